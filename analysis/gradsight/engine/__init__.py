@@ -1,0 +1,1 @@
+"""Runs the interpreter and the rules on one entry file, and merges such runs."""

@@ -1,0 +1,36 @@
+"""What one entry file gives. It is plain data: the unit of caching and of parallel work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from gradsight.model.explanations import BackwardReach, Explanation
+from gradsight.model.findings import Finding
+
+
+class Detail(IntEnum):
+    """How much to record; each level includes those before it."""
+
+    FINDINGS = 0
+    ASSIGNMENTS = 1  # for `explain`
+    EXPRESSIONS = 2  # for hovers and lenses
+
+
+@dataclass(frozen=True, slots=True)
+class EngineOptions:
+    source_roots: tuple[str, ...] = ()  # searched for imports after the script's own folder
+    python: str | None = None  # the user's interpreter or environment; never started
+    cuda: bool = True  # whether the program may run on CUDA
+    cache_folder: str | None = None  # for jedi's answers
+    detail: Detail = Detail.FINDINGS
+    focus: frozenset[str] = frozenset()  # the files to explain
+
+
+@dataclass(frozen=True, slots=True)
+class EntryReport:
+    path: str
+    findings: tuple[Finding, ...] = ()
+    reads: frozenset[str] = frozenset()  # every workspace path read or looked for, present or not
+    explanations: tuple[Explanation, ...] = ()
+    backwards: tuple[BackwardReach, ...] = ()

@@ -1,0 +1,98 @@
+"""What is known about the value at a place in the source, as `explain` and hovers show it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from gradsight.model.findings import Label
+from gradsight.model.tri import Tri
+from gradsight.source.spans import Span
+
+Answer = bool | Literal["varies"] | None
+
+
+class GradState(str, Enum):
+    NONE = "none"
+    SET = "set"
+    UNKNOWN = "unknown"
+
+
+class Change(str, Enum):
+    """How an assignment alters the gradient state of what it was computed from."""
+
+    LEAF = "leaf"
+    NON_LEAF = "non-leaf"
+    GRAPH_CUT = "graph cut"
+    NO_GRAD = "no_grad"
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    """One of the ways in which a line runs, listed when they disagree."""
+
+    description: str  # "called from `evaluate`, under `no_grad`"
+    span: Span | None  # the call that sets it apart
+    requires_grad: Tri
+    is_leaf: Tri
+
+
+@dataclass(frozen=True, slots=True)
+class TensorFacts:
+    requires_grad: Answer
+    is_leaf: Answer
+    grad_fn: str | None = None  # a name only when it is certain
+    grad: GradState = GradState.UNKNOWN  # `.grad` at this place
+    keeps_grad: Tri = None  # a backward that reaches it fills `.grad`: a grad leaf, or `retain_grad`
+    reached: Tri = None  # some backward in the program reaches it
+    is_parameter: Tri = None
+    dtype: str | None = None  # "float32"
+    shape: tuple[int | None, ...] | None = None
+    device: str | None = None
+    why: tuple[Label, ...] = ()  # from this value back to its origin; says why when a fact is unknown
+    contexts: tuple[CallContext, ...] = ()
+    assumes: tuple[str, ...] = ()
+    change: Change | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NamedParameter:
+    name: str  # "encoder.0.weight"
+    span: Span  # where it is created
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleFacts:
+    class_name: str
+    trainable: tuple[NamedParameter, ...] = ()
+    frozen: tuple[NamedParameter, ...] = ()
+    undecided: tuple[NamedParameter, ...] = ()
+    unregistered: tuple[NamedParameter, ...] = ()
+    complete: bool = True  # False when it may have parameters that are not listed
+
+
+@dataclass(frozen=True, slots=True)
+class OptimizerFacts:
+    class_name: str
+    holds: tuple[NamedParameter, ...] = ()
+    complete: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    text: str  # the source of the target or expression
+    span: Span
+    is_target: bool  # an assignment target, as it is just after the statement
+    facts: TensorFacts | ModuleFacts | OptimizerFacts
+
+
+@dataclass(frozen=True, slots=True)
+class BackwardReach:
+    """Which of the program's trainable parameters a `backward()` call gives a gradient."""
+
+    span: Span
+    reached: tuple[NamedParameter, ...]
+    missed: tuple[NamedParameter, ...]
+    undecided: tuple[NamedParameter, ...]
+    complete: bool = True

@@ -1,0 +1,51 @@
+"""A finding is plain data; the terminal, JSON and LSP are only renderers of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from gradsight.model.witness import Witness
+from gradsight.source.spans import Edit, Span
+
+
+class Severity(str, Enum):
+    ERROR = "error"
+    WARNING = "warning"
+    HINT = "hint"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Label:
+    span: Span
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    title: str
+    edits: tuple[Edit, ...]
+    needs_intent: bool = False  # only the user can choose it (sum or mean), so `fix` just lists it
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Where the analysis started on its way to a finding; the probe starts there too."""
+
+    path: str
+    definition: str = ""  # "train" or "Net.forward" when nothing calls it; empty for the top level
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    rule: str
+    severity: Severity
+    message: str
+    primary: Label  # its message may be empty
+    help: str = ""
+    related: tuple[Label, ...] = ()  # the root cause first
+    notes: tuple[str, ...] = ()
+    fixes: tuple[Fix, ...] = ()  # best first
+    witness: Witness | None = None
+    entry: Entry | None = None
+    device: str | None = None  # "cuda" when the fault shows only there

@@ -1,0 +1,1 @@
+"""Verifies fixes by running the user's program on real torch."""

@@ -1,0 +1,1 @@
+"""A project's own settings and files: configuration, discovery, suppressions, baselines."""

@@ -1,0 +1,1 @@
+"""Where an import leads: workspace files, environments and installed packages."""

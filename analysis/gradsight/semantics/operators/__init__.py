@@ -1,0 +1,1 @@
+"""Torch's stateless operators and layers, as pure functions of what is known about their arguments."""

@@ -1,0 +1,1 @@
+"""Reading programs: decoding, notebooks, tolerant parsing and positions."""

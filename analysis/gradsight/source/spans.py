@@ -1,0 +1,28 @@
+"""Places in source text, as users see them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Span:
+    """Lines and columns start at 1, columns count characters, and the end column is exclusive."""
+
+    path: str  # absolute
+    cell: int  # from 1 in a notebook, where lines count within the cell; else 0
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    def contains(self, line: int, column: int) -> bool:
+        return (self.line, self.column) <= (line, column) < (self.end_line, self.end_column)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Edit:
+    """Replaces a span, which may be empty. `text` uses "\\n"; the file's own line ends are restored."""
+
+    span: Span
+    text: str
