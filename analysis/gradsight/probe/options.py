@@ -1,0 +1,18 @@
+"""How the probe starts the user's program."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeOptions:
+    script: str | None = None  # absolute; by default the file where the analysis started
+    args: tuple[str, ...] = ()
+    cwd: str | None = None  # absolute; by default the script's folder
+    env: tuple[tuple[str, str], ...] = ()
+    device: str = "auto"  # one of DEVICES; "cpu" never touches a GPU
+    timeout: float = 60.0  # seconds for one run
+    memory: int = 8192  # MiB for one run
