@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from bisect import bisect_right
+from dataclasses import dataclass, field
 
+from gradsight.source.content import Content
+from gradsight.source.decoding import split_lines
+from gradsight.source.lexing import has_code, indent_of
+from gradsight.source.magics import is_python_cell, mask_magics
+from gradsight.source.parsing import ParseError, parse_tolerantly
 from gradsight.source.spans import Span
 
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
+
+
+@dataclass(frozen=True, slots=True)
+class SyntaxProblem:
+    span: Span
+    message: str
 
 
 @dataclass(eq=False)
@@ -15,28 +27,94 @@ class SourceFile:
     """One program. A notebook's code cells are joined in document order."""
 
     path: str
-    lines: list[str]  # without their line ends, numbered as `tree` numbers them
-    tree: ast.Module  # always present: statements that do not parse are left out
+    lines: list[str]  # as written, without their line ends, numbered as `tree` numbers them
+    tree: ast.Module  # always present: a statement that does not parse has a stand-in
+    content: Content = ""
+    cell_starts: dict[int, int] = field(default_factory=dict)  # cell number: how many `lines` precede it
+    syntax_errors: tuple[SyntaxProblem, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._cells = list(self.cell_starts)
+        self._starts = list(self.cell_starts.values())
 
     def span(self, node: Located) -> Span:
-        end_line = node.end_lineno or node.lineno
-        return Span(
-            self.path,
-            0,
-            node.lineno,
-            self._column(node.lineno, node.col_offset),
-            end_line,
-            self._column(end_line, node.end_col_offset or 0),
-        )
+        line, end_line = node.lineno, node.end_lineno or node.lineno
+        column = self._column(line, node.col_offset)
+        end_column = self._column(end_line, node.end_col_offset or 0)
+        if not self._starts:
+            return Span(self.path, 0, line, column, end_line, end_column)
+        index = bisect_right(self._starts, line - 1) - 1
+        start = self._starts[index]
+        return Span(self.path, self._cells[index], line - start, column, end_line - start, end_column)
 
     def text(self, node: Located) -> str:
         """The node's source as written, with "\\n" between lines."""
-        end_line = node.end_lineno or node.lineno
-        lines = self.lines[node.lineno - 1 : end_line]
-        lines[-1] = lines[-1][: self._column(end_line, node.end_col_offset or 0) - 1]
-        lines[0] = lines[0][self._column(node.lineno, node.col_offset) - 1 :]
+        return self.text_at(self.span(node))
+
+    def text_at(self, span: Span) -> str:
+        lines = self.lines[
+            self.tree_line(span.cell, span.line) - 1 : self.tree_line(span.cell, span.end_line)
+        ]
+        if not lines:
+            return ""
+        lines[-1] = lines[-1][: span.end_column - 1]
+        lines[0] = lines[0][span.column - 1 :]
         return "\n".join(lines)
+
+    def tree_line(self, cell: int, line: int) -> int:
+        """The number that `tree` gives to a span's line."""
+        return self.cell_starts.get(cell, 0) + line
 
     def _column(self, line: int, byte_offset: int) -> int:
         text = self.lines[line - 1]
-        return 1 + (byte_offset if text.isascii() else len(text.encode()[:byte_offset].decode()))
+        if text.isascii():
+            return 1 + min(byte_offset, len(text))  # a stand-in may be longer than its line
+        return 1 + len(text.encode()[:byte_offset].decode(errors="ignore"))
+
+
+def code_cells(content: Content) -> dict[int, list[str]]:
+    """The lines of each cell of Python, by the cell's number; a script is cell 0."""
+    if isinstance(content, str):
+        return {0: split_lines(content)}
+    cells = {number: split_lines(cell) for number, cell in enumerate(content, 1) if cell is not None}
+    return {number: lines for number, lines in cells.items() if is_python_cell(lines)}
+
+
+def parse_source(path: str, content: Content) -> SourceFile:
+    """Raises only `SourceTooLarge`."""
+    all_lines: list[str] = []
+    body: list[ast.stmt] = []
+    starts = {}
+    problems = []
+    for cell, lines in code_cells(content).items():
+        if cell:
+            starts[cell] = len(all_lines)
+            statements, errors = _parse_cell(lines, len(all_lines))
+        else:
+            tree, errors = parse_tolerantly(lines)
+            statements = tree.body
+        body += statements
+        all_lines += lines
+        problems += [
+            SyntaxProblem(
+                Span(path, cell, error.line, error.column, error.line, error.end_column), error.message
+            )
+            for error in errors
+        ]
+    return SourceFile(path, all_lines or [""], ast.Module(body, []), content, starts, tuple(problems))
+
+
+def _parse_cell(lines: list[str], offset: int) -> tuple[list[ast.stmt], list[ParseError]]:
+    """Each cell is parsed alone, so that an open bracket spoils no other."""
+    masked = mask_magics(lines)
+    if indent_of(next(filter(has_code, masked), "")):  # IPython allows a cell to be indented as a whole
+        tree, errors = parse_tolerantly(["if 1:", *masked])
+        ast.increment_lineno(tree, offset - 1)
+        block = tree.body[0] if tree.body else None
+        body = [*block.body, *tree.body[1:]] if isinstance(block, ast.If) else []
+        return body, [
+            ParseError(max(1, error.line - 1), error.column, error.end_column, error.message)
+            for error in errors
+        ]
+    tree, errors = parse_tolerantly(masked)
+    return ast.increment_lineno(tree, offset).body, errors

@@ -2,37 +2,100 @@
 
 from __future__ import annotations
 
-import ast
 import os
+import threading
 from collections.abc import Mapping
+from weakref import WeakValueDictionary
 
-from gradsight.source.file import SourceFile
+from gradsight.source.content import Content, Loaded, decode_content, read_bytes
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.file import SourceFile, parse_source
 
-Unsaved = str | tuple[str | None, ...]  # a script's text, or a notebook's cells (None: not Python code)
+__all__ = ["ParsedFiles", "SourceStore", "UnreadableSource", "Unsaved"]
+
+Unsaved = Content
+
+ABSENT = "absent"
+_KEPT_LINES = 100_000  # their trees take about 150 MB
 
 
-class UnreadableSource(Exception):
-    """The file cannot be read as a program; the message names the cause."""
+class ParsedFiles:
+    """The latest parse of the files used last. Stores may share one, from any thread."""
+
+    def __init__(self, kept_lines: int = _KEPT_LINES) -> None:
+        self._room = kept_lines
+        self._files: dict[str, SourceFile] = {}
+        self._lock = threading.Lock()
+
+    def parse(self, path: str, content: Content) -> SourceFile:
+        source = self._files.get(path)
+        if source is None or source.content != content:
+            source = parse_source(path, content)
+        with self._lock:
+            self._forget(path)
+            self._files[path] = source
+            self._room -= len(source.lines)
+            while self._room < 0 and len(self._files) > 1:
+                self._forget(next(iter(self._files)))
+        return source
+
+    def _forget(self, path: str) -> None:
+        if path in self._files:
+            self._room += len(self._files.pop(path).lines)
 
 
 class SourceStore:
-    """An immutable view of the files, by absolute path."""
+    """An immutable view of the files, by absolute path: each stays as it was when first asked for."""
 
-    def __init__(self, unsaved: Mapping[str, Unsaved] | None = None) -> None:
+    def __init__(
+        self, unsaved: Mapping[str, Unsaved] | None = None, parsed: ParsedFiles | None = None
+    ) -> None:
         self._unsaved = dict(unsaved or {})
-        self._parsed: dict[str, SourceFile] = {}
+        self._parsed = parsed or ParsedFiles()
+        self._present: dict[str, bool] = {}
+        self._loaded: dict[str, Loaded | UnreadableSource] = {}
+        self._refused: dict[str, UnreadableSource] = {}
+        self._in_use: WeakValueDictionary[str, SourceFile] = WeakValueDictionary()
 
     def exists(self, path: str) -> bool:
-        return path in self._unsaved or os.path.isfile(path)
+        if path not in self._present:
+            self._present[path] = path in self._unsaved or os.path.isfile(path)
+        return self._present[path]
 
     def read(self, path: str) -> SourceFile:
-        if path not in self._parsed:
-            text = self._unsaved.get(path)
+        """The same object for as long as anyone holds it."""
+        source = self._in_use.get(path)
+        if source is None:
+            if path in self._refused:
+                raise self._refused[path].with_traceback(None)
             try:
-                if not isinstance(text, str):
-                    with open(path, encoding="utf-8") as stream:
-                        text = stream.read()
-                self._parsed[path] = SourceFile(path, text.split("\n"), ast.parse(text))
-            except (OSError, ValueError, SyntaxError) as error:
-                raise UnreadableSource(str(error)) from error
-        return self._parsed[path]
+                source = self._in_use[path] = self._parsed.parse(path, self.content(path))
+            except UnreadableSource as error:
+                self._refused[path] = type(error)(str(error))
+                raise
+        return source
+
+    def content(self, path: str) -> Content:
+        """The code, without the cost of parsing it."""
+        loaded = self._load(path)
+        if isinstance(loaded, UnreadableSource):
+            raise loaded.with_traceback(None)
+        return loaded.content
+
+    def digest(self, path: str) -> str:
+        """Changes whenever `exists` or `read` would answer otherwise."""
+        if not self.exists(path):
+            return ABSENT
+        loaded = self._load(path)
+        return loaded.digest if isinstance(loaded, Loaded) else str(loaded)
+
+    def _load(self, path: str) -> Loaded | UnreadableSource:
+        if path not in self._loaded:
+            try:
+                content = self._unsaved.get(path)
+                if content is None:
+                    content = decode_content(path, read_bytes(path))
+                self._loaded[path] = Loaded.of(content)
+            except UnreadableSource as error:
+                self._loaded[path] = type(error)(str(error))  # without the frames, which hold the bytes
+        return self._loaded[path]

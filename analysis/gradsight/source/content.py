@@ -1,0 +1,60 @@
+"""A file's code before it is parsed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass
+
+from gradsight.source.decoding import decode
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.limits import MAX_CODE_MB, MAX_NOTEBOOK_MB, check_size
+from gradsight.source.notebook import Cells, read_cells
+
+Content = str | Cells  # a script's text with its own line ends, or a notebook's cells
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    content: Content
+    digest: str  # of the code alone, so running a notebook does not change it
+
+    @classmethod
+    def of(cls, content: Content) -> Loaded:
+        if isinstance(content, str):
+            check_size(len(content), MAX_CODE_MB)
+            data = b"script" + content.encode("utf-8", "surrogatepass")
+        else:
+            check_size(sum(len(cell or "") for cell in content), MAX_CODE_MB)
+            data = ascii(content).encode()
+        return cls(content, hashlib.sha256(data).hexdigest()[:32])
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
+
+
+def size_limit_mb(path: str) -> int:
+    return MAX_NOTEBOOK_MB if is_notebook(path) else MAX_CODE_MB
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+            raise UnreadableSource("it is not a regular file")
+        check_size(status.st_size, size_limit_mb(path))
+        with open(path, "rb") as stream:
+            return stream.read()
+    except OSError as error:
+        raise UnreadableSource((error.strerror or str(error)).lower()) from error
+    except ValueError as error:
+        raise UnreadableSource("its path is not valid") from error
+
+
+def decode_content(path: str, data: bytes) -> Content:
+    check_size(len(data), size_limit_mb(path))
+    if is_notebook(path):
+        return read_cells(decode(data, coding_line=False)[0])
+    return decode(data)[0]

@@ -1,0 +1,90 @@
+"""Applies edits to text and to files, keeping all that they do not touch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from gradsight.source.atomic import write_atomically
+from gradsight.source.content import Content, decode_content, is_notebook, read_bytes
+from gradsight.source.decoding import LINE_END, decode
+from gradsight.source.errors import EditRefused, UnreadableSource
+from gradsight.source.notebook import replace_cells
+from gradsight.source.spans import Edit
+from gradsight.source.store import SourceStore
+
+
+def edited_files(sources: SourceStore, edits: Iterable[Edit]) -> dict[str, Content]:
+    """The new content of each file that the edits touch. Nothing is written."""
+    by_path: dict[str, list[Edit]] = {}
+    for edit in edits:
+        by_path.setdefault(edit.span.path, []).append(edit)
+    return {path: apply_edits(sources.content(path), own) for path, own in by_path.items()}
+
+
+def apply_edits(content: Content, edits: Sequence[Edit]) -> Content:
+    """Raises `EditRefused` if edits overlap or lie outside the code. Insertions at one place keep their order."""
+    if isinstance(content, str):
+        return _edit_text(content, edits)
+    cells = list(content)
+    for number in {edit.span.cell for edit in edits}:
+        cell = cells[number - 1] if 1 <= number <= len(cells) else None
+        if cell is None:
+            raise EditRefused(f"cell {number} holds no code")
+        cells[number - 1] = _edit_text(cell, [edit for edit in edits if edit.span.cell == number])
+    return tuple(cells)
+
+
+def _edit_text(text: str, edits: Sequence[Edit]) -> str:
+    breaks = list(LINE_END.finditer(text))
+    starts = [0, *(match.end() for match in breaks)]
+    ends = [*(match.start() for match in breaks), len(text)]
+
+    def offset(line: int, column: int) -> int:
+        if not (1 <= line <= len(starts) and 0 <= column - 1 <= ends[line - 1] - starts[line - 1]):
+            raise EditRefused(f"line {line} has no column {column}")
+        return starts[line - 1] + column - 1
+
+    pieces = []
+    done = 0
+    for edit in sorted(dict.fromkeys(edits), key=lambda edit: edit.span):
+        span = edit.span
+        start, end = offset(span.line, span.column), offset(span.end_line, span.end_column)
+        if not done <= start <= end:
+            raise EditRefused(f"two edits overlap at line {span.line}")
+        line_end = breaks[min(span.line, len(breaks)) - 1][0] if breaks else "\n"
+        pieces += [text[done:start], edit.text.replace("\n", line_end)]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def save_files(sources: SourceStore, contents: Mapping[str, Content]) -> None:
+    """Replaces each file atomically, in its own encoding.
+
+    Raises `EditRefused`, before writing any, if the code on disk is no longer what `sources` saw.
+    """
+    encoded = {path: _encode(path, sources, content) for path, content in contents.items()}
+    for path, data in encoded.items():
+        try:
+            write_atomically(path, data)
+        except OSError as error:
+            raise EditRefused(f"{path} cannot be written: {error.strerror}") from error
+
+
+def _encode(path: str, sources: SourceStore, content: Content) -> bytes:
+    try:
+        data = read_bytes(path)
+        unchanged = decode_content(path, data) == sources.content(path)
+    except UnreadableSource as error:
+        raise EditRefused(f"{path} can no longer be read: {error}") from error
+    if not unchanged:
+        raise EditRefused(f"{path} has changed since it was read")
+    if not os.access(path, os.W_OK):
+        raise EditRefused(f"{path} is read-only")
+    text, encoding = decode(data, coding_line=not is_notebook(path))
+    try:
+        if text.encode(encoding) != data:
+            raise EditRefused(f"{path} cannot be written back exactly in {encoding}")
+        return (content if isinstance(content, str) else replace_cells(text, content)).encode(encoding)
+    except UnicodeError as error:
+        raise EditRefused(f"the new text of {path} cannot be written in {encoding}") from error

@@ -1,0 +1,59 @@
+"""Code to parse in place of a statement that cannot be parsed.
+
+Leaving the statement out would raise false alarms: a half-typed `loss.backward(` is still a backward.
+So what it assigns becomes unknown, and the objects whose methods it calls go to an unknown function.
+"""
+
+from __future__ import annotations
+
+import keyword
+import re
+
+UNPARSED = "__unparsed__"  # never defined, so unknown to the interpreter
+
+_NAME = r"[A-Za-z_]\w{0,200}"
+_DOTTED = rf"{_NAME}(?:\.{_NAME}){{0,20}}"
+_TARGETS = re.compile(
+    rf"({_DOTTED}(?: *, *{_DOTTED}){{0,20}}) *(?:(?::[^=]*|[-+*/@%&|^]{{0,2}})=(?!=))", re.ASCII
+)
+_BINDER = re.compile(rf"(?:async +)?(?:def|class|for|type) +({_NAME}(?: *, *{_NAME}){{0,20}})", re.ASCII)
+_RECEIVER = re.compile(rf"(?<![\w.])({_NAME})(?:\.{_NAME}){{1,20}}\(", re.ASCII)
+_FIRST_WORD = re.compile(r"(?:async +)?(\w*)")
+_HEADERS = {
+    "if": f"if {UNPARSED}:",
+    "elif": f"elif {UNPARSED}:",
+    "else": "else:",
+    "while": f"while {UNPARSED}:",
+    "try": "try:",
+    "except": f"except {UNPARSED}:",
+    "finally": "finally:",
+}
+
+
+def statement_stand_in(code: str) -> str:
+    receivers = [name for name in dict.fromkeys(_RECEIVER.findall(code)) if not keyword.iskeyword(name)]
+    call = f"{UNPARSED}({', '.join(receivers)})"
+    if _first_word(code) == "return":
+        return f"return {call}"
+    targets = _bound_names(code)
+    return f"{targets} = {call}" if targets else call
+
+
+def header_stand_in(code: str) -> str | None:
+    """For the header of a block whose body still makes sense without it."""
+    word = _first_word(code)
+    if word == "for":
+        return f"for {_bound_names(code) or '_'} in {UNPARSED}:"
+    return _HEADERS.get(word)
+
+
+def _first_word(code: str) -> str:
+    match = _FIRST_WORD.match(code)
+    return match[1] if match else ""
+
+
+def _bound_names(code: str) -> str:
+    match = _BINDER.match(code) or _TARGETS.match(code)
+    if match is None or any(map(keyword.iskeyword, re.findall(r"\w+", match[1]))):
+        return ""
+    return match[1]
