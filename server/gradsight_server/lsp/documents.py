@@ -1,0 +1,138 @@
+"""The scripts and notebooks that the editor has open, and the file that each stands for."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
+
+from lsprotocol import types
+from pygls.uris import to_fs_path
+
+from gradsight.source.store import Unsaved
+from gradsight_server.lsp.text import Text
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A script, or one cell of a notebook."""
+
+    uri: str
+    version: int
+    text: Text
+    path: str
+    cell: int = 0  # as in spans
+    is_python: bool = True
+
+
+@dataclass(slots=True)
+class _Notebook:
+    path: str
+    cells: list[types.NotebookCell]
+    documents: dict[str, Document] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class OpenFile:
+    uri: str
+    path: str
+    documents: dict[int, Document]  # by cell; of a notebook, only the Python cells
+    content: Unsaved
+
+
+class Documents:
+    def __init__(self) -> None:
+        self.encoding: str = types.PositionEncodingKind.Utf16
+        self.home = os.getcwd()  # where documents that have no file are taken to lie
+        self._scripts: dict[str, Document] = {}
+        self._notebooks: dict[str, _Notebook] = {}
+        self._files: dict[str, OpenFile] = {}  # by the URI of the script or notebook
+
+    def files(self) -> dict[str, OpenFile]:
+        """By path. Later edits do not alter the result."""
+        return {file.path: file for file in self._files.values()}
+
+    def __iter__(self) -> Iterator[Document]:
+        return (document for file in self._files.values() for document in file.documents.values())
+
+    def get(self, uri: str) -> Document | None:
+        key = unquote(uri)
+        return self._scripts.get(key) or next((each for each in self if unquote(each.uri) == key), None)
+
+    def open(self, item: types.TextDocumentItem) -> str:
+        """Like the other changes, returns the path of the file that it touches."""
+        return self._put_script(self._document(item, self._path(item.uri, ".py")))
+
+    def change(self, params: types.DidChangeTextDocumentParams) -> str:
+        old = self._scripts[unquote(params.text_document.uri)]
+        text = old.text.edited(params.content_changes)
+        return self._put_script(replace(old, version=params.text_document.version, text=text))
+
+    def close(self, uri: str) -> str:
+        key = unquote(uri)
+        self._scripts.pop(key, None)
+        self._notebooks.pop(key, None)
+        return self._files.pop(key).path
+
+    def open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> str:
+        uri = params.notebook_document.uri
+        notebook = _Notebook(self._path(uri, ".ipynb"), list(params.notebook_document.cells))
+        self._open_cells(notebook, params.cell_text_documents)
+        return self._put_notebook(uri, notebook)
+
+    def change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> str:
+        uri = params.notebook_document.uri
+        notebook = self._notebooks[unquote(uri)]
+        changes = params.change.cells or types.NotebookDocumentCellChanges()
+        if structure := changes.structure:
+            start = structure.array.start
+            notebook.cells[start : start + structure.array.delete_count] = structure.array.cells or []
+            for closed in structure.did_close or ():
+                notebook.documents.pop(closed.uri, None)
+            self._open_cells(notebook, structure.did_open or ())
+        updated = {cell.document: cell for cell in changes.data or ()}
+        notebook.cells = [updated.get(cell.document, cell) for cell in notebook.cells]
+        for edit in changes.text_content or ():
+            old = notebook.documents[edit.document.uri]
+            text = old.text.edited(edit.changes)
+            notebook.documents[old.uri] = replace(old, version=edit.document.version, text=text)
+        return self._put_notebook(uri, notebook)
+
+    def _open_cells(self, notebook: _Notebook, items: Iterable[types.TextDocumentItem]) -> None:
+        for item in items:
+            cell = self._document(item, notebook.path)
+            notebook.documents[item.uri] = replace(cell, is_python=item.language_id == "python")
+
+    def _put_script(self, script: Document) -> str:
+        key = unquote(script.uri)
+        self._scripts[key] = script
+        self._files[key] = OpenFile(script.uri, script.path, {0: script}, script.text.content)
+        return script.path
+
+    def _put_notebook(self, uri: str, notebook: _Notebook) -> str:
+        code = {}
+        for number, cell in enumerate(notebook.cells, 1):
+            document = notebook.documents.get(cell.document)
+            if document and document.is_python and cell.kind == types.NotebookCellKind.Code:
+                code[number] = replace(document, cell=number)
+        numbers = range(1, len(notebook.cells) + 1)
+        content = tuple(code[number].text.content if number in code else None for number in numbers)
+        self._notebooks[unquote(uri)] = notebook
+        self._files[unquote(uri)] = OpenFile(uri, notebook.path, code, content)
+        return notebook.path
+
+    def _document(self, item: types.TextDocumentItem, path: str) -> Document:
+        return Document(item.uri, item.version, Text(item.text, self.encoding), path)
+
+    def _path(self, uri: str, suffix: str) -> str:
+        if path := path_of(uri):
+            return path
+        # An untitled document can import the workspace's files, and its name hides none of them.
+        return os.path.join(self.home, f"untitled-{hashlib.sha256(uri.encode()).hexdigest()[:8]}{suffix}")
+
+
+def path_of(uri: str) -> str | None:
+    path = to_fs_path(uri)
+    return os.path.abspath(path) if path and os.path.isabs(path) else None

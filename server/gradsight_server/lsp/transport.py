@@ -1,0 +1,52 @@
+"""pygls's server, with the behaviour changed that would hang a client or trouble its user."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
+from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol
+
+from gradsight import __version__
+
+logger = logging.getLogger(__name__)
+
+_DOCUMENT_SYNC = (
+    types.TEXT_DOCUMENT_DID_OPEN,
+    types.TEXT_DOCUMENT_DID_CHANGE,
+    types.TEXT_DOCUMENT_DID_CLOSE,
+    types.NOTEBOOK_DOCUMENT_DID_OPEN,
+    types.NOTEBOOK_DOCUMENT_DID_CHANGE,
+    types.NOTEBOOK_DOCUMENT_DID_CLOSE,
+)
+
+
+class _Protocol(LanguageServerProtocol):
+    def structure_message(self, data: dict[str, Any]) -> Any:
+        """Answers a malformed request, which pygls would leave waiting for ever."""
+        try:
+            return super().structure_message(data)
+        except JsonRpcException:
+            if "id" in data and "method" in data:
+                error = JsonRpcInvalidParams(f"The parameters of {data['method']} are not valid")
+                self._send_response(data["id"], error=error.to_response_error())
+            raise
+
+
+class Transport(LanguageServer):
+    def __init__(self) -> None:
+        # Every cell is synchronised, so that cells are numbered as in the file.
+        notebooks = types.NotebookDocumentSyncOptions(
+            notebook_selector=[types.NotebookDocumentFilterWithNotebook(notebook="jupyter-notebook")]
+        )
+        super().__init__("gradsight", __version__, notebook_document_sync=notebooks, protocol_cls=_Protocol)
+        # The open documents are kept in `documents`; pygls need not keep a second copy.
+        for method in _DOCUMENT_SYNC:
+            del self.protocol.fm.builtin_features[method]
+
+    def report_server_error(self, error: Exception, source: Any) -> None:
+        """Logs where pygls would show a pop-up."""
+        logger.error("%s", error, exc_info=error.__context__)

@@ -1,0 +1,172 @@
+// Starts, restarts and stops the bundled language server.
+
+import * as vscode from "vscode";
+import {
+  CloseAction,
+  DidChangeConfigurationNotification,
+  ErrorAction,
+  type ErrorHandler,
+  LanguageClient,
+  type LanguageClientOptions,
+  type Middleware,
+  RevealOutputChannelOn,
+  State,
+} from "vscode-languageclient/node";
+import type { Environment } from "./environment";
+import { type Interpreter, OLDEST_PYTHON } from "./interpreters";
+
+export const PYTHON_DOCUMENTS = [
+  { language: "python", scheme: "file" },
+  { language: "python", scheme: "untitled" },
+  { language: "python", scheme: "vscode-notebook-cell" },
+];
+
+const MAX_RESTARTS_AFTER_CRASH = 4;
+
+export type Health = "starting" | "running" | "no Python" | "stopped";
+
+/** The library shows a pop-up for every failure; the status item and the log say it here. */
+class QuietClient extends LanguageClient {
+  override error(message: string, data?: unknown): void {
+    super.error(message, data, false);
+  }
+}
+
+export class Server {
+  private readonly changed = new vscode.EventEmitter<void>();
+  /** Fires when the health or the settings change. */
+  readonly onDidChange = this.changed.event;
+  health: Health = "starting";
+  private client?: LanguageClient;
+  private python?: Interpreter;
+  private queue: Promise<void> = Promise.resolve();
+
+  constructor(
+    private readonly context: vscode.ExtensionContext,
+    private readonly environment: Environment,
+    private readonly log: vscode.LogOutputChannel,
+    private readonly middleware: Middleware,
+  ) {}
+
+  get running(): LanguageClient | undefined {
+    return this.health === "running" ? this.client : undefined;
+  }
+
+  restart(): Promise<void> {
+    return this.enqueue(async () => this.startOn(await this.environment.serverPython()));
+  }
+
+  /** Restarts only if another Python should run the server now; else the server rereads its settings. */
+  reconfigure(): Promise<void> {
+    return this.enqueue(async () => {
+      const python = await this.environment.serverPython();
+      if (python?.path !== this.python?.path) {
+        return this.startOn(python);
+      }
+      await this.running?.sendNotification(DidChangeConfigurationNotification.type, { settings: null });
+      this.changed.fire();
+    });
+  }
+
+  stop(): Promise<void> {
+    return this.enqueue(() => this.stopClient());
+  }
+
+  private enqueue(step: () => Promise<void>): Promise<void> {
+    this.queue = this.queue.then(step).catch((error) => {
+      this.log.error(`The server failed: ${error}`);
+      this.report("stopped");
+    });
+    return this.queue;
+  }
+
+  private async startOn(python: Interpreter | undefined): Promise<void> {
+    await this.stopClient();
+    this.python = python;
+    if (!python) {
+      this.report("no Python");
+      void this.askForPython();
+      return;
+    }
+    this.log.info(`Starting the server on ${python.path} (from ${python.source}).`);
+    // Isolated mode and a working folder of our own keep the workspace's files off the server's import path.
+    const executable = {
+      command: python.path,
+      args: ["-I", this.context.asAbsolutePath("python/launch.py")],
+      options: { cwd: this.context.extensionPath },
+    };
+    const client = new QuietClient("gradsight", "gradsight", executable, this.options());
+    client.onDidChangeState(({ newState }) => {
+      if (client === this.client) {
+        this.report(
+          newState === State.Running ? "running" : newState === State.Starting ? "starting" : "stopped",
+        );
+      }
+    });
+    this.client = client;
+    await client.start();
+  }
+
+  private async stopClient(): Promise<void> {
+    const client = this.client;
+    this.client = undefined;
+    this.report("starting");
+    await client?.dispose().catch((error) => this.log.warn(`The server did not stop cleanly: ${error}`));
+  }
+
+  private options(): LanguageClientOptions {
+    return {
+      documentSelector: PYTHON_DOCUMENTS,
+      outputChannel: this.log,
+      revealOutputChannelOn: RevealOutputChannelOn.Never,
+      initializationOptions: { trusted: vscode.workspace.isTrusted, flowPanel: true },
+      initializationFailedHandler: () => false,
+      errorHandler: restartAfterCrashes(),
+      middleware: {
+        ...this.middleware,
+        workspace: {
+          configuration: ({ items }) => items.map(({ scopeUri }) => this.settings(scopeUri)),
+        },
+      },
+    };
+  }
+
+  private settings(scopeUri?: string | null): object {
+    const resource = scopeUri ? vscode.Uri.parse(scopeUri) : undefined;
+    return {
+      ...vscode.workspace.getConfiguration(undefined, resource).get<object>("gradsight"),
+      python: this.environment.configuredPython(resource),
+      defaultPython: this.environment.projectPython(resource),
+    };
+  }
+
+  private report(health: Health): void {
+    this.health = health;
+    this.changed.fire();
+  }
+
+  private async askForPython(): Promise<void> {
+    const where = vscode.workspace.isTrusted ? "" : " outside this untrusted workspace";
+    const choice = await vscode.window.showErrorMessage(
+      `gradsight needs Python ${OLDEST_PYTHON} or later and found none${where}. Set gradsight.serverPython to one.`,
+      "Open Settings",
+      "Show Logs",
+    );
+    if (choice === "Open Settings") {
+      await vscode.commands.executeCommand("workbench.action.openSettings", "gradsight.serverPython");
+    } else if (choice === "Show Logs") {
+      this.log.show();
+    }
+  }
+}
+
+function restartAfterCrashes(): ErrorHandler {
+  let crashes = 0;
+  return {
+    error: () => ({ action: ErrorAction.Continue, handled: true }),
+    closed: () => ({
+      action: ++crashes <= MAX_RESTARTS_AFTER_CRASH ? CloseAction.Restart : CloseAction.DoNotRestart,
+      handled: true,
+    }),
+  };
+}

@@ -1,0 +1,78 @@
+// The language status item: which interpreter, torch and device the active file is probed with.
+
+import * as vscode from "vscode";
+import { RequestType, type TextDocumentIdentifier } from "vscode-languageclient/node";
+import { OLDEST_PYTHON } from "./interpreters";
+import { PYTHON_DOCUMENTS, type Server } from "./server";
+
+interface Status {
+  python: string | null;
+  torch: string | null;
+  device: string;
+  /** Why the probe cannot run, if so. */
+  probeOff: string | null;
+  /** A fault in the settings or the configuration file. */
+  problem: string | null;
+}
+
+const StatusRequest = new RequestType<{ textDocument: TextDocumentIdentifier }, Status | null, void>(
+  "gradsight/status",
+);
+const { Information, Warning, Error: Failure } = vscode.LanguageStatusSeverity;
+const SHOW_LOGS = { title: "Show Logs", command: "gradsight.showLogs" };
+
+export function createStatusItem(server: Server): vscode.Disposable {
+  const item = vscode.languages.createLanguageStatusItem("gradsight.status", PYTHON_DOCUMENTS);
+  item.name = "gradsight";
+  let latest = 0;
+
+  async function update(): Promise<void> {
+    const turn = ++latest;
+    const document = vscode.window.activeTextEditor?.document;
+    const client = server.running;
+    const status =
+      client && document && vscode.languages.match(PYTHON_DOCUMENTS, document)
+        ? await client
+            .sendRequest(StatusRequest, { textDocument: { uri: document.uri.toString() } })
+            .catch(() => null)
+        : null;
+    if (turn === latest) {
+      Object.assign(
+        item,
+        { busy: server.health === "starting", command: SHOW_LOGS },
+        describe(server, status),
+      );
+    }
+  }
+
+  void update();
+  return vscode.Disposable.from(
+    item,
+    server.onDidChange(update),
+    vscode.window.onDidChangeActiveTextEditor(update),
+    vscode.workspace.onDidSaveTextDocument(update),
+  );
+}
+
+function describe(server: Server, status: Status | null): Partial<vscode.LanguageStatusItem> {
+  if (server.health === "no Python") {
+    return { text: "gradsight", detail: `needs Python ${OLDEST_PYTHON} or later`, severity: Failure };
+  }
+  if (server.health === "stopped") {
+    return { text: "gradsight", detail: "the server has stopped", severity: Failure };
+  }
+  if (!status) {
+    return { text: "gradsight", detail: server.health, severity: Information };
+  }
+  const torch = status.torch ? `torch ${status.torch}` : "torch not found";
+  const details = [status.python, status.probeOff, status.problem].filter((part) => part);
+  return {
+    text: `gradsight: ${torch}, ${status.probeOff ? "probe off" : `probe on ${status.device}`}`,
+    // The status item renders Markdown links, and a path or a configuration file could spell one.
+    detail: details.join(" · ").replaceAll("](", "] ("),
+    severity: status.problem ? Warning : Information,
+    ...(!vscode.workspace.isTrusted && {
+      command: { title: "Manage Trust", command: "workbench.trust.manage" },
+    }),
+  };
+}
