@@ -1,0 +1,126 @@
+"""A program under test, and what gradsight says about it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradsight.engine.entry import analyse_entry
+from gradsight.engine.merging import merge_explanations, merge_findings
+from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.model.explanations import Explanation, TensorFacts
+from gradsight.model.findings import Finding, Severity
+from gradsight.source.spans import Span
+from gradsight.source.store import SourceStore
+
+ENTRY = "main.py"
+PACKAGES = Path(__file__).parents[2] / ".test-packages"  # an environment that `make test-packages` fills
+
+Files = Mapping[str, str]  # relative path -> text
+Place = tuple[str, int]  # a file, and the first line of a statement
+State = dict[str, str]  # {"requires_grad": "yes", "is_leaf": "no", "grad_fn": "AddBackward0", "grad": "none"}
+
+FACTS = ("requires_grad", "is_leaf", "grad_fn", "grad")
+UNDECIDED = ("unknown", "varies")
+_ANSWERS = {True: "yes", False: "no", "varies": "varies", None: "unknown"}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    files: Files
+    folder: Path
+    findings: list[Finding]
+    explanations: list[Explanation]
+
+    @property
+    def alarms(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity is not Severity.HINT]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity is Severity.ERROR]
+
+    def place(self, span: Span) -> Place:
+        file = Path(span.path).relative_to(self.folder).as_posix()
+        return file, statement_start(self.files[file], span.line)
+
+    def places(self, finding: Finding) -> set[Place]:
+        """Where a finding stands, and all that it points to."""
+        return {self.place(label.span) for label in (finding.primary, *finding.related)}
+
+    def state(self, place: Place) -> State:
+        """Of the statement's target, or of its value if it is a bare expression."""
+        file, line = place
+        subject = subject_of(statements(self.files[file])[line])
+        assert subject, f"{file}:{line} is neither an assignment nor an expression"
+        for row in self.explanations:
+            here = row.span.line == subject.lineno and row.span.path == str(self.folder / file)
+            if here and isinstance(row.facts, TensorFacts) and _explains(row, subject, self.files[file]):
+                return _state_of(row.facts)
+        return dict.fromkeys(FACTS, "unknown")
+
+
+def analyse(
+    files: Files | str, detail: Detail = Detail.EXPRESSIONS, cuda: bool = True, packages: bool = False
+) -> Analysis:
+    """Takes every file as an entry, as `gradsight check FOLDER` does."""
+    files = {ENTRY: files} if isinstance(files, str) else files
+    assert not packages or PACKAGES.is_dir(), "run `make test-packages` first"
+    with written(files) as folder:
+        paths = [str(folder / name) for name in files]
+        python = str(PACKAGES) if packages else sys.prefix
+        options = EngineOptions((str(folder),), python, cuda=cuda, detail=detail, focus=frozenset(paths))
+        sources = SourceStore()
+        reports = [analyse_entry(path, sources, options) for path in paths]
+    return Analysis(files, folder, merge_findings(reports), merge_explanations(reports))
+
+
+@contextmanager
+def written(files: Files) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8")
+        yield folder
+
+
+@functools.lru_cache(maxsize=64)
+def statements(source: str) -> dict[int, ast.stmt]:
+    """The innermost statement on each line."""
+    nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
+    return {line: node for node in nodes for line in range(node.lineno, node.end_lineno + 1)}
+
+
+def statement_start(source: str, line: int) -> int:
+    statement = statements(source).get(line)
+    return statement.lineno if statement else line
+
+
+def subject_of(statement: ast.stmt) -> ast.expr | None:
+    match statement:
+        case ast.Assign(targets=[target]) | ast.AugAssign(target=target) | ast.AnnAssign(target=target):
+            return target
+        case ast.Expr(value=value):
+            return value
+    return None
+
+
+def _explains(row: Explanation, subject: ast.expr, source: str) -> bool:
+    is_target = isinstance(getattr(subject, "ctx", None), ast.Store)
+    return row.is_target == is_target and row.text == ast.get_source_segment(source, subject)
+
+
+def _state_of(facts: TensorFacts) -> State:
+    return {
+        "requires_grad": _ANSWERS[facts.requires_grad],
+        "is_leaf": _ANSWERS[facts.is_leaf],
+        "grad_fn": facts.grad_fn or ("none" if facts.is_leaf is True else "unknown"),
+        "grad": facts.grad.value,
+    }

@@ -1,0 +1,85 @@
+"""Asks real torch what a program does. The test process itself never imports torch."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness.program import ENTRY, FACTS, UNDECIDED, Files, Place, State, statement_start, written
+
+PROOF = "__proof__.py"
+
+
+@dataclass(frozen=True)
+class Raised:
+    message: str  # "RuntimeError: ..."
+    places: tuple[Place, ...]  # the program's statements in the traceback, outermost first
+
+
+@dataclass(frozen=True)
+class Run:
+    raised: list[Raised]
+    seen: dict[Place, list[State]]  # each different state that a watched statement gave
+
+    def values(self, place: Place, fact: str) -> set[str]:
+        return {state[fact] for state in self.seen.get(place, [])}
+
+    def contradictions(self, place: Place, claimed: State) -> list[str]:
+        """A definite claim must hold every time that the statement runs."""
+        return [
+            f"{fact}={value}, but torch gives {' and '.join(sorted(seen))}"
+            for fact, value in claimed.items()
+            if value not in UNDECIDED and (seen := self.values(place, fact)) - {value}
+        ]
+
+
+def run_on_torch(
+    files: Files | str,
+    watch: Collection[Place] = (),
+    survive: Collection[Place] = (),
+    proof: str = "",
+    isolated: bool = True,
+) -> Run:
+    """Runs main.py and then `proof`, in the same namespace.
+
+    The statements in `watch` have their state recorded, and the run goes on when one in `survive` raises.
+    A single file that changes nothing global can be run with `isolated` off, which saves a fork.
+    """
+    files = {**({ENTRY: files} if isinstance(files, str) else files), PROOF: proof}
+    scripts = [name for name in (ENTRY, PROOF) if name in files]
+    worker = _worker(isolated)
+    with written(files) as folder:
+        request = {"folder": str(folder), "scripts": scripts, "watch": [*watch], "survive": [*survive]}
+        print(json.dumps(request), file=worker.stdin, flush=True)
+        line = worker.stdout.readline()
+    assert line, "the torch worker has died; is torch installed?"
+    reply = json.loads(line)
+    seen: dict[Place, list[State]] = {}
+    for file, number, *values in reply["seen"]:
+        seen.setdefault((file, number), []).append(dict(zip(FACTS, values, strict=True)))
+    raised = [
+        Raised(row["message"], tuple((file, statement_start(files[file], n)) for file, n in row["lines"]))
+        for row in reply["raised"]
+    ]
+    return Run(raised, seen)
+
+
+@functools.cache
+def _worker(isolated: bool) -> subprocess.Popen[str]:
+    script = Path(__file__).with_name("torch_worker.py")
+    worker = subprocess.Popen(
+        [sys.executable, str(script), "isolated" if isolated else "shared"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
+    )
+    atexit.register(worker.communicate)
+    return worker
