@@ -1,0 +1,18 @@
+"""What is known about a name in an installed package."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["class", "function", "module", "other"]
+
+
+@dataclass(frozen=True, slots=True)
+class Installed:
+    """Names are qualified, and torch's are spelled as users do: "torch.nn.Module"."""
+
+    kind: Kind
+    name: str  # where re-exports lead
+    ancestors: tuple[str, ...] = ()  # of a class, nearest first; a base that cannot be found is missing
+    returns: tuple[str, ...] = ()  # the class that a call of a function gives, then its ancestors
