@@ -42,6 +42,8 @@ def size_limit_mb(path: str) -> int:
 def read_bytes(path: str) -> bytes:
     try:
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            os.listdir(path)  # discovery hands on a folder that it cannot list, and this says why
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
             raise UnreadableSource("it is not a regular file")
         check_size(status.st_size, size_limit_mb(path))

@@ -23,7 +23,7 @@ def edited_files(sources: SourceStore, edits: Iterable[Edit]) -> dict[str, Conte
 
 
 def apply_edits(content: Content, edits: Sequence[Edit]) -> Content:
-    """Raises `EditRefused` if edits overlap or lie outside the code. Insertions at one place keep their order."""
+    """Insertions at one place keep their order. Raises `EditRefused` if edits overlap or miss the code."""
     if isinstance(content, str):
         return _edit_text(content, edits)
     cells = list(content)

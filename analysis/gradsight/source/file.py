@@ -41,11 +41,8 @@ class SourceFile:
         line, end_line = node.lineno, node.end_lineno or node.lineno
         column = self._column(line, node.col_offset)
         end_column = self._column(end_line, node.end_col_offset or 0)
-        if not self._starts:
-            return Span(self.path, 0, line, column, end_line, end_column)
-        index = bisect_right(self._starts, line - 1) - 1
-        start = self._starts[index]
-        return Span(self.path, self._cells[index], line - start, column, end_line - start, end_column)
+        cell, own_line = self.cell_and_line(line)
+        return Span(self.path, cell, own_line, column, own_line + end_line - line, end_column)
 
     def text(self, node: Located) -> str:
         """The node's source as written, with "\\n" between lines."""
@@ -64,6 +61,12 @@ class SourceFile:
     def tree_line(self, cell: int, line: int) -> int:
         """The number that `tree` gives to a span's line."""
         return self.cell_starts.get(cell, 0) + line
+
+    def cell_and_line(self, tree_line: int) -> tuple[int, int]:
+        if not self._starts:
+            return 0, tree_line
+        index = bisect_right(self._starts, tree_line - 1) - 1
+        return self._cells[index], tree_line - self._starts[index]
 
     def _column(self, line: int, byte_offset: int) -> int:
         text = self.lines[line - 1]

@@ -15,7 +15,6 @@ __all__ = ["ParsedFiles", "SourceStore", "UnreadableSource", "Unsaved"]
 
 Unsaved = Content
 
-ABSENT = "absent"
 _KEPT_LINES = 100_000  # their trees take about 150 MB
 
 
@@ -57,6 +56,17 @@ class SourceStore:
         self._refused: dict[str, UnreadableSource] = {}
         self._in_use: WeakValueDictionary[str, SourceFile] = WeakValueDictionary()
 
+    @property
+    def unsaved(self) -> Mapping[str, Unsaved]:
+        return self._unsaved
+
+    def overlaid(self, unsaved: Mapping[str, Unsaved]) -> SourceStore:
+        """The same view, but for these files."""
+        store = SourceStore({**self._unsaved, **unsaved}, self._parsed)
+        store._present = {path: known for path, known in self._present.items() if path not in unsaved}
+        store._loaded = {path: loaded for path, loaded in self._loaded.items() if path not in unsaved}
+        return store
+
     def exists(self, path: str) -> bool:
         if path not in self._present:
             self._present[path] = path in self._unsaved or os.path.isfile(path)
@@ -85,7 +95,7 @@ class SourceStore:
     def digest(self, path: str) -> str:
         """Changes whenever `exists` or `read` would answer otherwise."""
         if not self.exists(path):
-            return ABSENT
+            return "folder" if os.path.isdir(path) else "absent"
         loaded = self._load(path)
         return loaded.digest if isinstance(loaded, Loaded) else str(loaded)
 

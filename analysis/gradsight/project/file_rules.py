@@ -1,0 +1,95 @@
+"""The rules about files and comments rather than gradients, and every rule by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+
+from gradsight.model.findings import Finding, Label, Severity
+from gradsight.project.errors import UsageError, suggestion
+from gradsight.rules.catalogue import Rule, all_rules
+from gradsight.source.errors import SourceTooLarge, UnreadableSource
+from gradsight.source.file import SyntaxProblem
+from gradsight.source.limits import MAX_CODE_MB, MAX_DEPTH, MAX_NOTEBOOK_MB
+from gradsight.source.spans import Span
+
+SYNTAX_ERROR = Rule(
+    "syntax-error",
+    Severity.ERROR,
+    "files",
+    """A statement does not parse.
+
+Why it matters: Python refuses the whole file. gradsight still checks the rest of it, and takes what the
+statement assigns, and the objects whose methods it calls, as unknown.
+
+Limits: the judge is the Python that runs gradsight, so newer syntax is reported too. Install gradsight on a
+Python at least as new as the project's. Not shown in the editor, where other tools report it.
+""",
+)
+UNREADABLE_FILE = Rule(
+    "unreadable-file",
+    Severity.ERROR,
+    "files",
+    """A file cannot be read as a script or a notebook.
+
+Why it matters: nothing in it is checked. The message names the cause: permissions, binary data, an
+encoding that Python would refuse, or a broken notebook.
+""",
+)
+FILE_TOO_LARGE = Rule(
+    "file-too-large",
+    Severity.ERROR,
+    "files",
+    f"""A file is over the limit on size or nesting.
+
+Why it matters: nothing in it is checked. Such a file is usually generated, and belongs under `exclude`.
+
+Limits: {MAX_CODE_MB} MB of code, {MAX_NOTEBOOK_MB} MB for a notebook with its outputs, and {MAX_DEPTH} levels
+of nesting, where each operator of a chain such as `a + b + c` and each `elif` is a level.
+""",
+)
+UNUSED_SUPPRESSION = Rule(
+    "unused-suppression",
+    Severity.HINT,
+    "files",
+    """A `# gradsight: ignore` comment silences nothing.
+
+Why it matters: it would hide a later, real finding, or it misspells the rule that it was meant for.
+
+Limits: silent in a file that has a syntax error.
+""",
+)
+
+# These say that code went unchecked, so only ignoring them by name turns them off.
+ALWAYS_SELECTED = frozenset({SYNTAX_ERROR.name, UNREADABLE_FILE.name, FILE_TOO_LARGE.name})
+
+
+@cache
+def known_rules() -> dict[str, Rule]:
+    own = (SYNTAX_ERROR, UNREADABLE_FILE, FILE_TOO_LARGE, UNUSED_SUPPRESSION)
+    return dict(sorted({**all_rules(), **{rule.name: rule for rule in own}}.items()))
+
+
+def expand_rules(names: Iterable[str]) -> frozenset[str]:
+    """The rules meant by names of rules, of families, or `all`. Raises `UsageError`."""
+    rules = known_rules()
+    chosen: set[str] = set()
+    for name in names:
+        if name in rules:
+            chosen.add(name)
+        elif members := {rule.name for rule in rules.values() if name in (rule.family, "all", "ALL")}:
+            chosen |= members
+        else:
+            hint = suggestion(name, {*rules, *(rule.family for rule in rules.values())})
+            raise UsageError(f"unknown rule `{name}`{hint or '; `gradsight rule` lists them'}")
+    return frozenset(chosen)
+
+
+def syntax_finding(problem: SyntaxProblem) -> Finding:
+    return Finding(SYNTAX_ERROR.name, SYNTAX_ERROR.severity, problem.message, Label(problem.span, ""))
+
+
+def unreadable_finding(path: str, error: UnreadableSource) -> Finding:
+    rule = FILE_TOO_LARGE if isinstance(error, SourceTooLarge) else UNREADABLE_FILE
+    place = Label(Span(path, 0, 1, 1, 1, 1), "")
+    return Finding(rule.name, rule.severity, f"the file is not checked: {error}", place)

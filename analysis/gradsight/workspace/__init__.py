@@ -1,0 +1,1 @@
+"""The one door for both front ends: `snapshot.Workspace` analyses, and `repair` verifies fixes."""

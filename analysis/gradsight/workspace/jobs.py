@@ -1,0 +1,60 @@
+"""The analysis of one entry file: the unit that is cached and spread over processes."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gradsight.engine.reports import EngineOptions, EntryReport
+from gradsight.model.findings import Finding
+from gradsight.project.file_rules import syntax_finding, unreadable_finding
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.store import SourceStore
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    path: str
+    options: EngineOptions
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    report: EntryReport
+    problems: tuple[Finding, ...]  # with reading or parsing the entry file
+    digests: tuple[tuple[str, str], ...]  # of each path that it rests on, as the analysis saw it
+
+    def holds_for(self, sources: SourceStore) -> bool:
+        return all(sources.digest(path) == digest for path, digest in self.digests)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """gradsight itself went wrong on this file."""
+
+    path: str
+    message: str
+    traceback: str = ""
+
+
+def run_job(
+    job: Job, sources: SourceStore, cancelled: Callable[[], bool] | None, raise_crashes: bool
+) -> Result | Failure:
+    from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
+
+    try:
+        try:
+            source = sources.read(job.path)
+        except UnreadableSource as error:
+            report, problems = EntryReport(job.path), [unreadable_finding(job.path, error)]
+        else:
+            report = analyse_entry(job.path, sources, job.options, cancelled)
+            problems = [syntax_finding(problem) for problem in source.syntax_errors]
+    except Exception as error:
+        if raise_crashes:
+            raise
+        summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
+        return Failure(job.path, summary, "".join(traceback.format_exception(error, limit=-30)))
+    digests = tuple((path, sources.digest(path)) for path in sorted({job.path, *report.reads}))
+    return Result(report, tuple(problems), digests)

@@ -1,0 +1,39 @@
+"""What a long-lived front end carries from one snapshot to the next."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+
+from gradsight.source.store import ParsedFiles, SourceStore, Unsaved
+from gradsight.workspace.importers import ImportIndex
+from gradsight.workspace.jobs import Job, Result
+
+_KEPT_RESULTS = 4096
+
+
+class Memory:
+    """All that it holds is checked against the files before use, so it never needs clearing for an edit.
+
+    Start a new one when packages have been installed.
+    """
+
+    def __init__(self) -> None:
+        self.imports = ImportIndex()
+        self._parsed = ParsedFiles()
+        self._results: dict[Job, Result] = {}
+        self._lock = threading.Lock()
+
+    def sources(self, unsaved: Mapping[str, Unsaved] | None = None) -> SourceStore:
+        """A fresh view of the files, which parses only those that have changed."""
+        return SourceStore(unsaved, self._parsed)
+
+    def recall(self, job: Job) -> Result | None:
+        return self._results.get(job)
+
+    def remember(self, job: Job, result: Result) -> None:
+        with self._lock:
+            self._results.pop(job, None)
+            self._results[job] = result
+            if len(self._results) > _KEPT_RESULTS:
+                del self._results[next(iter(self._results))]

@@ -1,0 +1,158 @@
+"""The one door to the analysis, for the command line and the editor alike."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gradsight.engine.merging import merge_backwards, merge_explanations, merge_findings
+from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.model.explanations import BackwardReach, Explanation
+from gradsight.model.findings import Finding
+from gradsight.project.configuration import Configuration, is_package
+from gradsight.project.discovery import discover, walk
+from gradsight.project.settings import Options, Settings
+from gradsight.source.store import SourceStore
+from gradsight.workspace.disk_cache import FOLDER_NAME, prepare_folder
+from gradsight.workspace.jobs import Failure, Job, Result
+from gradsight.workspace.memory import Memory
+from gradsight.workspace.scheduling import Scheduler
+from gradsight.workspace.selection import outside_baselines, select_findings
+
+
+@dataclass(frozen=True, slots=True)
+class Analysis:
+    files: tuple[str, ...]  # those named, or found in the named folders
+    findings: tuple[Finding, ...]  # whose place or cause lies in `files`; sorted
+    explanations: tuple[Explanation, ...]  # in `files`
+    backwards: tuple[BackwardReach, ...]  # in `files`
+    reads: frozenset[str]  # every path that was read or looked for, present or not
+    failures: tuple[Failure, ...]
+    baselined: int  # how many findings a baseline hid
+
+
+class Workspace:
+    """An immutable snapshot of the settings and the files. Make a new one after any change.
+
+    Wrong paths and settings raise `UsageError`. Work raises `Cancelled` once `cancelled` is true.
+    """
+
+    def __init__(
+        self,
+        options: Options | None = None,
+        sources: SourceStore | None = None,
+        memory: Memory | None = None,
+        cancelled: Callable[[], bool] | None = None,
+    ) -> None:
+        self.options = options or Options()
+        self._memory = memory or Memory()
+        self.sources = sources or self._memory.sources()
+        self._cancelled = cancelled
+        self._configuration = Configuration(self.options)
+        self._cache_folders: dict[str, bool] = {}
+
+    def over(self, sources: SourceStore) -> Workspace:
+        """The same settings over other text, such as a trial edit."""
+        return Workspace(self.options, sources, self._memory, self._cancelled)
+
+    def settings(self, path: str) -> Settings:
+        """For a file or a folder."""
+        path = os.path.abspath(path)
+        return self._configuration.for_folder(path if os.path.isdir(path) else os.path.dirname(path))
+
+    def discover(self, paths: Iterable[str]) -> list[str]:
+        return discover(paths, self._configuration, self.sources.exists)
+
+    def analyse(
+        self,
+        paths: Iterable[str],
+        detail: Detail = Detail.FINDINGS,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Analysis:
+        """Findings come at every level of detail. `progress` hears the entry files done, and their total."""
+        paths = [os.fspath(path) for path in paths]
+        files = self.discover(paths)
+        named = frozenset(files)
+        entries = sorted(named | self._importers(files, {os.path.abspath(path) for path in paths}))
+        jobs = [self._job(path, detail, named) for path in entries]
+        results: list[Result] = []
+        failures: list[Failure] = []
+        scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled)
+        for done, outcome in enumerate(scheduler.run(jobs), 1):
+            if isinstance(outcome, Result):
+                results.append(outcome)
+            else:
+                failures.append(outcome)
+            if progress:
+                progress(done, len(jobs))
+        results.sort(key=lambda result: result.report.path)
+        failures.sort(key=lambda failure: failure.path)
+        return self._merged(files, results, failures)
+
+    def _merged(self, files: list[str], results: list[Result], failures: list[Failure]) -> Analysis:
+        named = frozenset(files)
+        reports = [result.report for result in results]
+        found = [*merge_findings(reports), *(problem for result in results for problem in result.problems)]
+        sound = [] if failures else [result.report.path for result in results if not result.problems]
+        selected = select_findings(found, named, named.intersection(sound), self._configuration, self.sources)
+        findings = selected
+        if self.options.apply_baseline:
+            findings = outside_baselines(selected, files, self._configuration, self.sources)
+        return Analysis(
+            tuple(files),
+            tuple(findings),
+            tuple(row for row in merge_explanations(reports) if row.span.path in named),
+            tuple(row for row in merge_backwards(reports) if row.span.path in named),
+            named.union((failure.path for failure in failures), *(report.reads for report in reports)),
+            tuple(failures),
+            len(selected) - len(findings),
+        )
+
+    def _importers(self, files: list[str], given: set[str]) -> set[str]:
+        by_root = {settings.root: settings for settings in map(self._configuration.for_file, files)}
+        found: set[str] = set()
+        for root, settings in by_root.items():
+            inside = os.path.join(root, "")
+            if any(inside.startswith(os.path.join(path, "")) for path in given):
+                continue  # all of it is named already
+            targets = {path for path in files if path.startswith(inside) and path.endswith(".py")}
+            if targets:
+                unsaved = (path for path in self.sources.unsaved if path.startswith(inside))
+                candidates = {*self._files_of(settings), *unsaved}.difference(files)
+                found |= self._memory.imports.importers(
+                    targets, candidates, settings.source_roots, self.sources
+                )
+        return found
+
+    def _files_of(self, settings: Settings) -> Iterable[str]:
+        """Under a guessed root, which may be a home folder, only packages belong to the workspace."""
+
+        def belongs(folder: str) -> bool:
+            return (settings.marked_root or is_package(folder)) and not self._configuration.marks_root(folder)
+
+        return walk(settings.root, self._configuration, belongs)
+
+    def _job(self, path: str, detail: Detail, named: frozenset[str]) -> Job:
+        settings = self._configuration.for_file(path)
+        options = EngineOptions(
+            source_roots=settings.source_roots,
+            python=settings.python,
+            cuda="cuda" in settings.devices,
+            cache_folder=self._cache_folder(settings),
+            detail=detail,
+            focus=frozenset() if detail is Detail.FINDINGS else named,
+        )
+        return Job(path, options)
+
+    def _cache_folder(self, settings: Settings) -> str | None:
+        if not self.options.cache:
+            return None
+        folder = self.options.cache_folder
+        if folder is None:
+            folder = os.path.join(settings.root if settings.marked_root else os.getcwd(), FOLDER_NAME)
+            if os.path.islink(folder):  # it may have come with a cloned repository
+                return None
+        if folder not in self._cache_folders:
+            self._cache_folders[folder] = prepare_folder(folder)
+        return folder if self._cache_folders[folder] else None
