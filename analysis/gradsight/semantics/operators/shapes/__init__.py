@@ -1,0 +1,1 @@
+"""Result shapes. Rank matters most, since it decides whether a tensor is a scalar."""

@@ -1,0 +1,1 @@
+"""Programs that maintain gradsight. They are not shipped."""

@@ -1,0 +1,1 @@
+"""Generates the operator tables by running real torch: `python -m tools.operator_table`."""
