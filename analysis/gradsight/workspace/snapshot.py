@@ -25,11 +25,11 @@ from gradsight.workspace.selection import outside_baselines, select_findings
 class Analysis:
     files: tuple[str, ...]  # those named, or found in the named folders
     findings: tuple[Finding, ...]  # whose place or cause lies in `files`; sorted
-    explanations: tuple[Explanation, ...]  # in `files`
-    backwards: tuple[BackwardReach, ...]  # in `files`
-    reads: frozenset[str]  # every path that was read or looked for, present or not
-    failures: tuple[Failure, ...]
-    baselined: int  # how many findings a baseline hid
+    explanations: tuple[Explanation, ...] = ()  # in `files`
+    backwards: tuple[BackwardReach, ...] = ()  # in `files`
+    reads: frozenset[str] = frozenset()  # every path that was read or looked for, present or not
+    failures: tuple[Failure, ...] = ()
+    baselined: int = 0  # how many findings a baseline hid
 
 
 class Workspace:

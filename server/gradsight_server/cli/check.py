@@ -1,0 +1,146 @@
+"""Reports gradient bugs in scripts and notebooks. Exits with 1 if there are errors or warnings."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
+from gradsight.model.findings import Severity
+from gradsight.project.baseline import write_baseline
+from gradsight.project.discovery import SUFFIXES
+from gradsight.project.errors import UsageError
+from gradsight.project.file_rules import unreadable_finding
+from gradsight.source.content import decode_content, size_limit_mb
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.excerpts import Excerpts
+from gradsight.source.store import SourceStore
+from gradsight.workspace.memory import Memory
+from gradsight.workspace.snapshot import Analysis, Workspace
+from gradsight_server.cli.arguments import add_common, options_from, report_failures
+from gradsight_server.cli.formats import data, services, text
+from gradsight_server.cli.formats.report import Report
+from gradsight_server.cli.places import shown_path
+from gradsight_server.cli.terminal import Progress, Style, counted, emit, note
+from gradsight_server.cli.watching import watch
+
+DEFAULT_BASELINE = "gradsight-baseline.json"
+
+
+def _sarif(report: Report) -> str:
+    from gradsight_server.cli.formats.sarif import sarif  # its imports are slow
+
+    return sarif(report)
+
+
+_FORMATS: dict[str, Callable[[Report], str]] = {
+    "full": text.full,
+    "concise": text.concise,
+    "json": data.findings,
+    "github": services.github,
+    "gitlab": services.gitlab,
+    "junit": services.junit,
+    "sarif": _sarif,
+}
+_STATISTICS = {"full": text.statistics, "concise": text.statistics, "json": data.statistics}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="files and folders (default: .), or - for standard input")
+    add("--output-format", choices=_FORMATS, default="full", metavar="FORMAT", help=", ".join(_FORMATS))
+    add("-o", "--output-file", metavar="FILE", help="write the findings here")
+    add("--statistics", action="store_true", help="count the findings of each rule")
+    add("--exit-zero", action="store_true", help="exit with 0 whatever is found")
+    add("--stdin-filename", metavar="PATH", help="the file that standard input stands for")
+    add("--write-baseline", action="store_true", help="accept today's findings into the baseline")
+    add("-w", "--watch", action="store_true", help="check again whenever a file changes")
+    add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _refuse_conflicts(arguments)
+    options = replace(options_from(arguments), apply_baseline=not arguments.write_baseline)
+    paths = arguments.paths or ["."]
+    if arguments.watch:
+        memory = Memory()
+        watch(paths, options, lambda: _check(Workspace(options, memory=memory), paths, arguments))
+    workspace = Workspace(options)
+    if _reads_stdin(arguments):
+        analysis = _check_stdin(workspace, arguments)
+    else:
+        analysis = _check(workspace, paths, arguments)
+    if analysis.failures:
+        return 2
+    lenient = arguments.exit_zero or arguments.write_baseline
+    return int(not lenient and any(finding.severity is not Severity.HINT for finding in analysis.findings))
+
+
+def _reads_stdin(arguments: argparse.Namespace) -> bool:
+    return "-" in arguments.paths or arguments.stdin_filename is not None
+
+
+def _refuse_conflicts(arguments: argparse.Namespace) -> None:
+    if arguments.statistics and arguments.output_format not in _STATISTICS:
+        raise UsageError(f"--statistics needs one of the formats {', '.join(_STATISTICS)}")
+    if _reads_stdin(arguments) and arguments.paths not in ([], ["-"]):
+        raise UsageError("standard input cannot be checked together with other paths")
+    if arguments.watch and (_reads_stdin(arguments) or arguments.write_baseline):
+        raise UsageError("--watch goes with neither standard input nor --write-baseline")
+    if (arguments.output_file or "").lower().endswith(SUFFIXES):
+        raise UsageError(f"--output-file would put the report in place of a program: {arguments.output_file}")
+
+
+def _check_stdin(workspace: Workspace, arguments: argparse.Namespace) -> Analysis:
+    path = os.path.abspath(arguments.stdin_filename or "-")
+    if os.path.isdir(path):
+        raise UsageError(f"--stdin-filename names a folder: {arguments.stdin_filename}")
+    try:
+        content = decode_content(path, sys.stdin.buffer.read(size_limit_mb(path) * 2**20 + 1))
+    except UnreadableSource as error:
+        analysis = Analysis((path,), (unreadable_finding(path, error),))
+        _present(analysis, workspace.over(SourceStore({path: ()})), arguments)
+        return analysis
+    return _check(workspace.over(SourceStore({path: content})), [path], arguments)
+
+
+def _check(workspace: Workspace, paths: list[str], arguments: argparse.Namespace) -> Analysis:
+    with Progress("Checking") as progress:
+        analysis = workspace.analyse(paths, progress=progress)
+    if not analysis.files:
+        note("gradsight: found no scripts or notebooks to check")
+    if arguments.write_baseline:
+        _accept(analysis, workspace, paths)
+    else:
+        _present(analysis, workspace, arguments)
+    report_failures(analysis.failures)
+    return analysis
+
+
+def _accept(analysis: Analysis, workspace: Workspace, paths: list[str]) -> None:
+    known = workspace.settings(paths[0]).baseline
+    path = known or os.path.abspath(DEFAULT_BASELINE)
+    checked = set(analysis.files).difference(failure.path for failure in analysis.failures)
+    write_baseline(path, analysis.findings, checked, Excerpts(workspace.sources))
+    advice = "" if known else f" Use it with `--baseline {DEFAULT_BASELINE}`."
+    note(f"Wrote {counted(len(analysis.findings), 'finding')} to {shown_path(path)}.{advice}")
+
+
+def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace) -> None:
+    render = (_STATISTICS if arguments.statistics else _FORMATS)[arguments.output_format]
+    target = arguments.output_file
+    output = render(
+        Report(analysis, Excerpts(workspace.sources), Style() if target else Style.of(sys.stdout))
+    )
+    if not target:
+        emit(output)
+        return
+    try:
+        os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
+        with open(target, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream:
+            stream.write(output)
+    except OSError as error:
+        raise UsageError(f"--output-file: {target} cannot be written: {error.strerror}") from error
+    note(text.summary(analysis))

@@ -1,0 +1,1 @@
+"""The output formats of `check`. Each is a function from a `Report` to text."""

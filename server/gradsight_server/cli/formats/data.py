@@ -1,0 +1,38 @@
+"""gradsight's own JSON."""
+
+from __future__ import annotations
+
+import json
+
+from gradsight.model.findings import Finding
+from gradsight_server.cli.formats.report import Report
+from gradsight_server.cli.formats.text import rule_counts
+from gradsight_server.cli.places import json_label, json_place
+
+
+def dumped(document: object) -> str:
+    """ASCII only, so that no console's encoding can spoil it."""
+    return json.dumps(document, indent=2) + "\n"
+
+
+def finding_row(finding: Finding) -> dict[str, object]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity.value,
+        "message": finding.message,
+        "help": finding.help,
+        **json_place(finding.primary.span),
+        "related": [json_label(label) for label in finding.related],
+        "notes": list(finding.notes),
+        "fixes": [{"title": fix.title} for fix in finding.fixes],
+    }
+
+
+def findings(report: Report) -> str:
+    return dumped([finding_row(finding) for finding in report.findings])
+
+
+def statistics(report: Report) -> str:
+    return dumped(
+        [{"rule": rule, "severity": level, "count": count} for rule, level, count in rule_counts(report)]
+    )

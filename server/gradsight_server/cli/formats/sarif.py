@@ -1,0 +1,91 @@
+"""SARIF 2.1.0, for code scanning."""
+
+from __future__ import annotations
+
+import os
+from pathlib import PurePath
+from urllib.parse import quote
+
+from gradsight import __version__
+from gradsight.model.findings import Finding, Severity
+from gradsight.project.file_rules import known_rules
+from gradsight.rules.catalogue import Rule
+from gradsight.source.spans import Span
+from gradsight_server.cli.formats.data import dumped
+from gradsight_server.cli.formats.report import Report, repository_path, with_cell
+from gradsight_server.cli.terminal import printable
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.HINT: "note"}
+# Square brackets would make a link of the user's text.
+_PLAIN = str.maketrans({"[": "\\[", "]": "\\]"})
+
+
+def sarif(report: Report) -> str:
+    rules = known_rules()
+    names = list(rules)
+    failures = [
+        {"level": "error", "message": _message(f"{repository_path(failure.path)}: {failure.message}")}
+        for failure in report.analysis.failures
+    ]
+    run = {
+        "tool": {
+            "driver": {"name": "gradsight", "version": __version__, "rules": [*map(_rule, rules.values())]}
+        },
+        "columnKind": "unicodeCodePoints",
+        "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": failures}],
+        "results": [
+            _result(finding, names.index(finding.rule), fingerprint)
+            for finding, fingerprint in report.fingerprinted()
+        ],
+    }
+    return dumped({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _rule(rule: Rule) -> dict[str, object]:
+    summary = rule.doc.partition("\n")[0]
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": summary},
+        "fullDescription": {"text": summary},
+        "help": {"text": rule.doc, "markdown": rule.doc},
+        "defaultConfiguration": {"level": _LEVELS[rule.severity]},
+        "properties": {"tags": [rule.family]},
+    }
+
+
+def _result(finding: Finding, rule_index: int, fingerprint: str) -> dict[str, object]:
+    return {
+        "ruleId": finding.rule,
+        "ruleIndex": rule_index,
+        "level": _LEVELS[finding.severity],
+        "message": _message(with_cell(finding) + (f". Help: {finding.help}" if finding.help else "")),
+        "locations": [_location(finding.primary.span)],
+        "relatedLocations": [
+            {"id": number, **_location(label.span), "message": _message(label.message)}
+            for number, label in enumerate(finding.related, 1)
+        ],
+        "partialFingerprints": {"gradsight/v1": fingerprint},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    text = printable(text)
+    return {"text": text.translate(_PLAIN) if "](" in text else text}
+
+
+def _location(span: Span) -> dict[str, object]:
+    path = repository_path(span.path)
+    uri = PurePath(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
+    region = {
+        "startLine": span.line,
+        "startColumn": span.column,
+        "endLine": span.end_line,
+        "endColumn": span.end_column,
+    }
+    if span.cell:  # a cell's lines are not the file's
+        return {
+            "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}},
+            "properties": {"cell": span.cell, "region": region},
+        }
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

@@ -1,0 +1,47 @@
+"""The formats for people."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gradsight.model.findings import Severity
+from gradsight.workspace.snapshot import Analysis
+from gradsight_server.cli.formats.report import Report
+from gradsight_server.cli.frames import frame, headline
+from gradsight_server.cli.places import shown_place
+from gradsight_server.cli.terminal import counted
+
+
+def full(report: Report) -> str:
+    frames = (frame(finding, report.excerpts, report.style) + "\n" for finding in report.findings)
+    return "".join(frames) + summary(report.analysis) + "\n"
+
+
+def concise(report: Report) -> str:
+    lines = (f"{shown_place(f.primary.span)}: {headline(f, report.style)}\n" for f in report.findings)
+    return "".join(lines) + summary(report.analysis) + "\n"
+
+
+def rule_counts(report: Report) -> list[tuple[str, str, int]]:
+    """Rule, severity and count, the most frequent first."""
+    counts = Counter((finding.rule, finding.severity.value) for finding in report.findings)
+    return sorted(((*key, count) for key, count in counts.items()), key=lambda row: (-row[2], row))
+
+
+def statistics(report: Report) -> str:
+    rows = (
+        f"{count:>5}  {report.style(f'{level:7}', level)}  {rule}\n"
+        for rule, level, count in rule_counts(report)
+    )
+    return "".join(rows) + summary(report.analysis) + "\n"
+
+
+def summary(analysis: Analysis) -> str:
+    counts = Counter(finding.severity for finding in analysis.findings)
+    found = ", ".join(counted(counts[level], level.value) for level in Severity if counts[level])
+    text = f"Checked {counted(len(analysis.files), 'file')}: {found or 'no findings'}."
+    if analysis.baselined:
+        text += f" The baseline hides {analysis.baselined}."
+    if analysis.failures:
+        text += f" gradsight failed on {counted(len(analysis.failures), 'file')}."
+    return text

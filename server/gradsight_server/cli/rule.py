@@ -1,0 +1,59 @@
+"""Lists the rules, or explains one."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from gradsight.project.file_rules import expand_rules, known_rules
+from gradsight.rules.catalogue import Rule
+from gradsight_server.cli.formats.data import dumped
+from gradsight_server.cli.terminal import Style, emit
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", default="all", metavar="NAME", help="a rule, or a family to list")
+    parser.add_argument("--output-format", choices=("full", "json"), default="full")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    rules = [known_rules()[name] for name in sorted(expand_rules([arguments.name]))]
+    single = known_rules().get(arguments.name)
+    style = Style.of(sys.stdout)
+    if arguments.output_format == "json":
+        emit(dumped(_row(single) if single else [_row(rule) for rule in rules]))
+    elif single:
+        emit(
+            f"{style(single.name, 'bold')} ({single.severity.value}, {single.family})\n\n{single.doc.strip()}\n"
+        )
+    else:
+        emit(_listing(rules, style))
+    return 0
+
+
+def _summary(rule: Rule) -> str:
+    return rule.doc.partition("\n")[0]
+
+
+def _row(rule: Rule) -> dict[str, str]:
+    level = rule.severity.value
+    return {
+        "name": rule.name,
+        "severity": level,
+        "family": rule.family,
+        "summary": _summary(rule),
+        "doc": rule.doc,
+    }
+
+
+def _listing(rules: list[Rule], style: Style) -> str:
+    width = max(len(rule.name) for rule in rules)
+    sections = []
+    for family in sorted({rule.family for rule in rules}):
+        lines = (
+            f"  {rule.name:{width}}  {style(f'{rule.severity.value:7}', rule.severity.value)}  {_summary(rule)}\n"
+            for rule in rules
+            if rule.family == family
+        )
+        sections.append(f"{style(family, 'bold')}\n{''.join(lines)}")
+    return "\n".join(sections)
