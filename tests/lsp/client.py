@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-TIMEOUT = 90
+TIMEOUT = 60
 Message = dict[str, Any]
 
 

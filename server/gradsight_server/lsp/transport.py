@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 from lsprotocol import types
-from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
+from pygls.exceptions import FeatureRequestError, JsonRpcException, JsonRpcInvalidParams
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
 
@@ -22,6 +22,15 @@ _DOCUMENT_SYNC = (
     types.NOTEBOOK_DOCUMENT_DID_CHANGE,
     types.NOTEBOOK_DOCUMENT_DID_CLOSE,
 )
+
+
+class ContentModified(JsonRpcException):
+    CODE = types.LSPErrorCodes.ContentModified.value
+    MESSAGE = "The document has changed"
+
+
+def _is_a_failure(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and record.exc_info[0] is ContentModified)
 
 
 class _Protocol(LanguageServerProtocol):
@@ -46,7 +55,9 @@ class Transport(LanguageServer):
         # The open documents are kept in `documents`; pygls need not keep a second copy.
         for method in _DOCUMENT_SYNC:
             del self.protocol.fm.builtin_features[method]
+        logging.getLogger("pygls.protocol.json_rpc").addFilter(_is_a_failure)
 
     def report_server_error(self, error: Exception, source: Any) -> None:
-        """Logs where pygls would show a pop-up."""
-        logger.error("%s", error, exc_info=error.__context__)
+        """Logs where pygls would show a pop-up. It has logged a failed request already."""
+        if source is not FeatureRequestError:
+            logger.error("%s", error, exc_info=error.__context__)

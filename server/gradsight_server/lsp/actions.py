@@ -1,0 +1,65 @@
+"""Code actions. Listing them runs nothing: a fix is a command, and the probe starts when it is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lsprotocol import types
+
+from gradsight.model.explanations import TensorFacts
+from gradsight.model.findings import Finding, Label
+from gradsight_server.lsp.diagnostics import diagnostic, shown_findings
+from gradsight_server.lsp.documents import Document
+from gradsight_server.lsp.ignoring import ignoring_edit
+from gradsight_server.lsp.probing import APPLY_FIX, PROBE_LINE, fix_key
+from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.session import Session
+
+_QUICK_FIX = types.CodeActionKind.QuickFix
+
+
+def register(session: Session) -> None:
+    @session.server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([_QUICK_FIX]))
+    async def code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
+        if params.context.only and _QUICK_FIX not in params.context.only:
+            return []
+        asked_by_user = params.context.trigger_kind != types.CodeActionTriggerKind.Automatic
+        found = await session.analysed(params.text_document.uri, urgent=asked_by_user)
+        if found is None:
+            return []
+        document, report = found
+        first, last = params.range.start.line + 1, params.range.end.line + 1
+        versioned = bool(session.capability("workspace.workspace_edit.document_changes"))
+        actions = [
+            action
+            for finding, place in shown_findings(document, report)
+            if place.span.line <= last and first <= place.span.end_line
+            for action in _for_finding(finding, place, document, report, versioned)
+        ]
+        # Offered unasked, it would put a light bulb on every line that assigns a tensor.
+        if (asked_by_user or actions) and _assigns_tensor(document, report, first):
+            command = types.Command("Probe this line", PROBE_LINE, arguments=[document.uri, first - 1])
+            actions.append(types.CodeAction("Probe this line for real values", _QUICK_FIX, command=command))
+        return actions
+
+
+def _for_finding(
+    finding: Finding, place: Label, document: Document, report: Report, versioned: bool
+) -> Iterator[types.CodeAction]:
+    about = [diagnostic(finding, place, document, report)]
+    for index, fix in enumerate(finding.fixes):
+        title = f"Verify and fix: {fix.title}"
+        command = types.Command(title, APPLY_FIX, arguments=[document.uri, fix_key(finding, fix)])
+        yield types.CodeAction(title, _QUICK_FIX, about, index == 0 and not fix.needs_intent, command=command)
+    if edit := ignoring_edit(finding.rule, place.span, document.text.lines):
+        ignore = report.places.workspace_edit([edit], versioned)
+        yield types.CodeAction(f"Ignore {finding.rule} here", _QUICK_FIX, about, edit=ignore)
+
+
+def _assigns_tensor(document: Document, report: Report, line: int) -> bool:
+    return any(
+        row.is_target
+        and (row.span.cell, row.span.line) == (document.cell, line)
+        and isinstance(row.facts, TensorFacts)
+        for row in report.explanations
+    )

@@ -1,0 +1,136 @@
+"""Findings as diagnostics, pushed to the client or pulled by it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from lsprotocol import types
+
+from gradsight.model.findings import Finding, Label, Severity
+from gradsight_server.lsp.documents import Document
+from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.rule_pages import rule_page
+from gradsight_server.lsp.session import Session
+
+SOURCE = "gradsight"
+DID_ANALYSE = "gradsight/didAnalyse"
+PULL_OPTIONS = types.DiagnosticOptions(True, workspace_diagnostics=False, identifier=SOURCE)
+
+_SEVERITIES = {
+    Severity.ERROR: types.DiagnosticSeverity.Error,
+    Severity.WARNING: types.DiagnosticSeverity.Warning,
+    Severity.HINT: types.DiagnosticSeverity.Hint,
+}
+
+
+def shown_findings(document: Document, report: Report) -> Iterator[tuple[Finding, Label]]:
+    """Each with its place in this document: its own, or its cause's when its own file is not open."""
+    for finding in report.findings:
+        place = finding.primary
+        if report.places.document(place.span) is None:
+            place = next((label for label in finding.related if label.span.path == document.path), place)
+        if (place.span.path, place.span.cell) == (document.path, document.cell):
+            yield finding, place
+
+
+def diagnostic(finding: Finding, place: Label, document: Document, report: Report) -> types.Diagnostic:
+    places = report.places
+    headline, related = finding.message, finding.related
+    if place is not finding.primary:
+        headline += f" ({places.name(finding.primary.span, document)})"
+        here = Label(finding.primary.span, finding.primary.message or "it shows here")
+        related = (here, *(label for label in related if label is not place))
+    details = [place.message, *finding.notes, finding.help and f"help: {finding.help}"]
+    page = rule_page(finding.rule)
+    return types.Diagnostic(
+        range=places.range(place.span),
+        message="\n".join([headline, *filter(None, details)]),
+        severity=_SEVERITIES[finding.severity],
+        code=finding.rule,
+        code_description=types.CodeDescription(page) if page else None,
+        source=SOURCE,
+        related_information=[
+            types.DiagnosticRelatedInformation(places.location(label.span), label.message)
+            for label in related
+        ],
+    )
+
+
+def diagnostics(document: Document, report: Report) -> list[types.Diagnostic]:
+    found = [diagnostic(*shown, document, report) for shown in shown_findings(document, report)]
+    if report.problem and document.cell == min(report.file.documents):
+        first_line = types.Range(
+            types.Position(0, 0), document.text.position(1, len(document.text.lines[0]) + 1)
+        )
+        found.append(
+            types.Diagnostic(first_line, report.problem, types.DiagnosticSeverity.Information, source=SOURCE)
+        )
+    return found
+
+
+class Publisher:
+    """After each change, brings every open document up to date."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._published: dict[str, tuple[int, list[types.Diagnostic]]] = {}
+        self._round: asyncio.Future[Any] | None = None
+
+    @property
+    def client_pulls(self) -> bool:
+        """Without refresh, a pulling client would miss what an edit does to other files."""
+        can = self._session.capability
+        return bool(can("text_document.diagnostic") and can("workspace.diagnostics.refresh_support"))
+
+    def changed(self, path: str | None = None, *, debounce: bool = False) -> None:
+        self._session.analyses.invalidate(debounce=debounce)
+        self.stop()
+        for uri in self._published.keys() - {document.uri for document in self._session.documents}:
+            del self._published[uri]
+            self._session.server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+        self._round = self._session.in_background(self._refresh(path))
+
+    def stop(self) -> None:
+        if self._round:
+            self._round.cancel()
+
+    async def pull(self, params: types.DocumentDiagnosticParams) -> types.RelatedFullDocumentDiagnosticReport:
+        asked = self._session.documents.get(params.text_document.uri)
+        found = None
+        if asked and not asked.cell:
+            report = await self._session.analyses.report(asked.path, urgent=False)
+            found = diagnostics(report.file.documents[0], report) if report else None
+        return types.RelatedFullDocumentDiagnosticReport(found or [])
+
+    async def _refresh(self, first: str | None) -> None:
+        session = self._session
+        await session.analyses.settled()
+        for path in sorted(session.documents.files(), key=lambda path: path != first):
+            if report := await session.analyses.report(path, urgent=False):
+                for document in report.file.documents.values():
+                    # Clients pull only for the cells in view, so those of a notebook are always pushed.
+                    if document.cell or not self.client_pulls:
+                        self._push(document, diagnostics(document, report))
+        for wanted, ask in (
+            (self.client_pulls, session.server.workspace_diagnostic_refresh),
+            (
+                session.capability("workspace.inlay_hint.refresh_support"),
+                session.server.workspace_inlay_hint_refresh,
+            ),
+            (
+                session.capability("workspace.code_lens.refresh_support"),
+                session.server.workspace_code_lens_refresh,
+            ),
+        ):
+            if wanted:
+                ask(None)
+        if session.has_flow_panel:
+            session.server.protocol.notify(DID_ANALYSE, {})
+
+    def _push(self, document: Document, found: list[types.Diagnostic]) -> None:
+        if self._published.get(document.uri) != (document.version, found):
+            self._published[document.uri] = document.version, found
+            params = types.PublishDiagnosticsParams(document.uri, found, document.version)
+            self._session.server.text_document_publish_diagnostics(params)

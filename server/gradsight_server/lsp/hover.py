@@ -1,0 +1,38 @@
+"""The hover request."""
+
+from __future__ import annotations
+
+import attrs
+from lsprotocol import types
+
+from gradsight.model.explanations import TensorFacts
+from gradsight_server.lsp.cards import card
+from gradsight_server.lsp.markup import prose
+from gradsight_server.lsp.pointing import explanation_at
+from gradsight_server.lsp.probing import Prober
+from gradsight_server.lsp.session import Session
+
+
+@attrs.define
+class _Hover(types.Hover):
+    on_tensor: bool = False  # tells the VS Code extension to add its links for tensors
+
+
+def register(session: Session, prober: Prober) -> None:
+    @session.server.feature(types.TEXT_DOCUMENT_HOVER)
+    async def hover(params: types.HoverParams) -> types.Hover | None:
+        found = await session.analysed(params.text_document.uri, urgent=True)
+        if found is None:
+            return None
+        document, report = found
+        row = explanation_at(report.explanations, document.cell, *document.text.locate(params.position))
+        if row is None:
+            return None
+        text = card(row, lambda span: report.places.link(span, document))
+        if observed := prober.observed(row.span, report):
+            text += f"\n\n**Probed**: {prose(observed)}"
+        return _Hover(
+            types.MarkupContent(types.MarkupKind.Markdown, text),
+            report.places.range(row.span),
+            on_tensor=session.has_flow_panel and isinstance(row.facts, TensorFacts),
+        )

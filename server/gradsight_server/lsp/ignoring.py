@@ -1,0 +1,28 @@
+"""The edit behind "ignore here"."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from gradsight.source.lexing import Lexer
+from gradsight.source.spans import Edit, Span
+
+_RULE_LIST = re.compile(r"#\s*gradsight:\s*ignore\s*\[([^\]#]*?)[\s,]*\]")
+
+
+def ignoring_edit(rule: str, span: Span, lines: Sequence[str]) -> Edit | None:
+    """Adds the rule to the span's first or last line; `None` if neither can take a comment."""
+    lexer = Lexer()
+    for number, line in enumerate(lines[: span.end_line], 1):
+        comment = lexer.feed(line)
+        if number not in (span.line, span.end_line) or lexer.quote or lexer.joined:
+            continue
+        if listed := _RULE_LIST.search(line, comment):
+            start = end = listed.end(1)
+            text = f", {rule}" if listed[1].strip() else rule
+        else:
+            start, end = len(line.rstrip()), len(line)
+            text = f"  # gradsight: ignore[{rule}]"
+        return Edit(Span(span.path, span.cell, number, start + 1, number, end + 1), text)
+    return None

@@ -1,0 +1,179 @@
+"""The commands that run the user's program: verifying a fix, and observing a line."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lsprotocol import types
+
+from gradsight.model.findings import Finding, Fix
+from gradsight.probe.options import ProbeOptions
+from gradsight.source.spans import Edit, Span
+from gradsight.source.store import SourceStore, Unsaved
+from gradsight_server.lsp.markup import notice
+from gradsight_server.lsp.progress import IsCancelled, Say, with_progress
+from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.session import Session
+
+if TYPE_CHECKING:
+    from gradsight.probe.verdict import Verdict
+    from gradsight.workspace.repair import Repairer
+
+logger = logging.getLogger(__name__)
+
+APPLY_FIX = "gradsight.applyFix"
+PROBE_LINE = "gradsight.probeLine"
+UNTRUSTED = "the probe is off in Restricted Mode, because it runs the workspace's code"
+
+_APPLY_ANYWAY = "Apply anyway"
+_WARNING = types.MessageType.Warning
+
+
+def fix_key(finding: Finding, fix: Fix) -> str:
+    """Finds a fix again in a later report, if its place and its edits are still the same."""
+    return hashlib.sha256(ascii((finding.rule, finding.primary.span, fix)).encode()).hexdigest()[:16]
+
+
+def probe_options(report: Report) -> ProbeOptions:
+    options = report.settings.probe
+    return options if report.preferences.allow_gpu else replace(options, device="cpu")
+
+
+class Prober:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._turn = asyncio.Lock()
+        self._warm: tuple[tuple[str | None, ProbeOptions], Repairer] | None = None
+        self._observed_in: dict[str, Unsaved] = {}
+        self._observed: dict[Span, str] = {}
+
+    def close(self) -> None:
+        warm, self._warm = self._warm, None
+        if warm:
+            warm[1].close()
+
+    def observed(self, span: Span, report: Report) -> str | None:
+        """What the probe saw at this place, for as long as no text has changed."""
+        if span in self._observed and self._observed_in == report.snapshot.sources.unsaved:
+            return self._observed[span]
+        return None
+
+    async def apply_fix(self, uri: str, key: str) -> None:
+        async with self._turn:
+            report = await self._report(uri)
+            offers = [
+                (finding, fix) for finding in (report.findings if report else ()) for fix in finding.fixes
+            ]
+            offer = next((offer for offer in offers if fix_key(*offer) == key), None)
+            if report is None or offer is None:
+                self._session.tell("This fix no longer applies: the code has changed.", _WARNING)
+                return
+            finding, fix = offer
+            if not self._session.trusted:
+                summary, verified, edits = f"not verified: {UNTRUSTED}", False, fix.edits
+            elif verdict := await self._verify(finding, fix, report):
+                summary, verified, edits = verdict.summary, verdict.verified, verdict.edits or fix.edits
+                logger.info("%s: %s", fix.title, "; ".join([summary, *verdict.substitutions]))
+            else:
+                return
+        if not verified and not await self._confirmed(f"The fix is {summary}"):
+            return
+        if await self._apply(fix.title, edits, report) and verified:
+            self._session.tell(f"Fixed, and {summary}")
+
+    async def probe_line(self, uri: str, line: int) -> None:
+        if not self._session.trusted:
+            self._session.tell(f"Nothing was run: {UNTRUSTED}.", _WARNING)
+            return
+        async with self._turn:
+            report, document = await self._report(uri), self._session.documents.get(uri)
+            if report is None or document is None:
+                return
+            sources = report.snapshot.sources
+            observation = await with_progress(
+                self._session,
+                f"Probing line {line + 1}",
+                lambda say, cancelled: self._repairer(report).observe(
+                    document.path, sources, line + 1, document.cell, say, cancelled
+                ),
+            )
+        if observation is None:
+            return
+        self._observed_in = dict(sources.unsaved)
+        self._observed = {value.span: value.describe() for value in observation.values}
+        values = "; ".join(f"`{value.text}`: {value.describe()}" for value in observation.values)
+        if values:
+            self._session.tell(f"{values} ({observation.summary})")
+        else:
+            self._session.tell(f"No values for line {line + 1}: {observation.summary}", _WARNING)
+
+    async def _report(self, uri: str) -> Report | None:
+        document = self._session.documents.get(uri)
+        return await self._session.analyses.report(document.path, urgent=True) if document else None
+
+    async def _verify(self, finding: Finding, fix: Fix, report: Report) -> Verdict | None:
+        def work(say: Say, cancelled: IsCancelled) -> Verdict:
+            def check(sources: SourceStore) -> list[Finding]:
+                workspace = report.snapshot.workspace(report.preferences, cancelled).over(sources)
+                analysis = self._session.analyses.worker.submit(workspace.analyse, [report.file.path])
+                return list(analysis.result().findings)
+
+            return self._repairer(report).verify(finding, fix, report.snapshot.sources, check, say, cancelled)
+
+        return await with_progress(self._session, "Verifying the fix", work)
+
+    def _repairer(self, report: Report) -> Repairer:
+        from gradsight.workspace.repair import Repairer  # slow to import, and no hover needs it
+
+        wanted = report.settings.python, probe_options(report)
+        if self._warm is None or self._warm[0] != wanted:
+            self.close()
+            self._warm = wanted, Repairer(*wanted)
+        return self._warm[1]
+
+    async def _confirmed(self, message: str) -> bool:
+        question = types.ShowMessageRequestParams(
+            _WARNING, notice(message), [types.MessageActionItem(_APPLY_ANYWAY)]
+        )
+        answer = await self._session.server.window_show_message_request_async(question)
+        return answer is not None and answer.title == _APPLY_ANYWAY
+
+    async def _apply(self, title: str, edits: Sequence[Edit], report: Report) -> bool:
+        """Only to the very text that the fix was made for."""
+        session, before = self._session, report.snapshot.sources
+        now = await session.analyses.report(report.file.path, urgent=True)
+        paths = {report.file.path, *(edit.span.path for edit in edits)}
+        if now is None or any(now.snapshot.sources.digest(path) != before.digest(path) for path in paths):
+            session.tell("The fix was not applied: the code has changed meanwhile.", _WARNING)
+            return False
+        if closed := [
+            edit.span.path for edit in edits if edit.span.cell and not now.places.document(edit.span)
+        ]:
+            session.tell(
+                f"The fix was not applied: open {closed[0]}, which it edits, and try again.", _WARNING
+            )
+            return False
+        edit = now.places.workspace_edit(
+            edits, bool(session.capability("workspace.workspace_edit.document_changes"))
+        )
+        result = await session.server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(edit, title))
+        if not result.applied:
+            session.tell(
+                f"The editor did not apply the fix: {result.failure_reason or 'it gave no reason'}.", _WARNING
+            )
+        return result.applied
+
+
+def register(session: Session, prober: Prober) -> None:
+    @session.server.command(APPLY_FIX)
+    async def apply_fix(uri: str, key: str) -> None:
+        await prober.apply_fix(uri, key)
+
+    @session.server.command(PROBE_LINE)
+    async def probe_line(uri: str, line: int) -> None:
+        await prober.probe_line(uri, line)

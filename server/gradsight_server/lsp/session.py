@@ -1,0 +1,66 @@
+"""The state that the handlers share, for one client."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from collections.abc import Awaitable
+from typing import Any
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from gradsight_server.lsp import markup
+from gradsight_server.lsp.analyses import Analyses
+from gradsight_server.lsp.documents import Document, Documents
+from gradsight_server.lsp.preferences import PreferenceStore
+from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.transport import ContentModified
+
+logger = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, server: LanguageServer) -> None:
+        self.server = server
+        self.documents = Documents()
+        self.preferences = PreferenceStore(server)
+        self.analyses = Analyses(self.documents, self.preferences)
+        self.trusted = True  # whether the workspace's code may be run
+        self.has_flow_panel = False
+        self.ending = threading.Event()
+        self._background: set[asyncio.Future[Any]] = set()
+
+    def capability(self, name: str) -> Any:
+        """A capability of the client, by its dotted name in lsprotocol; `None` if it is not declared."""
+        value: Any = self.server.client_capabilities
+        for part in name.split("."):
+            value = getattr(value, part, None)
+        return value
+
+    async def analysed(self, uri: str, *, urgent: bool) -> tuple[Document, Report] | None:
+        """The document and its report. Refuses the request if the document changes while it waits."""
+        asked = self.documents.get(uri)
+        report = await self.analyses.report(asked.path, urgent=urgent) if asked else None
+        document = self.documents.get(uri)
+        if asked is None or document is None or report is None:
+            return None
+        if document.text is not asked.text:
+            raise ContentModified
+        return document, report
+
+    def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
+        """Only for the answer to something that the user asked for."""
+        self.server.window_show_message(types.ShowMessageParams(kind, markup.notice(message)))
+
+    def in_background(self, work: Awaitable[Any]) -> asyncio.Future[Any]:
+        def finished(task: asyncio.Future[Any]) -> None:
+            self._background.discard(task)
+            if not task.cancelled() and task.exception():
+                logger.error("Background work failed", exc_info=task.exception())
+
+        task = asyncio.ensure_future(work)
+        self._background.add(task)  # the loop holds tasks only weakly
+        task.add_done_callback(finished)
+        return task

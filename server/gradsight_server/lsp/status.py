@@ -1,0 +1,48 @@
+"""`gradsight/status`: what a document would be probed with, read from the environment without starting it."""
+
+from __future__ import annotations
+
+import asyncio
+import glob
+import os
+from typing import Any
+
+from gradsight.resolve.environment import find_environment, package_folders
+from gradsight_server.lsp.probing import UNTRUSTED, probe_options
+from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.session import Session
+
+STATUS = "gradsight/status"
+
+
+def register(session: Session) -> None:
+    @session.server.feature(STATUS)
+    async def status(params: Any) -> dict[str, str | None] | None:
+        document = session.documents.get(params.textDocument.uri)
+        report = await session.analyses.report(document.path, urgent=False) if document else None
+        return await asyncio.to_thread(_describe, report, session.trusted) if report else None
+
+
+def _describe(report: Report, trusted: bool) -> dict[str, str | None]:
+    python = report.settings.python
+    environment = find_environment(python, os.path.dirname(report.file.path))
+    missing = (
+        f"there is no interpreter at {python}"
+        if python and not os.path.exists(python) and not environment
+        else None
+    )
+    device = probe_options(report).device
+    return {
+        "python": python or environment,
+        "torch": _torch_version(environment) if environment else None,
+        "device": "a GPU if there is one" if device == "auto" else device,
+        "probeOff": None if trusted else UNTRUSTED,
+        "problem": report.problem or missing,
+    }
+
+
+def _torch_version(environment: str) -> str | None:
+    for folder in package_folders(environment):
+        for record in glob.glob(os.path.join(glob.escape(folder), "torch-[0-9]*-info")):
+            return os.path.splitext(os.path.basename(record))[0].split("-")[1]
+    return None

@@ -1,0 +1,35 @@
+"""Programs that several of the server's tests open."""
+
+from tests.lsp.editor import source
+
+NON_LEAF = source("""
+    import torch
+
+    weight = torch.ones(3, requires_grad=True)
+    hidden = weight * 2
+    loss = hidden.sum()
+    loss.backward()
+    print(hidden.grad)
+""")
+NON_LEAF_RULE = "grad-of-non-leaf"
+
+NETWORK = source("""
+    import torch
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Linear(4, 4)
+            self.head = nn.Linear(4, 1, bias=False)
+            self.spare = nn.Parameter(torch.ones(1))
+            self.offset = nn.Parameter(torch.ones(1), requires_grad=False)
+
+        def forward(self, x):
+            return self.head(self.body(x)) + self.offset
+
+    net = Net()
+    optimizer = torch.optim.SGD(net.body.parameters(), lr=0.1)
+    loss = net(torch.ones(2, 4)).sum()
+    loss.backward()
+""")

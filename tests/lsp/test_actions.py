@@ -1,0 +1,135 @@
+"""Quick fixes, "ignore here" and "probe this line", with the real probe."""
+
+import sys
+import venv
+
+import pytest
+
+from tests.lsp.programs import NON_LEAF, NON_LEAF_RULE
+
+FIX = "Verify and fix"
+ASK = "window/showMessageRequest"
+AUTOMATIC = 2
+
+
+def status(editor, uri):
+    return editor.request("gradsight/status", {"textDocument": {"uri": uri}})
+
+
+@pytest.mark.parametrize(
+    ("line", "ignored"),
+    [
+        ("print(hidden.grad) ", "print(hidden.grad)  # gradsight: ignore[RULE]"),
+        ("print(hidden.grad, '#')  # why", "print(hidden.grad, '#')  # why  # gradsight: ignore[RULE]"),
+        (
+            "print(hidden.grad)  # gradsight: ignore[unused-suppression]",
+            "print(hidden.grad)  # gradsight: ignore[unused-suppression, RULE]",
+        ),
+    ],
+)
+def test_ignore_here_silences_the_finding(editor, project, line, ignored):
+    uri = editor.open(project / "a.py", NON_LEAF.replace("print(hidden.grad)", line))
+    editor.apply(editor.action(uri, "hidden.grad", "Ignore")["edit"])
+    assert editor.buffers[uri].splitlines()[-1] == ignored.replace("RULE", NON_LEAF_RULE)
+    editor.diagnostics(uri)
+
+
+def test_ignore_is_not_offered_where_a_comment_would_break_the_code(editor, project):
+    uri = editor.open(
+        project / "a.py", NON_LEAF.replace("print(hidden.grad)", 'print(hidden.grad, """\n""")')
+    )
+    assert [action["title"].partition(":")[0] for action in editor.actions(uri, "hidden.grad")] == [FIX]
+
+
+def test_a_healthy_line_has_no_light_bulb(editor, project):
+    uri = editor.open(project / "a.py", NON_LEAF)
+    assert editor.actions(uri, "loss =", triggerKind=AUTOMATIC) == []
+    assert editor.actions(uri, "hidden.grad", only=["source.fixAll"]) == []
+
+
+@pytest.mark.torch
+def test_a_fix_is_verified_on_unsaved_text_then_applied_with_its_line_ends(editor, project):
+    uri = editor.open(project / "a.py", NON_LEAF.replace("\n", "\r\n"))
+    editor.run(editor.action(uri, "hidden.grad", FIX)["command"])
+    assert "\r\nhidden.retain_grad()\r\n" in editor.buffers[uri]
+    assert "verified on cpu, torch 2." in editor.messages()[-1]
+    steps = [params["value"] for params in editor.sent("$/progress")]
+    assert steps[0]["cancellable"]
+    assert steps[-1]["kind"] == "end"
+    editor.diagnostics(uri)
+
+
+@pytest.mark.torch
+def test_a_fix_is_dropped_if_the_text_changes_while_it_is_verified(editor, project):
+    uri = editor.open(project / "a.py", NON_LEAF)
+    command = editor.action(uri, "hidden.grad", FIX)["command"]
+    editor.handlers["window/workDoneProgress/create"] = lambda _: editor.replace(uri, "import", "\nimport")
+    editor.run(command)
+    editor.run(command)
+    assert editor.buffers[uri] == "\n" + NON_LEAF
+    assert editor.messages() == [
+        "The fix was not applied: the code has changed meanwhile.",
+        "This fix no longer applies: the code has changed.",
+    ]
+
+
+@pytest.mark.torch
+def test_hovers_go_on_during_a_probe_and_cancelling_it_changes_nothing(editor, project):
+    text = NON_LEAF.replace("import torch", "import time, torch\ntime.sleep(50)")
+    uri = editor.open(project / "a.py", text)
+    command = editor.action(uri, "hidden.grad", FIX)["command"]
+    running = editor.start("workspace/executeCommand", command)
+    token = editor.until(lambda: editor.sent("$/progress"))[0]["token"]
+    assert "MulBackward0" in editor.hover(uri, "hidden =")
+    editor.notify("window/workDoneProgress/cancel", {"token": token})
+    editor.result(running)
+    assert (editor.buffers[uri], editor.messages(), editor.sent(ASK)) == (text, [], [])
+
+
+@pytest.mark.torch
+def test_probing_a_line_shows_real_values_until_the_next_edit(editor, project):
+    uri = editor.open(project / "a.py", NON_LEAF.replace("ones(3,", "ones(len(str(7**9)),"))
+    editor.run(editor.action(uri, "hidden =", "Probe this line")["command"])
+    assert "MulBackward0" in editor.messages()[-1]
+    assert "8" in editor.hover(uri, "hidden =").partition("**Probed**")[2]
+    editor.replace(uri, "7**9", "7**2")
+    assert "Probed" not in editor.hover(uri, "hidden =")
+
+
+def test_an_unverified_fix_says_why_and_is_applied_only_on_request(editor, project):
+    venv.create(project / "bare")
+    editor.configure(python="${workspaceFolder}/bare")
+    uri = editor.open(project / "a.py", NON_LEAF)
+    assert (status(editor, uri)["python"], status(editor, uri)["torch"]) == (str(project / "bare"), None)
+    command = editor.action(uri, "hidden.grad", FIX)["command"]
+    editor.run(command)
+    assert "not verified" in editor.sent(ASK)[0]["message"]
+    assert "torch" in editor.sent(ASK)[0]["message"]
+    assert editor.buffers[uri] == NON_LEAF
+    editor.handlers[ASK] = lambda params: params["actions"][0]
+    editor.run(command)
+    assert "hidden.retain_grad()" in editor.buffers[uri]
+
+
+def test_in_an_untrusted_workspace_no_interpreter_is_started(start, project):
+    python = project / "python"
+    python.write_text('#!/bin/sh\ntouch "$0.started"\n')
+    python.chmod(0o755)
+    (project / "gradsight.toml").write_text('python = "./python"\n')
+    editor = start(initializationOptions={"trusted": False})
+    uri = editor.open(project / "a.py", NON_LEAF)
+    editor.run(editor.action(uri, "hidden.grad", FIX)["command"])
+    editor.run(editor.action(uri, "hidden =", "Probe this line")["command"])
+    for said in (editor.sent(ASK)[0]["message"], editor.messages()[0], status(editor, uri)["probeOff"]):
+        assert "Restricted Mode" in said
+    assert not (project / "python.started").exists()
+
+
+@pytest.mark.torch
+def test_the_status_names_torch_and_a_gpu_needs_the_setting(editor, project):
+    editor.configure(defaultPython=sys.executable)
+    uri = editor.open(project / "a.py", NON_LEAF)
+    assert status(editor, uri)["torch"].startswith("2.")
+    assert status(editor, uri)["device"] == "cpu"
+    editor.configure(probe={"allowGpu": True})
+    assert "GPU" in status(editor, uri)["device"]
