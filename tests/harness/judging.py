@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from gradsight.model.findings import Finding, Severity
 from tests.harness.markdown import Case
-from tests.harness.program import UNDECIDED, Analysis, Place, analyse
+from tests.harness.program import UNDECIDED, Analysis, analyse
 from tests.harness.real_torch import PROOF, Run, run_on_torch
+from tests.harness.syntax import Place
 
 
 def analyse_case(case: Case) -> Analysis:
@@ -64,7 +65,7 @@ def _compare_findings(
 
 def _compare_states(case: Case, run: Run) -> Iterator[str]:
     for place, state in case.states.items():
-        if place not in run.seen and any(value not in UNDECIDED for value in state.values()):
+        if (place, 0) not in run.seen and any(value not in UNDECIDED for value in state.values()):
             yield _at(case, place, "gives no tensor on torch, or never runs")
         for contradiction in run.contradictions(place, state):
             yield _at(case, place, contradiction)

@@ -8,7 +8,8 @@ import tokenize
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.harness.program import ENTRY, FACTS, Place, State, statement_start
+from tests.harness.program import ENTRY, FACTS, State
+from tests.harness.syntax import Place, statement_start
 
 _HEADING_OR_BLOCK = re.compile(
     r"^#+ (?P<title>[^\n]+)|^```(?P<language>\w*)(?P<words>[^\n]*)\n(?P<code>.*?)^```$",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -18,12 +17,12 @@ from gradsight.model.explanations import Explanation, TensorFacts
 from gradsight.model.findings import Finding, Severity
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from tests.harness.syntax import Place, statement_start, statements, subjects_of
 
 ENTRY = "main.py"
 PACKAGES = Path(__file__).parents[2] / ".test-packages"  # an environment that `make test-packages` fills
 
 Files = Mapping[str, str]  # relative path -> text
-Place = tuple[str, int]  # a file, and the first line of a statement
 State = dict[str, str]  # {"requires_grad": "yes", "is_leaf": "no", "grad_fn": "AddBackward0", "grad": "none"}
 
 FACTS = ("requires_grad", "is_leaf", "grad_fn", "grad")
@@ -54,11 +53,12 @@ class Analysis:
         """Where a finding stands, and all that it points to."""
         return {self.place(label.span) for label in (finding.primary, *finding.related)}
 
-    def state(self, place: Place) -> State:
-        """Of the statement's target, or of its value if it is a bare expression."""
+    def state(self, place: Place, index: int = 0) -> State:
+        """Of one of the statement's targets, or of its value if it is a bare expression."""
         file, line = place
-        subject = subject_of(statements(self.files[file])[line])
-        assert subject, f"{file}:{line} is neither an assignment nor an expression"
+        subjects = subjects_of(statements(self.files[file])[line])
+        assert subjects, f"{file}:{line} neither assigns a name or attribute nor is an expression"
+        subject = subjects[index]
         for row in self.explanations:
             here = row.span.line == subject.lineno and row.span.path == str(self.folder / file)
             if here and isinstance(row.facts, TensorFacts) and _explains(row, subject, self.files[file]):
@@ -89,27 +89,6 @@ def written(files: Files) -> Iterator[Path]:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
         yield folder
-
-
-@functools.lru_cache(maxsize=64)
-def statements(source: str) -> dict[int, ast.stmt]:
-    """The innermost statement on each line."""
-    nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
-    return {line: node for node in nodes for line in range(node.lineno, node.end_lineno + 1)}
-
-
-def statement_start(source: str, line: int) -> int:
-    statement = statements(source).get(line)
-    return statement.lineno if statement else line
-
-
-def subject_of(statement: ast.stmt) -> ast.expr | None:
-    match statement:
-        case ast.Assign(targets=[target]) | ast.AugAssign(target=target) | ast.AnnAssign(target=target):
-            return target
-        case ast.Expr(value=value):
-            return value
-    return None
 
 
 def _explains(row: Explanation, subject: ast.expr, source: str) -> bool:

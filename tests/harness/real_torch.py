@@ -12,7 +12,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.harness.program import ENTRY, FACTS, UNDECIDED, Files, Place, State, statement_start, written
+from tests.harness.program import ENTRY, FACTS, UNDECIDED, Files, State, written
+from tests.harness.syntax import Place, statement_start
 
 PROOF = "__proof__.py"
 
@@ -26,17 +27,18 @@ class Raised:
 @dataclass(frozen=True)
 class Run:
     raised: list[Raised]
-    seen: dict[Place, list[State]]  # each different state that a watched statement gave
+    seen: dict[tuple[Place, int], list[State]]  # each different state of a watched statement's nth subject
+    finished: set[Place]  # the watched statements that ran
 
-    def values(self, place: Place, fact: str) -> set[str]:
-        return {state[fact] for state in self.seen.get(place, [])}
+    def values(self, place: Place, fact: str, index: int = 0) -> set[str]:
+        return {state[fact] for state in self.seen.get((place, index), [])}
 
-    def contradictions(self, place: Place, claimed: State) -> list[str]:
+    def contradictions(self, place: Place, claimed: State, index: int = 0) -> list[str]:
         """A definite claim must hold every time that the statement runs."""
         return [
             f"{fact}={value}, but torch gives {' and '.join(sorted(seen))}"
             for fact, value in claimed.items()
-            if value not in UNDECIDED and (seen := self.values(place, fact)) - {value}
+            if value not in UNDECIDED and (seen := self.values(place, fact, index)) - {value}
         ]
 
 
@@ -44,10 +46,11 @@ def run_on_torch(
     files: Files | str,
     watch: Collection[Place] = (),
     survive: Collection[Place] = (),
+    setup: str = "",
     proof: str = "",
     isolated: bool = True,
 ) -> Run:
-    """Runs main.py and then `proof`, in the same namespace.
+    """Runs `setup`, then main.py, then `proof` in main.py's namespace.
 
     The statements in `watch` have their state recorded, and the run goes on when one in `survive` raises.
     A single file that changes nothing global can be run with `isolated` off, which saves a fork.
@@ -57,25 +60,25 @@ def run_on_torch(
     worker = _worker(isolated)
     with written(files) as folder:
         request = {"folder": str(folder), "scripts": scripts, "watch": [*watch], "survive": [*survive]}
-        print(json.dumps(request), file=worker.stdin, flush=True)
+        print(json.dumps({**request, "setup": setup}), file=worker.stdin, flush=True)
         line = worker.stdout.readline()
     assert line, "the torch worker has died; is torch installed?"
     reply = json.loads(line)
-    seen: dict[Place, list[State]] = {}
-    for file, number, *values in reply["seen"]:
-        seen.setdefault((file, number), []).append(dict(zip(FACTS, values, strict=True)))
+    seen: dict[tuple[Place, int], list[State]] = {}
+    for file, number, index, *values in reply["seen"]:
+        seen.setdefault(((file, number), index), []).append(dict(zip(FACTS, values, strict=True)))
     raised = [
         Raised(row["message"], tuple((file, statement_start(files[file], n)) for file, n in row["lines"]))
         for row in reply["raised"]
     ]
-    return Run(raised, seen)
+    return Run(raised, seen, {(file, number) for file, number in reply["finished"]})
 
 
 @functools.cache
 def _worker(isolated: bool) -> subprocess.Popen[str]:
-    script = Path(__file__).with_name("torch_worker.py")
     worker = subprocess.Popen(
-        [sys.executable, str(script), "isolated" if isolated else "shared"],
+        [sys.executable, "-m", "tests.harness.torch_worker", "isolated" if isolated else "shared"],
+        cwd=Path(__file__).parents[2],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

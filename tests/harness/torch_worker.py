@@ -21,6 +21,8 @@ from pathlib import Path
 import torch
 import torch._dynamo  # every optimizer imports it, so pay once
 
+from tests.harness.syntax import subjects_of
+
 SECONDS = 60
 HOOK = "__recorder__"
 
@@ -31,15 +33,16 @@ class Recorder:
         self.watched = {tuple(place) for place in request["watch"]}
         self.survived = {tuple(place) for place in request["survive"]}
         self.seen: set[tuple] = set()
+        self.finished: set[tuple] = set()
         self.raised: list[dict] = []
 
-    def see(self, file: str, line: int, value: object) -> None:
+    def see(self, file: str, line: int, index: int, value: object) -> None:
         if isinstance(value, torch.Tensor):
             # Reading `grad_fn` raises on a view whose base was written where torch forbids it.
             with contextlib.suppress(RuntimeError):
                 grad_fn = type(value.grad_fn).__name__ if value.grad_fn else "none"
                 flags = ("yes" if flag else "no" for flag in (value.requires_grad, value.is_leaf))
-                self.seen.add((file, line, *flags, grad_fn, "none" if value.grad is None else "set"))
+                self.seen.add((file, line, index, *flags, grad_fn, "none" if value.grad is None else "set"))
 
     def caught(self) -> None:
         _, error, trace = sys.exc_info()
@@ -75,14 +78,18 @@ class Instrumenter(ast.NodeTransformer):
         return body
 
     def watch(self, node: ast.stmt) -> list[ast.stmt]:
-        if isinstance(node, ast.Expr):
-            subject, before = node.value, []
-        else:
-            subject, before = node.targets[0] if isinstance(node, ast.Assign) else node.target, [node]
-        return [
-            *before,
-            self.parse(f"{HOOK}.see({self.file!r}, {node.lineno}, {ast.unparse(subject)})", node),
+        place = f"{self.file!r}, {node.lineno}"
+        calls = [
+            f"see({place}, {index}, {ast.unparse(value)})" for index, value in enumerate(subjects_of(node))
         ]
+        calls.append(f"finished.add(({place}))")
+        records = [self.parse(f"{HOOK}.{call}", node) for call in calls]
+        match node:
+            case ast.Expr():
+                return records  # the first of which evaluates it
+            case ast.Return():
+                return [*records, node]
+        return [node, *records]
 
     def parse(self, text: str, at: ast.stmt) -> ast.stmt:
         statement = ast.parse(text).body[0]
@@ -98,13 +105,16 @@ def execute(request: dict) -> str:
     torch.set_grad_enabled(True)
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
+        exec(request["setup"], {})
         for script in request["scripts"]:
             path = recorder.folder / script
             main.__file__, sys.argv = str(path), [str(path)]
             exec(recorder.compile(path.read_bytes(), str(path)), vars(main))
     except Exception:
         recorder.caught()
-    return json.dumps({"seen": sorted(recorder.seen), "raised": recorder.raised})
+    return json.dumps(
+        {"seen": sorted(recorder.seen), "finished": [*recorder.finished], "raised": recorder.raised}
+    )
 
 
 def execute_in_fork(request: dict) -> str:
@@ -123,7 +133,8 @@ def execute_in_fork(request: dict) -> str:
     with os.fdopen(reader) as reply:
         text = reply.read()
     os.waitpid(child, 0)
-    return text or json.dumps({"seen": [], "raised": [{"message": "exited or timed out", "lines": []}]})
+    died = {"message": "exited or timed out", "lines": []}
+    return text or json.dumps({"seen": [], "finished": [], "raised": [died]})
 
 
 def _compile_import(loader: object, source: bytes, path: str, *_: object, **__: object) -> types.CodeType:

@@ -6,8 +6,9 @@ import pytest
 
 from gradsight.model.findings import Severity
 from gradsight.rules.catalogue import all_rules
-from tests.harness.program import ENTRY, analyse, statements
+from tests.harness.program import ENTRY, analyse
 from tests.harness.real_torch import run_on_torch
+from tests.harness.syntax import statements
 
 RULES = list(all_rules())
 
