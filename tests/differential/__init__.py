@@ -1,0 +1,1 @@
+"""Random programs, on which gradsight must agree with real torch."""
