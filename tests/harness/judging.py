@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gradsight.model.findings import Finding, Severity
 from tests.harness.markdown import Case
 from tests.harness.program import UNDECIDED, Analysis, analyse
-from tests.harness.real_torch import PROOF, Run, run_on_torch
+from tests.harness.real_torch import PROOF, Raised, Run, run_on_torch
 from tests.harness.syntax import Place
 
 
@@ -35,9 +35,10 @@ def torch_problems(case: Case, analysis: Analysis | None) -> list[str]:
     """With an analysis, also checks that torch raises wherever gradsight reports an error."""
     run = run_on_torch(case.files, watch=case.states, survive=case.expected, proof=case.proof)
     problems = list(_compare_states(case, run))
-    accounted = set(case.expected) | case.causes
+    in_proof = {place for raised in run.raised if _breaks_the_caller(raised) for place in raised.places}
+    accounted = set(case.expected) | case.causes | (in_proof if case.expected else set())
     for error in analysis.errors if analysis else ():
-        places = analysis.places(error)
+        places = analysis.places(error) | in_proof
         accounted |= places
         place = analysis.place(error.primary.span)
         if place not in case.pinned_rules and not any(places & set(raised.places) for raised in run.raised):
@@ -47,6 +48,11 @@ def torch_problems(case: Case, analysis: Analysis | None) -> list[str]:
         place = first.places[-1] if first.places else (PROOF, 0)
         problems.append(_at(case, place, f"torch raises {first.message}"))
     return problems
+
+
+def _breaks_the_caller(raised: Raised) -> bool:
+    """A fault in library code may raise only in the `backward` that the proof calls."""
+    return {file for file, _ in raised.places} == {PROOF} and raised.message.startswith("RuntimeError")
 
 
 def _compare_findings(
