@@ -120,7 +120,7 @@ def test_in_an_untrusted_workspace_no_interpreter_is_started(start, project):
     uri = editor.open(project / "a.py", NON_LEAF)
     editor.run(editor.action(uri, "hidden.grad", FIX)["command"])
     editor.run(editor.action(uri, "hidden =", "Probe this line")["command"])
-    for said in (editor.sent(ASK)[0]["message"], editor.messages()[0], status(editor, uri)["probeOff"]):
+    for said in (editor.sent(ASK)[0]["message"], editor.messages()[0]):
         assert "Restricted Mode" in said
     assert not (project / "python.started").exists()
 

@@ -33,6 +33,7 @@ if (process.argv.includes("--tests")) {
   const shipped = { bundle: true, minify: true, metafile: true, outdir: "dist" };
   const results = await Promise.all([
     build({ ...node, ...shipped, entryPoints: ["src/extension.ts"], external: ["vscode"] }),
+    build({ ...shipped, entryPoints: ["webview/panel.ts", "webview/panel.css"], target: "chrome122" }),
   ]);
   writeFileSync("dist/NOTICES.txt", notices(results));
 }

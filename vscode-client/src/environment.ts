@@ -2,7 +2,14 @@
 
 import { homedir } from "node:os";
 import * as vscode from "vscode";
-import { discover, firstThatFits, type Interpreter, interpreterAt, type Surroundings } from "./interpreters";
+import {
+  behindShim,
+  discover,
+  firstThatFits,
+  type Interpreter,
+  interpreterAt,
+  type Surroundings,
+} from "./interpreters";
 
 const PYTHON_EXTENSION = "ms-python.python";
 
@@ -18,6 +25,7 @@ export class Environment implements vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.changed.event;
   private readonly subscriptions: vscode.Disposable[] = [this.changed];
+  private readonly commands = new Map<string, Promise<string>>();
   private api?: PythonApi;
 
   constructor(private readonly log: vscode.LogOutputChannel) {
@@ -27,8 +35,17 @@ export class Environment implements vscode.Disposable {
   }
 
   /** The interpreter for programs at `resource`, unless a setting or the project's configuration names one. */
-  projectPython(resource?: vscode.Uri): string | undefined {
-    return this.discovered(resource)[0]?.path;
+  async projectPython(resource?: vscode.Uri): Promise<string | undefined> {
+    const [best] = this.discovered(resource);
+    if (best?.source !== "PATH") {
+      return best?.path;
+    }
+    const around = surroundings(resource);
+    const key = JSON.stringify([best.path, around.folder]);
+    if (!this.commands.has(key)) {
+      this.commands.set(key, behindShim(best.path, around, vscode.workspace.isTrusted));
+    }
+    return this.commands.get(key);
   }
 
   /** The `gradsight.python` setting as an absolute path, or as written when it leads nowhere. */
@@ -39,6 +56,7 @@ export class Environment implements vscode.Disposable {
 
   /** Prefers the project's own Python, which can parse all the syntax that the project uses. */
   serverPython(): Promise<Interpreter | undefined> {
+    this.commands.clear();
     const resource = vscode.workspace.workspaceFolders?.[0]?.uri;
     const around = surroundings(resource);
     const configured = ["serverPython", "python"].flatMap((key) => {

@@ -1,5 +1,7 @@
 import * as vscode from "vscode";
 import { Environment } from "./environment";
+import { SHOW_FLOW } from "./hover";
+import { FlowPanel, type Target } from "./panel";
 import { Server } from "./server";
 import { createStatusItem } from "./status";
 
@@ -8,13 +10,26 @@ let server: Server | undefined;
 export async function activate(context: vscode.ExtensionContext): Promise<void> {
   const log = vscode.window.createOutputChannel("gradsight", { log: true });
   const environment = new Environment(log);
-  const started = new Server(context, environment, log, {});
+  const started = new Server(context, environment, log);
+  const panel = new FlowPanel(context.extensionUri, started, log);
   server = started;
 
   context.subscriptions.push(
     log,
     environment,
+    panel,
     createStatusItem(started),
+    // A menu passes the file's URI where the lens and the hover pass a target.
+    vscode.commands.registerCommand(SHOW_FLOW, (given?: Target | vscode.Uri) => {
+      const target = given && "position" in given ? given : cursor();
+      return target && panel.show(target);
+    }),
+    vscode.commands.registerCommand("gradsight.probeCursorLine", () => {
+      const target = cursor();
+      return (
+        target && vscode.commands.executeCommand("gradsight.probeLine", target.uri, target.position.line)
+      );
+    }),
     vscode.commands.registerCommand("gradsight.restart", () => started.restart()),
     vscode.commands.registerCommand("gradsight.showLogs", () => log.show()),
     environment.onDidChange(() => started.reconfigure()),
@@ -26,6 +41,11 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.workspace.onDidGrantWorkspaceTrust(() => started.restart()),
   );
   await started.restart();
+}
+
+function cursor(): Target | undefined {
+  const editor = vscode.window.activeTextEditor;
+  return editor && { uri: editor.document.uri.toString(), position: editor.selection.active };
 }
 
 export async function deactivate(): Promise<void> {

@@ -3,10 +3,12 @@
 import { execFile } from "node:child_process";
 import { existsSync, realpathSync, statSync } from "node:fs";
 import * as path from "node:path";
+import { promisify } from "node:util";
 
 const OLDEST_MINOR_VERSION = 10;
 export const OLDEST_PYTHON = `3.${OLDEST_MINOR_VERSION}`;
 const START_TIMEOUT_MS = 15_000;
+const run = promisify(execFile);
 
 export interface Interpreter {
   path: string;
@@ -60,7 +62,8 @@ export function discover(selected: string | undefined, around: Surroundings): In
     ["the workspace", local("venv")],
   ];
   const named = places.flatMap(([source, place]) => {
-    const found = place && interpreterAt(place, around);
+    // With nothing selected, the Python extension answers with the bare command `python`.
+    const found = place && place !== "python" && interpreterAt(place, around);
     return found ? [{ path: found, source }] : [];
   });
   // Versioned commands find a newer Python where the system's `python3` is too old.
@@ -102,20 +105,34 @@ export async function firstThatFits(
   return undefined;
 }
 
-function whyUnfit(executable: string, around: Surroundings): Promise<string | undefined> {
-  const options = { cwd: around.home, timeout: START_TIMEOUT_MS };
-  return new Promise<string | undefined>((resolve) => {
-    execFile(executable, ["--version"], options, (error, stdout, stderr) => {
-      const version = /^Python (\d+)\.(\d+)/m.exec(stdout + stderr);
-      if (error || !version) {
-        resolve(`it does not start as Python (${error?.message.trim() ?? "it gives no version"})`);
-      } else if (Number(version[1]) < 3 || Number(version[2]) < OLDEST_MINOR_VERSION) {
-        resolve(`it is ${version[0]}, and ${OLDEST_PYTHON} or later is needed`);
-      } else {
-        resolve(undefined);
-      }
+/** What a command on PATH starts in this folder. A shim of pyenv or asdf says nothing of its environment. */
+export async function behindShim(command: string, around: Surroundings, trusted: boolean): Promise<string> {
+  if (!trusted && isInWorkspace(command, around)) {
+    return command;
+  }
+  const cwd = (trusted && around.folder) || around.home;
+  const { stdout } = await run(command, ["-I", "-X", "utf8", "-c", "import sys; print(sys.executable)"], {
+    cwd,
+    timeout: START_TIMEOUT_MS,
+  }).catch(() => ({ stdout: "" }));
+  return isFile(stdout.trim()) ? stdout.trim() : command;
+}
+
+async function whyUnfit(executable: string, around: Surroundings): Promise<string | undefined> {
+  try {
+    const { stdout, stderr } = await run(executable, ["--version"], {
+      cwd: around.home,
+      timeout: START_TIMEOUT_MS,
     });
-  }).catch((error: Error) => `it does not start (${error.message})`);
+    const version = /^Python (\d+)\.(\d+)/m.exec(stdout + stderr);
+    if (!version) {
+      return "it is not Python";
+    }
+    const tooOld = Number(version[1]) < 3 || Number(version[2]) < OLDEST_MINOR_VERSION;
+    return tooOld ? `it is ${version[0]}, and ${OLDEST_PYTHON} or later is needed` : undefined;
+  } catch (error) {
+    return `it does not start (${String(error).trim()})`;
+  }
 }
 
 function onPath(command: string, around: Surroundings): string[] {

@@ -8,11 +8,11 @@ import {
   type ErrorHandler,
   LanguageClient,
   type LanguageClientOptions,
-  type Middleware,
   RevealOutputChannelOn,
   State,
 } from "vscode-languageclient/node";
 import type { Environment } from "./environment";
+import { hoverWithLinks } from "./hover";
 import { type Interpreter, OLDEST_PYTHON } from "./interpreters";
 
 export const PYTHON_DOCUMENTS = [
@@ -36,6 +36,9 @@ export class Server {
   private readonly changed = new vscode.EventEmitter<void>();
   /** Fires when the health or the settings change. */
   readonly onDidChange = this.changed.event;
+  private readonly analysed = new vscode.EventEmitter<void>();
+  /** Fires when the server has caught up with a change. */
+  readonly onDidAnalyse = this.analysed.event;
   health: Health = "starting";
   private client?: LanguageClient;
   private python?: Interpreter;
@@ -45,7 +48,6 @@ export class Server {
     private readonly context: vscode.ExtensionContext,
     private readonly environment: Environment,
     private readonly log: vscode.LogOutputChannel,
-    private readonly middleware: Middleware,
   ) {}
 
   get running(): LanguageClient | undefined {
@@ -103,6 +105,7 @@ export class Server {
         );
       }
     });
+    client.onNotification("gradsight/didAnalyse", () => this.analysed.fire());
     this.client = client;
     await client.start();
   }
@@ -123,20 +126,21 @@ export class Server {
       initializationFailedHandler: () => false,
       errorHandler: restartAfterCrashes(),
       middleware: {
-        ...this.middleware,
+        provideHover: (document, position, token) =>
+          this.client && hoverWithLinks(this.client, document, position, token),
         workspace: {
-          configuration: ({ items }) => items.map(({ scopeUri }) => this.settings(scopeUri)),
+          configuration: ({ items }) => Promise.all(items.map(({ scopeUri }) => this.settings(scopeUri))),
         },
       },
     };
   }
 
-  private settings(scopeUri?: string | null): object {
+  private async settings(scopeUri?: string | null): Promise<object> {
     const resource = scopeUri ? vscode.Uri.parse(scopeUri) : undefined;
     return {
       ...vscode.workspace.getConfiguration(undefined, resource).get<object>("gradsight"),
       python: this.environment.configuredPython(resource),
-      defaultPython: this.environment.projectPython(resource),
+      defaultPython: await this.environment.projectPython(resource),
     };
   }
 

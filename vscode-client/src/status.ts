@@ -1,5 +1,6 @@
 // The language status item: which interpreter, torch and device the active file is probed with.
 
+import { homedir } from "node:os";
 import * as vscode from "vscode";
 import { RequestType, type TextDocumentIdentifier } from "vscode-languageclient/node";
 import { OLDEST_PYTHON } from "./interpreters";
@@ -9,8 +10,7 @@ interface Status {
   python: string | null;
   torch: string | null;
   device: string;
-  /** Why the probe cannot run, if so. */
-  probeOff: string | null;
+
   /** A fault in the settings or the configuration file. */
   problem: string | null;
 }
@@ -50,7 +50,7 @@ export function createStatusItem(server: Server): vscode.Disposable {
     item,
     server.onDidChange(update),
     vscode.window.onDidChangeActiveTextEditor(update),
-    vscode.workspace.onDidSaveTextDocument(update),
+    server.onDidAnalyse(update),
   );
 }
 
@@ -65,13 +65,17 @@ function describe(server: Server, status: Status | null): Partial<vscode.Languag
     return { text: "gradsight", detail: server.health, severity: Information };
   }
   const torch = status.torch ? `torch ${status.torch}` : "torch not found";
-  const details = [status.python, status.probeOff, status.problem].filter((part) => part);
+  const trusted = vscode.workspace.isTrusted;
+  const python = status.python && vscode.workspace.asRelativePath(status.python).replace(homedir(), "~");
+  const details = [trusted ? python : "Restricted Mode runs no workspace code", status.problem].filter(
+    (part) => part,
+  );
   return {
-    text: `gradsight: ${torch}, ${status.probeOff ? "probe off" : `probe on ${status.device}`}`,
+    text: `gradsight: ${torch}, ${trusted ? `probe on ${status.device}` : "probe off"}`,
     // The status item renders Markdown links, and a path or a configuration file could spell one.
     detail: details.join(" · ").replaceAll("](", "] ("),
     severity: status.problem ? Warning : Information,
-    ...(!vscode.workspace.isTrusted && {
+    ...(!trusted && {
       command: { title: "Manage Trust", command: "workbench.trust.manage" },
     }),
   };

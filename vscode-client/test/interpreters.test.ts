@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import * as path from "node:path";
 import { after, test } from "node:test";
 import {
+  behindShim,
   discover,
   firstThatFits,
   interpreterAt,
@@ -74,6 +75,13 @@ test("an untrusted workspace's Python and one that is too old are passed over, w
     reasons: ["it lies in a workspace that is not trusted", "it is Python 3.9, and 3.10 or later is needed"],
   });
   assert.equal((await choose(around({ PATH: "" }), false)).path, undefined);
+});
+
+test("a shim is followed to the interpreter that it starts, unless an untrusted workspace holds it", async () => {
+  const shim = path.join(project, "shim");
+  writeFileSync(shim, `#!/bin/sh\necho "${conda}"\n`, { mode: 0o755 });
+  assert.equal(await behindShim(shim, around(), true), conda);
+  assert.equal(await behindShim(shim, around(), false), shim);
 });
 
 test("a link into the workspace counts as inside it; a folder with a similar name does not", () => {

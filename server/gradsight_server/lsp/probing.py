@@ -28,7 +28,8 @@ logger = logging.getLogger(__name__)
 
 APPLY_FIX = "gradsight.applyFix"
 PROBE_LINE = "gradsight.probeLine"
-UNTRUSTED = "the probe is off in Restricted Mode, because it runs the workspace's code"
+
+_UNTRUSTED = "the probe is off in Restricted Mode, because it runs the workspace's code"
 
 _APPLY_ANYWAY = "Apply anyway"
 _WARNING = types.MessageType.Warning
@@ -75,7 +76,7 @@ class Prober:
                 return
             finding, fix = offer
             if not self._session.trusted:
-                summary, verified, edits = f"not verified: {UNTRUSTED}", False, fix.edits
+                summary, verified, edits = f"not verified: {_UNTRUSTED}", False, fix.edits
             elif verdict := await self._verify(finding, fix, report):
                 summary, verified, edits = verdict.summary, verdict.verified, verdict.edits or fix.edits
                 logger.info("%s: %s", fix.title, "; ".join([summary, *verdict.substitutions]))
@@ -88,7 +89,7 @@ class Prober:
 
     async def probe_line(self, uri: str, line: int) -> None:
         if not self._session.trusted:
-            self._session.tell(f"Nothing was run: {UNTRUSTED}.", _WARNING)
+            self._session.tell(f"Nothing was run: {_UNTRUSTED}.", _WARNING)
             return
         async with self._turn:
             report, document = await self._report(uri), self._session.documents.get(uri)

@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from gradsight.resolve.environment import find_environment, package_folders
-from gradsight_server.lsp.probing import UNTRUSTED, probe_options
+from gradsight_server.lsp.probing import probe_options
 from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
 
@@ -20,10 +20,10 @@ def register(session: Session) -> None:
     async def status(params: Any) -> dict[str, str | None] | None:
         document = session.documents.get(params.textDocument.uri)
         report = await session.analyses.report(document.path, urgent=False) if document else None
-        return await asyncio.to_thread(_describe, report, session.trusted) if report else None
+        return await asyncio.to_thread(_describe, report) if report else None
 
 
-def _describe(report: Report, trusted: bool) -> dict[str, str | None]:
+def _describe(report: Report) -> dict[str, str | None]:
     python = report.settings.python
     environment = find_environment(python, os.path.dirname(report.file.path))
     missing = (
@@ -36,7 +36,6 @@ def _describe(report: Report, trusted: bool) -> dict[str, str | None]:
         "python": python or environment,
         "torch": _torch_version(environment) if environment else None,
         "device": "a GPU if there is one" if device == "auto" else device,
-        "probeOff": None if trusted else UNTRUSTED,
         "problem": report.problem or missing,
     }
 

@@ -1,0 +1,162 @@
+// The "Gradient Flow" side panel: asks the server for the flow, and again after each edit.
+
+import { randomUUID } from "node:crypto";
+import * as vscode from "vscode";
+import { type Position, RequestType, type TextDocumentIdentifier } from "vscode-languageclient/node";
+import type { FlowResult, FromPanel, Place, ToPanel } from "./flow";
+import type { Server } from "./server";
+
+export interface Target {
+  uri: string;
+  position: Position;
+}
+
+const FlowRequest = new RequestType<
+  { textDocument: TextDocumentIdentifier; position: Position },
+  FlowResult | null,
+  void
+>("gradsight/flow");
+
+export class FlowPanel implements vscode.Disposable {
+  private panel?: vscode.WebviewPanel;
+  /** An offset, since edits report where they happen in offsets. */
+  private anchor?: { document: vscode.TextDocument; offset: number; column?: vscode.ViewColumn };
+  private fresh = true;
+  private latestRequest = 0;
+  private readonly subscriptions: vscode.Disposable;
+
+  constructor(
+    private readonly extensionUri: vscode.Uri,
+    private readonly server: Server,
+    private readonly log: vscode.LogOutputChannel,
+  ) {
+    this.subscriptions = vscode.Disposable.from(
+      vscode.workspace.onDidChangeTextDocument((event) => this.follow(event)),
+      server.onDidAnalyse(() => this.refresh()),
+    );
+  }
+
+  async show({ uri, position }: Target): Promise<void> {
+    const document = await vscode.workspace.openTextDocument(vscode.Uri.parse(uri));
+    const offset = document.offsetAt(new vscode.Position(position.line, position.character));
+    const column =
+      vscode.window.activeNotebookEditor?.viewColumn ?? vscode.window.activeTextEditor?.viewColumn;
+    this.anchor = { document, offset, column };
+    this.fresh = true;
+    if (this.panel) {
+      this.panel.reveal(undefined, true);
+      await this.refresh();
+    } else {
+      this.panel = this.create();
+    }
+  }
+
+  dispose(): void {
+    this.subscriptions.dispose();
+    this.panel?.dispose();
+  }
+
+  private create(): vscode.WebviewPanel {
+    const assets = vscode.Uri.joinPath(this.extensionUri, "dist");
+    const panel = vscode.window.createWebviewPanel(
+      "gradsight.flow",
+      "Gradient Flow",
+      { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
+      { enableScripts: true, localResourceRoots: [assets], retainContextWhenHidden: true },
+    );
+    panel.iconPath = vscode.Uri.joinPath(this.extensionUri, "media/icon.png");
+    panel.webview.html = page(panel.webview, assets);
+    panel.webview.onDidReceiveMessage((message: FromPanel) =>
+      message.type === "ready" ? this.refresh() : this.reveal(message.place),
+    );
+    panel.onDidDispose(() => (this.panel = this.anchor = undefined));
+    return panel;
+  }
+
+  private follow({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
+    if (this.anchor?.document !== document) {
+      return;
+    }
+    for (const { rangeOffset, rangeLength, text } of contentChanges) {
+      if (rangeOffset + rangeLength <= this.anchor.offset) {
+        this.anchor.offset += text.length - rangeLength;
+      } else {
+        this.anchor.offset = Math.min(this.anchor.offset, rangeOffset + text.length);
+      }
+    }
+  }
+
+  private async refresh(): Promise<void> {
+    const client = this.server.running;
+    if (!this.anchor) {
+      return;
+    }
+    const request = ++this.latestRequest;
+    const { document, offset } = this.anchor;
+    let result: FlowResult | null = { flow: null, problem: "The gradsight server is not running." };
+    if (document.isClosed) {
+      result = { flow: null, problem: "The file is closed, so the picture no longer follows it." };
+    } else if (client) {
+      const params = client.code2ProtocolConverter.asTextDocumentPositionParams(
+        document,
+        document.positionAt(offset),
+      );
+      result = await client.sendRequest(FlowRequest, params).catch((error) => {
+        this.log.error(`The gradient flow failed: ${error}`);
+        return { flow: null, problem: "gradsight failed to work out this flow; its log has the details." };
+      });
+    }
+    // Null means that an edit overtook the request; another refresh follows.
+    if (result && request === this.latestRequest) {
+      const message: ToPanel = { ...result, fresh: this.fresh };
+      this.fresh = false;
+      await this.panel?.webview.postMessage(message);
+    }
+  }
+
+  private async reveal({ uri, range }: Place): Promise<void> {
+    const selection = new vscode.Range(
+      range.start.line,
+      range.start.character,
+      range.end.line,
+      range.end.character,
+    );
+    const viewColumn = this.anchor?.column ?? vscode.ViewColumn.One;
+    await vscode.commands.executeCommand("vscode.open", vscode.Uri.parse(uri), { viewColumn, selection });
+  }
+}
+
+function page(webview: vscode.Webview, assets: vscode.Uri): string {
+  const nonce = randomUUID();
+  const asset = (name: string) => webview.asWebviewUri(vscode.Uri.joinPath(assets, name));
+  return `<!DOCTYPE html>
+<html lang="en">
+<head>
+  <meta charset="UTF-8">
+  <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src ${webview.cspSource}; script-src 'nonce-${nonce}';">
+  <link rel="stylesheet" href="${asset("panel.css")}">
+  <title>Gradient Flow</title>
+</head>
+<body>
+  <header>
+    <div><h1 id="title"></h1><p id="summary"></p></div>
+    <nav>
+      <button id="zoom-out" title="Zoom out" aria-label="Zoom out">−</button>
+      <button id="zoom-in" title="Zoom in" aria-label="Zoom in">+</button>
+      <button id="fit" title="Fit the picture to the panel">Fit</button>
+    </nav>
+  </header>
+  <p id="problem" role="status" hidden></p>
+  <svg id="canvas">
+    <defs>
+      <marker id="arrow" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="8" markerHeight="8" markerUnits="userSpaceOnUse" orient="auto">
+        <path d="M0 0L8 4L0 8z"/>
+      </marker>
+    </defs>
+    <g id="picture"></g>
+  </svg>
+  <footer id="legend"></footer>
+  <script nonce="${nonce}" src="${asset("panel.js")}"></script>
+</body>
+</html>`;
+}

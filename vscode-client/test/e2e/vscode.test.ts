@@ -1,0 +1,119 @@
+// One session in VS Code, in order: it starts in Restricted Mode and is then trusted.
+
+import assert from "node:assert/strict";
+import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import * as path from "node:path";
+import { after, before, test } from "node:test";
+import { scratchProject, VENV } from "./setup";
+import { Workbench } from "./workbench";
+
+const { scratch, project } = scratchProject();
+const code = new Workbench(scratch);
+const started = path.join(scratch, "the workspace's Python was started");
+
+before(async () => {
+  // The workspace's own interpreter leaves a mark when it runs.
+  mkdirSync(path.join(project, ".venv/bin"), { recursive: true });
+  const script = `#!/bin/sh\ntouch "${started}"\nexec "${VENV}/bin/python" "$@"\n`;
+  writeFileSync(path.join(project, ".venv/bin/python"), script, { mode: 0o755 });
+  symlinkSync(path.join(VENV, "lib"), path.join(project, ".venv/lib"));
+  await code.start(project);
+});
+after(() => code.stop());
+
+/** Leaves a screenshot in out/screenshots, whether the step passes or not. */
+function step(name: string, picture: string, body: () => Promise<void>): void {
+  test(name, () => body().finally(() => code.screenshot(picture)));
+}
+
+step("Restricted Mode: analysis works, and the probe is off and says why", "restricted", async () => {
+  await code.open("saliency.py");
+  await code.page.locator(".squiggly-warning:visible, .squiggly-error:visible").first().waitFor();
+  assert.equal(await code.notification(/./).count(), 0);
+  await code.status(/probe off.*Restricted Mode/);
+  await code.choose(await code.quickFix("saliency =", "normalised", "Verify and fix"));
+  await code.notification(/not verified.*Restricted Mode.*Apply anyway/s).waitFor();
+  assert.equal(existsSync(started), false);
+});
+
+step(
+  "once trusted, the status names the workspace's interpreter, torch and the device",
+  "status",
+  async () => {
+    await code.command("Notifications: Clear All Notifications");
+    await code.command("Workspaces: Manage Workspace Trust");
+    await code.page
+      .locator(".workspace-trust-editor .monaco-button", { hasText: /^Trust/ })
+      .first()
+      .click();
+    await code.page.locator(".workspace-trust-editor", { hasText: "You trust this folder" }).waitFor();
+    await code.command("View: Close All Editors");
+    await code.open("saliency.py");
+    await code.status(/torch 2\.\d+.*probe on cpu.*\.venv\/bin\/python/);
+    assert.equal(existsSync(started), true);
+  },
+);
+
+step("inlay hints mark the changes, and a hover gives the facts", "hover", async () => {
+  await code.line(/image\W*leaf/).waitFor();
+  await code.line(/normalised\W*non-leaf/).waitFor();
+  const card = await code.hover("0.25", "normalised", "DivBackward0");
+  assert.match(await card.innerText(), /requires_grad True\s+is_leaf False/);
+});
+
+step("a squiggle explains itself", "diagnostic", async () => {
+  await code.hover("saliency =", "grad", "grad-of-non-leaf");
+});
+
+step("a quick fix is verified by the probe and changes the file", "fix", async () => {
+  const entry = await code.quickFix("saliency =", "normalised", "Verify and fix");
+  await code.screenshot("fix-menu");
+  await code.choose(entry);
+  await code.notification(/Fixed.*verified on cpu/s).waitFor();
+  await code.page
+    .locator(".squiggly-warning:visible, .squiggly-error:visible")
+    .first()
+    .waitFor({ state: "hidden" });
+  await code.page.keyboard.press("Control+S");
+  await code.page.locator(".tab.active:not(.dirty)").waitFor();
+  assert.match(readFileSync(path.join(project, "saliency.py"), "utf8"), /^normalised\.retain_grad\(\)$/m);
+});
+
+step("a line can be probed for real values", "probe", async () => {
+  await code.page.mouse.click(...(await code.pointAt(".max()", "score")));
+  await code.command("gradsight: Probe This Line");
+  await code.notification(/score.*MaxBackward1/s).waitFor();
+  await code.hover(".max()", "score", "Probed");
+});
+
+step("the lens names what backward misses, and a reason links to another file", "lens", async () => {
+  await code.command("Notifications: Clear All Notifications");
+  await code.open("train.py");
+  await code.page
+    .locator(".codelens-decoration", { hasText: /reaches.6.of.8.parameters.*router\.weight/ })
+    .waitFor();
+  await code.hover("Classifier()", "model", "8 trainable");
+  await code.screenshot("module");
+  const card = await code.hover("balance(scores)", "penalty", "argmax");
+  await code.screenshot("cut");
+  await card.getByText("model.py:18").first().click();
+  await code.page.locator(".tab.active", { hasText: "model.py" }).waitFor();
+  await code.cursorOnLine(18);
+});
+
+step("a notebook's cells are one program", "notebook", async () => {
+  await code.command("View: Close All Editors");
+  await code.open("explore.ipynb");
+  await code.page.locator(".notebookOverlay .squiggly-warning").waitFor();
+  await code.hover("print(", "hidden", "cell 2, line 4");
+});
+
+step("the server restarts on request", "restart", async () => {
+  await code.open("train.py");
+  rmSync(started);
+  await code.command("gradsight: Restart Server");
+  await code.command("gradsight: Show Logs");
+  await code.line(/Starting.the.server/).waitFor();
+  await code.status(/probe on cpu/);
+  assert.equal(existsSync(started), true);
+});

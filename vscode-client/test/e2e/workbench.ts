@@ -1,0 +1,198 @@
+// VS Code in a browser (code-server), with the built extension installed, driven as a user would.
+
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import * as path from "node:path";
+import { type Browser, chromium, type FrameLocator, type Locator, type Page } from "playwright-core";
+import { installed, VSIX } from "./setup";
+
+const TIMEOUT_MS = 45_000;
+const SCREENSHOTS = "out/screenshots";
+
+const QUIET_SETTINGS = {
+  "workbench.startupEditor": "none",
+  "workbench.enableExperiments": false,
+  "workbench.colorTheme": "Default Dark Modern",
+  "workbench.secondarySideBar.defaultVisibility": "hidden",
+  "chat.disableAIFeatures": true,
+  "files.autoSave": "off",
+  "extensions.autoCheckUpdates": false,
+  "extensions.ignoreRecommendations": true,
+  "json.schemaDownload.enable": false,
+  "git.enabled": false,
+  "editor.minimap.enabled": false,
+  "editor.stickyScroll.enabled": false,
+  "editor.fontFamily": "DejaVu Sans Mono",
+  "security.workspace.trust.startupPrompt": "never",
+};
+
+const OFFLINE_BROWSER = [
+  "--disable-gpu",
+  "--disable-quic",
+  "--no-first-run",
+  "--disable-background-networking",
+  "--disable-component-update",
+  "--disable-sync",
+  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+];
+
+export class Workbench {
+  page!: Page;
+  private browser?: Browser;
+  private server?: ChildProcess;
+
+  constructor(private readonly scratch: string) {}
+
+  /** Opens the folder in Restricted Mode. */
+  async start(folder: string): Promise<void> {
+    const data = path.join(this.scratch, "data");
+    mkdirSync(path.join(data, "User"), { recursive: true });
+    writeFileSync(path.join(data, "User/settings.json"), JSON.stringify(QUIET_SETTINGS));
+    const { VIRTUAL_ENV, CONDA_PREFIX, ...inherited } = process.env;
+    const homes = ["CONFIG", "DATA", "CACHE"].map((kind) => [
+      `XDG_${kind}_HOME`,
+      path.join(this.scratch, kind),
+    ]);
+    const env = { ...inherited, ...Object.fromEntries(homes), EXTENSIONS_GALLERY: "{}" };
+    // The `code-server` wrapper would take whichever Node is on PATH.
+    const node = installed("code-server/bin/node");
+    const command = [
+      installed("code-server/share/code-server/out/node/entry.js"),
+      `--user-data-dir=${data}`,
+      `--extensions-dir=${path.join(this.scratch, "extensions")}`,
+    ];
+    execFileSync(node, [...command, "--install-extension", VSIX], { env, stdio: "pipe" });
+    const local = [
+      "--bind-addr=127.0.0.1:0",
+      "--auth=none",
+      "--disable-telemetry",
+      "--disable-update-check",
+      "--disable-proxy",
+    ];
+    this.server = spawn(node, [...command, ...local], { env, detached: true });
+    const address = await listeningAddress(this.server);
+
+    const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+    this.browser = await chromium.launch({ executablePath, args: OFFLINE_BROWSER });
+    this.page = await this.browser.newPage({ viewport: { width: 1400, height: 860 } });
+    this.page.setDefaultTimeout(TIMEOUT_MS);
+    await this.page.goto(`${address}?folder=${encodeURIComponent(folder)}`);
+  }
+
+  async stop(): Promise<void> {
+    await this.browser?.close();
+    if (this.server?.pid && this.server.exitCode === null) {
+      const ended = new Promise((resolve) => this.server?.once("exit", resolve));
+      process.kill(-this.server.pid, "SIGKILL");
+      await ended;
+    }
+    rmSync(this.scratch, { recursive: true, force: true, maxRetries: 5 });
+  }
+
+  async open(file: string): Promise<void> {
+    await this.page.locator(".explorer-folders-view .monaco-list-row", { hasText: file }).dblclick();
+    await this.page.locator(".tab.active", { hasText: file }).waitFor();
+  }
+
+  async command(title: string): Promise<void> {
+    await this.page.keyboard.press("F1");
+    await this.page.locator(".quick-input-box input").fill(`>${title}`);
+    await this.page.locator(".quick-input-list .monaco-list-row", { hasText: title }).first().click();
+  }
+
+  line(text: string | RegExp): Locator {
+    return this.page.locator(".view-line:visible", { hasText: text }).first();
+  }
+
+  /** The middle of the first character of `word`, on the line that holds `text`. */
+  async pointAt(text: string, word: string): Promise<[number, number]> {
+    return this.line(text).evaluate((line, word) => {
+      const texts = document.createTreeWalker(line, NodeFilter.SHOW_TEXT);
+      for (let node = texts.nextNode(); node; node = texts.nextNode()) {
+        const index = node.textContent?.indexOf(word) ?? -1;
+        if (index >= 0) {
+          const range = document.createRange();
+          range.setStart(node, index);
+          range.setEnd(node, index + 1);
+          const box = range.getBoundingClientRect();
+          return [box.x + box.width / 2, box.y + box.height / 2] as [number, number];
+        }
+      }
+      throw new Error(`"${word}" is not on the line`);
+    }, word);
+  }
+
+  /** Hovers over a word and waits for a card that holds `expected`. */
+  async hover(text: string, word: string, expected: string): Promise<Locator> {
+    await this.dismiss();
+    await this.page.mouse.move(...(await this.pointAt(text, word)), { steps: 3 });
+    const card = this.page.locator(".monaco-hover:visible", { hasText: expected });
+    await card.waitFor();
+    return card;
+  }
+
+  async dismiss(): Promise<void> {
+    await this.page.mouse.move(700, 8);
+    await this.page.keyboard.press("Escape");
+  }
+
+  /** Opens the quick fix menu on a word and returns the entry that holds `title`. */
+  async quickFix(text: string, word: string, title: string): Promise<Locator> {
+    await this.dismiss();
+    await this.page.mouse.click(...(await this.pointAt(text, word)));
+    await this.page.keyboard.press("Control+.");
+    const entry = this.page.locator(".action-widget .monaco-list-row", { hasText: title }).first();
+    await entry.waitFor();
+    return entry;
+  }
+
+  async choose(entry: Locator): Promise<void> {
+    while (!(await entry.getAttribute("class"))?.includes("focused")) {
+      await this.page.keyboard.press("ArrowDown");
+    }
+    await this.page.keyboard.press("Enter");
+  }
+
+  notification(text: string | RegExp): Locator {
+    return this.page.locator(".notification-toast", { hasText: text });
+  }
+
+  /** Opens the language status and returns gradsight's entry once it holds `expected`. */
+  async status(expected: string | RegExp): Promise<Locator> {
+    await this.dismiss();
+    await this.page.locator('[id="status.languageStatus"]').click();
+    const entry = this.page.locator(".hover-language-status", { hasText: expected });
+    await entry.waitFor();
+    return entry;
+  }
+
+  async cursorOnLine(line: number): Promise<void> {
+    await this.page.locator('[id="status.editor.selection"]', { hasText: `Ln ${line},` }).waitFor();
+  }
+
+  get panel(): FrameLocator {
+    return this.page
+      .frameLocator('iframe.webview.ready[src*="extensionId=gradsight.gradsight"]')
+      .frameLocator("#active-frame");
+  }
+
+  async screenshot(name: string): Promise<void> {
+    await this.page.screenshot({ path: path.join(SCREENSHOTS, `${name}.png`), animations: "disabled" });
+  }
+}
+
+function listeningAddress(server: ChildProcess): Promise<string> {
+  return new Promise((resolve, reject) => {
+    let output = "";
+    const read = (chunk: Buffer) => {
+      output += chunk;
+      const address = /listening on (http:\S+)\s/.exec(output)?.[1];
+      if (address) {
+        resolve(address);
+      }
+    };
+    server.stdout?.on("data", read);
+    server.stderr?.on("data", read);
+    server.once("exit", () => reject(new Error(`code-server ended:\n${output}`)));
+  });
+}
