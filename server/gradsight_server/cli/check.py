@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
-from gradsight.model.findings import Severity
+from gradsight.model.findings import Finding, Severity
+from gradsight.probe.verdict import Verdict
 from gradsight.project.baseline import write_baseline
 from gradsight.project.discovery import SUFFIXES
 from gradsight.project.errors import UsageError
@@ -23,6 +24,7 @@ from gradsight_server.cli.arguments import add_common, options_from, report_fail
 from gradsight_server.cli.formats import data, services, text
 from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.places import shown_path
+from gradsight_server.cli.probing import add_probe_options, confirm_findings, refuse_probe_options
 from gradsight_server.cli.terminal import Progress, Style, counted, emit, note
 from gradsight_server.cli.watching import watch
 
@@ -57,6 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stdin-filename", metavar="PATH", help="the file that standard input stands for")
     add("--write-baseline", action="store_true", help="accept today's findings into the baseline")
     add("-w", "--watch", action="store_true", help="check again whenever a file changes")
+    add("--verify", action="store_true", help="run the program on torch to confirm each finding")
+    add_probe_options(parser)
     add_common(parser)
 
 
@@ -83,6 +87,10 @@ def _reads_stdin(arguments: argparse.Namespace) -> bool:
 
 
 def _refuse_conflicts(arguments: argparse.Namespace) -> None:
+    if not arguments.verify:
+        refuse_probe_options(arguments, "--verify")
+    elif arguments.watch:
+        raise UsageError("--verify would run the program on every save, so it does not go with --watch")
     if arguments.statistics and arguments.output_format not in _STATISTICS:
         raise UsageError(f"--statistics needs one of the formats {', '.join(_STATISTICS)}")
     if _reads_stdin(arguments) and arguments.paths not in ([], ["-"]):
@@ -131,9 +139,11 @@ def _accept(analysis: Analysis, workspace: Workspace, paths: list[str]) -> None:
 def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace) -> None:
     render = (_STATISTICS if arguments.statistics else _FORMATS)[arguments.output_format]
     target = arguments.output_file
-    output = render(
-        Report(analysis, Excerpts(workspace.sources), Style() if target else Style.of(sys.stdout))
-    )
+    verdicts: dict[Finding, Verdict] = {}
+    if arguments.verify:
+        analysis, verdicts = confirm_findings(analysis, workspace, arguments)
+    style = Style() if target else Style.of(sys.stdout)
+    output = render(Report(analysis, Excerpts(workspace.sources), style, verdicts))
     if not target:
         emit(output)
         return

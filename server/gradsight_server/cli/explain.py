@@ -21,6 +21,7 @@ from gradsight_server.cli.explanations import explanation_row, explanation_text
 from gradsight_server.cli.formats.data import dumped
 from gradsight_server.cli.frames import headline
 from gradsight_server.cli.places import shown_place
+from gradsight_server.cli.probing import add_probe_options, observe_values, observed_row, refuse_probe_options
 from gradsight_server.cli.terminal import Progress, Style, emit, note
 
 _PLACE = re.compile(r"(.+?)(?::cell ?(\d{1,9}))?(?::(\d{1,9}))?(?::(\d{1,9}))?:?", re.DOTALL)
@@ -38,10 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("places", nargs="+", metavar="PATH[:LINE[:COL]]", help="in a notebook, 'PATH:cell N[:LINE[:COL]]'")
     add("--output-format", choices=("full", "concise", "json"), default="full")
+    add("--probe", action="store_true", help="run the program on torch, and show what it observes too")
+    add_probe_options(parser)
     add_common(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.probe:
+        refuse_probe_options(arguments, "--probe")
     workspace = Workspace(replace(options_from(arguments), apply_baseline=False))
     places = [parse_place(text, workspace) for text in arguments.places]
     detail = Detail.ASSIGNMENTS if all(place.line is None for place in places) else Detail.EXPRESSIONS
@@ -50,11 +55,20 @@ def run(arguments: argparse.Namespace) -> int:
     as_json = arguments.output_format == "json"
     chosen = {row for place in places for row in _rows_at(place, analysis.explanations, as_json)}
     rows = [row for row in analysis.explanations if row in chosen]
+    seen = observe_values((row.span.path for row in rows), workspace, arguments) if arguments.probe else {}
     if as_json:
-        emit(dumped([explanation_row(row, row.facts) for row in rows if isinstance(row.facts, TensorFacts)]))
+        tensors = [(row, row.facts) for row in rows if isinstance(row.facts, TensorFacts)]
+        documents = [explanation_row(row, facts) for row, facts in tensors]
+        for document, (row, _) in zip(documents, tensors, strict=True):
+            if arguments.probe:
+                document["observed"] = observed_row(seen.get(row.span))
+        emit(dumped(documents))
     elif rows:
         style, in_full = Style.of(sys.stdout), arguments.output_format == "full"
-        emit(("\n" if in_full else "").join(explanation_text(row, in_full, style) for row in rows))
+        label = style("observed", "dim")
+        observed = {span: f"    {label} {value.describe()}\n" for span, value in seen.items()}
+        texts = (explanation_text(row, in_full, style) + observed.get(row.span, "") for row in rows)
+        emit(("\n" if in_full else "").join(texts))
     else:
         note("gradsight knows of no tensor there.")
     problems = [finding for finding in analysis.findings if finding.rule in ALWAYS_SELECTED]

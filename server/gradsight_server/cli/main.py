@@ -20,6 +20,7 @@ from gradsight_server.cli.terminal import note
 COMMANDS = {
     "check": "report gradient bugs",
     "explain": "show what is inferred for each tensor, and why",
+    "fix": "apply the fixes that a run on torch verifies",
     "rule": "list the rules, or explain one",
     "server": "run the language server on standard input and output",
 }

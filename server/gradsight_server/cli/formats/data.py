@@ -29,7 +29,11 @@ def finding_row(finding: Finding) -> dict[str, object]:
 
 
 def findings(report: Report) -> str:
-    return dumped([finding_row(finding) for finding in report.findings])
+    rows = [finding_row(finding) for finding in report.findings]
+    for row, finding in zip(rows, report.findings, strict=True):
+        if verdict := report.verdicts.get(finding):
+            row["verification"] = {"status": verdict.status.value, "summary": verdict.summary}
+    return dumped(rows)
 
 
 def statistics(report: Report) -> str:

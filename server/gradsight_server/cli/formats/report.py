@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from gradsight.model.findings import Finding
+from gradsight.probe.verdict import Verdict
 from gradsight.source.excerpts import Excerpts
 from gradsight.workspace.snapshot import Analysis
 from gradsight_server.cli.places import shown_path, shown_place
@@ -20,6 +21,7 @@ class Report:
     analysis: Analysis
     excerpts: Excerpts
     style: Style
+    verdicts: Mapping[Finding, Verdict] = field(default_factory=dict)  # with `--verify`
 
     @property
     def findings(self) -> tuple[Finding, ...]:

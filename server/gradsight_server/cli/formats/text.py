@@ -9,7 +9,7 @@ from gradsight.workspace.snapshot import Analysis
 from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.frames import frame, headline
 from gradsight_server.cli.places import shown_place
-from gradsight_server.cli.terminal import counted
+from gradsight_server.cli.terminal import counted, printable
 
 
 def full(report: Report) -> str:
@@ -18,7 +18,11 @@ def full(report: Report) -> str:
 
 
 def concise(report: Report) -> str:
-    lines = (f"{shown_place(f.primary.span)}: {headline(f, report.style)}\n" for f in report.findings)
+    lines = []
+    for finding in report.findings:
+        verdict = report.verdicts.get(finding)
+        tail = f" ({printable(verdict.summary)})" if verdict else ""
+        lines.append(f"{shown_place(finding.primary.span)}: {headline(finding, report.style)}{tail}\n")
     return "".join(lines) + summary(report.analysis) + "\n"
 
 

@@ -1,0 +1,162 @@
+"""Reads a witness off the reports of runs."""
+
+from __future__ import annotations
+
+import os
+
+from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
+from gradsight.probe.runner.failures import is_about_gradients
+from gradsight.probe.runner.protocol import Failure, Report
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.store import SourceStore
+
+# How a value is before and after a good fix.
+_STATES = {
+    Quality.PRESENT: ("None", "set"),
+    Quality.TRACKED: ("cut off", "in the graph"),
+    Quality.UNTRACKED: ("holds a graph", "holds none"),
+    Quality.REACHED: ("gets no gradient", "gets one"),
+    Quality.REGISTERED: ("unregistered", "in `parameters()`"),
+    Quality.TRAINED: ("untrained", "trained"),
+    Quality.FROZEN: ("requires grad", "frozen"),
+    Quality.NOT_EMPTY: ("empty", "yields items"),
+    Quality.LASTING: ("built for each call", "part of the model"),
+}
+_FAULTS = {
+    Fault.REUSED: ("stale gradients applied again", "each applied once"),
+    Fault.DISCARDED: ("gradients cleared unused", "all applied"),
+    Fault.UNCLIPPED: ("clip without effect", "clips the update"),
+    Fault.SCALED: ("scaled gradients applied", "unscaled first"),
+    Fault.NOT_FINITE: ("gradients not finite", "finite"),
+    Fault.IDLE: ("untrained", "trained"),
+}
+
+
+def with_fault(report: Report, fault: Fault) -> set[str]:
+    return {name for name, leaf in report["training"]["leaves"].items() if fault.value in leaf["faults"]}
+
+
+def fails(witness: Witness, report: Report) -> bool:
+    """The run shows the fault. Its first mark is the witness's, or the finding's statement."""
+    watched, training = report["watched"][0], report["training"]
+    match witness:
+        case NoError(fragment=fragment):
+            return fragment in watched["error"] if fragment else is_about_gradients(watched["error"])
+        case ValueIs(quality=Quality.TRAINED | Quality.TRACKED | Quality.REACHED):
+            return watched["failed"] > 0 and _had_its_chance(report)
+        case ValueIs():
+            return watched["failed"] > 0
+        case FreeOf(Fault.DISCARDED):
+            return training["discarded"] > 0
+        case FreeOf(Fault.UNCLIPPED):
+            return training["idle_clips"] > 0
+        case FreeOf(fault):
+            reached = watched["held"] + watched["failed"] > 0
+            return reached and bool(with_fault(report, fault)) and _had_its_chance(report)
+
+
+def _had_its_chance(report: Report) -> bool:
+    """Nothing trains in a run that fails for some other reason before it has begun to."""
+    failure, training = report["failure"], report["training"]
+    return bool(training["backwards"] or training["updates"] or (failure and failure["autograd"]))
+
+
+def holds(witness: Witness, report: Report) -> bool:
+    """The run shows, by itself, that there is no such fault."""
+    if fails(witness, report) or report["ending"] not in ("finished", "stopped"):
+        return False
+    watched = report["watched"][0]
+    return watched["held"] > 0 and not watched["failed"]
+
+
+def is_cured(witness: Witness, before: Report, after: Report) -> bool:
+    old, new = before["training"], after["training"]
+    watched = after["watched"][0] if after["watched"] else None
+    match witness:
+        case NoError():
+            passed = watched is not None and watched["held"] > before["watched"][0]["held"]
+            return not (watched and watched["failed"]) and (passed or after["ending"] == "finished")
+        case ValueIs(quality=quality):
+            if watched is None or watched["failed"] or not watched["held"]:
+                return False
+            # A gradient that ends in a leaf which the edit has made trains nothing.
+            return quality is not Quality.TRACKED or any(name in old["leaves"] for name in watched["leaves"])
+        case FreeOf(Fault.DISCARDED):
+            return not new["discarded"] and new["updates"] > 0
+        case FreeOf(Fault.UNCLIPPED):
+            return new["idle_clips"] < old["idle_clips"] and new["clips"] > old["clips"]
+        case FreeOf(fault):
+            return bool(_cured_leaves(fault, before, after))
+
+
+def _cured_leaves(fault: Fault, before: Report, after: Report) -> list[str]:
+    leaves = after["training"]["leaves"]
+    gone = with_fault(before, fault) - with_fault(after, fault) - with_fault(after, Fault.IDLE)
+    return sorted(name for name in gone if name in leaves)
+
+
+def symptom(witness: Witness, report: Report, sources: SourceStore) -> str:
+    """What a run that `fails` has shown."""
+    match witness:
+        case NoError():
+            return f"raises {_shortened(report['watched'][0]['error'])}"
+        case ValueIs(span, quality):
+            text = " ".join(sources.read(span.path).text_at(span).split())
+            return f"`{_shortened(text, 48)}` {_STATES[quality][0]}"
+        case FreeOf(Fault.IDLE):
+            return f"{some_of(sorted(with_fault(report, Fault.IDLE)))} untrained"
+        case FreeOf(fault):
+            return _FAULTS[fault][0]
+
+
+def cure(witness: Witness, before: Report, after: Report, sources: SourceStore) -> str:
+    """The evidence for a fix that `is_cured`."""
+    match witness:
+        case NoError():
+            change = f"{symptom(witness, before, sources)} → runs"
+        case ValueIs(quality=quality):
+            change = f"{symptom(witness, before, sources)} → {_STATES[quality][1]}"
+        case FreeOf(Fault.IDLE):
+            change = f"{some_of(_cured_leaves(Fault.IDLE, before, after))} untrained → trained"
+        case FreeOf(fault):
+            change = " → ".join(_FAULTS[fault])
+    leaves = after["training"]["leaves"].values()
+    parameters = [leaf for leaf in leaves if leaf["parameter"]]
+    if not parameters or not after["training"]["accumulations"]:
+        return change
+    fed = sum(leaf["nonzero"] for leaf in parameters)
+    return f"{change}; {fed} of {len(parameters)} parameters get gradients"
+
+
+def some_of(names: list[str]) -> str:
+    return f"`{names[0]}`" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _shortened(text: str, room: int = 110) -> str:
+    return text if len(text) <= room else text[: room - 1].rstrip() + "…"
+
+
+def failure_text(failure: Failure, sources: SourceStore) -> str:
+    where = ""
+    if failure["frames"]:
+        frame = failure["frames"][-1]
+        try:
+            cell, line = sources.read(frame["path"]).cell_and_line(frame["line"])
+        except UnreadableSource:
+            cell, line = 0, frame["line"]
+        where = f" at {os.path.basename(frame['path'])}:{f'cell {cell}:' if cell else ''}{line}"
+    if failure["lack"]:
+        return f"needs {failure['lack']}{where}"
+    return f"raises {_shortened(failure['message'])}{where}"
+
+
+def ending_text(report: Report, sources: SourceStore) -> str:
+    """Completes "the program ..." for a run that ended badly; else it is empty."""
+    if report["failure"]:
+        return failure_text(report["failure"], sources)
+    return {
+        "exited": f"calls `sys.exit({_shortened(report['detail'])})`",
+        "timeout": "runs past the time limit",
+        "memory": "runs past the memory limit",
+        "crashed": f"crashes ({report['detail']})",
+    }.get(report["ending"], "")

@@ -1,0 +1,92 @@
+"""What a fix must not do, even where its witness holds. "No exception" is not enough."""
+
+from __future__ import annotations
+
+import math
+
+from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
+from gradsight.probe.evidence import some_of, with_fault
+from gradsight.probe.runner.protocol import Leaf, Report
+
+_NEW_FAULTS = {
+    Fault.NOT_FINITE: "gets a gradient that is not finite",
+    Fault.REUSED: "is updated with stale gradients",
+    Fault.SCALED: "is updated with scaled gradients",
+}
+
+
+def harm(witness: Witness, before: Report, after: Report, known: frozenset[Fault]) -> str:
+    """Empty if there is none. `known` are faults that other findings report already."""
+    old, new = before["training"], after["training"]
+    if lost := _lost(witness, before, after):
+        return f"{some_of(lost)} would lose its gradient"
+    if isinstance(witness, NoError) and (untrained := _untrained(before, after)):
+        return untrained
+    for fault, consequence in _NEW_FAULTS.items():
+        if fault not in known and (names := with_fault(after, fault) - with_fault(before, fault)):
+            return f"{some_of(sorted(names))} then {consequence}"
+    if new["discarded"] and not old["discarded"] and old["accumulations"] > 1:
+        return "a backward's gradients would be cleared before any step uses them"
+    if new["idle_clips"] and not old["idle_clips"] and old["clips"]:
+        return "the clip would no longer take effect"
+    if old["updates"] and new["backwards"] >= old["backwards"] and not _meant_to_lose(witness, before):
+        stuck = with_fault(after, Fault.IDLE) - with_fault(before, Fault.IDLE)
+        if names := {name for name in stuck if name in old["leaves"] and new["leaves"][name]["parameter"]}:
+            return f"{some_of(sorted(names))} would no longer be trained"
+    return ""
+
+
+def _meant_to_lose(witness: Witness, before: Report) -> set[str]:
+    leaves = before["training"]["leaves"]
+    match witness:
+        case ValueIs(quality=Quality.FROZEN):
+            return set(before["watched"][0]["leaves"])
+        case ValueIs(quality=Quality.UNTRACKED):
+            return {name for name in before["watched"][0]["leaves"] if not leaves[name]["expected"]}
+    return set()
+
+
+def _lost(witness: Witness, before: Report, after: Report) -> list[str]:
+    backwards, leaves = after["training"]["backwards"], after["training"]["leaves"]
+
+    def loses(old: Leaf, new: Leaf | None) -> bool:
+        # It must be reached as late as before: a cut after the first step is a cut too.
+        due = max((ordinal for ordinal in old["reached"] if ordinal <= backwards), default=0)
+        if new is None:
+            return old["parameter"] and bool(old["reached"])
+        if not new["reached"]:
+            return bool(old["reached"])
+        return new["reached"][-1] < due or (old["nonzero"] and not new["nonzero"])
+
+    meant = _meant_to_lose(witness, before)
+    olds = before["training"]["leaves"].items()
+    return [name for name, old in olds if name not in meant and loses(old, leaves.get(name))]
+
+
+def _untrained(before: Report, after: Report) -> str:
+    """A run that has raised shows little of what was meant to train, so all that could must."""
+    old, new = before["training"], after["training"]
+    tried = old["backwards"] > old["accumulations"] or "backward" in before["watched"][0]["error"]
+    if tried and new["backwards"] < max(old["backwards"], 1):
+        return "the backward pass no longer runs"
+    if any(leaf["reached"] and leaf["parameter"] for leaf in old["leaves"].values()):
+        return ""  # `_lost` has had something to compare
+    if new["accumulations"]:
+        missed = [name for name, leaf in new["leaves"].items() if leaf["expected"] and not leaf["reached"]]
+        if missed:
+            return f"the error is gone, but {some_of(missed)} gets no gradient"
+    fed = {name for name, leaf in new["leaves"].items() if leaf["nonzero"]}
+    if tried and not (fed.intersection(old["leaves"]) if old["leaves"] else fed):
+        return "the error is gone, but nothing gets a gradient"
+    return ""
+
+
+def changes_the_loss(witness: Witness, before: Report, after: Report) -> bool:
+    """A fix restores gradients; the value that training starts from stays the same."""
+    match witness:
+        case ValueIs(quality=Quality.LASTING | Quality.REGISTERED) | FreeOf(Fault.NOT_FINITE):
+            return False  # initialisation or the formula itself changes
+    old, new = before["training"]["losses"], after["training"]["losses"]
+    if not old or not new or not math.isfinite(old[0]):
+        return False
+    return not any(math.isclose(old[0], loss, rel_tol=1e-3, abs_tol=1e-6) for loss in new)

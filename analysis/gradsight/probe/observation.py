@@ -1,0 +1,101 @@
+"""Runs a program to see what its assignments really hold."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from gradsight.model.explanations import Answer
+from gradsight.model.findings import Entry
+from gradsight.probe.evidence import ending_text
+from gradsight.probe.places import definition_at, mark_of
+from gradsight.probe.runner.instrumenting import assigned_targets
+from gradsight.probe.runner.protocol import FACTS, TensorSeen
+from gradsight.probe.setups import Session, Subject
+from gradsight.source.spans import Span
+from gradsight.source.store import SourceStore
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedValue:
+    """An assignment target, just after its statement. What differs between passes is None."""
+
+    span: Span
+    text: str
+    requires_grad: Answer
+    is_leaf: Answer
+    grad_fn: str | None
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    device: str | None
+    grad: bool  # `.grad` is set when the run ends
+
+    def describe(self) -> str:
+        facts = {"requires_grad": self.requires_grad, "is_leaf": self.is_leaf, "grad_fn": self.grad_fn}
+        parts = [f"{name}={value}" for name, value in facts.items() if value is not None]
+        shape = None if self.shape is None else list(self.shape)
+        parts += [str(part) for part in (self.dtype, shape, self.device) if part is not None]
+        return ", ".join([*parts, *([".grad set"] if self.grad else [])])
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    summary: str
+    values: tuple[ObservedValue, ...] = ()
+    substitutions: tuple[str, ...] = ()
+
+
+def observe(
+    session: Session, path: str, sources: SourceStore, lines: Collection[int] | None = None
+) -> Observation:
+    """`lines` are numbered as in the file's tree; None means all."""
+    source = sources.read(path)
+    targets = [
+        target
+        for node in ast.walk(source.tree)
+        if isinstance(node, ast.stmt)
+        for target in assigned_targets(node)
+        if not isinstance(target, ast.Subscript) and (lines is None or target.lineno in lines)
+    ]
+    if not targets:
+        return Observation("not observed: nothing is assigned here")
+    targets.sort(key=source.span)
+    subject = Subject(sources, [mark_of(source, target, FACTS) for target in targets])
+    definitions = [definition_at(source, source.span(target)) for target in targets]
+    fallback = Entry(path, next(filter(None, reversed(definitions)), ""))
+    best, reason = Observation(""), ""
+    for setup, report in session.explore(subject, Entry(path), fallback):
+        seen = [(target, own["facts"]) for target, own in zip(targets, report["watched"], strict=True)]
+        values = tuple(_merged(source.span(at), source.text(at), facts) for at, facts in seen if facts)
+        ending = ending_text(report, sources)
+        reason = reason or ending
+        if len(values) > len(best.values):
+            summary = f"observed on {session.describe(setup)}" + (f", until it {ending}" if ending else "")
+            best = Observation(summary, values, tuple(report["substitutions"]))
+        if values and (not ending or (report["failure"] and report["failure"]["autograd"])):
+            break
+    return (
+        best if best.values else Observation(f"not observed: the program {reason or 'puts no tensor here'}")
+    )
+
+
+def _merged(span: Span, text: str, seen: Sequence[TensorSeen]) -> ObservedValue:
+    def answer(values: set[bool]) -> Answer:
+        return values.pop() if len(values) == 1 else "varies"
+
+    grad_fns = {facts["grad_fn"] for facts in seen}
+    dtypes = {facts["dtype"] for facts in seen}
+    shapes = {tuple(facts["shape"]) for facts in seen}
+    devices = {facts["device"] for facts in seen}
+    return ObservedValue(
+        span,
+        text,
+        requires_grad=answer({facts["requires_grad"] for facts in seen}),
+        is_leaf=answer({facts["is_leaf"] for facts in seen}),
+        grad_fn=grad_fns.pop() if len(grad_fns) == 1 else None,
+        dtype=dtypes.pop() if len(dtypes) == 1 else None,
+        shape=shapes.pop() if len(shapes) == 1 else None,
+        device=devices.pop() if len(devices) == 1 else None,
+        grad=any(facts["grad"] for facts in seen),
+    )

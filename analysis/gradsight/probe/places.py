@@ -1,0 +1,107 @@
+"""Finds the node that a span names, before and after edits."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+
+from gradsight.probe.runner.protocol import STATEMENT, Mark
+from gradsight.source.file import SourceFile
+from gradsight.source.spans import Edit, Span
+
+Point = tuple[int, int]
+
+
+def _start(span: Span) -> Point:
+    return span.line, span.column
+
+
+def _end(span: Span) -> Point:
+    return span.end_line, span.end_column
+
+
+def _after(edit: Edit) -> Point:
+    """Where the edit's text ends, if no edit precedes it."""
+    *full, last = edit.text.split("\n")
+    return edit.span.line + len(full), (1 if full else edit.span.column) + len(last)
+
+
+def _shifted(point: Point, edits: Sequence[Edit], is_end: bool) -> Point:
+    """Text that is put at a span's edge, within its line, becomes part of it."""
+    for edit in reversed(edits):
+        start, end = _start(edit.span), _end(edit.span)
+        inline = "\n" not in edit.text and edit.text.strip()
+        at_insertion = start == end == point
+        if point < start or (point == start and (not at_insertion or is_end != bool(inline))):
+            continue
+        if point < end:
+            point = _after(edit) if is_end else start
+        else:
+            line, column = _after(edit)
+            same_line = point[0] == end[0]
+            point = point[0] + line - end[0], point[1] + column - end[1] if same_line else point[1]
+    return point
+
+
+def shift(span: Span, edits: Iterable[Edit]) -> Span:
+    """Where the span lies once the edits are applied."""
+    own = [edit for edit in edits if (edit.span.path, edit.span.cell) == (span.path, span.cell)]
+    own.sort(key=lambda edit: edit.span)
+    return Span(span.path, span.cell, *_shifted(_start(span), own, False), *_shifted(_end(span), own, True))
+
+
+def edited_spans(edits: Sequence[Edit]) -> list[Span]:
+    """Where the new text lies once the edits are applied."""
+    spans = []
+    for edit in edits:
+        if edit.text.strip():
+            start = shift(edit.span, [other for other in edits if other.span < edit.span])
+            first = start.line + edit.text.startswith("\n")
+            last = start.line + edit.text.rstrip().count("\n")
+            spans.append(Span(start.path, start.cell, first, 1, last, 1))
+    return spans
+
+
+def tree_lines(source: SourceFile, span: Span) -> range:
+    return range(source.tree_line(span.cell, span.line), source.tree_line(span.cell, span.end_line) + 1)
+
+
+def enclosing(source: SourceFile, span: Span) -> list[ast.stmt | ast.expr]:
+    """The statements and expressions that cover the span, outermost first."""
+    lines = tree_lines(source, span)
+    found: list[ast.stmt | ast.expr] = []
+    waiting: list[ast.AST] = [source.tree]
+    while waiting:
+        for node in ast.iter_child_nodes(waiting.pop()):
+            if not isinstance(node, ast.stmt | ast.expr):
+                waiting.append(node)
+            elif node.lineno <= lines.start <= (node.end_lineno or 0):
+                own = source.span(node)
+                if _start(own) <= _start(span) and _end(span) <= _end(own):
+                    found.append(node)
+                    waiting = [node]
+                    break
+    return found
+
+
+def mark_at(source: SourceFile, span: Span, kind: str) -> Mark | None:
+    """For the smallest statement or expression that covers the span."""
+    wanted = ast.stmt if kind == STATEMENT else ast.expr
+    nodes = [node for node in enclosing(source, span) if isinstance(node, wanted)]
+    return mark_of(source, nodes[-1], kind) if nodes and _start(span) < _end(span) else None
+
+
+def mark_of(source: SourceFile, node: ast.stmt | ast.expr, kind: str) -> Mark:
+    position = [node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0]
+    return Mark(path=source.path, position=position, kind=kind)
+
+
+def definition_at(source: SourceFile, span: Span) -> str:
+    """Such as `train` or `Net.forward`; empty at the top level."""
+    names = []
+    for node in enclosing(source, span):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            names.append(node.name)
+            if isinstance(node, ast.FunctionDef):
+                break
+    return ".".join(names[:2])

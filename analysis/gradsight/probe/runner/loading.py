@@ -1,0 +1,75 @@
+"""Imports the user's own files instrumented, from unsaved text where there is some."""
+
+from __future__ import annotations
+
+import ast
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import sys
+import sysconfig
+import types
+from typing import Any
+
+from .containment import is_within
+from .instrumenting import instrument
+from .protocol import FACTS, Request
+from .substitutes import prepare_for
+
+
+class Loader:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        named = [*request["texts"], *(mark["path"] for mark in request["marks"]), request["script"]]
+        self._known = {os.path.realpath(path): path for path in named}
+        self._library = os.path.realpath(sysconfig.get_path("stdlib"))
+        self.files: set[str] = set()  # as gradsight names them
+        self.modules: set[str] = set()
+
+    def install(self) -> None:
+        loader: Any = importlib.machinery.SourceFileLoader
+        get_code = loader.get_code
+
+        def get_instrumented(source: Any, name: str) -> Any:
+            real = os.path.realpath(source.path)
+            installed = is_within(real, self._library) or "-packages" + os.sep in real
+            if installed and real not in self._known:
+                return get_code(source, name)
+            self.modules.add(name)
+            return self._compile(self._known.get(real, source.path))
+
+        loader.get_code = get_instrumented
+
+    def lines_that_matter(self, path: str) -> set[int]:
+        own = [mark for mark in self._request["marks"] if mark["path"] == path and mark["kind"] != FACTS]
+        return {*self._request["edited"].get(path, ()), *(mark["position"][0] for mark in own)}
+
+    def _compile(self, path: str) -> types.CodeType:
+        text = self._request["texts"].get(path)
+        if text is None:
+            with open(path, "rb") as stream:
+                text = importlib.util.decode_source(stream.read())
+        self.files.add(path)
+        linecache.cache[path] = (len(text), None, text.splitlines(True), path)
+        prepare_for(text)
+        marks = [(index, mark) for index, mark in enumerate(self._request["marks"]) if mark["path"] == path]
+        lines = None if self._request["guess"] is None else self.lines_that_matter(path)
+        return compile(instrument(ast.parse(text, path), marks, lines), path, "exec", dont_inherit=True)
+
+    def run(self, module: types.ModuleType) -> None:
+        """Runs the entry script in the module, with the import path that Python would give it."""
+        script = self._request["script"]
+        folder = os.path.dirname(script)
+        package: list[str] = []
+        while os.path.isfile(os.path.join(folder, "__init__.py")) and os.path.basename(folder):
+            folder, name = os.path.split(folder)
+            package.insert(0, name)
+        as_script = module.__name__ == "__main__" or not package
+        first = [os.path.dirname(script)] if as_script else []
+        sys.path[:0] = [*first, folder, *self._request["import_paths"]]
+        sys.argv = [script, *self._request["args"]]
+        vars(module).update(__file__=script, __package__=".".join(package) or None)
+        sys.modules[module.__name__] = module
+        self.modules.add(module.__name__)
+        exec(self._compile(script), vars(module))

@@ -1,0 +1,133 @@
+"""What gradsight and the runner tell each other, as JSON."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+STATEMENT = "statement"  # the kind of a mark that counts a statement's passes
+FACTS = "facts"  # the kind of a mark that records what tensors it sees
+
+
+class Mark(TypedDict):
+    """An AST node to watch."""
+
+    path: str
+    position: list[int]  # line, column, end line and end column, as `ast` gives them
+    kind: str  # STATEMENT, FACTS or the value of a `Quality`
+
+
+class Guess(TypedDict):
+    """The sizes that a slice gives to what is absent."""
+
+    count: int  # of anything: batch, classes, features, steps
+    side: int  # of an image or a signal
+
+
+class Request(TypedDict):
+    script: str
+    definition: str  # to call with synthesized arguments; empty to run the script
+    texts: dict[str, str]  # by path, in place of what is on disk
+    args: list[str]
+    cwd: str
+    env: dict[str, str]
+    import_paths: list[str]
+    device: Literal["cpu", "cuda", "emulated"]
+    marks: list[Mark]
+    edited: dict[str, list[int]]  # lines by path; a slice never skips them
+    passes: int  # after which a training loop ends
+    guess: Guess | None  # None for the whole program
+    seconds: float
+    memory: int  # MiB
+    scratch: str
+
+
+class Place(TypedDict):
+    path: str
+    line: int
+
+
+class Failure(TypedDict):
+    message: str  # "RuntimeError: ..."
+    frames: list[Place]  # in the user's files, outermost first
+    lack: str  # what the program could not have here (a package, a file, the network), or empty
+    autograd: bool  # torch or Python complains about gradients
+
+
+class Skip(TypedDict):
+    failure: Failure
+    place: Place
+    backwards: int  # how many had begun
+
+
+class Watched(TypedDict):
+    held: int
+    failed: int
+    error: str  # the first that a marked statement raised
+    leaves: list[str]  # in or below the value
+    facts: list[TensorSeen]
+
+
+class TensorSeen(TypedDict):
+    requires_grad: bool
+    is_leaf: bool
+    grad_fn: str | None
+    dtype: str
+    shape: list[int]
+    device: str
+    grad: bool  # at the end
+
+
+class Leaf(TypedDict):
+    """All the tensors that required grad under one name."""
+
+    parameter: bool  # an `nn.Parameter`, or held by an optimizer
+    expected: bool  # its layer ran, and it is held by an optimizer if there is any
+    reached: list[int]  # the backward calls, from 1, whose graph held it
+    nonzero: bool  # some gradient of it was
+    faults: list[str]  # values of `Fault`
+
+
+class Training(TypedDict):
+    backwards: int  # begun, `autograd.grad` included
+    accumulations: int  # `backward` calls that ended well
+    updates: int
+    losses: list[float]  # what the first backward calls started from
+    discarded: int  # backward calls whose gradients were cleared before any update
+    clips: int  # that took effect
+    idle_clips: int
+    leaves: dict[str, Leaf]
+
+
+Ending = Literal["finished", "stopped", "raised", "exited", "timeout", "memory", "crashed"]
+
+
+class Report(TypedDict):
+    ending: Ending  # "stopped": early, since the evidence was in
+    detail: str  # an exit status or a signal
+    failure: Failure | None
+    capped: bool  # a loop was cut short
+    watched: list[Watched]  # as the marks
+    training: Training
+    skips: list[Skip]
+    substitutions: list[str]
+    batch_sizes: list[int]  # that the program names
+
+
+def blank_report(ending: Ending, detail: str, marks: int) -> Report:
+    """For a run that left no report of its own."""
+    return Report(
+        ending=ending,
+        detail=detail,
+        failure=None,
+        capped=False,
+        watched=[Watched(held=0, failed=0, error="", leaves=[], facts=[]) for _ in range(marks)],
+        training=Training(
+            backwards=0, accumulations=0, updates=0, losses=[], discarded=0, clips=0, idle_clips=0, leaves={}
+        ),
+        skips=[],
+        substitutions=[],
+        batch_sizes=[],
+    )
+
+
+REPORT_FILE = "report.json"  # in the scratch folder

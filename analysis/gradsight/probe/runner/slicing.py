@@ -1,0 +1,147 @@
+"""Runs the part of a program that can run here. What cannot is skipped, and its results are absent.
+
+All that can run does run, in order, so no mutation through an alias is lost.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import inspect
+import sys
+import traceback
+from typing import Any, Callable
+
+from torch import nn
+
+from . import failures
+from .absent import Absent, holds_absent
+from .interception import Interceptor
+from .ledger import Ledger
+from .loading import Loader
+from .protocol import Guess, Place, Skip
+from .stand_ins import Network, StandIns
+from .synthesis import real_tensors
+
+_MOST_SKIPS = 200
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "from_numpy", "Variable")
+_FROM_SIZES = ("zeros", "ones", "empty", "rand", "randn", "full", "eye", "arange", "randint", "randperm")
+
+
+class Slice:
+    def __init__(self, guess: Guess, loader: Loader, ledger: Ledger, note: Callable[[str], None]) -> None:
+        self.world = StandIns(guess, note)
+        self.skips: list[Skip] = []
+        self.batch_sizes: list[int] = []
+        self._loader, self._ledger, self._note = loader, ledger, note
+        self._running: list[Any] = []
+        self._refused: BaseException | None = None
+
+    def install(self, hooks: Any, interceptor: Interceptor) -> None:
+        vars(hooks).update(skip=self._skip, absent=self._absent, adapt=self._adapt)
+        interceptor.adapt = self.world.synthesizer.for_layer
+        self._running = interceptor.running
+        parser: Any = argparse.ArgumentParser
+        parse = parser.parse_known_args
+        parser.parse_known_args = lambda parser, *args, **kwargs: self._parse(parser, parse, *args, **kwargs)
+
+    def _absent(self, name: str = "", scope: dict[str, Any] | None = None) -> Any:
+        return scope[name] if scope and name in scope else self.world.absent(name)
+
+    def _skip(self) -> bool:
+        """Whether to go on without the statement that has just raised."""
+        error = sys.exc_info()[1]
+        if error is None or error is self._refused:
+            return False
+        failure = failures.describe(error, self._loader.files)
+        if failure["lack"] == failures.CUDA or not (failure["lack"] or self._is_incidental(error)):
+            self._refused = error
+            return False
+        frame = sys._getframe(1)
+        place = failure["frames"][0] if failure["frames"] else Place(path=frame.f_code.co_filename, line=0)
+        if len(self.skips) < _MOST_SKIPS and all(skip["place"] != place for skip in self.skips):
+            self.skips.append(Skip(failure=failure, place=place, backwards=self._ledger.backwards))
+        if failure["lack"]:
+            self._note(f"goes without {failure['lack']}")
+        return True
+
+    def _is_incidental(self, error: BaseException) -> bool:
+        """It follows from absent data, rather than from the code under test or a wrong guess."""
+        failure = failures.describe(error, self._loader.files)
+        if any(frame["line"] in self._loader.lines_that_matter(frame["path"]) for frame in failure["frames"]):
+            return False
+        if "Absent" in failure["message"] or isinstance(error, AssertionError):
+            return True
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        in_torch_call = bool(self._running) or inspect.getfile(Interceptor) in files
+        return not (failure["autograd"] or in_torch_call or isinstance(error, MemoryError))
+
+    def _parse(self, parser: Any, real: Any, args: Any = None, namespace: Any = None) -> Any:
+        """Required options are absent, or their first choice."""
+        needed = [action for action in parser._actions if action.required]
+        for action in needed:
+            action.required = False
+        options, rest = real(parser, args, namespace)
+        for action in needed:
+            if getattr(options, action.dest, None) is None:
+                self._note(f"a value stands in for the option `{action.dest}`")
+                simple = {int: self.world.count, float: 0.01}.get(action.type, self.world.absent())
+                setattr(options, action.dest, next(iter(action.choices or ()), simple))
+        sizes = (value for name, value in vars(options).items() if "batch" in name.lower())
+        self.batch_sizes += [size for size in sizes if type(size) is int]
+        return options, rest
+
+    def _adapt(self, function: Any) -> Any:
+        """Wraps the callables of torch and other packages that take no absent value by themselves."""
+        if isinstance(function, (Absent, nn.Module)):
+            return function
+        owner = getattr(function, "__self__", None)
+        module = str(getattr(function, "__module__", None) or type(owner).__module__)
+        if module in self._loader.modules or module.partition(".")[0] not in ("torch", "numpy"):
+            return function
+        return functools.partial(self._call, function, module)
+
+    def _call(self, function: Any, module: str, /, *args: Any, **kwargs: Any) -> Any:
+        if not holds_absent([args, kwargs]):
+            return function(*args, **kwargs)
+        name = getattr(function, "__name__", "")
+        if isinstance(function, type) and issubclass(function, nn.Module):
+            return self._layer(function, args, kwargs)
+        if module.startswith("torch.optim"):
+            options = {key: value for key, value in kwargs.items() if not holds_absent(value)}
+            rates = [0.01 if isinstance(arg, Absent) else arg for arg in args[1:2]]
+            return function(*args[:1], *rates, **{**options, **({"lr": 0.01} if "lr" in kwargs else {})})
+        if module.startswith("torch.utils.data") and type(kwargs.get("batch_size")) is int:
+            self.batch_sizes.append(kwargs["batch_size"])
+        if module.startswith("torch") and name in _FROM_SIZES:
+            options = {key: value for key, value in kwargs.items() if not isinstance(value, Absent)}
+            return function(*self._sized(args), **self._sized(options))
+        if name in _FROM_DATA or name.endswith("Tensor"):
+            if args and isinstance(args[0], Absent) and args[0].tensor_ is not None:
+                return function(args[0].tensor_, *args[1:], **kwargs)
+            result = self.world.absent()
+            result.requires_grad = kwargs.get("requires_grad")
+            return result
+        if module.startswith(("numpy", "torch.utils.data")) or not real_tensors([args, kwargs]):
+            return self.world.absent()
+        return function(*args, **kwargs)
+
+    def _sized(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self._sized, value))
+        if type(value) is dict:
+            return {key: self._sized(item) for key, item in value.items()}
+        return self.world.count if isinstance(value, Absent) else value
+
+    def _layer(self, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if issubclass(kind, nn.Sequential):
+            return kind(*[Network(self.world.count) if isinstance(arg, Absent) else arg for arg in args])
+        if issubclass(kind, nn.DataParallel):
+            return args[0]
+        signature = inspect.signature(kind)
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            default = signature.parameters[name].default
+            has_default = isinstance(value, Absent) and default is not inspect.Parameter.empty
+            bound.arguments[name] = default if has_default else self._sized(value)
+        return kind(*bound.args, **bound.kwargs)

@@ -1,0 +1,135 @@
+"""What calling an absent value does. By its use it may turn out to be data, a model or an optimizer."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator
+from typing import Any, Callable
+
+import torch
+from torch import nn
+
+from .absent import Absent, unpacked_count
+from .protocol import Guess
+from .synthesis import Synthesizer, become, real_tensors
+
+_SAME_VALUE = frozenset(
+    {"to", "cuda", "cpu", "float", "double", "half", "long", "type", "type_as", "contiguous", "pin_memory"}
+)
+_OF_A_MODEL = frozenset({"parameters", "named_parameters", "train", "eval"})
+_OF_AN_OPTIMIZER = frozenset({"zero_grad", "step"})
+
+
+class Network(nn.Module):
+    """Stands in for a model: takes a tensor of any shape, and is trainable."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.hidden, self.out = nn.Linear(width, width), nn.Linear(width, width)
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        width = self.hidden.in_features
+        given = real_tensors([inputs, options]) or [torch.rand(width, width)]
+        if inputs and isinstance(inputs[0], Absent) and inputs[0].tensor_ is None:
+            given = [become(inputs[0], torch.rand(width, width))]
+        rows = torch.atleast_2d(given[0]).flatten(1).to(self.hidden.weight)
+        return self.out(self.hidden(nn.functional.adaptive_avg_pool1d(rows, width)).tanh())
+
+
+class _Size:
+    """The shape of an absent tensor, whose rank is whatever the program expects."""
+
+    def __init__(self, guess: Guess) -> None:
+        self._guess = guess
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(self[dimension] for dimension in range(4)[index])
+        return self._guess["side" if index > 1 else "count"]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter([self[dimension] for dimension in range(unpacked_count() or 2)])
+
+    def __len__(self) -> int:
+        return 2
+
+
+class StandIns:
+    def __init__(self, guess: Guess, note: Callable[[str], None]) -> None:
+        self.count = guess["count"]
+        self.synthesizer = Synthesizer(guess)
+        self.made: dict[str, Any] = {}  # what the probe has built for the program, by name
+        self._guess, self._note = guess, note
+
+    def absent(self, name: str = "", given: bool = False) -> Absent:
+        return Absent(self, name, given=given)
+
+    def network(self, absent: Absent) -> Any:
+        if absent.network_ is None:
+            self._note("a small network stands in for a model")
+            absent.network_ = Network(self.count)
+            name = absent.name_ or "model"
+            self.made[name if name not in self.made else f"{name}{len(self.made)}"] = absent.network_
+        return absent.network_
+
+    def apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not real_tensors([args, kwargs]):
+            return self.absent()
+        self._note("random tensors stand in for absent data")
+        return self.synthesizer.call(function, args, kwargs)
+
+    def call(self, callee: Absent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        owner, name = callee.owner_, callee.name_
+        if callee.network_ is not None:
+            return callee.network_(*args, **kwargs)
+        if owner is not None:
+            answer = self._method(owner, name, args, kwargs)
+            if answer is not NotImplemented:
+                return answer
+        if name == "tqdm" and args and not isinstance(args[0], Absent):
+            return args[0]
+        if name == "trange":
+            return range(*args)
+        if len(args) == 1 and isinstance(args[0], (types.FunctionType, type)):  # a decorator
+            return args[0]
+        if callee.given_ and (owner is None or real_tensors(args)):
+            return self._given(callee, args, kwargs)
+        return self.absent()
+
+    def _given(self, callee: Absent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An argument that is called: a loss if it compares a tracked value, else a model."""
+        tensors = real_tensors(args)
+        if len(args) >= 2 and tensors and tensors[0].grad_fn is not None:
+            self._note("a squared error stands in for a loss function")
+            return sum((tensor.float() - 1).square().mean() for tensor in tensors)
+        return self.network(callee)(*args, **kwargs)
+
+    def _method(self, owner: Absent, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name in _SAME_VALUE:
+            return owner
+        if name == "requires_grad_":
+            owner.requires_grad = args[0] if args else True
+            return owner
+        if name == "size":
+            return _Size(self._guess)[args[0]] if args else _Size(self._guess)
+        if name in ("view", "reshape"):
+            return self.synthesizer.reshaped(owner, args)
+        if name in _OF_A_MODEL or (name == "zero_grad" and owner.network_ is not None):
+            result = getattr(self.network(owner), name)(*args, **kwargs)
+            return owner if result is owner.network_ else result
+        if name in _OF_AN_OPTIMIZER and owner.given_:
+            return self._optimize(owner, name, args)
+        if name == "backward" and owner.given_ and real_tensors(args):  # `accelerator.backward(loss)`
+            return args[0].backward()
+        return NotImplemented
+
+    def _optimize(self, owner: Absent, method: str, args: tuple[Any, ...]) -> Any:
+        """One optimizer serves for all, since nothing tells which of them holds what."""
+        modules = [module for module in self.made.values() if isinstance(module, nn.Module)]
+        parameters = list({id(p): p for module in modules for p in module.parameters()}.values())
+        if method == "step" and (args or not any(p.grad is not None for p in parameters)):
+            return None if not args or not callable(args[0]) or isinstance(args[0], Absent) else args[0]()
+        if parameters:
+            self._note("SGD stands in for an optimizer")
+            getattr(torch.optim.SGD(parameters, lr=0.01), method)()
+        return None

@@ -1,0 +1,130 @@
+"""Records what passes the marked places."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, Callable
+
+import torch
+
+from .absent import Absent
+from .failures import message_of
+from .ledger import Ledger, leaves_below, magnitude
+from .naming import tensors_in
+from .protocol import FACTS, TensorSeen, Watched
+
+_MOST_KEPT = 64
+
+
+class Watch:
+    """One mark. As a context manager it counts a statement's passes."""
+
+    def __init__(self, kind: str, ledger: Ledger, running: list[Any], device_of: Callable[[Any], str]):
+        self._kind, self._ledger, self._running, self._device_of = kind, ledger, running, device_of
+        self._held = self._failed = 0
+        self._error = ""
+        self._kept: list[Any] = []  # to judge at the end
+        self._below: list[Any] = []
+        self._facts: list[tuple[TensorSeen, Any]] = []
+        self.seen = False
+
+    def __enter__(self) -> None:
+        self.seen = True
+
+    def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
+        self._count(not isinstance(error, Exception))
+        if isinstance(error, Exception):
+            self._error = self._error or message_of(error)
+
+    def _count(self, held: bool) -> None:
+        self._held += held
+        self._failed += not held
+
+    def see(self, value: Any, owner: Any = None, attribute: str = "") -> Any:
+        """Returns the value, or its equal where looking has used it up."""
+        shown = value.tensor_ if isinstance(value, Absent) else value
+        if isinstance(value, Absent) and shown is None:
+            return value
+        self.seen = True
+        if self._kind == "present":
+            self._count(shown is not None)
+        elif self._kind == "untracked":
+            self._count(all(tensor.grad_fn is None for tensor in tensors_in(shown)))
+            self._below = self._below or leaves_below(tensors_in(shown))
+        elif self._kind in ("tracked", "reached"):
+            self._await_gradient(shown)
+        elif self._kind == "lasting":
+            others = [module for module in self._running if module is not shown]
+            self._count(any(shown is layer for module in others for layer in module.modules()))
+        elif self._kind == "not empty":
+            return self._peek(value)
+        elif self._kind == FACTS:
+            self._note_facts(shown)
+        elif len(self._kept) < _MOST_KEPT:
+            self._kept.append((shown, owner, attribute))
+        return value
+
+    def _await_gradient(self, value: Any) -> None:
+        def arrived(gradient: Any) -> None:
+            self._held += magnitude(gradient) != 0
+
+        for tensor in tensors_in(value):
+            if tensor.requires_grad and not tensor.is_inference() and not self._held:
+                tensor.register_hook(arrived)
+                self._below += leaves_below([tensor])
+
+    def _peek(self, iterable: Any) -> Any:
+        if not isinstance(iterable, Iterator):
+            self._count(not hasattr(iterable, "__len__") or len(iterable) > 0)
+            return iterable
+        first = list(itertools.islice(iterable, 1))
+        self._count(bool(first))
+        return itertools.chain(first, iterable)
+
+    def _note_facts(self, value: Any) -> None:
+        if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+            return
+        facts = TensorSeen(
+            requires_grad=value.requires_grad,
+            is_leaf=value.is_leaf,
+            grad_fn=None if value.grad_fn is None else type(value.grad_fn).__name__,
+            dtype=str(value.dtype).replace("torch.", ""),
+            shape=list(value.shape),
+            device=self._device_of(value),
+            grad=False,
+        )
+        if len(self._facts) < _MOST_KEPT and all(facts != earlier for earlier, _ in self._facts):
+            self._facts.append((facts, value))
+
+    def _judge(self, value: Any, owner: Any, attribute: str) -> None:
+        tensors = tensors_in(getattr(owner, attribute, value) if self._kind == "registered" else value)
+        trainable = [tensor for tensor in tensors if tensor.requires_grad]
+        if self._kind == "frozen":
+            self._count(not trainable)
+            self._below += trainable
+        elif self._kind == "registered" and isinstance(owner, torch.nn.Module):
+            registered = {id(parameter) for parameter in owner.parameters()}
+            own = [t for t in tensors if isinstance(t, torch.nn.Parameter)] or trainable
+            if own:
+                self._count(all(id(tensor) in registered for tensor in own))
+        elif self._kind == "trained":
+            accounts = [self._ledger.account(tensor) for tensor in trainable if tensor.is_leaf]
+            fed = [account for account in accounts if account.nonzero]
+            self._count(bool(fed) and not any(map(self._ledger.is_idle, fed)))
+
+    def close(self) -> Watched:
+        for kept in self._kept:
+            self._judge(*kept)
+        if self._kind in ("tracked", "reached") and self.seen and not self._held:
+            self._failed = 1
+        for facts, tensor in self._facts:
+            facts["grad"] = tensor.grad is not None
+        names = {self._ledger.account(leaf).name for leaf in self._below}
+        return Watched(
+            held=self._held,
+            failed=self._failed,
+            error=self._error,
+            leaves=sorted(name for name in names if name),
+            facts=[facts for facts, _ in self._facts],
+        )

@@ -1,0 +1,164 @@
+"""The ways to run a program, from the most faithful to the most synthesized."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gradsight.model.findings import Entry
+from gradsight.probe.laboratory import Laboratory
+from gradsight.probe.options import ProbeOptions
+from gradsight.probe.runner.failures import CUDA
+from gradsight.probe.runner.protocol import Guess, Mark, Report, Request
+from gradsight.probe.worker import IsCancelled
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.file import code_cells
+from gradsight.source.magics import mask_magics
+from gradsight.source.store import SourceStore
+
+Device = Literal["cpu", "cuda", "emulated"]
+
+PASSES = (4, 64, 1024)
+_COUNT = 8
+_SIDES = (28, 32, 64, 224)  # of the images that most programs are written for
+_ASKS_FOR_GPU = re.compile(r"cuda|accelerator")
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    entry: Entry
+    device: Device
+    passes: int = PASSES[0]
+    guess: tuple[int, int] | None = None  # a slice's count and side; None for the whole program
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A version of the program, and what to watch in it."""
+
+    sources: SourceStore
+    marks: Sequence[Mark]
+    edited: Mapping[str, list[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """What the runs for one request share."""
+
+    laboratory: Laboratory
+    options: ProbeOptions
+    import_paths: tuple[str, ...] = ()
+    progress: Callable[[str], None] = lambda message: None
+    cancelled: IsCancelled = lambda: False
+
+    def run(self, setup: Setup, subject: Subject) -> Report:
+        sources, script = subject.sources, setup.entry.path
+        paths = {script, *sources.unsaved, *(mark["path"] for mark in subject.marks)}
+        folder = self.options.cwd or os.path.dirname(script)
+        request = Request(
+            script=script,
+            definition=setup.entry.definition,
+            texts={path: text for path in paths if (text := _runnable(sources, path)) is not None},
+            args=list(self.options.args),
+            cwd=folder if os.path.isdir(folder) else os.getcwd(),
+            env=dict(self.options.env),
+            import_paths=list(self.import_paths),
+            device=setup.device,
+            marks=list(subject.marks),
+            edited=dict(subject.edited),
+            passes=setup.passes,
+            guess=setup.guess and Guess(count=setup.guess[0], side=setup.guess[1]),
+            seconds=self.options.timeout,
+            memory=self.options.memory,
+            scratch="",
+        )
+        return self.laboratory.run(request, self.cancelled)
+
+    def describe(self, setup: Setup) -> str:
+        """As in "verified on ..."."""
+        runtime = self.laboratory.runtime(setup.device == "cuda", self.cancelled)
+        device = {"cpu": "cpu", "cuda": f"cuda ({runtime.gpu})", "emulated": "cpu with emulated cuda"}
+        version = ".".join(runtime.torch_version.split(".")[:2])
+        level = "whole program"
+        if setup.guess is not None:
+            of = f" of `{setup.entry.definition}`" if setup.entry.definition else ""
+            level = f"slice{of} with synthesized inputs"
+        return f"{device[setup.device]}, torch {version}, {level}"
+
+    def _cuda(self) -> Device:
+        allowed = self.options.device != "cpu"
+        return "cuda" if allowed and self.laboratory.runtime(True, self.cancelled).gpu else "emulated"
+
+    def _first_device(self, subject: Subject, entry: Entry, needs_cuda: bool) -> Device:
+        if needs_cuda or self.options.device == "cuda":
+            return self._cuda()
+        paths = {entry.path, *(mark["path"] for mark in subject.marks)}
+        asks = any(_ASKS_FOR_GPU.search(_runnable(subject.sources, path) or "") for path in paths)
+        return "cuda" if asks and self._cuda() == "cuda" else "cpu"
+
+    def explore(
+        self, subject: Subject, entry: Entry, fallback: Entry | None, needs_cuda: bool = False
+    ) -> Iterator[tuple[Setup, Report]]:
+        """Runs the program in one setup after another, for as long as the caller asks.
+
+        `fallback` is the definition to call when the entry does not lead to the marks.
+        """
+        device = self._first_device(subject, entry, needs_cuda)
+        script = Entry(self.options.script) if self.options.script else Entry(entry.path)
+        starts = [script] if self.options.script or not entry.definition else []
+        starts += [start for start in dict.fromkeys((entry, fallback)) if start and start.definition]
+
+        def attempt(setup: Setup) -> tuple[Setup, Report]:
+            nonlocal device
+            self.progress(f"running {_name(setup)}")
+            report = self.run(setup, subject)
+            if device == "cpu" and report["failure"] and report["failure"]["lack"] == CUDA:
+                device = self._cuda()
+                return attempt(replace(setup, device=device))
+            return setup, report
+
+        for start in starts:
+            if not start.definition:
+                for passes in PASSES:
+                    setup, report = attempt(Setup(start, device, passes))
+                    yield setup, report
+                    if report["ending"] in ("timeout", "memory", "crashed"):
+                        return  # a slice would do the same again
+                    if not report["capped"]:
+                        break
+            guesses = [(_COUNT, side) for side in _SIDES]
+            for guess in guesses:
+                setup, report = attempt(Setup(start, device, guess=guess))
+                yield setup, report
+                if report["ending"] == "timeout":
+                    return
+                if not _may_be_a_wrong_guess(report):
+                    if report["capped"]:
+                        yield attempt(replace(setup, passes=PASSES[1]))
+                    break
+                named = [(size, side) for size in report["batch_sizes"][:1] for side in _SIDES[:3]]
+                guesses += [other for other in named if other not in guesses and 0 < other[0] <= 512]
+
+
+def _name(setup: Setup) -> str:
+    what = setup.entry.definition or os.path.basename(setup.entry.path)
+    return what if setup.guess is None else f"a slice of {what}"
+
+
+def _may_be_a_wrong_guess(report: Report) -> bool:
+    failures = [report["failure"], *(skip["failure"] for skip in report["skips"])]
+    return any(failure and not failure["lack"] and not failure["autograd"] for failure in failures)
+
+
+def _runnable(sources: SourceStore, path: str) -> str | None:
+    """A notebook's cells are joined, and numbered as in its tree."""
+    try:
+        content = sources.content(path)
+    except UnreadableSource:
+        return None
+    if isinstance(content, str):
+        return content
+    return "\n".join(line for lines in code_cells(content).values() for line in mask_magics(lines))

@@ -1,0 +1,206 @@
+"""Runs a program before and after an edit, and says what that shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gradsight.model.findings import Entry, Finding, Label
+from gradsight.model.witness import FreeOf, NoError, ValueIs, Witness
+from gradsight.probe import evidence
+from gradsight.probe.harm import changes_the_loss, harm
+from gradsight.probe.places import definition_at, edited_spans, enclosing, mark_at, shift, tree_lines
+from gradsight.probe.runner.failures import CUDA
+from gradsight.probe.runner.protocol import STATEMENT, Failure, Mark, Report
+from gradsight.probe.setups import PASSES, Session, Setup, Subject
+from gradsight.probe.verdict import Status, Verdict
+from gradsight.source.editing import edited_files
+from gradsight.source.spans import Edit
+from gradsight.source.store import SourceStore
+
+_MOST_SETUPS = 6  # in which one edit is tried
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    verdict: Verdict
+    blocker: Finding | None = None  # a finding with the same cause, at which the edited program stops
+
+
+class Trial:
+    """Of one finding. The runs of the unedited program serve all its candidate fixes."""
+
+    def __init__(self, session: Session, finding: Finding, witness: Witness, sources: SourceStore) -> None:
+        self._session, self._finding, self._witness, self._sources = session, finding, witness, sources
+        self._subject = Subject(sources, self._marks(sources, ()))
+        span = finding.primary.span
+        fallback = Entry(span.path, definition_at(sources.read(span.path), span))
+        entry = finding.entry or Entry(span.path)
+        self._unrun = session.explore(self._subject, entry, fallback, finding.device == "cuda")
+        self._runs: list[tuple[Setup, Report]] = []
+
+    def _marks(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Mark]:
+        witness = self._witness
+        span = shift(self._finding.primary.span if isinstance(witness, FreeOf) else witness.span, edits)
+        kind = witness.quality.value if isinstance(witness, ValueIs) else STATEMENT
+        mark = mark_at(sources.read(span.path), span, kind)
+        return [mark] if mark else []
+
+    def _showing(self) -> Iterator[tuple[Setup, Report]]:
+        """The runs of the unedited program that show the fault."""
+        done = 0
+        while self._subject.marks:
+            if done == len(self._runs):
+                if self._runs and self._is_refuted(*self._runs[-1]):
+                    return
+                if (run := next(self._unrun, None)) is None:
+                    return
+                self._runs.append(run)
+            setup, report = self._runs[done]
+            done += 1
+            if evidence.fails(self._witness, report):
+                yield setup, report
+
+    def _is_refuted(self, setup: Setup, report: Report) -> bool:
+        """The program itself has come by without the fault, so a slice could only mislead."""
+        long_enough = not report["capped"] or setup.passes > PASSES[0]
+        return setup.guess is None and long_enough and evidence.holds(self._witness, report)
+
+    def _why_not_shown(self) -> str:
+        if not self._runs:
+            return "the probe cannot watch this place"
+        for setup, report in self._runs:
+            if evidence.holds(self._witness, report):
+                return f"the fault does not show on {self._session.describe(setup)}"
+        first, whole = self._runs[0]
+        unreached = "does not get to show the fault"
+        reason = f"{'the slice' if first.guess else 'the program'} {self._ending(whole) or unreached}"
+        if first.guess is None and any(setup.guess for setup, _ in self._runs):
+            last = next(report for setup, report in self._runs if setup.guess)
+            if self._ending(last) != self._ending(whole):
+                reason += f", and a slice of it {self._ending(last) or unreached}"
+        return reason
+
+    def _ending(self, report: Report) -> str:
+        return evidence.ending_text(report, self._sources)
+
+    def confirm(self) -> Verdict:
+        """Whether real torch shows the finding."""
+        for setup, report in self._showing():
+            shown = evidence.symptom(self._witness, report, self._sources)
+            summary = f"confirmed on {self._session.describe(setup)}: {shown}"
+            return Verdict(Status.VERIFIED, summary, tuple(report["substitutions"]))
+        refuted = bool(self._runs) and self._is_refuted(*self._runs[-1])
+        return Verdict(
+            Status.REJECTED if refuted else Status.UNVERIFIED, f"not confirmed: {self._why_not_shown()}"
+        )
+
+    def test(self, edits: Sequence[Edit], others: Sequence[Finding] = ()) -> Outcome:
+        """`others` are the program's other findings, which may stop it after a good edit."""
+        edited = self._sources.overlaid(edited_files(self._sources, edits))
+        lines: dict[str, list[int]] = {}
+        for span in edited_spans(edits):
+            lines.setdefault(span.path, []).extend(tree_lines(edited.read(span.path), span))
+        subject = Subject(edited, self._marks(edited, edits), lines)
+        doubts = []
+        for setup, before in self._showing():
+            self._session.progress("running the edited program")
+            after = self._session.run(setup, subject)
+            comparison = _Comparison(self._finding, self._witness, setup, before, after, subject, edits)
+            status, text, blocker = comparison.judge(others, self._sources)
+            if status is Status.VERIFIED and changes_the_loss(self._witness, before, after):
+                again = self._session.run(setup, self._subject)  # its data may be random
+                if not changes_the_loss(self._witness, before, again):
+                    status, text = Status.REJECTED, "it changes the value of the loss"
+            if status is not Status.UNVERIFIED:
+                summary = f"{status.value} on {self._session.describe(setup)}: {text}"
+                return Outcome(Verdict(status, summary, tuple(after["substitutions"]), tuple(edits)), blocker)
+            doubts.append(text)
+            if len(doubts) == _MOST_SETUPS or after["ending"] in ("timeout", "memory", "crashed"):
+                break
+        reason = doubts[0] if doubts else self._why_not_shown()
+        return Outcome(Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=tuple(edits)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Comparison:
+    finding: Finding
+    witness: Witness
+    setup: Setup
+    before: Report
+    after: Report
+    subject: Subject  # the edited program
+    edits: Sequence[Edit]
+
+    def judge(self, others: Sequence[Finding], sources: SourceStore) -> tuple[Status, str, Finding | None]:
+        before, after, failure = self.before, self.after, self.after["failure"]
+        cured = evidence.is_cured(self.witness, before, after)
+        ending = evidence.ending_text(after, self.subject.sources)
+        blocker = failure and next((other for other in others if self._stops_at(other, failure)), None)
+        if ending and not (cured and self._is_tolerable(blocker)):
+            status = Status.REJECTED if self._speaks_against() else Status.UNVERIFIED
+            return status, f"the edited program {ending}", blocker
+        if skipped := self._newly_skipped():
+            text = evidence.failure_text(skipped, self.subject.sources)
+            return Status.UNVERIFIED, f"the edited program {text}", None
+        if not cured:
+            remains = bool(after["watched"]) and evidence.fails(self.witness, after)
+            if remains or self.setup.guess is None:
+                return Status.REJECTED, "the fault remains", None
+            return Status.UNVERIFIED, "the edited slice does not get as far", None
+        known = frozenset(other.witness.fault for other in others if isinstance(other.witness, FreeOf))
+        if damage := harm(self.witness, before, after, known):
+            return Status.REJECTED, damage, None
+        return Status.VERIFIED, evidence.cure(self.witness, before, after, sources), None
+
+    def _stops_at(self, other: Finding, failure: Failure) -> bool:
+        """Whether the failure is the one that the other finding foretells."""
+        span = shift(other.primary.span, self.edits)
+        source = self.subject.sources.read(span.path)
+        nodes = [node for node in enclosing(source, span) if not hasattr(node, "body")]
+        lines = tree_lines(source, source.span(nodes[0]) if nodes else span)
+        here = any(frame["path"] == span.path and frame["line"] in lines for frame in failure["frames"])
+        return here and failure["autograd"]
+
+    def _is_in_edit(self, failure: Failure) -> bool:
+        return any(frame["line"] in self.subject.edited.get(frame["path"], ()) for frame in failure["frames"])
+
+    def _is_tolerable(self, blocker: Finding | None) -> bool:
+        """The bad ending has nothing to do with this finding or its edit."""
+        failure, earlier = self.after["failure"], self.before["failure"]
+        if failure is None:
+            return self.after["ending"] == "exited" and self.after["detail"] == self.before["detail"]
+        if blocker is not None:
+            return not _lines(blocker) & _lines(self.finding)
+        if failure["autograd"] or failure["lack"] or self._is_in_edit(failure):
+            return False
+        if earlier is not None and earlier["message"] == failure["message"]:
+            return True
+        # Synthesized data may not suit what follows the training.
+        trained = self.after["training"]["accumulations"] >= self.before["training"]["backwards"] + 2
+        return self.setup.guess is not None and trained
+
+    def _speaks_against(self) -> bool:
+        """The bad ending is not owed to the way in which the probe runs the program."""
+        failure = self.after["failure"]
+        if failure is None or (failure["lack"] and not self._is_in_edit(failure)) or failure["lack"] == CUDA:
+            return False
+        faithful = self.setup.guess is None and not self.after["capped"]
+        return failure["autograd"] or self._is_in_edit(failure) or faithful
+
+    def _newly_skipped(self) -> Failure | None:
+        """What the slice ran before the edit and has to skip after it."""
+        old = {skip["failure"]["message"] for skip in self.before["skips"]}
+        reached = self.before["training"]["backwards"] + (not isinstance(self.witness, NoError))
+        for skip in self.after["skips"]:
+            failure = skip["failure"]
+            is_new = failure["message"] not in old and not failure["lack"] and skip["backwards"] < reached
+            if is_new or (self._is_in_edit(failure) and failure["message"] not in old):
+                return failure
+        return None
+
+
+def _lines(finding: Finding) -> set[tuple[str, int, int]]:
+    """Of the finding's place and its root cause."""
+    labels: list[Label] = [finding.primary, *finding.related[:1]]
+    return {(label.span.path, label.span.cell, label.span.line) for label in labels}

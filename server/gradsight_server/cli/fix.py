@@ -1,0 +1,172 @@
+"""Runs the program on torch before and after each candidate fix, and applies those that work.
+
+Exits with 1 if errors or warnings remain.
+"""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradsight.model.findings import Severity
+from gradsight.source.content import Content
+from gradsight.source.decoding import split_lines
+from gradsight.source.editing import save_files
+from gradsight.source.errors import EditRefused
+from gradsight.source.store import SourceStore
+from gradsight.workspace.fixing import Attempt, Fixer
+from gradsight.workspace.snapshot import Workspace
+from gradsight_server.cli.arguments import add_common, options_from, report_failures
+from gradsight_server.cli.formats.data import dumped, finding_row
+from gradsight_server.cli.frames import headline
+from gradsight_server.cli.places import json_place, shown_path, shown_place
+from gradsight_server.cli.probing import Probes, add_probe_options
+from gradsight_server.cli.terminal import Progress, Style, counted, emit, note, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="files and folders (default: .)")
+    add("--diff", action="store_true", help="print the changes as a patch, and write nothing")
+    add("--allow-unverified", action="store_true", help="also apply fixes that the probe cannot judge")
+    add("--output-format", choices=("full", "concise", "json"), default="full")
+    add_probe_options(parser)
+    add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = options_from(arguments)
+    workspace = Workspace(replace(options, cache=options.cache and not arguments.diff))
+    with Progress("Checking") as progress:
+        analysis = workspace.analyse(arguments.paths or ["."], progress=progress)
+    attempts: list[Attempt] = []
+    refused = False
+    with Probes(workspace, arguments) as probes:
+        fixer = Fixer(workspace, analysis.files, probes.repairer_for, arguments.allow_unverified)
+        serious = (finding for finding in analysis.findings if finding.severity is not Severity.HINT)
+        paths = list(dict.fromkeys(filter(None, map(fixer.owner, serious))))
+        for number, path in enumerate(paths, 1):
+            probes.announce(f"Fixing {shown_path(path)} ({number}/{len(paths)})")
+            for attempt in fixer.fix(path, probes.show_step):
+                probes.show()
+                if not (arguments.diff or _save(attempt)):
+                    attempts.append(replace(attempt, applied=None, after=None))
+                    fixer.sources, refused = attempt.before, True
+                    break
+                attempts.append(attempt)
+                _print(attempt, arguments)
+    if arguments.output_format == "json":
+        emit(dumped([_row(attempt) for attempt in attempts]))
+    elif arguments.diff:
+        emit("".join(_patch(workspace.sources, fixer.sources)))
+    note(_summary(attempts, arguments.diff))
+    report_failures(analysis.failures)
+    if analysis.failures or refused:
+        return 2
+    return int(any(arguments.diff or not attempt.applied for attempt in attempts))
+
+
+def _changes(before: SourceStore, after: SourceStore) -> dict[str, Content]:
+    return {path: content for path, content in after.unsaved.items() if content != before.content(path)}
+
+
+def _save(attempt: Attempt) -> bool:
+    try:
+        if attempt.after is not None:
+            save_files(attempt.before, _changes(attempt.before, attempt.after))
+    except EditRefused as error:
+        note(f"gradsight: the fix is not applied: {error}")
+        return False
+    return True
+
+
+def _patch(before: SourceStore, after: SourceStore, context: int = 3) -> Iterator[str]:
+    """A unified diff; a notebook has one for each cell."""
+    for path, new in sorted(_changes(before, after).items()):
+        old, name = before.content(path), shown_path(path)
+        if isinstance(old, str) and isinstance(new, str):
+            parts = [(name, old, new)]
+        else:
+            cells = enumerate(zip(old, new, strict=True), 1)
+            parts = [(f"{name}:cell {number}", was or "", now or "") for number, (was, now) in cells]
+        for title, was, now in parts:
+            for line in difflib.unified_diff(_kept_ends(was), _kept_ends(now), title, title, n=context):
+                yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+
+def _kept_ends(text: str) -> list[str]:
+    *full, last = text.split("\n")
+    return [f"{line}\n" for line in full] + [last] * bool(last)
+
+
+def _print(attempt: Attempt, arguments: argparse.Namespace) -> None:
+    """With `--diff`, standard output is only the patch."""
+    if arguments.output_format == "json":
+        return
+    stream = sys.stderr if arguments.diff else sys.stdout
+    in_full = arguments.output_format == "full"
+    lines = list(_lines(attempt, Style.of(stream), in_full, not arguments.diff))
+    text = "\n".join(lines) + ("\n\n" if in_full else "\n")
+    if arguments.diff:
+        stream.write(text)
+    else:
+        emit(text)
+
+
+def _lines(attempt: Attempt, style: Style, in_full: bool, written: bool) -> Iterator[str]:
+    finding = attempt.finding
+    yield f"{shown_place(finding.primary.span)}: {headline(finding, style)}"
+    for fix, verdict in attempt.tried:
+        if verdict is attempt.applied:
+            word = ("fixed" if written else "would fix") + ("" if verdict.verified else ", unverified")
+            yield f"  {style(word, 'good' if verdict.verified else 'warning')}: {printable(fix.title)}"
+        elif in_full or not attempt.applied:
+            yield f"  {style('not applied', 'dim')}: {printable(fix.title)}"
+        else:
+            continue
+        yield f"    {printable(verdict.summary)}"
+        if in_full and verdict is attempt.applied and verdict.substitutions:
+            yield style(f"    in that run: {printable('; '.join(verdict.substitutions))}", "dim")
+    if attempt.after is None:
+        choices = [fix for fix in finding.fixes if fix.needs_intent]
+        yield from (f"  {style('your choice', 'hint')}: {printable(fix.title)}" for fix in choices)
+        if not finding.fixes and finding.help:
+            yield f"  no fix; help: {printable(finding.help)}"
+    elif in_full and written:
+        for line in _patch(attempt.before, attempt.after, context=0):
+            if not line.startswith(("--- ", "\\")):
+                shown = printable(split_lines(line)[0].removeprefix("+++ ").expandtabs(4))
+                role = "dim" if line.startswith(("+++ ", "@@")) else "good" if line[0] == "+" else "error"
+                yield f"    {style(shown, role)}"
+
+
+def _row(attempt: Attempt) -> dict[str, object]:
+    verdicts = dict(attempt.tried)
+    fixes = []
+    for fix in attempt.finding.fixes:
+        verdict = verdicts.get(fix)
+        edits = verdict.edits if verdict else fix.edits
+        fixes.append(
+            {
+                "title": fix.title,
+                "needs_intent": fix.needs_intent,
+                "applied": verdict is not None and verdict is attempt.applied,
+                "status": verdict and verdict.status.value,
+                "summary": verdict and verdict.summary,
+                "substitutions": verdict.substitutions if verdict else (),
+                "edits": [{**json_place(edit.span), "text": edit.text} for edit in edits],
+            }
+        )
+    return {**finding_row(attempt.finding), "fixes": fixes}
+
+
+def _summary(attempts: list[Attempt], dry: bool) -> str:
+    applied = [attempt.applied for attempt in attempts if attempt.applied]
+    if not attempts:
+        return "Nothing to fix."
+    unverified = sum(not verdict.verified for verdict in applied)
+    text = f"{'Would fix' if dry else 'Fixed'} {len(applied)} of {counted(len(attempts), 'finding')}"
+    return f"{text}, {unverified} of them unverified." if unverified else f"{text}."

@@ -1,0 +1,158 @@
+"""The probe's options, and its use by `check --verify` and `explain --probe`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from gradsight.model.findings import Finding, Severity
+from gradsight.probe.options import DEVICES
+from gradsight.project.errors import UsageError
+from gradsight.workspace.snapshot import Analysis, Workspace
+from gradsight_server.cli.places import shown_path, shown_place
+from gradsight_server.cli.terminal import is_terminal, note, printable
+
+if TYPE_CHECKING:
+    from gradsight.probe.observation import ObservedValue
+    from gradsight.probe.verdict import Verdict
+    from gradsight.source.spans import Span
+    from gradsight.workspace.repair import Repairer
+
+_OPTIONS = ("device", "script", "args", "cwd", "env", "timeout", "memory")
+
+
+def add_probe_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running the program").add_argument
+    add("--device", choices=DEVICES, help="where to run it; without a GPU, CUDA is emulated")
+    add("--script", type=_file, metavar="FILE", help="the script to start (default: the one that is checked)")
+    add("--args", type=_words, metavar="TEXT", help="its arguments, as in --args='--epochs 1'")
+    add("--cwd", type=_folder, metavar="FOLDER", help="its working folder (default: the script's)")
+    add("--env", type=_variable, action="append", metavar="NAME=VALUE", help="add to its environment")
+    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
+    add("--memory", type=lambda text: math.ceil(_positive(text)), metavar="MIB", help="(default: 8192)")
+
+
+def refuse_probe_options(arguments: argparse.Namespace, flag: str) -> None:
+    for name in _OPTIONS:
+        if getattr(arguments, name) is not None:
+            raise UsageError(f"--{name} needs {flag}")
+
+
+def _file(text: str) -> str:
+    if not os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"no such file: {text}")
+    return os.path.abspath(text)
+
+
+def _folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"no such folder: {text}")
+    return os.path.abspath(text)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).lower()) from error
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not `{text}`")
+    return name, value
+
+
+def _positive(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e8:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not `{text}`")
+    return float(text)
+
+
+class Probes:
+    """A repairer for each file's settings, and a line of progress. Leaving the context ends the workers."""
+
+    def __init__(self, workspace: Workspace, arguments: argparse.Namespace) -> None:
+        self._workspace = workspace
+        given = {name: getattr(arguments, name) for name in _OPTIONS}
+        self._given: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        self._repairers: dict[str | None, Repairer] = {}
+        self._live = is_terminal(sys.stderr)
+        self._heading = ""
+
+    def repairer_for(self, path: str) -> Repairer:
+        from gradsight.workspace.repair import Repairer  # a plain `check` must not wait for these imports
+
+        settings = self._workspace.settings(path)
+        env = (*settings.probe.env, *self._given.get("env", ()))
+        options = replace(settings.probe, **{**self._given, "env": env})
+        shared = self._repairers.setdefault(settings.python, Repairer(settings.python, options))
+        return shared.with_options(options, settings.source_roots)
+
+    def show(self, message: str = "") -> None:
+        """Replaces the line of progress; a log gets none but the lines of `announce`."""
+        if self._live:
+            print(f"\r\x1b[K{printable(message)[:78]}", end="", file=sys.stderr, flush=True)
+
+    def show_step(self, step: str) -> None:
+        self.show(f"{self._heading}: {step}")
+
+    def announce(self, message: str) -> None:
+        self._heading = message
+        if self._live:
+            self.show(message)
+        else:
+            note(message)
+
+    def __enter__(self) -> Probes:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.show()
+        for repairer in self._repairers.values():
+            repairer.close()
+
+
+def confirm_findings(
+    analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace
+) -> tuple[Analysis, dict[Finding, Verdict]]:
+    """Each error and warning of a rule gets its verdict as a note."""
+    findings = {finding: finding for finding in analysis.findings}
+    serious = [finding for finding in findings if finding.severity is not Severity.HINT and finding.entry]
+    verdicts = {}
+    with Probes(workspace, arguments) as probes:
+        for number, finding in enumerate(serious, 1):
+            probes.announce(f"Verifying {shown_place(finding.primary.span)} ({number}/{len(serious)})")
+            repairer = probes.repairer_for(finding.primary.span.path)
+            verdict = repairer.confirm(finding, workspace.sources, probes.show_step)
+            findings[finding] = replace(finding, notes=(*finding.notes, verdict.summary))
+            verdicts[findings[finding]] = verdict
+    return replace(analysis, findings=tuple(findings.values())), verdicts
+
+
+def observe_values(
+    paths: Iterable[str], workspace: Workspace, arguments: argparse.Namespace
+) -> dict[Span, ObservedValue]:
+    values = {}
+    with Probes(workspace, arguments) as probes:
+        for path in sorted(set(paths)):
+            probes.show(f"Probing {shown_path(path)}")
+            observation = probes.repairer_for(path).observe(path, workspace.sources)
+            probes.show()
+            note(f"{shown_path(path)}: {observation.summary}")
+            values.update({value.span: value for value in observation.values})
+    return values
+
+
+def observed_row(value: ObservedValue | None) -> dict[str, object] | None:
+    if value is None:
+        return None
+    names = ("requires_grad", "is_leaf", "grad_fn", "dtype", "shape", "device")
+    return {**{name: getattr(value, name) for name in names}, "grad_at_end": "set" if value.grad else "none"}

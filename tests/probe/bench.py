@@ -1,0 +1,84 @@
+"""Puts edits of the test's own choice before the probe, so that wrong ones can be tried too."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gradsight.model.findings import Entry, Finding, Label, Severity
+from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
+from gradsight.probe.laboratory import Laboratory
+from gradsight.probe.observation import Observation, observe
+from gradsight.probe.options import ProbeOptions
+from gradsight.probe.setups import Session
+from gradsight.probe.verdict import Verdict
+from gradsight.probe.verification import Trial
+from gradsight.source.spans import Edit, Span
+from gradsight.source.store import SourceStore
+
+HEADER = "import torch\nfrom torch import nn\n"
+
+# Its gradient is read at the end, so any lines before it can be tried out.
+READS_GRAD = """
+w = torch.ones(2, requires_grad=True)
+h = w * 2
+h.sum().backward()
+print(h.grad)
+"""
+
+
+@dataclass
+class Bench:
+    laboratory: Laboratory
+    folder: Path
+    options: ProbeOptions = field(default_factory=lambda: ProbeOptions(device="cpu"))
+    cancelled: Callable[[], bool] = lambda: False
+    text: str = ""
+
+    @property
+    def path(self) -> str:
+        return str(self.folder / "main.py")
+
+    @property
+    def session(self) -> Session:
+        return Session(self.laboratory, self.options, cancelled=self.cancelled)
+
+    def using(self, **options) -> Bench:
+        return replace(self, options=replace(self.options, **options))
+
+    def write(self, *parts: str) -> Bench:
+        self.text = HEADER + "".join(textwrap.dedent(part).strip("\n") + "\n" for part in parts)
+        Path(self.path).write_text(self.text)
+        return self
+
+    def span(self, text: str) -> Span:
+        """Of the text's first appearance."""
+        start = self.text.index(text)
+        points = [self.text[:offset].split("\n") for offset in (start, start + len(text))]
+        return Span(
+            self.path, 0, *(number for lines in points for number in (len(lines), len(lines[-1]) + 1))
+        )
+
+    def trial(self, at: str, shows: Quality | Fault | None, definition: str = "", device=None) -> Trial:
+        """`shows` is None for an error."""
+        span = self.span(at)
+        witness: Witness = NoError(span)
+        if shows is not None:
+            witness = ValueIs(span, shows) if isinstance(shows, Quality) else FreeOf(shows)
+        entry = Entry(self.path, definition)
+        finding = Finding("test", Severity.WARNING, "", Label(span, ""), entry=entry, device=device)
+        return Trial(self.session, finding, witness, SourceStore())
+
+    def verify(self, at: str, shows: Quality | Fault | None, edits: dict[str, str], **options) -> Verdict:
+        changes = [Edit(self.span(old), new) for old, new in edits.items()]
+        return self.trial(at, shows, **options).test(changes).verdict
+
+    def after(self, lines: str) -> Verdict:
+        """The verdict on a good fix in a program that starts with these lines."""
+        self.write(lines, READS_GRAD)
+        return self.verify("h.grad", Quality.PRESENT, {"h = w * 2": "h = w * 2\nh.retain_grad()"})
+
+    def observe(self) -> Observation:
+        return observe(self.session, self.path, SourceStore())
