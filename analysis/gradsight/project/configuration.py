@@ -9,7 +9,7 @@ from dataclasses import replace
 from gradsight.project.config_file import CONFIG_NAMES, read_config
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import expand_rules
-from gradsight.project.patterns import is_valid, users_patterns
+from gradsight.project.patterns import Patterns, is_valid, users_patterns
 from gradsight.project.settings import Options, Settings
 
 
@@ -36,10 +36,7 @@ class Configuration:
         self._settings: dict[str, Settings] = {}
         self._select = None if options.select is None else _rules("--select", options.select)
         self._ignore = _rules("--ignore", options.ignore)
-        for pattern in options.exclude:
-            if not is_valid(pattern):
-                raise UsageError(f"--exclude: `{pattern}` is not a valid pattern")
-        self._exclude = (users_patterns(os.getcwd(), options.exclude),) if options.exclude else ()
+        self._exclude = _excludes(options.exclude)
         self._given = None
         if options.config is not None:
             if not os.path.isfile(options.config):
@@ -84,6 +81,16 @@ class Configuration:
             python=options.python or settings.python or options.fallback_python,
             baseline=options.baseline or settings.baseline,
         )
+
+
+def _excludes(lines: tuple[str, ...]) -> tuple[Patterns, ...]:
+    """A shell completes paths, which may lead out of the working directory where no pattern can."""
+    for line in lines:
+        if not is_valid(line):
+            raise UsageError(f"--exclude: `{line}` is not a valid pattern")
+    outside = (os.path.abspath(line) for line in lines if os.path.isabs(line) or line.startswith(os.pardir))
+    places = [Patterns(folder, (f"/{name}",)) for folder, name in map(os.path.split, outside) if name]
+    return (users_patterns(os.getcwd(), lines), *places) if lines else ()
 
 
 def _rules(option: str, names: tuple[str, ...]) -> frozenset[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
@@ -98,12 +98,12 @@ def parse_source(path: str, content: Content) -> SourceFile:
             statements = tree.body
         body += statements
         all_lines += lines
-        problems += [
-            SyntaxProblem(
-                Span(path, cell, error.line, error.column, error.line, error.end_column), error.message
+        for error in errors:
+            edge = len(lines[error.line - 1]) + 1
+            span = Span(
+                path, cell, error.line, min(error.column, edge), error.line, min(error.end_column, edge)
             )
-            for error in errors
-        ]
+            problems.append(SyntaxProblem(span, error.message))
     return SourceFile(path, all_lines or [""], ast.Module(body, []), content, starts, tuple(problems))
 
 
@@ -115,9 +115,6 @@ def _parse_cell(lines: list[str], offset: int) -> tuple[list[ast.stmt], list[Par
         ast.increment_lineno(tree, offset - 1)
         block = tree.body[0] if tree.body else None
         body = [*block.body, *tree.body[1:]] if isinstance(block, ast.If) else []
-        return body, [
-            ParseError(max(1, error.line - 1), error.column, error.end_column, error.message)
-            for error in errors
-        ]
+        return body, [replace(error, line=max(1, error.line - 1)) for error in errors]
     tree, errors = parse_tolerantly(masked)
     return ast.increment_lineno(tree, offset).body, errors

@@ -27,7 +27,7 @@ warnings.filterwarnings("ignore", module=_FILENAME)
 @dataclass(frozen=True, slots=True)
 class ParseError:
     line: int
-    column: int
+    column: int  # may lie beyond the line's end
     end_column: int
     message: str
 
@@ -42,8 +42,8 @@ def parse_tolerantly(lines: Sequence[str]) -> tuple[ast.Module, list[ParseError]
             tree = _parse("\n".join(mended))
         except SyntaxError as error:
             row = min(max(error.lineno or 1, 1), len(lines)) - 1
-            if mended[row] == lines[row] and all(known.line != row + 1 for known in errors):
-                errors.append(_describe(error, row, lines[row]))
+            if not _follows_repair(mended, lines, row) and all(known.line != row + 1 for known in errors):
+                errors.append(_describe(error, row))
             repairs -= 1
             before = list(mended)
             if repairs >= 0:
@@ -70,10 +70,16 @@ def _parse(text: str) -> ast.Module:
         raise SyntaxError(str(error)) from error
 
 
-def _describe(error: SyntaxError, row: int, line: str) -> ParseError:
-    column = min(max(error.offset or 1, 1), len(line) + 1)
+def _follows_repair(mended: Sequence[str], original: Sequence[str], row: int) -> bool:
+    """An error on or just after a repaired line is most likely the same mistake."""
+    above = next((number for number in reversed(range(row)) if has_code(original[number])), row)
+    return mended[row] != original[row] or mended[above] != original[above]
+
+
+def _describe(error: SyntaxError, row: int) -> ParseError:
+    column = max(error.offset or 1, 1)
     end = (error.end_offset or 0) if error.end_lineno == error.lineno else 0
-    return ParseError(row + 1, column, min(max(end, column + 1), len(line) + 1), error.msg)
+    return ParseError(row + 1, column, max(end, column + 1), error.msg)
 
 
 def _repair(mended: list[str], original: Sequence[str], row: int, error: SyntaxError) -> None:
@@ -121,7 +127,9 @@ def _close_try(mended: list[str], statements: list[LogicalLine], error: SyntaxEr
             end = end_of_block(mended, statement.first, statement.last)
             following = next(filter(has_code, mended[end + 1 :]), "")
             if not (_HANDLER.match(following) and indent_of(following) == statement.indent):
-                mended[statement.first] = line.replace("try", "if 1", 1)
+                inline = _code(mended, statement.first, statement.last).partition(":")[2].strip()
+                body = statement_stand_in(inline) if has_code(inline) else ""
+                _replace(mended, statement.first, statement.last, f"{statement.indent}if 1: {body}")
                 return True
     return False
 

@@ -23,9 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output_format == "json":
         emit(dumped(_row(single) if single else [_row(rule) for rule in rules]))
     elif single:
-        emit(
-            f"{style(single.name, 'bold')} ({single.severity.value}, {single.family})\n\n{single.doc.strip()}\n"
-        )
+        title = f"{style(single.name, 'bold')} ({single.severity.value}, {single.family})"
+        emit(f"{title}\n\n{single.doc.strip()}\n")
     else:
         emit(_listing(rules, style))
     return 0
@@ -50,10 +49,11 @@ def _listing(rules: list[Rule], style: Style) -> str:
     width = max(len(rule.name) for rule in rules)
     sections = []
     for family in sorted({rule.family for rule in rules}):
-        lines = (
-            f"  {rule.name:{width}}  {style(f'{rule.severity.value:7}', rule.severity.value)}  {_summary(rule)}\n"
-            for rule in rules
-            if rule.family == family
-        )
+        lines = (_entry(rule, width, style) for rule in rules if rule.family == family)
         sections.append(f"{style(family, 'bold')}\n{''.join(lines)}")
     return "\n".join(sections)
+
+
+def _entry(rule: Rule, width: int, style: Style) -> str:
+    level = rule.severity.value
+    return f"  {rule.name:{width}}  {style(f'{level:7}', level)}  {_summary(rule)}\n"
