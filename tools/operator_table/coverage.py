@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradsight.semantics.operators.layer_calls import class_name, recipe_of
 from gradsight.semantics.operators.composite_layers import COMPOSITES
+from gradsight.semantics.operators.layer_calls import class_name, recipe_of
 from gradsight.semantics.operators.layers import is_layer
 from gradsight.semantics.operators.predict import HAND_WRITTEN, knows
 from tools.operator_table import names

@@ -13,8 +13,9 @@ import torch
 from gradsight.semantics.operators import table
 from gradsight.semantics.operators.predict import GET_ITEM, HAND_WRITTEN
 from tools.operator_table import layer_classes, names
+from tools.operator_table.fitting import DEFAULT_DTYPE
 from tools.operator_table.samples import default_dtype
-from tools.operator_table.summarising import DEFAULT_DTYPE, summarise
+from tools.operator_table.summarising import summarise
 from tools.operator_table.survey import Survey
 
 
@@ -54,7 +55,8 @@ def _laboratory() -> Iterator[None]:
     try:
         with warnings.catch_warnings(), default_dtype(getattr(torch, DEFAULT_DTYPE)):
             warnings.simplefilter("ignore")
-            yield
+            with torch.backends.mkldnn.flags(enabled=False):  # its use depends on the processor
+                yield
     finally:
         torch.set_num_threads(threads)
 

@@ -19,33 +19,34 @@ NAMESPACES = {
     "torch.fft": torch.fft,
     "torch.special": torch.special,
 }
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-BINARY_DUNDERS = [f"__{form}{name}__" for name in _ARITHMETIC for form in ("", "r", "i")] + [
-    f"__{name}__" for name in "eq ne lt le gt ge".split()
-]
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+BINARY_DUNDERS = [f"__{form}{name}__" for name in _ARITHMETIC.split() for form in ("", "r", "i")]
+BINARY_DUNDERS += ["__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"]
 UNARY_DUNDERS = ["__neg__", "__pos__", "__abs__", "__invert__", "__reversed__"]
 PROPERTIES = ["T", "mT", "H", "mH", "real", "imag"]
 
 # Neither a schema nor an annotation says that these return tensors.
 _UNDECLARED_TENSORS = {
-    "torch": """asarray atleast_1d atleast_2d atleast_3d block_diag broadcast_tensors cdist chain_matmul cond
-        dsmm from_numpy frombuffer hsmm load lu norm saddmm spmm tensordot unique unique_consecutive
+    "torch": """asarray atleast_1d atleast_2d atleast_3d block_diag broadcast_tensors cdist chain_matmul
+        cond dsmm from_numpy frombuffer hsmm load lu norm saddmm spmm tensordot unique unique_consecutive
         while_loop""",
-    "torch.Tensor": """apply_ as_subclass bfloat16 bool byte cdouble cfloat char data double float half int ipu
-        istft long lu map2_ map_ module_load mtia new new_tensor norm resize resize_as share_memory_ short split
-        stft to_sparse_coo type unflatten unique unique_consecutive xpu __getitem__""",
-    "torch.nn.functional": """adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d fractional_max_pool2d
-        fractional_max_pool3d max_pool1d max_pool2d max_pool3d sigmoid softsign tanh tanhshrink upsample
-        upsample_bilinear upsample_nearest""",
+    "torch.Tensor": """apply_ as_subclass bfloat16 bool byte cdouble cfloat char data double float half
+        int ipu istft long lu map2_ map_ module_load mtia new new_tensor norm resize resize_as
+        share_memory_ short split stft to_sparse_coo type unflatten unique unique_consecutive xpu
+        __getitem__""",
+    "torch.nn.functional": """adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
+        fractional_max_pool2d fractional_max_pool3d max_pool1d max_pool2d max_pool3d sigmoid softsign tanh
+        tanhshrink upsample upsample_bilinear upsample_nearest""",
 }
 _UNDECLARED_PLAIN = {
     "int": """get_num_threads get_num_interop_threads Tensor.data_ptr Tensor.ndimension Tensor.nelement
-        Tensor.__len__""",
+        Tensor.__len__ Tensor.element_size""",
     "bool": """is_anomaly_enabled is_inference_mode_enabled is_tensor is_storage Tensor.is_shared
-        is_autocast_cache_enabled""",
+        is_autocast_cache_enabled is_autocast_enabled is_autocast_cpu_enabled is_grad_enabled""",
     "none": """set_num_threads set_num_interop_threads set_printoptions set_anomaly_enabled set_rng_state
         clear_autocast_cache""",
-    "other": "get_default_dtype get_autocast_gpu_dtype get_autocast_cpu_dtype broadcast_shapes Tensor.dim_order",
+    "other": """get_default_dtype get_autocast_gpu_dtype get_autocast_cpu_dtype broadcast_shapes
+        Tensor.dim_order Tensor.stride""",
 }
 # They return no tensor, but change what later operations do, or run the caller's code.
 _STATEFUL = {
@@ -57,7 +58,6 @@ _STATEFUL = {
     "vmap",
     "load",
     "wait",
-    "save",
 }
 # All that is left of these is an error that names the replacement.
 _REMOVED = {f"torch.{name}" for name in ("eig", "lstsq", "matrix_rank", "solve", "symeig")}
@@ -114,7 +114,7 @@ def _undeclared_plain() -> dict[str, str]:
 
 def plain_results() -> dict[str, str]:
     found = {}
-    tensors = set(tensor_names())
+    tensors = {*tensor_names(), *_REMOVED}
     for name, function in _functions():
         declared = _declared_result(function)
         is_stateful = name.rpartition(".")[2] in _STATEFUL or name.startswith("torch.nn.")

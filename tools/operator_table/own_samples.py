@@ -28,6 +28,17 @@ def _products() -> dict[str, list[Call]]:
         "linalg.matmul": products,
         "rmatmul": [call(*reversed(sample.args)) for sample in products],
         "F.linear": [call(tensor, real(5, 4), bias) for tensor in inputs for bias in (None, real(5))],
+        "tensordot": [
+            call(real(1, 1), real(2, 1), ((0, 1), (1, 0))),
+            call(real(1, 3), real(2, 3), ((1,), (1,))),
+        ],
+        "linalg.norm": [call(tensor, order) for tensor in (real(3), real(3, 4)) for order in (1, 2)]
+        + [call(real(3, 4), "nuc", (0, 1))],
+        **{name: [call(real(2, 3, 5)), call(real(5, 3))] for name in ("lu", "linalg.lu", "qr", "linalg.qr")},
+        "sum_to_size": [call(real(2, 3), size) for size in ((2, 3), (1, 3))],
+        "diff": [call(real(2, 3), 1, 0, real(1, 3), real(1, 3))],
+        "ormqr": [call(real(3, 3), real(2), real(3, 5))],
+        "triangular_solve": [call(real(2, 3, 2), real(3, 3)), call(real(3, 2), real(2, 3, 3))],
         "einsum": [
             call("ij,jk->ik", real(2, 3), real(3, 4)),
             call("bi,bi->b", real(2, 3), real(2, 3)),
@@ -59,6 +70,7 @@ def _structure() -> dict[str, list[Call]]:
         **{
             name: [call(tensor) for tensor in ranks] for name in ("T", "mT", "H", "mH", "adjoint", "reversed")
         },
+        **{name: [call(real(3, 4), real(2) / 2, 0)] for name in ("quantile", "nanquantile")},
         "arange": [call(5), call(2, 7), call(0, 7, 2), call(0.0, 1.0, 0.25)],
         "randint": [call(5, (2, 3)), call(1, 5, (4,))],
         "normal": [call(0.0, 1.0, (2, 3)), call(real(2, 3), real(3))],
@@ -70,17 +82,27 @@ def _networks() -> dict[str, list[Call]]:
     for count in (1, 2, 3):
         inputs = (real(2, 4, *[5] * count), real(4, *[5] * count))
         kernels = (real(4, 4, *[3] * count), real(4, 4, *[2] * count))
-        samples[f"conv{count}d"] = [call(tensor, kernel, real(4)) for tensor in inputs for kernel in kernels]
+        samples[f"conv{count}d"] = [call(*operands) for operands in product(inputs, kernels, (real(4), None))]
         samples[f"conv_transpose{count}d"] = [call(tensor, kernels[0], real(4)) for tensor in inputs]
         samples[f"max_pool{count}d"] = [call(tensor, 2) for tensor in inputs]
         samples[f"adaptive_avg_pool{count}d"] = [call(inputs[0], size) for size in (1, 2, 5)]
     images = (real(2, 3, 4), real(2, 3, 4, 4), real(2, 3, 4, 4, 4))
+    for name in ("dropout", "alpha_dropout", "feature_alpha_dropout", "feature_dropout"):
+        samples[name] = [call(images[0], *options) for options in product((0.0, 0.5, 1.0), (True, False))]
+    for count in (1, 2, 3):
+        tensors = [real(*[2] * rank) for rank in (count + 1, count + 2)]
+        samples[f"dropout{count}d"] = [
+            call(*each) for each in product(tensors, (0.0, 0.5, 1.0), (True, False))
+        ]
     classified = [(real(5), index(5)), (real(3, 5), index(5, 3))]
     classified += [(image, index(3, 2, *image.shape[2:])) for image in images]
     soft = [(scores, scores.softmax(0)) for scores, _ in classified]
+    weighted = [
+        (scores, target, real(scores.shape[min(1, scores.dim() - 1)])) for scores, target in classified
+    ]
     return samples | {
-        "F.nll_loss": [call(*pair) for pair in classified],
-        "F.cross_entropy": [call(*pair) for pair in classified + soft]
+        "F.nll_loss": [call(*operands) for operands in classified + weighted],
+        "F.cross_entropy": [call(*operands) for operands in classified + soft + weighted]
         + [call(*pair, label_smoothing=0.1) for pair in classified + soft],
         "F.interpolate": [call(image, scale_factor=2.0) for image in images]
         + [call(image, 3) for image in images],
@@ -116,6 +138,11 @@ def _kernels() -> dict[str, list[Call]]:
         "cosine_embedding_loss": [call(real(3, 4), real(3, 4), real(3).sign())],
         "ctc_loss": [call(real(6, 2, 4).log_softmax(2), index(3, 2, 3) + 1, (6, 6), (3, 2))],
         "embedding_bag": [call(real(5, 3), index(5, 4), torch.tensor([0, 2]))],
+        "F.embedding_bag": [
+            call(index(5, 4), real(5, 3), torch.tensor([0, 2])),
+            call(index(5, 2, 4), real(5, 3)),
+        ],
+        "F.embedding": [call(index(5, *shape), real(5, 3)) for shape in ((), (4,), (2, 4))],
         "embedding_renorm": [call(real(5, 3), index(5, 4), 1.0, 2.0)],
         "rnn_tanh": [call(real(5, 2, 4), real(1, 2, 3), weights, True, 1, 0.0, False, False, False)],
         "F.fold": [call(real(2, 8, 9), (4, 4), (2, 2))],

@@ -52,16 +52,22 @@ def _stem(name: str) -> str:
     return _OPERATOR_NAMES.get(short, short)
 
 
+def infos_for(name: str) -> list[int]:
+    """Positions in `op_db`."""
+    by_stem = _infos_by_stem()
+    return by_stem.get(_stem(name)) or by_stem.get(_stem(name).removesuffix("_copy"), [])
+
+
 @cache
-def _infos_by_stem() -> dict[str, list[Any]]:
+def _infos_by_stem() -> dict[str, list[int]]:
     found = defaultdict(list)
-    for info in op_db:
+    for info_id, info in enumerate(op_db):
         for stem in dict.fromkeys(_stem(f"torch.{named.name}") for named in (info, *info.aliases)):
-            found[stem].append(info)
+            found[stem].append(info_id)
     return found
 
 
-def _usable(samples: Iterable[Call]) -> Iterator[Call]:
+def usable(samples: Iterable[Call]) -> Iterator[Call]:
     for sample in samples:
         tensors = list(tensors_in(sample))
         if all(is_dense(tensor) and 0 < tensor.numel() <= _MOST_ELEMENTS for tensor in tensors):
@@ -70,7 +76,7 @@ def _usable(samples: Iterable[Call]) -> Iterator[Call]:
 
 def _outline(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return (value.dim(), value.is_floating_point())
+        return (value.dim(), value.is_floating_point(), len(set(value.shape[-2:])))
     if isinstance(value, tuple):
         return tuple(map(_outline, value))
     return value if value is None or isinstance(value, bool | str) else type(value).__name__
@@ -79,13 +85,14 @@ def _outline(value: Any) -> Any:
 def _varied(samples: Iterable[Call]) -> list[Call]:
     """A few samples, spread over those that differ in more than sizes and numbers."""
     distinct = {}
-    for sample in _usable(samples):
+    for sample in usable(samples):
         distinct.setdefault(_outline((sample.args, tuple(sample.kwargs.items()))), sample)
     found = list(distinct.values())
     return found[:: -(-len(found) // _MOST_KEPT) or 1]
 
 
-def info_samples(info: Any, limit: int = _MOST_READ) -> Iterator[Call]:
+def info_samples(info_id: int, limit: int = _MOST_READ) -> Iterator[Call]:
+    info = op_db[info_id]
     supported = info.supported_dtypes("cpu")
     for dtype in (torch.float32, torch.int64, torch.complex64, torch.bool):
         if dtype in supported:
@@ -106,9 +113,9 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 @cache
 @default_dtype(torch.float32)
-def _from_infos(stem: str) -> list[Call]:
+def _from_info(info_id: int) -> list[Call]:
     seed()
-    return [sample for info in _infos_by_stem().get(stem, ()) for sample in _varied(info_samples(info))]
+    return _varied(info_samples(info_id))
 
 
 class _Recorder(torch.overrides.TorchFunctionMode):
@@ -148,7 +155,7 @@ def _from_modules() -> dict[str, list[Call]]:
 def samples_for(name: str) -> tuple[list[Call], list[Call]]:
     """Our own samples, all of which are varied, and torch's."""
     stem = _stem(name)
-    borrowed = _from_infos(stem) or _from_infos(stem.removesuffix("_copy"))
+    borrowed = [sample for info_id in infos_for(name) for sample in _from_info(info_id)]
     if not borrowed or name.startswith("torch.nn."):
         borrowed = borrowed + _from_modules().get(name.rpartition(".")[2], [])
     seed()

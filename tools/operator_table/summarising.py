@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
-from gradsight.semantics.operators import dtypes
-from gradsight.semantics.operators.arguments import operands_in, shape_of
+from gradsight.semantics.operators.arguments import operands_in
 from gradsight.semantics.operators.behaviour import Behaviour, Recording, merge_behaviours
 from gradsight.semantics.operators.binding import Signature
 from gradsight.semantics.operators.features import family
-from gradsight.semantics.operators.shapes.general import GENERAL
-from gradsight.semantics.operators.shapes.rules import OWN_RULES, pieces_of, result_shape
-from gradsight.semantics.operators.signature import DType, Gradient, Operand, Packing, Shape
+from gradsight.semantics.operators.shapes.rules import OWN_RULES
+from gradsight.semantics.operators.signature import Gradient
 from gradsight.semantics.operators.table import MOST_ROLES
+from tools.operator_table import fitting
 from tools.operator_table.observing import gradient_of
+from tools.operator_table.rows import Rows, with_shared_doubt, without_idle_features
 from tools.operator_table.survey import Sighting
-
-# The generator runs with this default and float32 samples, to tell the two apart in results.
-DEFAULT_DTYPE = "float64"
-Rows = dict[tuple[str, ...], Behaviour]
-Outputs = list[tuple[Sighting, Operand]]
-
-
-class WrongRule(Exception):
-    """A shape rule written by hand disagrees with torch."""
 
 
 def summarise(
@@ -40,14 +32,19 @@ def summarise(
     features = list(sightings[0].features)
     seen = [[feature, sorted({sighting.features[feature] for sighting in sightings})] for feature in features]
     gradients = _gradients(function, sightings)
+    by_output = list(fitting.by_output(sightings))
+    shape_rules = [fitting.shape_rule(name, roles, outputs) for outputs in by_output]
+    is_regular = _lays_out_regularly(name, shape_rules)
     rows: Rows = {}
     for sighting in sightings:
         key = tuple(sighting.features.values())
         behaviour = _for_roles(sighting.behaviour, positions)._replace(gradient=gradients[_words(sighting)])
+        if not is_regular:
+            behaviour = behaviour._replace(contiguous=(None,) * len(behaviour.contiguous))
         rows[key] = merge_behaviours([rows.get(key, behaviour), behaviour])
-    keys, rows = _without_idle_features(features, rows)
-    by_output = list(_by_output(sightings))
-    _check_own_shapes(name, roles, sightings)
+    counts = Counter(tuple(sighting.features.values()) for sighting in sightings)
+    keys, rows = without_idle_features(features, with_shared_doubt(rows, counts, len(signature)))
+    fitting.check_own_shapes(name, roles, sightings)
     floating = {
         role for sighting in sightings for pattern in sighting.behaviour.recordings for role in _bits(pattern)
     }
@@ -61,9 +58,19 @@ def summarise(
         keys,
         [[key, _stored(rows[key])] for key in sorted(rows)],
         len(floating) <= MOST_ROLES,
-        [_dtype_rules(roles, outputs) for outputs in by_output],
-        [_shape_rule(name, roles, outputs) for outputs in by_output],
+        [fitting.dtype_rules(function, roles, outputs) for outputs in by_output],
+        shape_rules,
     ]
+
+
+def _lays_out_regularly(name: str, shape_rules: list[str | None]) -> bool:
+    """LAPACK, FFT and other special kernels pick strides in ways that a few samples do not show."""
+    if (
+        family(name).startswith(("linalg.", "fft.", "matrix_", "unsafe_", "nonzero", "argwhere"))
+        or "solve" in name
+    ):
+        return False
+    return family(name) in OWN_RULES or all(rule not in (None, "same rank") for rule in shape_rules)
 
 
 def _bits(pattern: int) -> list[int]:
@@ -71,11 +78,11 @@ def _bits(pattern: int) -> list[int]:
 
 
 def _words(sighting: Sighting) -> tuple[str, ...]:
-    return tuple(value for value in sighting.values.values() if isinstance(value, str))
+    return tuple(str(sighting.values.get(name)) for name in ("rounding_mode", "reduce"))
 
 
 def _gradients(function: Callable[..., Any], sightings: list[Sighting]) -> dict[tuple[str, ...], Gradient]:
-    """A gradient may be zero by chance, so it takes all the samples with the same text options to say so."""
+    """A gradient may be zero by chance, so it takes all the samples in the same mode to say so."""
     found: dict[tuple[str, ...], set[Gradient | None]] = {}
     for sighting in sightings:
         kinds = found.setdefault(_words(sighting), set())
@@ -96,32 +103,10 @@ def _for_roles(behaviour: Behaviour, positions: list[int]) -> Behaviour:
     return behaviour._replace(recordings=recordings)
 
 
-def _without_idle_features(features: list[str], rows: Rows) -> tuple[list[str], Rows]:
-    """Drops each feature without which no row would say less."""
-    for position in reversed(range(len(features))):
-        groups: dict[tuple[str, ...], list[tuple[tuple[str, ...], Behaviour]]] = {}
-        for key, behaviour in rows.items():
-            groups.setdefault(key[:position] + key[position + 1 :], []).append((key, behaviour))
-        merged = {key: merge_behaviours(behaviour for _, behaviour in group) for key, group in groups.items()}
-        if all(
-            _loses_nothing(behaviour, merged[key]) for key, group in groups.items() for _, behaviour in group
-        ):
-            features, rows = features[:position] + features[position + 1 :], merged
-    return features, rows
-
-
-def _loses_nothing(part: Behaviour, whole: Behaviour) -> bool:
-    same_results = part._replace(recordings={}) == whole._replace(recordings={})
-    return same_results and all(
-        whole.recordings[pattern] == seen for pattern, seen in part.recordings.items()
-    )
-
-
 def _stored(behaviour: Behaviour) -> list[Any]:
     patterns: dict[Recording, list[int]] = {}
     for pattern, recording in sorted(behaviour.recordings.items()):
-        if not recording.is_empty:
-            patterns.setdefault(recording, []).append(pattern)
+        patterns.setdefault(recording, []).append(pattern)
     return [
         behaviour.packing.value,
         behaviour.fields,
@@ -131,68 +116,3 @@ def _stored(behaviour: Behaviour) -> list[Any]:
         behaviour.contiguous,
         [[listed, recording] for recording, listed in patterns.items()],
     ]
-
-
-def _by_output(sightings: list[Sighting]) -> Iterator[Outputs]:
-    for index in range(max(len(sighting.behaviour.aliases) for sighting in sightings)):
-        yield [
-            (sighting, output)
-            for sighting in sightings
-            for position, output in enumerate(sighting.outputs)
-            if position == index or (index == 0 and sighting.behaviour.packing is Packing.REPEATED)
-        ]
-
-
-def _dtype_rules(roles: list[str], outputs: Outputs) -> list[str]:
-    asked = [
-        (seen.values["dtype"], output) for seen, output in outputs if seen.values.get("dtype") is not None
-    ]
-    rules = ["asked"] if asked and all(dtype == DType(output.dtype) for dtype, output in asked) else []
-    unasked = [(seen, output) for seen, output in outputs if seen.values.get("dtype") is None]
-    for rule in (*dtypes.FIXED, *dtypes.RULES):
-        answers = [
-            (answer, output.dtype)
-            for seen, output in unasked
-            if (answer := dtypes.result_dtype([rule], seen.values, roles, DEFAULT_DTYPE))
-        ]
-        if answers and all(dtypes.join_dtypes(answer, dtype) == answer for answer, dtype in answers):
-            if rule != "shared":
-                return [*rules, rule]
-            if any(_floating_operands(seen) > 1 for seen, _ in unasked):
-                rules.append(rule)
-    return rules
-
-
-def _floating_operands(sighting: Sighting) -> int:
-    return sum(operand.dtype == "float32" for operand in operands_in(sighting.values.values()))
-
-
-def _allows(predicted: Shape, actual: Sequence[int | None]) -> bool:
-    if predicted is None:
-        return True
-    return len(predicted) == len(actual) and all(
-        size in (None, true) for size, true in zip(predicted, actual, strict=True)
-    )
-
-
-def _shape_rule(name: str, roles: list[str], outputs: Outputs) -> str | None:
-    firsts = {shape_of(seen.values[roles[0]]) for seen, _ in outputs} if roles else set()
-    if family(name) in OWN_RULES or len(firsts - {None}) < 3:
-        return None
-    for rule in GENERAL:
-        answers = [(result_shape(name, rule, seen.values, roles), output.shape) for seen, output in outputs]
-        if any(answer is not None for answer, _ in answers) and all(_allows(*pair) for pair in answers):
-            return rule
-    return None
-
-
-def _check_own_shapes(name: str, roles: list[str], sightings: list[Sighting]) -> None:
-    for sighting in sightings:
-        actual = [shape_of(output) for output in sighting.outputs]
-        if any(0 in shape for shape in actual):
-            continue
-        each = [result_shape(name, None, sighting.values, roles)] * len(actual)
-        pieces = pieces_of(name, sighting.values) if sighting.behaviour.packing is Packing.REPEATED else None
-        for predicted in (each, pieces or each):
-            if len(predicted) != len(actual) or not all(map(_allows, predicted, actual)):
-                raise WrongRule(f"{name}{dict(sighting.values)} gives {actual}, not {predicted}")

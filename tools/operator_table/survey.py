@@ -10,6 +10,7 @@ from gradsight.semantics.operators.arguments import Values, operands_in
 from gradsight.semantics.operators.behaviour import Behaviour
 from gradsight.semantics.operators.binding import Signature
 from gradsight.semantics.operators.features import extra_tokens, family, tokens_of
+from gradsight.semantics.operators.predict import MANY_PATHS
 from gradsight.semantics.operators.signature import Argument
 from tools.operator_table import samples, variations
 from tools.operator_table.calls import Call, abstract, abstract_call, is_dense, tensors_in
@@ -20,17 +21,18 @@ from tools.operator_table.variations import Arguments
 
 UNKNOWN_TOKEN = "<other>"
 # How many tensors these return depends on sizes or on the number of operands.
-_REPEATED = frozenset(
-    """split split_with_sizes unsafe_split unsafe_split_with_sizes split_copy split_with_sizes_copy chunk
-    unsafe_chunk unbind unbind_copy tensor_split hsplit vsplit dsplit meshgrid broadcast_tensors atleast_1d
-    atleast_2d atleast_3d gradient where nonzero unravel_index dequantize quantize_per_tensor""".split()
-)
+_REPEATED_FAMILIES = """split split_with_sizes unsafe_split unsafe_split_with_sizes split_copy
+    split_with_sizes_copy chunk unsafe_chunk unbind unbind_copy tensor_split hsplit vsplit dsplit meshgrid
+    broadcast_tensors atleast_1d atleast_2d atleast_3d gradient where nonzero unravel_index dequantize
+    quantize_per_tensor"""
+_REPEATED = frozenset(_REPEATED_FAMILIES.split())
+# They count as writes even when the size stays, since the shape may change all the same.
+RESIZING = frozenset({"torch.Tensor.resize_", "torch.Tensor.resize_as_", "torch.resize_as_"})
 # Their kernels trust their arguments, and read or write out of bounds on those that do not fit.
-_UNCHECKED = frozenset(
-    """lu_unpack lu_solve linalg.lu_solve linalg.ldl_solve native_batch_norm batch_norm_update_stats
-    embedding_renorm fused_moving_avg_obs_fake_quant quantized_batch_norm sparse_resize sparse_resize_and_clear
-    segment_reduce""".split()
-)
+_UNCHECKED_FAMILIES = """lu_unpack lu_solve linalg.lu_solve linalg.ldl_solve native_batch_norm
+    batch_norm_update_stats embedding_renorm fused_moving_avg_obs_fake_quant quantized_batch_norm
+    sparse_resize sparse_resize_and_clear segment_reduce"""
+UNCHECKED = frozenset(_UNCHECKED_FAMILIES.split())
 
 
 class Sighting(NamedTuple):
@@ -57,7 +59,7 @@ class Survey:
         own_counts = [len(found) for found in self.sightings]
         for sample in borrowed:
             self._try(sample)
-        if family(self.name) in _UNCHECKED:
+        if family(self.name) in UNCHECKED:
             return
         for index, signature in enumerate(self.signatures):
             if len(self.sightings[index]) < 3:
@@ -66,6 +68,8 @@ class Survey:
             for base in found[:own_count] + _richest(found[own_count:], 1 if own_count else 2):
                 self._vary(signature, variations.of_options(self.name, signature, base.arguments))
                 self._vary(signature, variations.of_shape(base.arguments))
+        if family(self.name) in MANY_PATHS:  # what they save is not predicted
+            return
         for signature, found in zip(self.signatures, self.sightings, strict=True):
             alike: dict[tuple[str, ...], list[Sighting]] = {}
             for sighting in found:
@@ -95,6 +99,8 @@ class Survey:
                 return
             outputs = tuple(map(abstract, plain.outputs))
             behaviour = observe(self.function, sample, plain, roles, family(self.name) in _REPEATED)
+            if self.name in RESIZING:
+                behaviour = behaviour._replace(in_place=True)
             arguments = variations.arguments_of(signature, sample)
             features = self._features(signature, bound.values)
             self.sightings[index].append(

@@ -21,8 +21,8 @@ _WORDS = {
     "approximate": "none tanh",
     "padding": "same valid",
     "padding_mode": "zeros border reflection",
-    "mode": """constant reflect replicate circular nearest nearest-exact linear bilinear bicubic trilinear area
-        sum mean max reduced complete r""",
+    "mode": """constant reflect replicate circular nearest nearest-exact linear bilinear bicubic trilinear
+        area sum mean max reduced complete r""",
     "norm": "forward backward ortho",
     "p": "fro nuc",
     "ord": "fro nuc",
@@ -33,9 +33,9 @@ _WORDS = {
 }
 _UNVARIED = frozenset({"size_average", "out", "_stacklevel", "generator"})
 _DTYPES = (torch.float32, torch.float64, torch.int64, torch.bool)
-# These return their operand unless it is complex.
-_CONJUGATING = frozenset(
-    {"conj", "conj_physical", "resolve_conj", "resolve_neg", "real", "mH", "H", "adjoint"}
+# On real operands these return the operand itself, or have a zero gradient.
+_MEANT_FOR_COMPLEX = frozenset(
+    {"angle", "sgn", "conj", "conj_physical", "resolve_conj", "resolve_neg", "real", "mH", "H", "adjoint"}
 )
 
 
@@ -74,7 +74,13 @@ def of_options(name: str, signature: Signature, arguments: Arguments) -> Iterato
             yield {key: value for key, value in arguments.items() if key != parameter.name}
         for value in _other_values(parameter, arguments.get(parameter.name, parameter.default), first):
             yield arguments | {parameter.name: value}
-    for dtype in (torch.int32, torch.bool, *([torch.complex64] if family(name) in _CONJUGATING else [])):
+    taking_numbers = [parameter.name for parameter in signature[1:] if binding.NUMBER in parameter.kinds]
+    yield arguments | dict.fromkeys(taking_numbers, 1)
+    for dtype in (
+        torch.int32,
+        torch.bool,
+        *([torch.complex64] if family(name) in _MEANT_FOR_COMPLEX else []),
+    ):
         yield _cast(arguments, dtype)
 
 
@@ -112,7 +118,7 @@ def _other_numbers(parameter: Parameter, value: Any) -> Iterator[Any]:
     if isinstance(value, float) or binding.NUMBER in kinds or parameter.name == "p":
         yield from (0, 1, 2, 0.5, *([float("inf")] if parameter.name in ("p", "ord") else []))
     elif type(value) is int or binding.INT in kinds or binding.NUMBERS in kinds or is_dim:
-        yield from (0, 1, -1) if is_dim else (0, 1, 2)
+        yield from (0, 1, -1) if is_dim else (0, 1, 2, -1) if parameter.name == "n" else (0, 1, 2)
     if binding.NUMBERS in kinds or (is_dim and binding.ANYTHING in kinds):
         yield from ((value,) if type(value) is int else (0,), (0, 1) if is_dim else (1, 1))
     if type(value) is tuple and value and all(type(item) is int for item in value) and not is_dim:
@@ -132,13 +138,17 @@ def of_layout(arguments: Arguments) -> Iterator[Arguments]:
 
 def of_shape(arguments: Arguments) -> Iterator[Arguments]:
     """Operands with a dimension more or less, which tell broadcasting from keeping the first shape."""
-    for change in (_batched, _unbatched, _transposed):
+    for change in (_batched, _unbatched, _transposed, _strided, _narrower, _shorter):
         yield map_tensors(change, arguments)
     tensors = [name for name, value in arguments.items() if isinstance(value, torch.Tensor)]
     for name in tensors if len(tensors) > 1 else ():
         yield arguments | {name: _batched(arguments[name])}
         yield arguments | {name: with_gaps(arguments[name])}
-    yield _cast(arguments, torch.float64)
+        if is_dense(arguments[name]):  # a 0-d tensor yields to the others in type promotion
+            yield arguments | {name: _cast(arguments[name].flatten()[0], torch.float64)}
+    yield from (_cast(arguments, dtype) for dtype in (torch.float64, torch.bfloat16))
+    for name in tensors[:1]:  # norms take half precision beside float32 weights
+        yield arguments | {name: _cast(arguments[name], torch.bfloat16)}
 
 
 def _cast(value: Any, dtype: torch.dtype, only: torch.Tensor | None = None) -> Any:
@@ -155,6 +165,21 @@ def with_gaps(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     padded = tensor.new_empty([size + 1 for size in tensor.shape] + [2])
     return padded[(*map(slice, tensor.shape), 0)].copy_(tensor)
+
+
+def _strided(tensor: torch.Tensor) -> torch.Tensor:
+    """It is not contiguous, yet every `view` of it succeeds."""
+    return torch.stack([tensor, tensor], -1)[..., 0] if is_dense(tensor) else tensor
+
+
+def _narrower(tensor: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    if not is_dense(tensor) or tensor.dim() < -dim or tensor.shape[dim] < 2:
+        return tensor
+    return tensor.narrow(dim, 1, tensor.shape[dim] - 1).contiguous()
+
+
+def _shorter(tensor: torch.Tensor) -> torch.Tensor:
+    return _narrower(tensor, -2)
 
 
 def _batched(tensor: torch.Tensor) -> torch.Tensor:

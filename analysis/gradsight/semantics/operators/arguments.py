@@ -65,7 +65,8 @@ def is_open(items: tuple[Argument, ...]) -> bool:
 
 
 def as_int(value: Argument) -> int | None:
-    return value if isinstance(value, int) and not isinstance(value, bool) else None
+    """None also for one that torch could not hold."""
+    return value if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**63 else None
 
 
 def as_ints(value: Argument) -> Dims | None:

@@ -106,7 +106,9 @@ def _positional(signature: Signature, args: tuple[Argument, ...]) -> list[tuple[
         parameter = signature[index]
         if VARIADIC in parameter.kinds:
             is_sequence = items_of(value) is not None or is_unknown(value)
-            whole = len(args) == index + 1 and (is_sequence or isinstance(value, DType))
+            whole = len(args) == index + 1 and (
+                is_sequence or isinstance(value, DType) or INT in parameter.kinds
+            )
             return [*given, (parameter.name, value if whole else args[index:])]
         if value is Blank.MORE:
             return None

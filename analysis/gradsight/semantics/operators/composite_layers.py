@@ -26,6 +26,7 @@ class Composite(NamedTuple):
     flowing: tuple[str, ...]  # the arguments that certainly flow; masks and targets may not
     parameters_flow: Tri = True
     fields: tuple[str, ...] = ()
+    frees: Tri = True
 
 
 def _recurrent(has_cell: bool) -> Composite:
@@ -96,6 +97,8 @@ COMPOSITES = {
     "Transformer": Composite(lambda settings, values: [Result(shape_of(values["tgt"]))], ("src", "tgt")),
     # A cluster's weights are used only if a target falls in it.
     "AdaptiveLogSoftmaxWithLoss": Composite(_adaptive_softmax, ("input_",), None, ("output", "loss")),
-    "LinearCrossEntropyLoss": Composite(lambda settings, values: [Result(loss(settings, None))], ("input",)),
+    "LinearCrossEntropyLoss": Composite(
+        lambda settings, values: [Result(loss(settings, None))], ("input",), frees=None
+    ),
     "CrossMapLRN2d": Composite(lambda settings, values: [Result(input_shape(values))], ("input",)),
 }

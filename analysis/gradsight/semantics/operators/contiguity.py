@@ -13,6 +13,19 @@ from gradsight.semantics.operators.signature import Alias, Operand
 _KEEP_ORDER = frozenset(
     {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"}
 )
+_ALWAYS = frozenset(
+    {
+        "F.linear",
+        "F.embedding",
+        "F.layer_norm",
+        "F.softmax",
+        "F.log_softmax",
+        "softmax",
+        "log_softmax",
+        "mm",
+        "bmm",
+    }
+)
 _RESTRIDE_IN_PLACE = frozenset({"as_strided", "set", "resize", "resize_as"})
 
 
@@ -22,14 +35,14 @@ def contiguity_of(name: str, values: Values, roles: Sequence[str], alias: Alias,
     operator = family(name)
     if operator in PERMUTATIONS:
         return _permuted(operands[0], PERMUTATIONS[operator](values)) if operands else None
+    if operator in _ALWAYS:
+        return True
     if operator in _KEEP_ORDER:
         return True if operands and operands[0].contiguous else None
     if alias is Alias.SELF and operator not in _RESTRIDE_IN_PLACE:
         return operands[0].contiguous if operands else None
     if alias is not Alias.FRESH or not sampled or "stride" in operator or "permuted" in operator:
         return None
-    if operator == "F.linear" and len(operands) == 2 + (values.get("bias") is not None):
-        return True  # a matrix product lays its result out afresh
     return True if all(operand.contiguous for operand in operands) else None
 
 

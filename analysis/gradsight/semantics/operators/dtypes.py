@@ -146,6 +146,15 @@ def _accumulated(inputs: Sequence[Argument], values: Values, default: str | None
     return "int64" if is_discrete(dtype) else dtype
 
 
+def _inverted(inputs: Sequence[Argument], values: Values, default: str | None) -> str | None:
+    """`2 / x` is `x.reciprocal() * 2`."""
+    if not inputs or not isinstance(inputs[0], Operand):
+        return None
+    return promote(
+        [inputs[0]._replace(dtype=_floated(_nth(0))(inputs, values, default)), *inputs[1:]], default
+    )
+
+
 def _complex(inputs: Sequence[Argument], values: Values, default: str | None) -> str | None:
     real = _floated(_nth(0))(inputs, values, default)
     return {"float32": "complex64", "float64": "complex128"}.get(real or "")
@@ -163,6 +172,7 @@ RULES: dict[str, Rule] = {
     "accumulated": _accumulated,
     "second": _nth(1),
     "promoted after the first": lambda inputs, values, default: promote(inputs[1:], default),
+    "inverted": _inverted,
     "complex": _complex,
     "default": lambda inputs, values, default: default or "floating",
     "of numbers": _of_numbers,

@@ -48,8 +48,8 @@ def tokens_of(name: str, value: Argument) -> Tokens:
     if (items := items_of(value)) is not None:
         if not operands_in(items):
             return frozenset({A_SEQUENCE})
-        if is_open(items):
-            return frozenset({ONE_TENSOR, TENSOR_LIST})
+        if is_open(items) or all(map(is_unknown, operands_in(items))):
+            return frozenset({ONE_TENSOR, TENSOR_LIST, A_SEQUENCE})
         return frozenset({ONE_TENSOR if len(items) == 1 else TENSOR_LIST})
     if isinstance(value, DType):
         kind = kind_of(value.name)
@@ -66,7 +66,7 @@ def extra_tokens(name: str, values: Values) -> dict[str, Tokens]:
 
 def _rank(name: str, cap: int = 5) -> dict[str, Extra]:
     def read(values: Values) -> int | None:
-        shape = shape_of(values.get(name))
+        shape = () if values.get(name) is None else shape_of(values[name])
         return None if shape is None else min(len(shape), cap)
 
     return {f"rank({name})": read}
@@ -80,9 +80,12 @@ def _equals(name: str, number: int) -> dict[str, Extra]:
     return {f"({name}=={number})": read}
 
 
-def _is_contiguous(values: Values) -> bool | None:
-    tensor = values.get("input")
-    return tensor.contiguous if isinstance(tensor, Operand) else None
+def _contiguity(name: str) -> dict[str, Extra]:
+    def read(values: Values) -> bool | None:
+        tensor = values.get(name)
+        return tensor.contiguous if isinstance(tensor, Operand) else tensor is None or None
+
+    return {f"contiguous({name})": read}
 
 
 def _flattens_nothing(values: Values) -> bool | None:
@@ -98,17 +101,20 @@ def _pools_to_one(values: Values) -> bool | None:
     return None if sizes is None or None in sizes else all(size == 1 for size in sizes)
 
 
-_CONTIGUITY: dict[str, Extra] = {"contiguous(input)": _is_contiguous}
-_DROPOUTS = "dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout feature_dropout"
+_DROPOUTS = "dropout alpha_dropout feature_alpha_dropout feature_dropout"
 _BY_RANK = """conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool1d max_pool2d
     max_pool3d avg_pool1d interpolate upsample pad nll_loss"""
 _GROUPS: tuple[tuple[str, dict[str, Extra]], ...] = (
     ("matmul rmatmul linalg.matmul", _rank("input", 3) | _rank("other", 3)),
-    ("F.linear", _rank("input", 4) | _rank("weight") | _rank("bias") | _CONTIGUITY),
-    ("reshape reshape_as ravel", _CONTIGUITY),
-    ("flatten", _CONTIGUITY | {"nothing_to_do()": _flattens_nothing}),
+    (
+        "F.linear",
+        _rank("input", 4) | _rank("weight") | _rank("bias") | _contiguity("input") | _contiguity("bias"),
+    ),
+    ("reshape reshape_as ravel", _contiguity("input")),
+    ("flatten", _contiguity("input") | {"nothing_to_do()": _flattens_nothing}),
     (_DROPOUTS + "".join(f" F.{name}" for name in _DROPOUTS.split()), _equals("p", 0) | _equals("p", 1)),
     (_BY_RANK + "".join(f" F.{name}" for name in _BY_RANK.split()), _rank("input")),
+    ("F.dropout1d F.dropout2d F.dropout3d", _rank("input") | _equals("p", 0) | _equals("p", 1)),
     ("F.cross_entropy", _rank("input") | _equals("label_smoothing", 0)),
     ("F.adaptive_avg_pool2d F.adaptive_avg_pool3d", {"pools_to_one()": _pools_to_one}),
     ("mT mH H adjoint atleast_1d", _rank("input", 1)),

@@ -44,7 +44,8 @@ def predict_index(tensor: Operand, index: Argument) -> Prediction:
         alias, grad_fn, frees = Alias.FRESH, "IndexBackward0", True
         shape = None if None in advanced else _advanced_shape(tensor.shape, items)
     elif None not in advanced:
-        alias, grad_fn, frees = Alias.VIEW, _view_grad_fn(tensor.shape, items), False
+        alias, frees = Alias.VIEW, False
+        grad_fn = "SliceBackward0" if isinstance(index, Slice) else _view_grad_fn(tensor.shape, items)
         shape = _basic_shape(tensor.shape, items)
         contiguous = True if tensor.contiguous and _keeps_a_block(items) else None
     differentiable = not is_discrete(tensor.dtype)
@@ -62,7 +63,7 @@ def _is_advanced(item: Argument) -> Tri:
     if is_unknown(item) or item is Blank.MORE or isinstance(item, bool):
         return None
     if isinstance(item, Operand):  # a 0-d integer tensor selects like an int
-        return True if item.shape else None
+        return True if item.shape or item.dtype == "bool" else None
     if items_of(item) is not None:
         return True
     is_basic = item is None or item is Ellipsis or item is Blank.INT or isinstance(item, Slice | int)
@@ -85,9 +86,7 @@ def _keeps_a_block(items: tuple[Argument, ...]) -> bool:
 
 
 def _view_grad_fn(shape: Shape, items: tuple[Argument, ...]) -> str | None:
-    """The last step names the node. Among several items, torch skips a slice that takes everything."""
-    if len(items) == 1 and isinstance(items[0], Slice):
-        return "SliceBackward0"
+    """The last step names the node. Within a tuple, torch skips a slice that takes everything."""
     sizes = _sizes_under(shape, items)
     for position, item in reversed(list(enumerate(items))):
         if item is None:
@@ -96,7 +95,7 @@ def _view_grad_fn(shape: Shape, items: tuple[Argument, ...]) -> str | None:
             if _is_whole(item):
                 continue
             size = sizes[position] if sizes else None
-            starts_late = as_int(item.start) not in (None, 0) and str(item.start).isdigit()
+            starts_late = (as_int(item.start) or 0) > 0
             length = _slice_length(item, size)
             drops_last = (as_int(item.stop) or 0) < 0
             cuts = starts_late or drops_last or (length is not None and length != size)
@@ -112,7 +111,7 @@ def _width(item: Argument) -> int | None:
         return 0
     if isinstance(item, Operand):
         if item.dtype in _MASKS:
-            return len(item.shape or ())
+            return None if item.shape is None else len(item.shape)
         return 1 if item.dtype in ("int64", "int32") or len(item.shape or ()) == 1 else None
     inner = items_of(item)
     return 1 if inner is None or all(items_of(entry) is None for entry in inner) else None
@@ -137,11 +136,16 @@ def _spans(shape: Shape, items: tuple[Argument, ...]) -> list[tuple[Argument, Di
 
 def _sizes_under(shape: Shape, items: tuple[Argument, ...]) -> list[int | None] | None:
     spans = _spans(shape, items)
-    return spans and [dims[0] if dims else None for _, dims in spans]
+    return None if spans is None else [dims[0] if dims else None for _, dims in spans]
 
 
 def _slice_length(item: Slice, size: int | None) -> int | None:
-    if size is None or any(bound is not None and as_int(bound) is None for bound in item) or item.step == 0:
+    if (
+        size is None
+        or as_int(size) is None
+        or any(bound is not None and as_int(bound) is None for bound in item)
+        or item.step == 0
+    ):
         return None
     return len(range(size)[as_int(item.start) : as_int(item.stop) : as_int(item.step)])
 

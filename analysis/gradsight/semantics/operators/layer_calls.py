@@ -6,7 +6,7 @@ from gradsight.model.tri import Tri, either, negate
 from gradsight.semantics.operators import table
 from gradsight.semantics.operators.arguments import Values, is_number, shape_of
 from gradsight.semantics.operators.layer_tensors import truth
-from gradsight.semantics.operators.signature import Argument, Blank
+from gradsight.semantics.operators.signature import Argument, Blank, Operand
 
 
 def _call(function: str, attributes: str) -> table.Recipe:
@@ -58,6 +58,14 @@ def attributes_of(name: str, settings: Values, values: Values, training: Tri) ->
     if short.startswith("ConvTranspose") and values["output_size"] is not None:
         attributes["output_padding"] = Blank.INT
     return attributes
+
+
+def checked_input(name: str, value: Argument) -> Argument:
+    """The input with the rank that the layer insists on."""
+    rank = {"BatchNorm2d": 4, "BatchNorm3d": 5}.get(class_name(name))
+    if rank is None or not isinstance(value, Operand) or value.shape is not None:
+        return value
+    return value._replace(shape=(None,) * rank)
 
 
 def _as_argument(flag: Tri) -> Argument:

@@ -13,7 +13,13 @@ from gradsight.semantics.operators.binding import REQUIRED, Binding, bind, bind_
 from gradsight.semantics.operators.composite_layers import COMPOSITES, Composite
 from gradsight.semantics.operators.dtypes import result_dtype
 from gradsight.semantics.operators.joining import blurred, join_predictions, unpredictable
-from gradsight.semantics.operators.layer_calls import adds_steps, attributes_of, class_name, recipe_of
+from gradsight.semantics.operators.layer_calls import (
+    adds_steps,
+    attributes_of,
+    checked_input,
+    class_name,
+    recipe_of,
+)
 from gradsight.semantics.operators.layer_tensors import TENSORS, loss_weights
 from gradsight.semantics.operators.predict import depends_on_device, predict
 from gradsight.semantics.operators.signature import (
@@ -111,6 +117,8 @@ def _predict_layer(
     recipe = recipe_of(name)
     if recipe is None:
         return _identity(operands, binding.values["input"])
+    if "input" in binding.values:
+        binding.values["input"] = checked_input(name, binding.values["input"])
     attributes = attributes_of(name, settings, binding.values, training)
     plain: dict[str, Placed] = {attribute: (value, ()) for attribute, value in attributes.items()}
     predictions = [
@@ -121,6 +129,9 @@ def _predict_layer(
     if not accepted:
         return unpredictable(len(operands))
     prediction = reduce(join_predictions, accepted)
+    if parameters:
+        outputs = tuple(output._replace(dtype=output.dtype or "floating") for output in prediction.outputs)
+        prediction = prediction._replace(outputs=outputs)
     return blurred(prediction) if adds_steps(name, settings, binding.values) else prediction
 
 
@@ -198,5 +209,11 @@ def _predict_composite(
     )
     packing = Packing.TENSOR if len(outputs) == 1 else Packing.TUPLE
     return Prediction(
-        packing, outputs, tuple(flows), (saved,) * len(operands), records, False, composite.fields
+        packing,
+        outputs,
+        tuple(flows),
+        (saved,) * len(operands),
+        records and composite.frees,
+        False,
+        composite.fields,
     )

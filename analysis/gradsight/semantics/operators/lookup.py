@@ -26,6 +26,7 @@ _STAND_INS = {
     COMPLEX: frozenset({FLOATING}),
     "True": frozenset({A_NUMBER}),
     "False": frozenset({A_NUMBER}),
+    A_SEQUENCE: frozenset({A_NUMBER}),
     A_NUMBER: _FLAGS | {A_SEQUENCE},
 }
 
@@ -42,8 +43,9 @@ def behaviour_of(name: str, overload: Overload, values: Values) -> Behaviour | N
     rows = _rows(overload, possible, overload.keys)
     combinations = {tuple(row[overload.keys.index(key)] for key in options) for row in rows}
     if len(combinations) < prod(len(possible[key]) for key in options):
-        # Some combination of options was never run, so only what holds for all options counts.
+        # This combination was never run, so only what holds for its neighbours on both sides counts.
         rows = _rows(overload, possible, [key for key in overload.keys if key not in options])
+        rows += _rows(overload, possible, [key for key in overload.keys if key not in overload.roles])
     return merge_behaviours(overload.rows[row] for row in rows or overload.rows)
 
 
@@ -58,6 +60,11 @@ def _rows(
 ) -> list[tuple[str, ...]]:
     columns = [(overload.keys.index(key), possible[key]) for key in keys]
     return [row for row in overload.rows if all(row[index] in tokens for index, tokens in columns)]
+
+
+def ever_flows(overload: Overload, role: int) -> bool:
+    alone = (behaviour.recordings.get(1 << role) for behaviour in overload.rows.values())
+    return any(recording is not None and not recording.is_empty for recording in alone)
 
 
 def recording_of(behaviour: Behaviour, requires_grad: Sequence[Tri], every_pattern: bool) -> Recording | None:

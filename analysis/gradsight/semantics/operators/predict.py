@@ -15,7 +15,7 @@ from gradsight.semantics.operators.dtypes import Kind, is_discrete, kind_of, res
 from gradsight.semantics.operators.features import family
 from gradsight.semantics.operators.indexing import predict_index
 from gradsight.semantics.operators.joining import blurred, join_predictions, unpredictable
-from gradsight.semantics.operators.lookup import behaviour_of, recording_of
+from gradsight.semantics.operators.lookup import behaviour_of, ever_flows, recording_of
 from gradsight.semantics.operators.shapes.rules import pieces_of, result_shape
 from gradsight.semantics.operators.signature import (
     Alias,
@@ -40,10 +40,13 @@ HAND_WRITTEN = frozenset(
         for name in ("detach", "detach_", "tensor", "as_tensor", "asarray", "from_numpy", "load")
     ]
 )
-_DEVICE_DEPENDENT = frozenset(
-    """F.dropout dropout F.batch_norm batch_norm F.instance_norm instance_norm F.rms_norm rms_norm F.ctc_loss
-    ctc_loss F.scaled_dot_product_attention F.multi_head_attention_forward F.grid_sample grid_sampler
-    F.affine_grid lstm gru rnn_tanh rnn_relu lstm_cell gru_cell""".split()  # noqa: SIM905
+_DEVICE_DEPENDENT_FAMILIES = """F.dropout dropout F.batch_norm batch_norm F.instance_norm instance_norm
+    F.rms_norm rms_norm F.ctc_loss ctc_loss F.scaled_dot_product_attention F.multi_head_attention_forward
+    F.grid_sample grid_sampler F.affine_grid lstm gru rnn_tanh rnn_relu lstm_cell gru_cell"""
+_DEVICE_DEPENDENT = frozenset(_DEVICE_DEPENDENT_FAMILIES.split())
+# These choose among many computations by sizes, values or processor, more finely than samples can tell.
+MANY_PATHS = frozenset(
+    {"lstm", "F.multi_head_attention_forward", "F.linear_cross_entropy", "F.ctc_loss", "diff"}
 )
 
 
@@ -89,7 +92,8 @@ def _predict(
     if any(keyword in LAYOUT_KEYWORDS for keyword, _ in kwargs):
         outputs = tuple(output._replace(contiguous=None) for output in prediction.outputs)
         prediction = prediction._replace(outputs=outputs)
-    return blurred(prediction) if any(map(_takes_other_paths, operands)) else prediction
+    is_unclear = family(name) in MANY_PATHS or any(map(_takes_other_paths, operands))
+    return blurred(prediction) if is_unclear else prediction
 
 
 def _takes_other_paths(operand: Operand) -> bool:
@@ -119,17 +123,25 @@ def _predict_overload(
     flows: list[Tri] = [False] * len(operands)
     saved: list[Tri] = [False] * len(operands)
     flowing: list[Recording] = []
+    unsampled = False  # an operand may require grad beside arguments with which it never did in a sample
     for role, role_places in enumerate(places):
         alone = behaviour.recordings.get(1 << role)
         if alone is not None and not alone.is_empty and role_places:
             flowing.append(alone)
         for place in role_places:
-            flows[place] = alone is not None and any_of(alone.requires_grad)
             saved[place] = recording is not None and recording.saved_roles[role]
+            if alone is not None:
+                flows[place] = any_of(alone.requires_grad)
+            elif _may_require_grad(operands[place]) and ever_flows(overload, role):
+                flows[place], unsampled = None, True
     outputs = [
         _output(name, overload, values, behaviour, flowing, recording, index, default_dtype)
         for index in range(len(behaviour.aliases))
     ]
+    if unsampled and not flowing:
+        outputs = [
+            output._replace(differentiable=False if is_discrete(output.dtype) else None) for output in outputs
+        ]
     if 0 not in next(
         filter(None, places), range(1)
     ):  # aliases speak of the first role, which keywords have moved
@@ -141,7 +153,14 @@ def _predict_overload(
         packing, outputs = Packing.TUPLE, [outputs[0]._replace(shape=shape) for shape in shapes]
     frees = recording is not None and recording.frees
     in_place = bool(behaviour.in_place)
-    return Prediction(packing, tuple(outputs), tuple(flows), tuple(saved), frees, in_place, behaviour.fields)
+    prediction = Prediction(
+        packing, tuple(outputs), tuple(flows), tuple(saved), frees, in_place, behaviour.fields
+    )
+    return blurred(prediction) if unsampled else prediction
+
+
+def _may_require_grad(operand: Operand) -> bool:
+    return operand.requires_grad is not False and not is_discrete(operand.dtype)
 
 
 def _as_plain(value: Argument) -> Argument:
@@ -163,7 +182,7 @@ def _output(
     default_dtype: str | None,
 ) -> Output:
     dtype = result_dtype(overload.dtype_rules[index], values, overload.roles, default_dtype)
-    alias = behaviour.aliases[index]
+    alias = Alias.SELF_OR_NEW if behaviour.in_place is None else behaviour.aliases[index]
     differentiable: Tri = False
     if flowing and not is_discrete(dtype):
         differentiable = agreed(alone.requires_grad[index] for alone in flowing)
@@ -171,11 +190,12 @@ def _output(
         differentiable = None  # torch lets `integers.lt_(weights)` require grad
     if differentiable is False:
         recording = None
+    shape = result_shape(name, overload.shape_rules[index], values, overload.roles)
     return Output(
         differentiable,
         dtype,
-        result_shape(name, overload.shape_rules[index], values, overload.roles),
-        contiguity_of(name, values, overload.roles, alias, behaviour.contiguous[index]),
+        shape,
+        shape == () or contiguity_of(name, values, overload.roles, alias, behaviour.contiguous[index]),
         alias,
         (recording.grad_fn[index] or None) if recording else None,
         Gradient.NORMAL if differentiable is False else behaviour.gradient,

@@ -35,7 +35,7 @@ def replaced(shape: Dims, index: int | None, size: int | None) -> Shape:
 
 
 def input_shape(values: Values) -> Shape:
-    return shape_of(values.get("input"))
+    return shape_of(values.get("input", values.get("tensor")))
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
