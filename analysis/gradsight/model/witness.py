@@ -14,6 +14,7 @@ class NoError:
 
     span: Span
     fragment: str = ""  # of the message that it raises before the fix; empty for any
+    keeps_gradients: bool = False  # the first backward, which ends well, gives what it gave before
 
 
 class Quality(str, Enum):
@@ -25,7 +26,7 @@ class Quality(str, Enum):
     REACHED = "reached"  # a backward gives this very tensor a gradient
     REGISTERED = "registered"  # for `owner.name`: it ends up in `owner.parameters()`
     TRAINED = "trained"  # gets a gradient that is not zero, and moves if anything is stepped
-    FROZEN = "frozen"  # does not require grad at the end
+    FROZEN = "frozen"  # does not require grad at the next backward
     NOT_EMPTY = "not empty"  # an iterable that yields something each time
     LASTING = "lasting"  # a layer that an enclosing module owns, rather than a new one for each call
 

@@ -42,7 +42,10 @@ def fails(witness: Witness, report: Report) -> bool:
     match witness:
         case NoError(fragment=fragment):
             return fragment in watched["error"] if fragment else is_about_gradients(watched["error"])
-        case ValueIs(quality=Quality.TRAINED | Quality.TRACKED | Quality.REACHED):
+        case ValueIs(quality=Quality.TRACKED):
+            is_cut = watched["failed"] > 0 or (watched["held"] > 0 and not _leads_to_leaves(report, report))
+            return is_cut and _had_its_chance(report)
+        case ValueIs(quality=Quality.TRAINED | Quality.REACHED):
             return watched["failed"] > 0 and _had_its_chance(report)
         case ValueIs():
             return watched["failed"] > 0
@@ -53,6 +56,13 @@ def fails(witness: Witness, report: Report) -> bool:
         case FreeOf(fault):
             reached = watched["held"] + watched["failed"] > 0
             return reached and bool(with_fault(report, fault)) and _had_its_chance(report)
+
+
+def _leads_to_leaves(report: Report, before: Report) -> bool:
+    """A gradient that ends in a leaf made for the occasion trains nothing."""
+    known = before["training"]["leaves"]
+    parameters = {name for name, leaf in known.items() if leaf["parameter"]}
+    return any(name in (parameters or known) for name in report["watched"][0]["leaves"])
 
 
 def _had_its_chance(report: Report) -> bool:
@@ -74,13 +84,14 @@ def is_cured(witness: Witness, before: Report, after: Report) -> bool:
     watched = after["watched"][0] if after["watched"] else None
     match witness:
         case NoError():
-            passed = watched is not None and watched["held"] > before["watched"][0]["held"]
-            return not (watched and watched["failed"]) and (passed or after["ending"] == "finished")
+            if watched is None:  # the fix has removed the statement
+                return after["ending"] in ("finished", "stopped")
+            passed = watched["held"] > before["watched"][0]["held"] or after["ending"] == "finished"
+            return passed and watched["held"] > 0 and not watched["failed"]
         case ValueIs(quality=quality):
             if watched is None or watched["failed"] or not watched["held"]:
                 return False
-            # A gradient that ends in a leaf which the edit has made trains nothing.
-            return quality is not Quality.TRACKED or any(name in old["leaves"] for name in watched["leaves"])
+            return quality is not Quality.TRACKED or _leads_to_leaves(after, before)
         case FreeOf(Fault.DISCARDED):
             return not new["discarded"] and new["updates"] > 0
         case FreeOf(Fault.UNCLIPPED):

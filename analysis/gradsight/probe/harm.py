@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
+from gradsight.model.witness import Fault, NoError, Quality, ValueIs, Witness
 from gradsight.probe.evidence import some_of, with_fault
 from gradsight.probe.runner.protocol import Leaf, Report
 
@@ -54,7 +54,7 @@ def _lost(witness: Witness, before: Report, after: Report) -> list[str]:
         due = max((ordinal for ordinal in old["reached"] if ordinal <= backwards), default=0)
         if new is None:
             return old["parameter"] and bool(old["reached"])
-        if not new["reached"]:
+        if not new["reached"] or (new["starved"] and not old["starved"]):
             return bool(old["reached"])
         return new["reached"][-1] < due or (old["nonzero"] and not new["nonzero"])
 
@@ -81,12 +81,19 @@ def _untrained(before: Report, after: Report) -> str:
     return ""
 
 
-def changes_the_loss(witness: Witness, before: Report, after: Report) -> bool:
-    """A fix restores gradients; the value that training starts from stays the same."""
-    match witness:
-        case ValueIs(quality=Quality.LASTING | Quality.REGISTERED) | FreeOf(Fault.NOT_FINITE):
-            return False  # initialisation or the formula itself changes
-    old, new = before["training"]["losses"], after["training"]["losses"]
-    if not old or not new or not math.isfinite(old[0]):
-        return False
-    return not any(math.isclose(old[0], loss, rel_tol=1e-3, abs_tol=1e-6) for loss in new)
+def changed_result(witness: Witness, before: Report, after: Report) -> str:
+    """What differs that the fix should have left as it was; empty if nothing does."""
+    old, new = before["training"], after["training"]
+    if isinstance(witness, ValueIs) and witness.quality in (Quality.LASTING, Quality.REGISTERED):
+        return ""  # initialisation itself may change
+    if old["losses"] and new["losses"] and not any(_alike(old["losses"][0], loss) for loss in new["losses"]):
+        return "it changes the value of the loss"
+    if isinstance(witness, NoError) and witness.keeps_gradients and old["accumulations"]:
+        for name, leaf in old["leaves"].items():
+            if name in new["leaves"] and not _alike(leaf["first"], new["leaves"][name]["first"]):
+                return f"it changes the gradient of `{name}` in the first step"
+    return ""
+
+
+def _alike(old: float, new: float) -> bool:
+    return not math.isfinite(old) or math.isclose(old, new, rel_tol=1e-3, abs_tol=1e-6)

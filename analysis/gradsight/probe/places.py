@@ -26,6 +26,12 @@ def _after(edit: Edit) -> Point:
     return edit.span.line + len(full), (1 if full else edit.span.column) + len(last)
 
 
+def _past(edit: Edit, point: Point) -> Point:
+    """Where the edit pushes a point that lies after it."""
+    (line, column), end = _after(edit), _end(edit.span)
+    return point[0] + line - end[0], point[1] + column - end[1] if point[0] == end[0] else point[1]
+
+
 def _shifted(point: Point, edits: Sequence[Edit], is_end: bool) -> Point:
     """Text that is put at a span's edge, within its line, becomes part of it."""
     for edit in reversed(edits):
@@ -34,12 +40,7 @@ def _shifted(point: Point, edits: Sequence[Edit], is_end: bool) -> Point:
         at_insertion = start == end == point
         if point < start or (point == start and (not at_insertion or is_end != bool(inline))):
             continue
-        if point < end:
-            point = _after(edit) if is_end else start
-        else:
-            line, column = _after(edit)
-            same_line = point[0] == end[0]
-            point = point[0] + line - end[0], point[1] + column - end[1] if same_line else point[1]
+        point = _past(edit, point) if point >= end else _after(edit) if is_end else start
     return point
 
 
@@ -50,12 +51,36 @@ def shift(span: Span, edits: Iterable[Edit]) -> Span:
     return Span(span.path, span.cell, *_shifted(_start(span), own, False), *_shifted(_end(span), own, True))
 
 
+def follow(span: Span, text: str, edits: Sequence[Edit]) -> Span:
+    """Like `shift`, but it finds a line's text again where the edits have moved it."""
+    shifted = shift(span, edits)
+    if _start(shifted) < _end(shifted) or "\n" in text:
+        return shifted
+    for edit in edits:
+        if edit.span.path == span.path and text in edit.text:
+            start = _placed(edit, edits)
+            line, column = _after(Edit(start, edit.text[: edit.text.index(text)]))
+            return Span(span.path, start.cell, line, column, line, column + len(text))
+    return shifted
+
+
+def _placed(edit: Edit, edits: Sequence[Edit]) -> Span:
+    """The point at which the edit's text starts once all the edits are applied."""
+    span = edit.span
+    ordered = sorted(edits, key=lambda other: other.span)
+    line, column = _start(span)
+    for other in reversed(ordered[: ordered.index(edit)]):
+        if (other.span.path, other.span.cell) == (span.path, span.cell):
+            line, column = _past(other, (line, column))
+    return Span(span.path, span.cell, line, column, line, column)
+
+
 def edited_spans(edits: Sequence[Edit]) -> list[Span]:
     """Where the new text lies once the edits are applied."""
     spans = []
     for edit in edits:
         if edit.text.strip():
-            start = shift(edit.span, [other for other in edits if other.span < edit.span])
+            start = _placed(edit, edits)
             first = start.line + edit.text.startswith("\n")
             last = start.line + edit.text.rstrip().count("\n")
             spans.append(Span(start.path, start.cell, first, 1, last, 1))

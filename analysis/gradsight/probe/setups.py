@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from gradsight.source.store import SourceStore
 Device = Literal["cpu", "cuda", "emulated"]
 
 PASSES = (4, 64, 1024)
-_COUNT = 8
+_COUNT, _LARGEST_BATCH, _MANY = 8, 512, 2048
 _SIDES = (28, 32, 64, 224)  # of the images that most programs are written for
 _ASKS_FOR_GPU = re.compile(r"cuda|accelerator")
 
@@ -32,7 +33,7 @@ class Setup:
     entry: Entry
     device: Device
     passes: int = PASSES[0]
-    guess: tuple[int, int] | None = None  # a slice's count and side; None for the whole program
+    guess: Guess | None = None  # None for the whole program
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class Session:
             marks=list(subject.marks),
             edited=dict(subject.edited),
             passes=setup.passes,
-            guess=setup.guess and Guess(count=setup.guess[0], side=setup.guess[1]),
+            guess=setup.guess,
             seconds=self.options.timeout,
             memory=self.options.memory,
             scratch="",
@@ -129,7 +130,7 @@ class Session:
                         return  # a slice would do the same again
                     if not report["capped"]:
                         break
-            guesses = [(_COUNT, side) for side in _SIDES]
+            guesses = [Guess(count=_COUNT, side=_SIDES[0], sequences=True)]
             for guess in guesses:
                 setup, report = attempt(Setup(start, device, guess=guess))
                 yield setup, report
@@ -139,8 +140,21 @@ class Session:
                     if report["capped"]:
                         yield attempt(replace(setup, passes=PASSES[1]))
                     break
-                named = [(size, side) for size in report["batch_sizes"][:1] for side in _SIDES[:3]]
-                guesses += [other for other in named if other not in guesses and 0 < other[0] <= 512]
+                guesses += [other for other in _other_guesses(guess, report) if other not in guesses]
+
+
+def _other_guesses(guess: Guess, report: Report) -> Iterator[Guess]:
+    """Each differs in one thing that has mattered."""
+    if "sequences" in report["guessed"]:
+        yield {**guess, "sequences": False}
+    for side in _SIDES if "side" in report["guessed"] else ():
+        if side != _SIDES[-1] or guess["count"] == _COUNT:  # large images come in small batches
+            yield {**guess, "side": side}
+    if _has_no_loss(report) and not report["guessed"]:
+        yield {**guess, "count": _MANY}
+    for size in report["batch_sizes"][:1]:
+        if 0 < size <= _LARGEST_BATCH and guess["side"] != _SIDES[-1]:
+            yield {**guess, "count": size}
 
 
 def _name(setup: Setup) -> str:
@@ -150,7 +164,13 @@ def _name(setup: Setup) -> str:
 
 def _may_be_a_wrong_guess(report: Report) -> bool:
     failures = [report["failure"], *(skip["failure"] for skip in report["skips"])]
-    return any(failure and not failure["lack"] and not failure["autograd"] for failure in failures)
+    unexplained = (failure and not failure["lack"] and not failure["autograd"] for failure in failures)
+    return any(unexplained) or _has_no_loss(report)
+
+
+def _has_no_loss(report: Report) -> bool:
+    """As when a split at a fixed row leaves no samples."""
+    return any(map(math.isnan, report["training"]["losses"]))
 
 
 def _runnable(sources: SourceStore, path: str) -> str | None:

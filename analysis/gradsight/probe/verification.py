@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from gradsight.model.findings import Entry, Finding, Label
 from gradsight.model.witness import FreeOf, NoError, ValueIs, Witness
 from gradsight.probe import evidence
-from gradsight.probe.harm import changes_the_loss, harm
-from gradsight.probe.places import definition_at, edited_spans, enclosing, mark_at, shift, tree_lines
+from gradsight.probe.harm import changed_result, harm
+from gradsight.probe.places import definition_at, edited_spans, enclosing, follow, mark_at, shift, tree_lines
 from gradsight.probe.runner.failures import CUDA
 from gradsight.probe.runner.protocol import STATEMENT, Failure, Mark, Report
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
@@ -41,7 +41,8 @@ class Trial:
 
     def _marks(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Mark]:
         witness = self._witness
-        span = shift(self._finding.primary.span if isinstance(witness, FreeOf) else witness.span, edits)
+        span = self._finding.primary.span if isinstance(witness, FreeOf) else witness.span
+        span = follow(span, self._sources.read(span.path).text_at(span), edits)
         kind = witness.quality.value if isinstance(witness, ValueIs) else STATEMENT
         mark = mark_at(sources.read(span.path), span, kind)
         return [mark] if mark else []
@@ -108,10 +109,10 @@ class Trial:
             after = self._session.run(setup, subject)
             comparison = _Comparison(self._finding, self._witness, setup, before, after, subject, edits)
             status, text, blocker = comparison.judge(others, self._sources)
-            if status is Status.VERIFIED and changes_the_loss(self._witness, before, after):
+            if status is Status.VERIFIED and (change := changed_result(self._witness, before, after)):
                 again = self._session.run(setup, self._subject)  # its data may be random
-                if not changes_the_loss(self._witness, before, again):
-                    status, text = Status.REJECTED, "it changes the value of the loss"
+                if not changed_result(self._witness, before, again):
+                    status, text = Status.REJECTED, change
             if status is not Status.UNVERIFIED:
                 summary = f"{status.value} on {self._session.describe(setup)}: {text}"
                 return Outcome(Verdict(status, summary, tuple(after["substitutions"]), tuple(edits)), blocker)

@@ -86,4 +86,4 @@ class Fixer:
     def _unverified(self, attempt: Attempt) -> Attempt | None:
         """A fix that the probe or the static check has rejected is never applied."""
         verdict = next((verdict for _, verdict in attempt.tried if verdict.status is Status.UNVERIFIED), None)
-        return verdict and replace(attempt, applied=verdict)
+        return None if verdict is None else replace(attempt, applied=verdict)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import torch
 
 _BATCHES = 6
+_ON_SIZES = ("__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__floordiv__", "__rfloordiv__")
 
 
 class World(Protocol):
@@ -29,7 +30,7 @@ class Absent:
 
     def __init__(self, world: World, name: str = "", owner: Absent | None = None, given: bool = False):
         vars(self).update(world_=world, name_=name, owner_=owner, given_=given)
-        vars(self).update(tensor_=None, truth_=True, items_={}, network_=None)
+        vars(self).update(tensor_=None, truth_=True, size_=world.count, items_={}, network_=None)
 
     world_: World
     name_: str  # of the attribute or import that it is
@@ -37,6 +38,7 @@ class Absent:
     given_: bool  # an argument of the probed function, or an attribute of one
     tensor_: Any
     truth_: bool
+    size_: int  # what it is where a whole number is needed
     items_: dict[Any, Any]
     network_: Any  # what stands in for it as a model
 
@@ -93,7 +95,7 @@ class Absent:
         return self.world_.count if self.tensor_ is None else len(self.tensor_)
 
     def __index__(self) -> int:
-        return self.world_.count
+        return self.size_
 
     def __float__(self) -> float:
         return 0.5
@@ -142,6 +144,8 @@ def _operator(name: str, comparison: bool = False) -> Any:
             return self.world_.apply(getattr(torch.Tensor, name), (self, *others), {})
         result = self.another_()
         result.truth_ = not comparison  # so that no limit is reached and no check fails
+        if name in _ON_SIZES and isinstance(others[0], (int, Absent)) and int(others[0]) > 0:
+            result.size_ = max(1, getattr(self.size_, name)(int(others[0])))
         return result
 
     return operate

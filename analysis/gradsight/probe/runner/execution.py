@@ -132,6 +132,7 @@ class Run:
             training=training,
             skips=self._slice.skips if self._slice else [],
             substitutions=self._substitutions,
+            guessed=sorted(self._slice.world.synthesizer.guessed) if self._slice else [],
             batch_sizes=self._slice.batch_sizes if self._slice else [],
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import copy
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from .protocol import STATEMENT, Mark
 HOOKS = "__gradsight__"  # the builtin through which instrumented code reaches the run
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_TRAINING_WORDS = frozenset({"backward", "optim", "parameters", "step", "zero_grad", "grad", "nn"})
+_TRAINING_WORDS = frozenset({"backward", "optim", "parameters", "step", "zero_grad", "no_grad", "grad", "nn"})
 _DEEPEST_GUARD = 6  # Python allows 20 nested blocks
 
 
@@ -139,6 +140,7 @@ class _Slicer(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         if not isinstance(node, ast.stmt):
             return super().visit(node)
+        unset = _recovery(node) if isinstance(node, ast.If) else []
         outer = self._active, self._depth
         if isinstance(node, _FUNCTIONS):
             self._active, self._depth = node in self._guarded, 0
@@ -150,7 +152,10 @@ class _Slicer(ast.NodeTransformer):
             self._depth += 1
         self.generic_visit(node)
         self._active, self._depth = outer
-        return _guard(node) if self._active and self._depth < _DEEPEST_GUARD and _can_fail(node) else node
+        if not (self._active and self._depth < _DEEPEST_GUARD and _can_fail(node)):
+            return node
+        # An absent value may have led past every branch that would have set a name.
+        return [_guard(node), *(_parsed(line, node) for line in unset)]
 
 
 def _words(node: ast.AST) -> set[str]:
@@ -188,8 +193,8 @@ def _recovery(node: ast.stmt) -> list[str]:
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         simple = [t for t in assigned_targets(node) if isinstance(getattr(t, "value", t), ast.Name)]
         return [f"{ast.unparse(t)} = {HOOKS}.absent()" for t in simple if not isinstance(t, ast.Subscript)]
-    stored = [part for part in ast.walk(node) if isinstance(getattr(part, "ctx", None), ast.Store)]
-    unbound = {part.id for part in stored if isinstance(part, ast.Name)}
+    stored = [target for part in ast.walk(node) for target in assigned_targets(part)]
+    unbound = {part.id for part in stored if isinstance(part, ast.Name)} - set(dir(builtins))
     return [f"try: {name}\nexcept NameError: {name} = {HOOKS}.absent()" for name in sorted(unbound)]
 
 

@@ -24,6 +24,8 @@ class Account:
     used: bool = False  # its layer ran
     reached: list[int] = field(default_factory=list)
     nonzero: bool = False
+    first: float = 0.0
+    starved: bool = False
     updated: bool = False
     passed_over: bool = False  # something else was updated while it had a gradient
     size: float | None = None  # at the last backward: a change shows an update made by hand
@@ -76,6 +78,7 @@ class Ledger:
         self.backwards = 0
         self.updates = 0
         self.has_optimizer = False
+        self.before_backward: list[Callable[[], None]] = []  # each is called once
         self.scaling = False  # the next backward starts from a scaled loss
 
     def account(self, tensor: Any) -> Account:
@@ -98,6 +101,8 @@ class Ledger:
 
     def begin(self, roots: list[Any]) -> None:
         self.backwards += 1
+        while self.before_backward:
+            self.before_backward.pop()()
         if len(self._losses) < _MOST_LOSSES:
             self._losses.append(sum(magnitude(root) for root in roots))
 
@@ -118,6 +123,8 @@ class Ledger:
             if account.tensor.grad is not None:
                 account.pending.append(self.backwards)
                 self._receive(account, account.tensor.grad)
+            elif account.tensor.requires_grad:
+                account.starved = True
         self.scaling = False
 
     @contextlib.contextmanager
@@ -135,6 +142,8 @@ class Ledger:
     def _receive(self, account: Account, gradient: Any) -> None:
         size = magnitude(gradient)
         account.nonzero = account.nonzero or size > 0
+        if self.backwards == 1:
+            account.first = size
         if not math.isfinite(size) and not account.scaled:  # a scaler expects overflows
             account.faults.add("not finite")
 
@@ -210,7 +219,7 @@ class Ledger:
             if account.name is not None:
                 self._enter(account, leaves)
             elif account.nonzero and isinstance(account.tensor, torch.nn.Parameter):
-                leaves[_UNNAMED] = Leaf(parameter=False, expected=False, reached=[], nonzero=True, faults=[])
+                leaves[_UNNAMED] = _blank_leaf(nonzero=True)
         return Training(
             backwards=self.backwards,
             accumulations=self._accumulations,
@@ -227,11 +236,13 @@ class Ledger:
         return not account.nonzero or (should_move and not account.updated)
 
     def _enter(self, account: Account, leaves: dict[str, Leaf]) -> None:
-        blank = Leaf(parameter=False, expected=False, reached=[], nonzero=False, faults=[])
-        leaf = leaves.setdefault(str(account.name), blank)
+        leaf = leaves.setdefault(str(account.name), _blank_leaf(nonzero=False))
         leaf["parameter"] |= account.held or isinstance(account.tensor, torch.nn.Parameter)
         trainable = account.tensor.requires_grad and (account.held or not self.has_optimizer)
-        leaf["expected"] |= account.used and trainable
+        is_bare = account.held and not isinstance(account.tensor, torch.nn.Parameter)
+        leaf["expected"] |= (account.used or is_bare) and trainable
+        leaf["first"] += account.first
+        leaf["starved"] |= account.starved and not account.nonzero
         leaf["reached"] = sorted({*leaf["reached"], *account.reached})
         leaf["nonzero"] |= account.nonzero
         idle = {"idle"} if self.is_idle(account) and account.tensor.requires_grad else set()
@@ -240,3 +251,9 @@ class Ledger:
 
 def _differ(old: float | None, new: float) -> bool:
     return old != new and not math.isnan(new)
+
+
+def _blank_leaf(nonzero: bool) -> Leaf:
+    return Leaf(
+        parameter=False, expected=False, reached=[], nonzero=nonzero, first=0, starved=False, faults=[]
+    )

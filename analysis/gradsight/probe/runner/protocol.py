@@ -21,6 +21,7 @@ class Guess(TypedDict):
 
     count: int  # of anything: batch, classes, features, steps
     side: int  # of an image or a signal
+    sequences: bool  # an embedding gets a sequence for each sample, rather than one index
 
 
 class Request(TypedDict):
@@ -81,9 +82,11 @@ class Leaf(TypedDict):
     """All the tensors that required grad under one name."""
 
     parameter: bool  # an `nn.Parameter`, or held by an optimizer
-    expected: bool  # its layer ran, and it is held by an optimizer if there is any
+    expected: bool  # its layer, if any, ran; and it is held by an optimizer if there is any
     reached: list[int]  # the backward calls, from 1, whose graph held it
     nonzero: bool  # some gradient of it was
+    first: float  # the size of its gradient from the first backward
+    starved: bool  # a backward through it left its `.grad` unset
     faults: list[str]  # values of `Fault`
 
 
@@ -110,6 +113,7 @@ class Report(TypedDict):
     training: Training
     skips: list[Skip]
     substitutions: list[str]
+    guessed: list[str]  # the keys of `Guess` that have mattered, besides the count
     batch_sizes: list[int]  # that the program names
 
 
@@ -126,6 +130,7 @@ def blank_report(ending: Ending, detail: str, marks: int) -> Report:
         ),
         skips=[],
         substitutions=[],
+        guessed=[],
         batch_sizes=[],
     )
 

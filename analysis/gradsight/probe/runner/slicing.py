@@ -12,6 +12,7 @@ import sys
 import traceback
 from typing import Any, Callable
 
+import torch.utils.data
 from torch import nn
 
 from . import failures
@@ -41,9 +42,20 @@ class Slice:
         vars(hooks).update(skip=self._skip, absent=self._absent, adapt=self._adapt)
         interceptor.adapt = self.world.synthesizer.for_layer
         self._running = interceptor.running
+        loader: Any = torch.utils.data.DataLoader
+        iterate = loader.__iter__
+        loader.__iter__ = lambda loader: self._batches(loader) or iterate(loader)
         parser: Any = argparse.ArgumentParser
         parse = parser.parse_known_args
         parser.parse_known_args = lambda parser, *args, **kwargs: self._parse(parser, parse, *args, **kwargs)
+
+    def _batches(self, loader: Any) -> Any:
+        """Absent ones, if the program's own data set is made of absent things."""
+        try:
+            is_absent = holds_absent(next(iter(loader.dataset), None))
+        except Exception as error:
+            is_absent = not failures.is_about_gradients(failures.message_of(error))
+        return self.world.absent().batches_() if is_absent else None
 
     def _absent(self, name: str = "", scope: dict[str, Any] | None = None) -> Any:
         return scope[name] if scope and name in scope else self.world.absent(name)
@@ -74,6 +86,8 @@ class Slice:
             return True
         files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         in_torch_call = bool(self._running) or inspect.getfile(Interceptor) in files
+        if self._ledger.backwards and not torch.is_grad_enabled():
+            in_torch_call = False  # the guesses suit training; evaluation may want other sizes
         return not (failure["autograd"] or in_torch_call or isinstance(error, MemoryError))
 
     def _parse(self, parser: Any, real: Any, args: Any = None, namespace: Any = None) -> Any:
@@ -113,7 +127,10 @@ class Slice:
             return function(*args[:1], *rates, **{**options, **({"lr": 0.01} if "lr" in kwargs else {})})
         if module.startswith("torch.utils.data") and type(kwargs.get("batch_size")) is int:
             self.batch_sizes.append(kwargs["batch_size"])
-        if module.startswith("torch") and name in _FROM_SIZES:
+        if function is nn.Parameter and args and isinstance(args[0], Absent):
+            return function(torch.rand(self.world.count), *args[1:], **kwargs)
+        is_sized = name in _FROM_SIZES or (name.endswith("Tensor") and len(args) > 1)
+        if module.startswith("torch") and is_sized:
             options = {key: value for key, value in kwargs.items() if not isinstance(value, Absent)}
             return function(*self._sized(args), **self._sized(options))
         if name in _FROM_DATA or name.endswith("Tensor"):
@@ -131,7 +148,7 @@ class Slice:
             return type(value)(map(self._sized, value))
         if type(value) is dict:
             return {key: self._sized(item) for key, item in value.items()}
-        return self.world.count if isinstance(value, Absent) else value
+        return int(value) if isinstance(value, Absent) else value
 
     def _layer(self, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if issubclass(kind, nn.Sequential):

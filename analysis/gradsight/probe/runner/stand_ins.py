@@ -39,13 +39,13 @@ class Network(nn.Module):
 class _Size:
     """The shape of an absent tensor, whose rank is whatever the program expects."""
 
-    def __init__(self, guess: Guess) -> None:
-        self._guess = guess
+    def __init__(self, count: int, synthesizer: Synthesizer) -> None:
+        self._count, self._synthesizer = count, synthesizer
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return tuple(self[dimension] for dimension in range(4)[index])
-        return self._guess["side" if index > 1 else "count"]
+        return self._synthesizer.side if index > 1 else self._count
 
     def __iter__(self) -> Iterator[int]:
         return iter([self[dimension] for dimension in range(unpacked_count() or 2)])
@@ -59,7 +59,7 @@ class StandIns:
         self.count = guess["count"]
         self.synthesizer = Synthesizer(guess)
         self.made: dict[str, Any] = {}  # what the probe has built for the program, by name
-        self._guess, self._note = guess, note
+        self._note = note
 
     def absent(self, name: str = "", given: bool = False) -> Absent:
         return Absent(self, name, given=given)
@@ -111,7 +111,8 @@ class StandIns:
             owner.requires_grad = args[0] if args else True
             return owner
         if name == "size":
-            return _Size(self._guess)[args[0]] if args else _Size(self._guess)
+            size = _Size(self.count, self.synthesizer)
+            return size[args[0]] if args else size
         if name in ("view", "reshape"):
             return self.synthesizer.reshaped(owner, args)
         if name in _OF_A_MODEL or (name == "zero_grad" and owner.network_ is not None):

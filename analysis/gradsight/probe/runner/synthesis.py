@@ -54,7 +54,13 @@ def _indices(limit: int, shape: Any, like: Any) -> Any:
 
 class Synthesizer:
     def __init__(self, guess: Guess) -> None:
-        self._count, self._side = guess["count"], guess["side"]
+        self._guess, self._count = guess, guess["count"]
+        self.guessed: set[str] = set()
+
+    @property
+    def side(self) -> int:
+        self.guessed.add("side")
+        return self._guess["side"]
 
     def for_layer(self, layer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The layers of torch that inspect their input before any operator sees it."""
@@ -80,9 +86,9 @@ class Synthesizer:
             return count, layer.input_size
         if isinstance(layer, nn.modules.batchnorm._NormBase):
             rank = int(type(layer).__name__[-2])
-            return (count, layer.num_features, *[self._side] * (rank if rank > 1 else 0))
+            return (count, layer.num_features, *[self.side] * (rank if rank > 1 else 0))
         if isinstance(layer, nn.modules.conv._ConvNd):
-            return (count, layer.in_channels, *[self._side] * len(layer.kernel_size))
+            return (count, layer.in_channels, *[self.side] * len(layer.kernel_size))
         if type(layer).__name__.startswith(("Transformer", "MultiheadAttention")):
             widths = (part.embed_dim for part in layer.modules() if isinstance(part, nn.MultiheadAttention))
             return count, count, next(widths)
@@ -115,9 +121,10 @@ class Synthesizer:
             return _random((count, like.shape[1]), like)
         if name.startswith("conv") and first:
             channels = like.shape[0 if "transpose" in name else 1]
-            return _random((count, channels, *[self._side] * (like.dim() - 2)), like)
+            return _random((count, channels, *[self.side] * (like.dim() - 2)), like)
         if name.startswith("embedding") and first:
-            return _indices(len(like), (count, count), like)
+            self.guessed.add("sequences")
+            return _indices(len(like), (count, count) if self._guess["sequences"] else (count,), like)
         if name == "layer_norm" and first:
             return _random((count, *like.shape), like)
         if name in _CLASS_LOSSES and not first:

@@ -63,6 +63,8 @@ class Watch:
             self._note_facts(shown)
         elif len(self._kept) < _MOST_KEPT:
             self._kept.append((shown, owner, attribute))
+            if self._kind == "frozen":  # it may be thawed later
+                self._ledger.before_backward.append(self._judge_kept)
         return value
 
     def _await_gradient(self, value: Any) -> None:
@@ -113,9 +115,12 @@ class Watch:
             fed = [account for account in accounts if account.nonzero]
             self._count(bool(fed) and not any(map(self._ledger.is_idle, fed)))
 
+    def _judge_kept(self) -> None:
+        while self._kept:
+            self._judge(*self._kept.pop())
+
     def close(self) -> Watched:
-        for kept in self._kept:
-            self._judge(*kept)
+        self._judge_kept()
         if self._kind in ("tracked", "reached") and self.seen and not self._held:
             self._failed = 1
         for facts, tensor in self._facts:

@@ -1,0 +1,1 @@
+"""Minimal text edits on syntax nodes. Each helper gives None where it cannot edit safely."""

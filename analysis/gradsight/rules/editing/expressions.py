@@ -1,0 +1,131 @@
+"""Edits within a line."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace as replaced
+
+from gradsight.rules.editing.spots import Spot
+from gradsight.source.spans import Edit, Span
+
+Edits = list[Edit] | None
+
+_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.ListComp, ast.Dict)
+
+
+def start_of(span: Span) -> Span:
+    return replaced(span, end_line=span.line, end_column=span.column)
+
+
+def end_of(span: Span) -> Span:
+    return replaced(span, line=span.end_line, column=span.end_column)
+
+
+def between(first: Span, second: Span) -> Span:
+    """From the start of one to the start of the other."""
+    return replaced(first, end_line=second.line, end_column=second.column)
+
+
+def joined(*parts: Edits) -> Edits:
+    edits: list[Edit] = []
+    for part in parts:
+        if part is None:
+            return None
+        edits += part
+    return edits
+
+
+def replace(spot: Spot, text: str) -> list[Edit]:
+    return [Edit(spot.span, text)]
+
+
+def wrap(spot: Spot, before: str, after: str) -> list[Edit]:
+    edits = [Edit(start_of(spot.span), before), Edit(end_of(spot.span), after)]
+    return [edit for edit in edits if edit.text]
+
+
+def wrap_in_call(spot: Spot, function: str) -> list[Edit]:
+    if spot.is_a((ast.GeneratorExp, ast.Tuple)) and not spot.text.startswith("("):
+        return wrap(spot, f"{function}((", "))")
+    is_sole_argument = spot.parent is not None and spot.parent.span.end_column == spot.span.end_column
+    if spot.is_a(ast.GeneratorExp) and spot.parent and spot.parent.is_a(ast.Call) and is_sole_argument:
+        return wrap(spot, f"({function}", ")")  # it shares the call's parentheses
+    return wrap(spot, f"{function}(", ")")
+
+
+def as_operand(spot: Spot) -> str:
+    """Its text, fit to stand before a dot or beside an operator."""
+    return spot.text if spot.is_a((*_ATOMS, ast.Constant)) else f"({spot.text})"
+
+
+def append(spot: Spot, suffix: str) -> list[Edit]:
+    """`x` to `x.detach()`."""
+    return wrap(spot, "", suffix) if spot.is_a(_ATOMS) else wrap(spot, "(", ")" + suffix)
+
+
+def name_span(spot: Spot) -> Span:
+    """Of the last word of a name, an attribute or what a call calls."""
+    span = (spot.part("func") if spot.is_a(ast.Call) else spot).span
+    return replaced(span, line=span.end_line, column=span.end_column - len(spot.name))
+
+
+def rename(spot: Spot, name: str) -> list[Edit]:
+    return [Edit(name_span(spot), name)]
+
+
+def drop_suffix(spot: Spot) -> Edits:
+    """`x.detach()` or `x.data` to `x`."""
+    word = name_span(spot)
+    dot = replaced(word, column=word.column - 1, end_column=word.column)
+    if dot.column < 1 or spot.source.text_at(dot) != ".":
+        return None
+    return [Edit(between(dot, end_of(spot.span)), "")]
+
+
+def unwrap(call: Spot, suffix: str = "") -> Edits:
+    """`f(x, ...)` to `x`, in parentheses where it needs them."""
+    if not call.node.args:
+        return None
+    inner = call.parts("args")[0]
+    before, after = between(call.span, inner.span), between(end_of(inner.span), end_of(call.span))
+    if inner.is_a((ast.Starred, ast.GeneratorExp)) or "#" in "".join(
+        map(call.source.text_at, (before, after))
+    ):
+        return None
+    stands_alone = call.parent is not None and call.parent.is_a((ast.stmt, ast.Call, ast.keyword))
+    bare = inner.is_a(_ATOMS) or (stands_alone and not suffix)
+    if bare and inner.span.line == inner.span.end_line:
+        return [Edit(before, ""), Edit(after, suffix)]
+    return [Edit(before, "("), Edit(after, ")" + suffix)]
+
+
+def _arguments(call: Spot) -> list[Spot]:
+    return sorted([*call.parts("args"), *call.parts("keywords")], key=lambda spot: spot.span)
+
+
+def set_keyword(call: Spot, name: str, value: str) -> Edits:
+    if keyword := call.keyword(name):
+        return replace(keyword.part("value"), value)
+    arguments, end = _arguments(call), end_of(call.span)
+    closing = replaced(end, column=end.column - 1, end_column=end.column - 1)
+    if not arguments:
+        return [Edit(closing, f"{name}={value}")]
+    last = end_of(arguments[-1].span)
+    if last == end:
+        return None  # a generator that shares the call's parentheses
+    tail = call.source.text_at(between(last, closing)).partition("#")[0]
+    if ")" in tail:  # the last argument stands in parentheses
+        return [Edit(closing, f"{'' if ',' in tail else ','} {name}={value}")]
+    return [Edit(last, f", {name}={value}")]
+
+
+def drop_keyword(call: Spot, name: str) -> Edits:
+    keyword, arguments = call.keyword(name), _arguments(call)
+    if keyword is None or len(arguments) < 2 or arguments[0] == keyword:
+        return None
+    gap = between(end_of(arguments[arguments.index(keyword) - 1].span), keyword.span)
+    text = call.source.text_at(gap)
+    if "#" in text or "\n" in text.partition(",")[0]:
+        return None
+    comma = replaced(gap, column=gap.column + text.index(","))
+    return [Edit(between(comma, end_of(keyword.span)), "")]

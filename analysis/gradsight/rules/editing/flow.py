@@ -1,0 +1,104 @@
+"""What statements assign and read, going by names alone. The probe judges what comes of a wrong guess."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable, Iterator
+
+from gradsight.rules.editing.names import is_imported
+from gradsight.rules.editing.spots import FUNCTIONS, Spot
+
+ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+_VARIABLES = (ast.Name, ast.Attribute)
+
+
+def target_of(statement: Spot) -> Spot | None:
+    """Of an assignment with one target."""
+    if statement.is_a(ast.Assign):
+        return statement.parts("targets")[0] if len(statement.node.targets) == 1 else None
+    return statement.part("target") if statement.is_a(ASSIGNMENTS) and statement.node.value else None
+
+
+def assigned(spot: Spot) -> list[Spot]:
+    return [part for part in spot.walk(_VARIABLES) if isinstance(part.node.ctx, ast.Store)]
+
+
+def read(spot: Spot) -> list[Spot]:
+    return [
+        part
+        for part in spot.walk(_VARIABLES)
+        if isinstance(part.node.ctx, ast.Load) or (part.parent and part.parent.is_a(ast.AugAssign))
+    ]
+
+
+def texts(spots: Iterable[Spot]) -> set[str]:
+    return {spot.text for spot in spots}
+
+
+def definition(variable: Spot) -> Spot | None:
+    """The assignment that a name or `self.name` has most likely come from."""
+
+    def assignments(area: Spot, everywhere: bool = False) -> list[Spot]:
+        statements = area.walk(ASSIGNMENTS, everywhere)
+        return [one for one in statements if any(target.same_as(variable) for target in assigned(one))]
+
+    statement = variable.statement
+    if earlier := [one for one in assignments(variable.scope) if one.precedes(statement)]:
+        return earlier[-1]
+    if variable.is_a(ast.Name):
+        outer = [] if variable.name in local_names(variable) else assignments(Spot.top(variable.source))
+    else:
+        outer = assignments(variable.inside(ast.ClassDef) or variable.scope, everywhere=True)
+    return outer[0] if outer else None
+
+
+def value_behind(spot: Spot) -> Spot:
+    """The expression that a variable was given, else the expression itself."""
+    origin = definition(spot) if spot.is_a(_VARIABLES) else None
+    target = origin and target_of(origin)
+    return origin.part("value") if origin and target and target.same_as(spot) else spot
+
+
+def local_names(spot: Spot) -> set[str]:
+    scope = spot.scope
+    if not scope.is_a(FUNCTIONS):
+        return set()
+    return {argument.node.arg for argument in scope.walk(ast.arg)} | texts(assigned(scope))
+
+
+def uses_only_self(spot: Spot) -> bool:
+    """Whether the expression would mean the same in another method of its class."""
+    arguments = spot.scope.node.args.args if spot.scope.is_a(FUNCTIONS) else []
+    names = texts(spot.walk(ast.Name))
+    return bool(arguments) and arguments[0].arg == "self" and not names & (local_names(spot) - {"self"})
+
+
+def leading_up_to(consumer: Spot) -> list[Spot]:
+    """The assignments in its scope that its value is computed from, in order."""
+    statement = consumer.statement
+    wanted, chain = texts(read(statement)), []
+    for earlier in reversed([one for one in consumer.scope.walk(ASSIGNMENTS) if one.precedes(statement)]):
+        if made := texts(assigned(earlier)) & wanted:
+            wanted = (wanted - made) | texts(read(earlier))
+            chain.append(earlier)
+    return chain[::-1]
+
+
+def model_calls(spot: Spot) -> Iterator[Spot]:
+    """Calls of the program's own callables, such as `net(x)` or `self.head(x)`."""
+    for call in spot.walk(ast.Call):
+        callee = call.part("func")
+        is_own = callee.is_a(ast.Name) or (callee.receiver is not None and callee.receiver.text == "self")
+        if is_own and not is_imported(callee) and not hasattr(builtins, callee.text):
+            yield call
+
+
+def backwards(spot: Spot) -> list[Spot]:
+    return spot.calls("backward", "grad", "manual_backward")
+
+
+def function_behind(name: Spot) -> Spot | None:
+    """The function of that name that is defined in the same scope."""
+    blocks = (block for spot in name.outwards() if spot.is_a(ast.stmt) for block in spot.earlier)
+    return next((one for one in blocks if one.is_a(FUNCTIONS) and one.node.name == name.text), None)

@@ -1,0 +1,59 @@
+"""Spells torch's names the way a file imports them, and picks new names."""
+
+from __future__ import annotations
+
+import ast
+from itertools import count
+
+from gradsight.rules.editing.expressions import Edits
+from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.statements import insert_before
+
+
+def _imports(near: Spot) -> dict[str, str]:
+    """What each visible name stands for."""
+    bound = {}
+    for scope in (Spot.top(near.source), near.scope):
+        for spot in scope.walk((ast.Import, ast.ImportFrom)):
+            if scope.is_a(ast.Module) and near.scope.is_a(ast.Module) and near.precedes(spot):
+                continue
+            for alias in spot.node.names:
+                if spot.is_a(ast.ImportFrom):
+                    bound[alias.asname or alias.name] = (
+                        f"{'.' * spot.node.level}{spot.node.module}.{alias.name}"
+                    )
+                else:
+                    top = alias.name.partition(".")[0]
+                    bound[alias.asname or top] = alias.name if alias.asname else top
+    return bound
+
+
+def spell(near: Spot, dotted: str) -> tuple[str, Edits]:
+    """The shortest way to write a name such as `torch.nn.Parameter`, and any import that it needs."""
+    ways = [
+        local + dotted.removeprefix(origin)
+        for local, origin in _imports(near).items()
+        if f"{dotted}.".startswith(f"{origin}.")
+    ]
+    if ways:
+        return min(ways, key=len), []
+    for statement in Spot.top(near.source).children():
+        is_docstring = statement.is_a(ast.Expr) and statement.part("value").is_a(ast.Constant)
+        if not is_docstring and getattr(statement.node, "module", None) != "__future__":
+            return dotted, insert_before(statement, "import torch")
+    return dotted, None
+
+
+def is_imported(spot: Spot) -> bool:
+    """Whether a dotted name such as `F.relu` starts from an import."""
+    while (receiver := spot.receiver) is not None and not spot.is_a(ast.Call):
+        spot = receiver
+    return spot.is_a(ast.Name) and spot.name in _imports(spot)
+
+
+def fresh_name(near: Spot, wanted: str) -> str:
+    """One that the file uses neither as a variable nor as an attribute."""
+    fields = ("id", "attr", "arg", "name")
+    taken = {getattr(node, field, None) for node in ast.walk(near.source.tree) for field in fields}
+    options = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))
+    return next(name for name in options if name not in taken)

@@ -1,0 +1,162 @@
+"""Edits of whole lines. They keep comments, and the file's own way of indenting."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from gradsight.rules.editing.expressions import Edits, joined, replace
+from gradsight.rules.editing.spots import Spot
+from gradsight.source.file import SourceFile
+from gradsight.source.lexing import indent_of
+from gradsight.source.spans import Edit, Span
+
+
+def _point(source: SourceFile, line: int, offset: int) -> Span:
+    cell, own = source.cell_and_line(line)
+    return Span(source.path, cell, own, offset + 1, own, offset + 1)
+
+
+def _range(source: SourceFile, line: int, offset: int, end_line: int, end_offset: int) -> Span:
+    start = _point(source, line, offset)
+    return Span(
+        source.path, start.cell, start.line, start.column, start.line + end_line - line, end_offset + 1
+    )
+
+
+def _indent(statement: Spot) -> str:
+    return indent_of(statement.source.lines[statement.first_line - 1])
+
+
+def _has_own_lines(statement: Spot) -> bool:
+    """Not so after `if x:` or beside a semicolon, nor as an `elif`."""
+    lines, span = statement.source.lines, statement.span
+    before = lines[statement.node.lineno - 1][: span.column - 1]
+    after = lines[statement.node.end_lineno - 1][span.end_column - 1 :].strip()
+    return not before.strip() and after[:1] in ("", "#") and not statement.text.startswith("elif")
+
+
+def _can_shift(statements: Sequence[Spot]) -> bool:
+    """Indenting would change a string that spans lines."""
+    strings = (spot.node for one in statements for spot in one.walk((ast.Constant, ast.JoinedStr), True))
+    one_cell = len({statement.span.cell for statement in statements}) == 1
+    return (
+        one_cell and all(map(_has_own_lines, statements)) and all(n.lineno == n.end_lineno for n in strings)
+    )
+
+
+def indent_unit(near: Spot) -> str:
+    for spot in (*near.outwards(), *Spot.top(near.source).children()):
+        body = spot.parts("body") if spot.is_a(ast.stmt) else []
+        if body and (unit := _indent(body[0]).removeprefix(_indent(spot))):
+            return unit
+    return "    "
+
+
+def _text(lines: Sequence[str], near: Spot) -> list[str]:
+    """A leading tab in `lines` stands for one level."""
+    unit = indent_unit(near)
+    return [
+        line and _indent(near) + unit * (len(line) - len(line.lstrip("\t"))) + line.lstrip("\t")
+        for line in lines
+    ]
+
+
+def insert_before(spot: Spot, *lines: str) -> Edits:
+    """Above the comments that lead up to the statement."""
+    statement = spot.statement
+    if not _has_own_lines(statement):
+        return None
+    source, line = statement.source, statement.first_line
+    floor = statement.earlier[-1].node.end_lineno if statement.earlier else line
+    while (
+        line - 1 > floor and source.cell_and_line(line)[1] > 1 and source.lines[line - 2].lstrip()[:1] == "#"
+    ):
+        line -= 1
+    return [Edit(_point(source, line, 0), "".join(f"{text}\n" for text in _text(lines, statement)))]
+
+
+def insert_after(spot: Spot, *lines: str) -> Edits:
+    statement = spot.statement
+    if not _has_own_lines(statement):
+        return None
+    source, line = statement.source, statement.node.end_lineno
+    point = _point(source, line, len(source.lines[line - 1]))
+    return [Edit(point, "".join(f"\n{text}" for text in _text(lines, statement)))]
+
+
+def lines_of(statement: Spot) -> list[str] | None:
+    """With its comments, in the form that the insertions take."""
+    if not _can_shift([statement]):
+        return None
+    lines = statement.source.lines[statement.first_line - 1 : statement.node.end_lineno]
+    unit, result = indent_unit(statement), []
+    for line in (line.removeprefix(_indent(statement)) for line in lines):
+        depth = 0
+        while line.startswith(unit):
+            line, depth = line.removeprefix(unit), depth + 1
+        result.append("\t" * depth + line)
+    return result
+
+
+def remove(spot: Spot, keep_comment: bool = True) -> Edits:
+    statement = spot.statement
+    parent, source = statement.parent, statement.source
+    if len(statement.siblings) == 1 and parent is not None and not parent.is_a(ast.Module):
+        is_bare_if = parent.is_a(ast.If) and not parent.node.orelse and "#" not in parent.text
+        return remove(parent, keep_comment) if is_bare_if else replace(statement, "pass")
+    if not _has_own_lines(statement):
+        return None
+    first, last = statement.first_line, statement.node.end_lineno
+    tail = source.lines[last - 1][statement.span.end_column - 1 :]
+    if keep_comment and tail.strip():
+        comment = len(source.lines[last - 1]) - len(tail.lstrip())
+        return [Edit(_range(source, first, len(_indent(statement)), last, comment), "")]
+    if last < len(source.lines) and source.cell_and_line(last + 1)[1] > 1:
+        return [Edit(_range(source, first, 0, last + 1, 0), "")]
+    if source.cell_and_line(first)[1] == 1:
+        return [Edit(_range(source, first, 0, last, len(source.lines[last - 1])), "")]
+    end = len(source.lines[last - 1])
+    return [Edit(_range(source, first - 1, len(source.lines[first - 2]), last, end), "")]
+
+
+def move(spot: Spot, *, before: Spot | None = None, after: Spot | None = None) -> Edits:
+    lines = lines_of(spot.statement)
+    if lines is None:
+        return None
+    placed = insert_before(before, *lines) if before else insert_after(after, *lines) if after else None
+    return joined(remove(spot, keep_comment=False), placed)
+
+
+def _code_lines(statements: Sequence[Spot]) -> list[int]:
+    source = statements[0].source
+    numbers = range(statements[0].first_line, statements[-1].node.end_lineno + 1)
+    return [number for number in numbers if source.lines[number - 1].strip()]
+
+
+def enclose(statements: Sequence[Spot], header: str) -> Edits:
+    """Puts neighbouring statements into a new block."""
+    if not statements or not _can_shift(statements):
+        return None
+    source, indent, unit = statements[0].source, _indent(statements[0]), indent_unit(statements[0])
+    first, *rest = _code_lines(statements)
+    shifts = [Edit(_point(source, number, 0), unit) for number in rest]
+    return [Edit(_point(source, first, 0), f"{indent}{header}\n{unit}"), *shifts]
+
+
+def lift(statements: Sequence[Spot]) -> Edits:
+    """Takes the last statements of a block out of it. A block that is left empty loses its header."""
+    block = statements[0].parent
+    if block is None or not _can_shift(statements) or statements[-1].node.end_lineno != block.node.end_lineno:
+        return None
+    source, outer, inner = block.source, _indent(block), _indent(statements[0])
+    numbers = _code_lines(statements)
+    edits = []
+    if not statements[0].earlier:
+        header = block.node.lineno
+        if not source.lines[header - 1].rstrip().endswith(":"):
+            return None  # it has a comment, or spans lines
+        edits.append(Edit(_range(source, header, 0, header + 1, 0), ""))
+        numbers = [*range(header + 1, numbers[0]), *numbers]
+    indented = (number for number in numbers if source.lines[number - 1].startswith(inner))
+    return edits + [Edit(_range(source, number, len(outer), number, len(inner)), "") for number in indented]

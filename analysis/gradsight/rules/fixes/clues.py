@@ -1,0 +1,63 @@
+"""What a proposer starts from and what it gives."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gradsight.model.findings import Finding, Fix, Severity
+from gradsight.model.witness import NoError, Witness
+from gradsight.rules.editing.expressions import Edits, joined
+from gradsight.rules.editing.spots import Kind, Spot
+
+
+@dataclass(frozen=True, slots=True)
+class Clues:
+    """A finding, with the syntax at its places."""
+
+    finding: Finding
+    place: Spot
+    related: tuple[Spot, ...]  # the root cause first
+
+    @property
+    def cause(self) -> Spot:
+        return self.related[0] if self.related else self.place
+
+    @property
+    def spots(self) -> tuple[Spot, ...]:
+        return (*self.related, self.place)
+
+    @property
+    def raises(self) -> bool:
+        return self.finding.severity is Severity.ERROR
+
+    def statements(self, kind: Kind = ast.stmt) -> list[Spot]:
+        return [one for one in dict.fromkeys(spot.statement for spot in self.spots) if one.is_a(kind)]
+
+    def calls(self, *names: str) -> list[Spot]:
+        """In the simple statements and block headers that the finding points at, its own place first."""
+        found = []
+        for spot in (self.place, *self.related):
+            found += [call for call in spot.statement.calls(*names) if call.statement == spot.statement]
+        return list(dict.fromkeys(found))
+
+    def or_error(self, silent: Witness | None) -> Witness | None:
+        """The witness of an error is that it is gone."""
+        return NoError(self.place.span) if self.raises else silent
+
+
+Candidates = Iterable[Fix | None]
+Proposal = tuple[Witness | None, Candidates]
+Proposer = Callable[[Clues], Proposal]
+
+
+def fix(title: str, *parts: Edits, intent: bool = False) -> Fix | None:
+    """None unless every part could be made."""
+    edits = joined(*parts)
+    return Fix(title, tuple(dict.fromkeys(edits)), intent) if edits else None
+
+
+def quoted(spot: Spot) -> str:
+    text = " ".join(spot.text.split())
+    return f"`{text if len(text) <= 40 else text[:39] + '…'}`"

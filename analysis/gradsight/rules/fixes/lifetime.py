@@ -1,0 +1,305 @@
+"""Fixes for graphs that live too long, or not long enough."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from gradsight.model.findings import Fix
+from gradsight.model.witness import NoError, Quality, ValueIs
+from gradsight.rules.editing import flow
+from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
+from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.statements import insert_after, insert_before, lines_of, move, remove
+from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.leaves import parameter_outside
+
+_VARIABLES = (ast.Name, ast.Attribute)
+
+
+def _kept_value(statement: Spot, stores: bool) -> Spot | None:
+    """What a statement adds to a total or a list, or with `stores`, puts in an attribute or an item."""
+    target = flow.target_of(statement)
+    if statement.is_a(ast.Expr) and statement.part("value").is_call("append"):
+        return next(iter(statement.part("value").parts("args")), None)
+    if target is None:
+        return None
+    value = statement.part("value")
+    if statement.is_a(ast.AugAssign):
+        return value.parts("elts")[0] if value.is_a(ast.List) and len(value.node.elts) == 1 else value
+    if value.is_a(ast.BinOp):
+        sides = [value.part("left"), value.part("right")]
+        others = [side for side in sides if target.text not in flow.texts(flow.read(side))]
+        if len(others) == 1:
+            return others[0]
+    return value if stores and not target.is_a(ast.Name) else None
+
+
+def detaching_what_is_kept(statement: Spot, stores: bool = False) -> Iterator[Fix | None]:
+    value = _kept_value(statement, stores)
+    if value is None:
+        return
+    operands = [value]
+    while operands[-1].is_a(ast.BinOp):
+        operands.append(operands[-1].part("left"))
+    for spot in dict.fromkeys([operands[-1], value, *value.parts("elts")[:2]]):
+        if not spot.is_a((ast.Constant, ast.Tuple, ast.List, ast.Dict)):
+            yield fix(f"Detach {quoted(spot)}", append(spot, ".detach()"))
+
+
+def history_retained(clues: Clues) -> Proposal:
+    for statement in (clues.place.statement, *clues.statements()):
+        if kept := _kept_value(statement, stores=True):
+            target = flow.target_of(statement)
+            watched = target if target and target.is_a(_VARIABLES) else kept
+            return ValueIs(watched.span, Quality.UNTRACKED), detaching_what_is_kept(statement, stores=True)
+    return clues.or_error(None), ()
+
+
+def non_scalar_backward(clues: Clues) -> Proposal:
+    calls = clues.calls("backward", "grad")[:1]
+    roots = [
+        call.parts("args")[0] if call.name == "grad" and call.node.args else call.receiver for call in calls
+    ]
+    return clues.or_error(None), (
+        fix(f"Take the {how} first", append(root, f".{how}()"), intent=True)
+        for root in filter(None, roots)
+        for how in ("mean", "sum")
+    )
+
+
+def _is_lstm_state(variable: Spot, area: Spot) -> bool:
+    def is_pair(value: Spot) -> bool:
+        return value.is_a(ast.Tuple) or any(part.is_a(ast.Tuple) for part in value.parts("body"))
+
+    origins = [
+        one for one in area.walk(ast.Assign, True) if any(t.same_as(variable) for t in one.parts("targets"))
+    ]
+    return any(is_pair(one.part("value")) for one in origins) or bool(Spot.top(area.source).calls("LSTM"))
+
+
+def _detachments(variables: Sequence[Spot], area: Spot) -> Iterator[list[str]]:
+    """The lines that detach the variables: as tensors or as pairs, the likelier way first."""
+    plain = [f"{one.text} = {one.text}.detach()" for one in variables]
+    pairs = [f"{one.text} = tuple(part.detach() for part in {one.text})" for one in variables]
+    unpacked = all(one.parent and one.parent.is_a(ast.Tuple) for one in variables)
+    if any(_is_lstm_state(one, area) for one in variables):
+        yield from (pairs, plain)
+    else:
+        yield from (plain, pairs) if unpacked else (plain,)
+
+
+def _carried(loop: Spot, clues: Clues) -> list[Spot]:
+    """What one pass of the loop writes and the next one reads, and its backward depends on."""
+    feeding = {text for one in flow.leading_up_to(clues.place) for text in flow.texts(flow.read(one))}
+    feeding |= flow.texts(flow.read(clues.place.statement))
+    fresh = flow.texts(flow.assigned(loop.part("target"))) if loop.is_a(ast.For) else set()
+    needed: set[str] = set()
+    written: dict[str, Spot] = {}
+    for statement in loop.walk((*flow.ASSIGNMENTS, ast.Expr, ast.For)):
+        if statement.is_a(ast.For):
+            fresh |= flow.texts(flow.assigned(statement.part("target")))
+            continue
+        needed |= flow.texts(flow.read(statement)) - fresh
+        target = flow.target_of(statement)
+        items = [target.part("value")] if target and target.is_a(ast.Subscript) else []
+        is_counter = statement.is_a(ast.AugAssign) and statement.part("value").is_a(ast.Constant)
+        for variable in [] if is_counter else [*flow.assigned(statement), *items]:
+            written.setdefault(variable.text, variable)
+        if statement.parent == loop or not items:
+            fresh |= flow.texts(flow.assigned(statement))
+    return [
+        spot for text, spot in written.items() if text in needed and text in feeding and spot.is_a(_VARIABLES)
+    ]
+
+
+def _detaching_between_steps(clues: Clues) -> Iterator[Fix | None]:
+    place = clues.place
+    for loop in place.loops[:2]:
+        carried = _carried(loop, clues)
+        named = [one for one in carried if any(one.statement == spot.statement for spot in clues.related)]
+        last = place.siblings[-1] if loop == place.loops[0] else loop.parts("body")[-1]
+        anchor = place.statement if last.is_a((ast.Break, ast.Continue, ast.Return)) else last
+        for variables in dict.fromkeys(map(tuple, (carried, named))):
+            title = f"Detach {', '.join(map(quoted, variables))} between steps"
+            for lines in _detachments(variables, place.scope) if variables else ():
+                yield fix(title, insert_after(anchor, *lines))
+
+
+def _detaching_kept_state(clues: Clues) -> Iterator[Fix | None]:
+    """For state that a method keeps on `self` from one call to the next."""
+    for statement in clues.statements(flow.ASSIGNMENTS):
+        method, owner = statement.scope, statement.inside(ast.ClassDef)
+        if owner is None or not method.is_a(FUNCTIONS) or method.node.name == "__init__":
+            continue
+        target = flow.target_of(statement)
+        written = (
+            [target.part("value")] if target and target.is_a(ast.Subscript) else flow.assigned(statement)
+        )
+        state = [one for one in written if one.receiver is not None and one.receiver.text == "self"]
+        users = [one for one in method.parts("body") if flow.texts(state) & flow.texts(flow.read(one))]
+        for lines in _detachments(state, owner) if state and users else ():
+            if f"{state[0].text} = None" in owner.text:
+                lines = [f"if {state[0].text} is not None:", *(f"\t{line}" for line in lines)]
+            title = f"Detach {', '.join(map(quoted, state))} at the start of each call"
+            yield fix(title, insert_before(users[0], *lines))
+
+
+def _as_property(statement: Spot) -> Edits:
+    target, method, owner = flow.target_of(statement), statement.scope, statement.inside(ast.ClassDef)
+    if owner is None or target is None or not statement.is_a(ast.Assign) or statement.parent != method:
+        return None
+    value = statement.part("value")
+    stores = [
+        one
+        for one in owner.walk(ast.Attribute, True)
+        if one.same_as(target) and isinstance(one.node.ctx, ast.Store)
+    ]
+    is_random = any(call.name.startswith(("rand", "normal", "uniform")) for call in value.walk(ast.Call))
+    if len(stores) > 1 or is_random or value.calls("Parameter") or not flow.uses_only_self(value):
+        return None
+    lines = ("", "@property", f"def {target.name}(self):", f"\treturn {value.text}")
+    return None if "\n" in value.text else joined(remove(statement), insert_after(method, *lines))
+
+
+def _outside_the_loop(clues: Clues) -> list[Spot]:
+    """The assignments before the loop, from the one that makes the shared node on, that the loop uses."""
+    loops = clues.place.loops
+    for loop in loops:
+        causes = [spot.statement for spot in clues.related if spot.statement in loop.earlier]
+        chain = [one for one in flow.leading_up_to(clues.place) if one in loop.earlier]
+        starts = [one for one in chain if one in causes] or [
+            one for one in chain if any(flow.model_calls(one))
+        ]
+        if causes and not starts:
+            continue
+        made: set[str] = set()
+        result = []
+        for statement in chain:
+            if statement in starts or made & flow.texts(flow.read(statement)):
+                made |= flow.texts(flow.assigned(statement))
+                result.append(statement)
+        if result and not made & flow.texts(flow.assigned(loop)):
+            return result
+    return []
+
+
+def _recomputing(chain: list[Spot], place: Spot, intent: bool) -> Fix | None:
+    loop = next(loop for loop in place.loops if chain[0] in loop.earlier)
+    made = {text for statement in chain for text in flow.texts(flow.assigned(statement))}
+    users = [one for one in place.loops[0].parts("body") if made & flow.texts(flow.read(one))]
+    copies = [lines_of(statement) for statement in chain]
+    if not users or None in copies or any(one.is_a(ast.AugAssign) for one in chain):
+        return None
+    if made & flow.texts(flow.read(chain[0])):
+        return None  # it would be applied to its own result again and again
+    others = [use for use in flow.read(place.scope) if use.text in made and use.precedes(users[0])]
+    is_needed_before = any(use.statement not in chain and chain[0].precedes(use) for use in others)
+    removals = [] if is_needed_before else [remove(statement, keep_comment=False) for statement in chain]
+    lines = [line for copy in copies for line in copy or ()]
+    title = f"Compute {quoted(flow.assigned(chain[-1])[0])} inside the loop"
+    return fix(
+        title, *removals, insert_before(users[0], *lines), intent=intent or not loop.contains(users[0])
+    )
+
+
+def _detaching_before_second_use(clues: Clues, first: Spot) -> Iterator[Fix | None]:
+    """A value that two phases share is detached in the first, as for a discriminator."""
+    second = flow.leading_up_to(clues.place)
+    shared = [one for one in flow.leading_up_to(first) if one in second and any(flow.model_calls(one))]
+    for origin in shared[-1:]:
+        made = flow.texts(flow.assigned(origin))
+        users = [one for one in (*flow.leading_up_to(first), first.statement) if one not in second]
+        uses = [use for one in users for use in flow.read(one) if use.text in made and origin.precedes(use)]
+        tracked = [use for use in uses if use.parent and use.parent.name not in ("detach", "size", "shape")]
+        if tracked:
+            title = f"Detach {quoted(tracked[0])} for the first backward"
+            yield fix(title, *(append(use, ".detach()") for use in tracked))
+
+
+def backward_twice(clues: Clues) -> Proposal:
+    place = clues.place
+    others = [call for call in clues.calls("backward", "grad") if call.statement != place.statement]
+    chain = _outside_the_loop(clues)
+    if (
+        others
+        and not chain
+        and (others[0].precedes(place) or others[0].scope != place.scope or not place.loops)
+    ):
+        first = others[0]
+        steps = [step for step in place.scope.calls("step") if first.precedes(step) and step.precedes(place)]
+        detached = _detaching_before_second_use(clues, first) if steps else ()
+        retained = fix("Keep the graph for the second backward", set_keyword(first, "retain_graph", "True"))
+        return NoError(place.span), (*detached, retained)
+    if chain:
+        # A model that the loop calls again gives an old value here, such as a baseline: a constant.
+        again = {
+            call.part("func").text
+            for call in flow.model_calls(place.loops[-1])
+            if place.loops[0].contains(call)
+        }
+        sources = [*flow.leading_up_to(chain[0]), *chain]
+        is_old = any(call.part("func").text in again for one in sources for call in flow.model_calls(one))
+        last = (
+            chain[-1]
+            if len(flow.assigned(chain[0])) > 1 or chain[0].part("value").name[:1].isupper()
+            else chain[0]
+        )
+        title = f"Detach {quoted(flow.assigned(last)[0])}"
+        constant = fix(title, append(last.part("value"), ".detach()"), intent=not is_old)
+        fixes = [constant, _recomputing(chain, place, intent=is_old)]
+        return NoError(place.span, keeps_gradients=not is_old), fixes if is_old else fixes[::-1]
+
+    def candidates() -> Iterator[Fix | None]:
+        for statement in clues.statements(ast.Assign):
+            if getattr(statement.scope.node, "name", "") == "__init__":
+                yield fix(
+                    "Compute first, then wrap in `Parameter`", parameter_outside(statement.part("value"))
+                )
+                if "self." in statement.part("value").text:
+                    yield fix("Compute it on each use, as a property", _as_property(statement))
+        yield from _detaching_between_steps(clues)
+        yield from _detaching_kept_state(clues)
+
+    return NoError(place.span, keeps_gradients=True), candidates()
+
+
+def step_before_backward(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        place, steps = clues.place, clues.calls("step")
+        step = steps[0].beside(place) if steps else None
+        if step in place.earlier and step is not None and not any(map(flow.backwards, place.earlier)):
+            yield fix("Step after `backward`", move(step, after=place))
+            return
+        chain = flow.leading_up_to(place)
+        stale = [one for one in chain if not (step and step.precedes(one)) and any(flow.model_calls(one))]
+        for start in stale[::-1][:2]:
+            yield _forward_again(chain[chain.index(start) :], step, place)
+
+    return clues.or_error(None), candidates()
+
+
+def _forward_again(chain: list[Spot], step: Spot | None, place: Spot) -> Fix | None:
+    """Repeats what lies before the step, just ahead of the first statement after it that needs it."""
+    is_later = step is not None and step.precedes(place)
+    fresh = [one for one in chain if one in place.earlier and (not is_later or (step and step.precedes(one)))]
+    made = flow.texts(flow.assigned(chain[0]))
+    repeated = [chain[0]]
+    for statement in chain[1:]:
+        if statement not in fresh and made & flow.texts(flow.read(statement)):
+            made |= flow.texts(flow.assigned(statement))
+            repeated.append(statement)
+    copies = [lines_of(statement) for statement in repeated]
+    if (
+        chain[0] in fresh
+        or None in copies
+        or flow.texts(flow.assigned(chain[0])) & flow.texts(flow.read(chain[0]))
+    ):
+        return None
+    anchor = next((one for one in fresh if made & flow.texts(flow.read(one))), place.statement)
+    uses = [use for use in flow.read(place.scope) if use.precedes(anchor) and use.statement not in repeated]
+    last = repeated[-1]
+    is_only_here = last in place.earlier and not flow.texts(flow.assigned(last)) & flow.texts(uses)
+    lines = [line for copy in copies for line in copy or ()]
+    title = f"Compute {quoted(flow.assigned(chain[0])[0])} again after the step"
+    return fix(title, remove(last, keep_comment=False) if is_only_here else [], insert_before(anchor, *lines))

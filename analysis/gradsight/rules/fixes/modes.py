@@ -1,0 +1,250 @@
+"""Fixes for grad modes and `requires_grad` flags."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator, Sequence
+
+from gradsight.model.findings import Fix
+from gradsight.model.witness import Quality, ValueIs
+from gradsight.rules.editing import flow
+from gradsight.rules.editing.expressions import (
+    Edits,
+    append,
+    between,
+    end_of,
+    joined,
+    name_span,
+    rename,
+    replace,
+    set_keyword,
+)
+from gradsight.rules.editing.names import spell
+from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.statements import enclose, insert_before, lift
+from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.source.spans import Edit
+
+_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
+_WHOLE_NUMBERS = (
+    "tensor",
+    "arange",
+    "randint",
+    "full",
+    "from_numpy",
+    "zeros",
+    "ones",
+    "LongTensor",
+    "as_tensor",
+)
+
+
+def under(statements: Sequence[Spot], mode: str) -> Edits:
+    if not statements:
+        return None
+    name, imports = spell(statements[0], f"torch.{mode}")
+    return joined(imports, enclose(statements, f"with {name}():"))
+
+
+def is_under_no_grad(spot: Spot) -> bool:
+    headers = [
+        part
+        for outer in spot.outwards()
+        for name in ("items", "decorator_list")
+        for part in outer.parts(name)
+    ]
+    return any(
+        part.name in _SWITCHES for header in headers for part in header.walk((ast.Name, ast.Attribute))
+    )
+
+
+def guard_hook(clues: Clues) -> Iterator[Fix | None]:
+    for call in clues.calls("register_hook", "retain_grad")[:1]:
+        if call.receiver is not None and not call.statement.is_a((ast.Return, ast.With, ast.If, ast.For)):
+            edits = enclose([call.statement], f"if {call.receiver.text}.requires_grad:")
+            yield fix(f"Call `{call.name}` only when {quoted(call.receiver)} requires grad", edits)
+
+
+def _switch(clues: Clues) -> Spot | None:
+    """The call or decorator that turns gradients off."""
+    for spot in clues.spots:
+        headers = [*spot.parts("items"), *spot.parts("decorator_list")] or [spot]
+        for header in headers:
+            for part in header.walk((ast.Call, ast.Attribute, ast.Name)):
+                if part.name in _SWITCHES:
+                    return part
+    return None
+
+
+def _to_no_grad(switch: Spot) -> Fix | None:
+    if switch.name != "inference_mode" or getattr(switch.node, "args", None):
+        return None
+    name, imports = spell(switch, "torch.no_grad")
+    return fix("Use `no_grad` in place of `inference_mode`", imports, replace(switch, f"{name}()"))
+
+
+def reenabling(clues: Clues) -> Iterator[Fix | None]:
+    """Each way turns gradients on for as little code as it can."""
+    switch = _switch(clues)
+    if switch is None:
+        return
+    holder, failing = switch.statement, clues.place.statement
+    # A step beside an `eval()` may be the mistake itself, rather than the mode.
+    doubtful = bool(failing.scope.calls("step") and switch.scope.calls("eval"))
+    is_within = holder.contains(failing) and not holder.is_a(ast.Expr)
+    if switch.name == "inference_mode" and failing.scope != switch.scope:
+        yield _to_no_grad(switch)
+    leaks = holder.is_a(ast.Expr) and holder.scope.is_a(FUNCTIONS) and holder.scope != failing.scope
+    if leaks and len(holder.scope.calls("set_grad_enabled")) == 1:
+        rest = enclose(holder.later, f"with {switch.text}:")
+        yield fix("Switch gradients off for this function only", _without_line(holder), rest)
+    if holder.is_a(ast.With) and not is_within and len(holder.node.items) == 1:
+        body = holder.parts("body")
+        starts = [index for index, one in enumerate(body) if any(flow.model_calls(one))][::-1] or [0]
+        for start in [*starts[:2], 0]:
+            what = "this block" if start == 0 else f"{quoted(body[start])} and what follows"
+            yield fix(f"Take {what} out of `{switch.name}`", lift(body[start:]))
+    is_caller = failing.scope.is_a(FUNCTIONS) and bool(holder.calls(*_called_names(failing.scope)))
+    if holder.is_a(FUNCTIONS) and not (is_within or is_caller):
+        yield fix(f"Remove `@{switch.name}`", _without_line(switch), intent=bool(holder.calls("eval")))
+    if is_within or holder.is_a(ast.Expr):
+        chain = [
+            one for one in flow.leading_up_to(failing) if one in failing.earlier and holder.precedes(one)
+        ]
+        block = failing.siblings
+        region = block[block.index(chain[0] if chain else failing) : block.index(failing) + 1]
+        if failing.scope == switch.scope:
+            title = "Compute this under `enable_grad`"
+            yield fix(title, under(region, "enable_grad"), intent=doubtful and is_within)
+    if failing.scope != switch.scope and failing.scope.is_a(FUNCTIONS) and flow.backwards(failing):
+        name, imports = spell(failing, "torch.enable_grad")
+        decorated = _decorate(failing.scope, f"@{name}()")
+        yield fix(f"Run `{failing.scope.node.name}` under `enable_grad`", imports, decorated, intent=doubtful)
+
+
+def _called_names(function: Spot) -> tuple[str, ...]:
+    """What a caller would call to reach the function; an optimizer knows it only as its closure."""
+    return function.node.name, "closure"
+
+
+def _decorate(function: Spot, decorator: str) -> Edits:
+    if not function.node.decorator_list:
+        return insert_before(function, decorator)
+    start = between(function.span, function.span)
+    return [
+        Edit(start, f"{decorator}\n{function.source.lines[function.node.lineno - 1][: start.column - 1]}")
+    ]
+
+
+def _without_line(spot: Spot) -> Edits:
+    """For a decorator or a statement that has its line to itself, and is not the last."""
+    span, line = spot.span, spot.source.lines[spot.node.lineno - 1]
+    if line.strip().lstrip("@") != spot.text:
+        return None
+    return [Edit(type(span)(span.path, span.cell, span.line, 1, span.line + 1, 1), "")]
+
+
+def grad_mode_off(clues: Clues) -> Proposal:
+    return clues.or_error(None), (*guard_hook(clues), *reenabling(clues))
+
+
+def inference_tensor(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        if switch := _switch(clues):
+            yield _to_no_grad(switch)
+        call = clues.place if clues.place.is_a(ast.Call) else None
+        operands = [spot for spot in (call.parts("args") if call else []) if spot.is_a(ast.Name)]
+        for operand in operands[:2]:
+            yield fix(f"Clone {quoted(operand)}", append(operand, ".clone()"))
+
+    return clues.or_error(None), candidates()
+
+
+def no_grad_ineffective(clues: Clues) -> Proposal:
+    statement = clues.place.statement
+    region, candidate = [], None
+    if statement.is_a(ast.With):
+        region = statement.parts("body")
+        for both in (item.part("context_expr") for item in statement.parts("items")):
+            if both.is_a(ast.BoolOp) and not both.text.startswith("("):
+                parts = both.parts("values")
+                gaps = [between(end_of(a.span), b.span) for a, b in itertools.pairwise(parts)]
+                if all(both.source.text_at(gap).strip() in ("and", "or") for gap in gaps):
+                    candidate = fix("Enter both contexts", [Edit(gap, ", ") for gap in gaps])
+    elif statement.is_a(ast.Expr):
+        region = statement.later
+        is_clear = statement.scope.is_a(FUNCTIONS) and not any(map(flow.backwards, region))
+        body = enclose(region, f"with {statement.text}:")
+        candidate = fix(
+            "Put the rest of the block under it", _without_line(statement), body, intent=not is_clear
+        )
+    outputs = [call for one in region for call in flow.model_calls(one)]
+    return clues.or_error(ValueIs(outputs[0].span, Quality.UNTRACKED) if outputs else None), [candidate]
+
+
+def _flag_assignment(statement: Spot) -> tuple[Spot, Spot, Spot] | None:
+    """The owner, the attribute and the value."""
+    target = flow.target_of(statement)
+    if target is None or target.receiver is None or not statement.is_a(ast.Assign):
+        return None
+    return target.receiver, target, statement.part("value")
+
+
+def freeze_ineffective(clues: Clues) -> Proposal:
+    flag = _flag_assignment(clues.place.statement)
+    if flag is None:
+        return clues.or_error(None), ()
+    owner, attribute, value = flag
+    # A freeze that works must not be left with a thaw that does not.
+    statements = Spot.top(owner.source).walk(ast.Assign, into_functions=True)
+    alike = [
+        other
+        for other in filter(None, map(_flag_assignment, statements))
+        if other[1].name == attribute.name and (attribute.name != "requires_grad" or other[0].same_as(owner))
+    ]
+
+    def as_call(target: Spot, value: Spot) -> Edits:
+        gap = between(name_span(target), value.span)
+        if not target.source.text_at(gap).rstrip().endswith("="):
+            return None
+        return [Edit(gap, "requires_grad_("), Edit(end_of(value.span), ")")]
+
+    is_typo = attribute.name not in ("requires_grad", "requires_grad_")
+    witness = ValueIs(owner.span, Quality.TRAINED if value.is_constant(True) else Quality.FROZEN)
+    return clues.or_error(witness), [
+        fix("Correct to `requires_grad`", *(rename(one[1], "requires_grad") for one in alike))
+        if is_typo
+        else None,
+        fix("Call `requires_grad_`", *(as_call(*one[1:]) for one in alike)),
+    ]
+
+
+def _floating(value: Spot) -> Edits:
+    """Only for numbers that the program writes down; a computed integer has lost its gradient anyway."""
+    if not value.is_call(*_WHOLE_NUMBERS):
+        return None
+    if value.name in ("from_numpy", "LongTensor", "randint") and not value.keyword("requires_grad"):
+        return append(value, ".float()")
+    name, imports = spell(value, "torch.float32")
+    return joined(imports, set_keyword(value, "dtype", name))
+
+
+def invalid_requires_grad(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        place, flag = clues.place, _flag_assignment(clues.place.statement)
+        owner, switched_off = (flag[0], flag[2].is_constant(False)) if flag else (None, False)
+        if place.is_call("requires_grad_"):
+            owner = place.receiver
+            switched_off = any(argument.is_constant(False) for argument in place.parts("args"))
+        elif place.is_call("Variable", "Parameter") and place.node.args:
+            owner = place.parts("args")[0]
+        elif place.is_call(*_WHOLE_NUMBERS):
+            owner = place
+        if owner is not None and not switched_off:
+            yield fix("Use a floating-point dtype", _floating(flow.value_behind(owner)))
+        elif owner is not None and owner.is_a(ast.Name) and (flag or place.statement.text == place.text):
+            detached = replace(place.statement, f"{owner.text} = {owner.text}.detach()")
+            yield fix(f"Detach {quoted(owner)}", detached)
+
+    return clues.or_error(None), candidates()

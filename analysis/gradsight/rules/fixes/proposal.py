@@ -1,0 +1,80 @@
+"""Gives a finding its witness and its candidate fixes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gradsight.model.findings import Finding, Fix, Label, Severity
+from gradsight.model.witness import NoError
+from gradsight.rules.editing.spots import Spot
+from gradsight.rules.fixes import cuts, functions, lifetime, loop, modes, parameters, reading, writes
+from gradsight.rules.fixes.clues import Clues, Proposer
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.spans import Edit
+from gradsight.source.store import SourceStore
+
+_MOST_FIXES = 5
+
+PROPOSERS: dict[str, Proposer] = {
+    "grad-of-non-leaf": reading.grad_of_non_leaf,
+    "grad-never-computed": reading.grad_never_computed,
+    "retain-or-hook-misuse": reading.retain_or_hook_misuse,
+    "grad-wrt-bad-input": reading.grad_wrt_bad_input,
+    "needs-detach": reading.needs_detach,
+    "unregistered-parameter": parameters.unregistered_parameter,
+    "unregistered-submodule": parameters.unregistered_submodule,
+    "layer-built-in-forward": parameters.layer_built_in_forward,
+    "stale-optimizer": parameters.stale_optimizer,
+    "missing-from-optimizer": parameters.missing_from_optimizer,
+    "non-leaf-to-optimizer": parameters.non_leaf_to_optimizer,
+    "leaf-rebound": parameters.leaf_rebound,
+    "exhausted-parameters": parameters.exhausted_parameters,
+    "graph-cut": cuts.graph_cut,
+    "graph-cut-masked": cuts.graph_cut_masked,
+    "dead-loss-term": cuts.dead_loss_term,
+    "zero-gradient-op": cuts.zero_gradient_op,
+    "missing-create-graph": cuts.missing_create_graph,
+    "checkpoint-no-grad-input": cuts.checkpoint_no_grad_input,
+    "invalid-requires-grad": modes.invalid_requires_grad,
+    "freeze-ineffective": modes.freeze_ineffective,
+    "grad-mode-off": modes.grad_mode_off,
+    "no-grad-ineffective": modes.no_grad_ineffective,
+    "inference-tensor": modes.inference_tensor,
+    "backward-twice": lifetime.backward_twice,
+    "history-retained": lifetime.history_retained,
+    "non-scalar-backward": lifetime.non_scalar_backward,
+    "step-before-backward": lifetime.step_before_backward,
+    "inplace-on-leaf": writes.inplace_on_leaf,
+    "inplace-on-view": writes.inplace_on_saved,
+    "inplace-on-saved": writes.inplace_on_saved,
+    "zero-grad": loop.zero_grad,
+    "update-missing": loop.update_missing,
+    "clip-ineffective": loop.clip_ineffective,
+    "scaler-order": loop.scaler_order,
+    "custom-function": functions.custom_function,
+    "nan-gradient": functions.nan_gradient,
+}
+
+
+def propose(finding: Finding, sources: SourceStore) -> Finding:
+    place = _spot(finding.primary, sources)
+    if place is None:
+        return finding
+    proposer = PROPOSERS.get(finding.rule)
+    if proposer is None:
+        return (
+            replace(finding, witness=NoError(place.span)) if finding.severity is Severity.ERROR else finding
+        )
+    related = tuple(filter(None, (_spot(label, sources) for label in finding.related)))
+    witness, candidates = proposer(Clues(finding, place, related))
+    distinct: dict[tuple[Edit, ...], Fix] = {}
+    for candidate in filter(None, candidates):
+        distinct.setdefault(candidate.edits, candidate)
+    return replace(finding, witness=witness, fixes=tuple(distinct.values())[:_MOST_FIXES])
+
+
+def _spot(label: Label, sources: SourceStore) -> Spot | None:
+    try:
+        return Spot.at(sources.read(label.span.path), label.span)
+    except UnreadableSource:
+        return None

@@ -1,0 +1,167 @@
+"""Fixes for reading gradients and values."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradsight.model.findings import Fix
+from gradsight.model.witness import Quality, ValueIs, Witness
+from gradsight.rules.editing import flow
+from gradsight.rules.editing.expressions import append, replace, set_keyword, wrap
+from gradsight.rules.editing.names import fresh_name, is_imported
+from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.statements import enclose, insert_after, insert_before, move
+from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.cuts import rejoining
+from gradsight.rules.fixes.leaves import make_leaf, track
+from gradsight.rules.fixes.lifetime import detaching_what_is_kept
+from gradsight.rules.fixes.modes import guard_hook
+
+_VARIABLES = (ast.Name, ast.Attribute)
+
+
+def _grad_read(clues: Clues) -> Spot | None:
+    for spot in (clues.place, *clues.related):
+        for part in spot.walk(ast.Attribute) if spot.is_a(ast.expr) else ():
+            if part.name == "grad":
+                return part
+    return None
+
+
+def _is_present(clues: Clues, read: Spot | None) -> Witness | None:
+    return ValueIs(read.span, Quality.PRESENT) if read else clues.or_error(None)
+
+
+def grad_of_non_leaf(clues: Clues) -> Proposal:
+    read = _grad_read(clues)
+
+    def candidates() -> Iterator[Fix | None]:
+        tensor = read and read.receiver
+        own = flow.definition(tensor) if tensor and tensor.is_a(_VARIABLES) else None
+        origins = [one for one in dict.fromkeys([own, clues.cause.statement]) if one and flow.target_of(one)]
+        for origin in origins:
+            direct = list(make_leaf(origin))
+            yield from direct[:2]
+            target = flow.target_of(origin)
+            unpacked = tensor if origin == own else None
+            variable = target if target and target.is_a(_VARIABLES) else unpacked
+            if variable is not None:
+                call = f"{variable.text}.retain_grad()"
+                yield fix(f"Call `{call}`", insert_after(origin, call))
+                guarded = insert_after(origin, f"if {variable.text}.requires_grad:", f"\t{call}")
+                if origin.inside(ast.FunctionDef):  # it may run in evaluation too
+                    yield fix(f"Call `{call}` when it requires grad", guarded)
+            yield from direct[2:]
+
+    return _is_present(clues, read), candidates()
+
+
+def grad_never_computed(clues: Clues) -> Proposal:
+    read = _grad_read(clues)
+
+    def candidates() -> Iterator[Fix | None]:
+        if read is None or read.receiver is None:
+            return
+        next_backward = next(
+            (one for one in read.later if one.is_a(ast.Expr) and one.calls("backward")), None
+        )
+        if next_backward and not any(map(flow.backwards, read.earlier)):
+            yield fix("Read the gradient after `backward`", move(read, after=next_backward))
+            yield fix("Run `backward` first", move(next_backward, before=read))
+        for clearing in clues.calls("zero_grad"):
+            if clearing.statement in read.earlier:
+                yield fix("Read the gradient before `zero_grad`", move(read, before=clearing))
+        yield from rejoining(clues)
+        loops = [loop for loop in read.loops if loop.is_a(ast.For) and loop.part("iter").calls("parameters")]
+        if loops and loops[0].part("target").same_as(read.receiver):
+            is_frozen = any(
+                "False" in statement.text for statement in clues.statements((ast.Assign, ast.Expr))
+            )
+            guarded = enclose(loops[0].parts("body"), f"if {read.text} is not None:")
+            yield fix("Skip the parameters that have no gradient", guarded, intent=not is_frozen)
+        else:
+            yield track(read.receiver)
+
+    return _is_present(clues, read), candidates()
+
+
+def retain_or_hook_misuse(clues: Clues) -> Proposal:
+    calls = clues.calls("retain_grad", "register_hook")
+    tensor = calls[0].receiver if calls else None
+    if tensor is None:
+        return clues.or_error(None), ()
+    call = calls[0]
+
+    def candidates() -> Iterator[Fix | None]:
+        if clues.raises:
+            if tensor.is_a(_VARIABLES) and not any("False" in spot.statement.text for spot in clues.related):
+                yield track(tensor)
+            yield from guard_hook(clues)
+            return
+        if not tensor.is_a(_VARIABLES):
+            name = fresh_name(call, "watched")
+            uses = [use for one in call.later for use in one.walk(type(tensor.node)) if use.same_as(tensor)]
+            renamed = [replace(use, name) for use in (tensor, *uses)]
+            if uses and all(isinstance(getattr(use.node, "ctx", ast.Load()), ast.Load) for use in uses):
+                yield fix(
+                    f"Give {quoted(tensor)} a name", insert_before(call, f"{name} = {tensor.text}"), *renamed
+                )
+        for backward in [one for one in call.earlier if flow.backwards(one)][-1:]:
+            yield fix(f"Call `{call.name}` before `backward`", move(call, before=backward))
+
+    return clues.or_error(ValueIs(tensor.span, Quality.REACHED)), candidates()
+
+
+def grad_wrt_bad_input(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        for call in clues.calls("grad")[:1]:
+            keyword = call.keyword("inputs")
+            for inputs in [keyword.part("value")] if keyword else call.parts("args")[1:2]:
+                yield from _mending_inputs(inputs)
+            yield fix("Pass `allow_unused=True`", set_keyword(call, "allow_unused", "True"), intent=True)
+
+    return clues.or_error(None), candidates()
+
+
+def _mending_inputs(inputs: Spot) -> Iterator[Fix | None]:
+    value = flow.value_behind(inputs)
+    everything = value.parts("args")[0] if value.is_call("list", "tuple") and value.node.args else value
+    if everything.is_call("parameters"):
+        name = "p" if "p" not in flow.texts(flow.read(everything)) else fresh_name(value, "parameter")
+        chosen = f"[{name} for {name} in {everything.text} if {name}.requires_grad]"
+        yield fix("Leave out the frozen parameters", replace(value, chosen))
+        return
+    for tensor in inputs.parts("elts") or [inputs]:
+        if not tensor.is_a(_VARIABLES):
+            continue
+        users = [one for one in flow.leading_up_to(inputs) if tensor.text in flow.texts(flow.read(one))]
+        users = [one for one in users if tensor.text not in flow.texts(flow.assigned(one))]
+        flags = [one for one in inputs.earlier if one.text.startswith(f"{tensor.text}.requires_grad")]
+        if flags and users and users[0].precedes(flags[-1]):
+            yield fix("Set `requires_grad` before the forward pass", move(flags[-1], before=users[0]))
+        elif not flags:
+            yield track(tensor)
+
+
+def needs_detach(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        place = clues.place
+        if place.is_call("numpy") and (tensor := place.receiver):
+            tensor = (tensor.receiver if tensor.is_call("cpu") else None) or tensor
+            yield fix("Detach it first", append(tensor, ".detach()"))
+            return
+        for spot in clues.related:
+            yield from detaching_what_is_kept(spot.statement, stores=True)
+        is_outside = place.is_a(ast.Call) and is_imported(place.part("func"))
+        arguments = [spot for spot in place.parts("args") if not spot.is_a((ast.Constant, ast.Starred))]
+        for argument in arguments[:3] if is_outside else ():
+            is_list = flow.value_behind(argument).is_a((ast.List, ast.ListComp))
+            if is_list:
+                yield fix(
+                    f"Detach the items of {quoted(argument)}", wrap(argument, "[t.detach() for t in ", "]")
+                )
+            else:
+                yield fix(f"Detach {quoted(argument)}", append(argument, ".detach()"))
+
+    return clues.or_error(None), candidates()

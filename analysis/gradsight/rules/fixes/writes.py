@@ -1,0 +1,170 @@
+"""Fixes for writes in place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradsight.model.findings import Fix
+from gradsight.rules.editing import flow
+from gradsight.rules.editing.expressions import Edits, append, between, end_of, joined, rename, replace, wrap
+from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.statements import insert_before
+from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.leaves import is_flagged, without_flag
+from gradsight.rules.fixes.modes import under
+from gradsight.source.spans import Edit
+
+_VARIABLES = (ast.Name, ast.Attribute)
+_WITHOUT_TWIN = ("requires_grad_", "detach_", "copy_", "zero_", "fill_", "normal_", "uniform_")
+
+
+def _in_place_calls(spot: Spot) -> list[Spot]:
+    return [call for call in spot.walk(ast.Call) if call.name.endswith("_") and not call.name.endswith("__")]
+
+
+def _written(statement: Spot) -> Spot | None:
+    """The tensor that a statement writes to, without any index."""
+    target = flow.target_of(statement)
+    if target is None or not (statement.is_a(ast.AugAssign) or target.is_a(ast.Subscript)):
+        calls = _in_place_calls(statement) if statement.is_a(ast.Expr) else []
+        target = calls[-1].receiver if calls and calls[-1].name != "requires_grad_" else None
+    while target is not None and target.is_a(ast.Subscript):
+        target = target.part("value")
+    return target
+
+
+def _is_used_afterwards(variable: Spot) -> bool:
+    """If not, the write was for the sake of an alias, which a new tensor would not reach."""
+    uses = [use for use in flow.read(variable.scope) if use.same_as(variable)]
+    later = (use.statement != variable.statement and variable.precedes(use) for use in uses)
+    return variable.is_a(ast.Attribute) or any(later)
+
+
+def _spelled_out(statement: Spot) -> Edits:
+    """`x += y` to `x = x + y`."""
+    target, value = statement.part("target"), statement.part("value")
+    gap = between(end_of(target.span), value.span)
+    sign, _, opening = statement.source.text_at(gap).partition("=")
+    loose = (ast.BinOp, ast.IfExp, ast.BoolOp, ast.Compare)
+    binds_tighter = sign.strip() in "+-" and isinstance(
+        getattr(value.node, "op", None), ast.Mult | ast.Div | ast.MatMult | ast.Pow
+    )
+    grouping = wrap(value, "(", ")") if value.is_a(loose) and not binds_tighter and "(" not in opening else []
+    return [Edit(gap, f" = {target.text} {sign.strip()} {opening.lstrip()}"), *grouping]
+
+
+def _out_of_place(spot: Spot) -> Iterator[Fix | None]:
+    statement = spot.statement
+    title = "Compute it out of place"
+    if statement.is_a(ast.AugAssign):
+        target = statement.part("target")
+        if target.is_a(_VARIABLES) and _is_used_afterwards(target):
+            yield fix(title, _spelled_out(statement))
+    calls = [call for call in _in_place_calls(statement) if call.statement == statement]
+    if calls and not any(call.name in _WITHOUT_TWIN for call in calls):
+        renamed = joined(*(rename(call, call.name[:-1]) for call in calls))
+        tensor = calls[-1].receiver
+        if not statement.is_a(ast.Expr) or statement.part("value") not in calls:
+            yield fix(title, renamed)
+        elif tensor and tensor.is_a(_VARIABLES) and _is_used_afterwards(tensor):
+            yield fix(title, wrap(statement, f"{tensor.text} = ", ""), renamed)
+    for call in spot.walk(ast.Call) if spot.is_a(ast.expr) else ():
+        maker = flow.value_behind(call.part("func"))
+        for layer in dict.fromkeys([call, *maker.walk(ast.Call)]):
+            keyword = layer.keyword("inplace")
+            flags = [keyword.part("value")] if keyword else layer.parts("args")[-1:] * ("LU" in layer.name)
+            is_result_used = call.parent is not None and not call.parent.is_a(ast.Expr)
+            if flags and flags[0].is_constant(True) and is_result_used:
+                yield fix("Pass `inplace=False`", replace(flags[0], "False"))
+
+
+def _cloning(clues: Clues, statement: Spot) -> Iterator[Fix | None]:
+    tensor = _written(statement)
+    if tensor is None or not tensor.is_a(_VARIABLES):
+        return
+    savers = [
+        statement,
+        *(one for one in clues.statements((*flow.ASSIGNMENTS, ast.Return)) if one != statement),
+    ]
+    for saver in savers:
+        value = saver.part("value") if saver.node.value else saver
+        reads = [
+            use
+            for use in flow.read(value)
+            if use.same_as(tensor) and not (use.parent and use.parent.name in ("shape", "size"))
+        ]
+        items = [use.parent if use.parent and use.parent.is_a(ast.Subscript) else use for use in reads]
+        if items and not (saver == statement and saver.is_a(ast.Expr)):
+            yield fix(f"Read a copy of {quoted(items[0])}", *(append(item, ".clone()") for item in items))
+    if tensor.is_a(ast.Name) and _is_used_afterwards(tensor):
+        yield fix(
+            f"Write to a copy of {quoted(tensor)}",
+            insert_before(statement, f"{tensor.text} = {tensor.text}.clone()"),
+        )
+
+
+def inplace_on_saved(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        for spot in (clues.place, *clues.related):
+            if not spot.is_call("backward"):
+                yield from _out_of_place(spot)
+                yield from _cloning(clues, spot.statement)
+
+    return clues.or_error(None), candidates()
+
+
+def _is_update(statement: Spot) -> bool:
+    """It applies a gradient, or comes after one has been computed."""
+    outer = [spot for spot in statement.outwards() if spot.is_a(ast.stmt) and spot.scope == statement.scope]
+    follows = any(
+        flow.backwards(one) or one.calls("step") for spot in outer for one in spot.earlier if spot.loops
+    )
+    return follows or any(use.name == "grad" for use in flow.read(statement))
+
+
+def inplace_on_leaf(clues: Clues) -> Proposal:
+    def candidates() -> Iterator[Fix | None]:
+        statement = clues.place.statement
+        tensor = _written(statement)
+        origin = flow.value_behind(tensor) if tensor and tensor.is_a(ast.Name) else None
+        is_local = origin is not None and origin != tensor and origin.scope == statement.scope
+        feeds_backward = any(
+            statement.precedes(one)
+            for one in statement.scope.walk((ast.Return, ast.Call))
+            if one.is_a(ast.Return) or one.name == "backward"
+        )
+        is_computed = any(
+            use.is_a(ast.Name) and use.text in flow.local_names(use) | _outer_values(use) and use != tensor
+            for use in _operands(statement)
+        )
+        if is_local and origin and feeds_backward and is_computed and not _is_update(statement):
+            # A total or a buffer: the write belongs in the graph.
+            if is_flagged(origin) and origin.name != "Parameter":
+                yield fix("Start from a plain tensor", without_flag(origin))
+            yield from _out_of_place(clues.place)
+            return
+        if tensor is None:
+            yield from _out_of_place(clues.place)
+            return
+        run = [statement]
+        for other in statement.later:
+            if _written(other) is None or (_is_update(statement) != _is_update(other)):
+                break
+            if not _is_update(other) and any(flow.model_calls(other)):
+                break
+            run.append(other)
+        yield fix("Write under `no_grad`", under(run, "no_grad"))
+
+    return clues.or_error(None), candidates()
+
+
+def _operands(statement: Spot) -> list[Spot]:
+    """The variables that the written value is made of."""
+    value = statement.part("value")
+    parts = value.parts("args") if statement.is_a(ast.Expr) else [value]
+    return [use for part in parts for use in flow.read(part)]
+
+
+def _outer_values(spot: Spot) -> set[str]:
+    return flow.texts(flow.assigned(Spot.top(spot.source)))
