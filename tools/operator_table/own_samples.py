@@ -72,6 +72,7 @@ def _structure() -> dict[str, list[Call]]:
         },
         **{name: [call(real(3, 4), real(2) / 2, 0)] for name in ("quantile", "nanquantile")},
         "arange": [call(5), call(2, 7), call(0, 7, 2), call(0.0, 1.0, 0.25)],
+        **{name: [call(mask, dtype=torch.float32), call(real(3))] for name in ("rand_like", "randn_like")},
         "randint": [call(5, (2, 3)), call(1, 5, (4,))],
         "normal": [call(0.0, 1.0, (2, 3)), call(real(2, 3), real(3))],
     }
@@ -97,9 +98,7 @@ def _networks() -> dict[str, list[Call]]:
     classified = [(real(5), index(5)), (real(3, 5), index(5, 3))]
     classified += [(image, index(3, 2, *image.shape[2:])) for image in images]
     soft = [(scores, scores.softmax(0)) for scores, _ in classified]
-    weighted = [
-        (scores, target, real(scores.shape[min(1, scores.dim() - 1)])) for scores, target in classified
-    ]
+    weighted = [(*pair, real(3 if pair[0].dim() > 2 else 5)) for pair in classified + soft]
     return samples | {
         "F.nll_loss": [call(*operands) for operands in classified + weighted],
         "F.cross_entropy": [call(*operands) for operands in classified + soft + weighted]

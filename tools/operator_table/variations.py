@@ -28,6 +28,7 @@ _WORDS = {
     "ord": "fro nuc",
     "indexing": "ij xy",
     "interpolation": "linear lower higher nearest midpoint",
+    "compute_mode": "use_mm_for_euclid_dist donot_use_mm_for_euclid_dist",
     "side": "left right",
     "UPLO": "L U",
 }

@@ -198,6 +198,12 @@ def _predict_composite(
     flows: list[Tri] = [place in flowing or None for place in range(len(operands) - len(present))]
     flows += [flag and composite.parameters_flow for flag in present]
     records = not layer.complete or any_of(operand.requires_grad for operand in operands) is not False
+    # A last bias alone is only added, which saves nothing.
+    multiplies = any(
+        flag and operand.requires_grad and (place in flowing or len(operand.shape or ()) > 1)
+        for place, (operand, flag) in enumerate(zip(operands, flows, strict=True))
+    )
+    frees = records and (composite.frees if multiplies else None)
     sharing: Values = {
         "operands": tuple(operand for operand, flag in zip(operands, flows, strict=True) if flag)
     }
@@ -213,7 +219,7 @@ def _predict_composite(
         outputs,
         tuple(flows),
         (saved,) * len(operands),
-        records and composite.frees,
+        frees,
         False,
         composite.fields,
     )

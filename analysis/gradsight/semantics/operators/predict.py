@@ -46,7 +46,7 @@ _DEVICE_DEPENDENT_FAMILIES = """F.dropout dropout F.batch_norm batch_norm F.inst
 _DEVICE_DEPENDENT = frozenset(_DEVICE_DEPENDENT_FAMILIES.split())
 # These choose among many computations by sizes, values or processor, more finely than samples can tell.
 MANY_PATHS = frozenset(
-    {"lstm", "F.multi_head_attention_forward", "F.linear_cross_entropy", "F.ctc_loss", "diff"}
+    {"cdist", "lstm", "F.multi_head_attention_forward", "F.linear_cross_entropy", "F.ctc_loss", "diff"}
 )
 
 
