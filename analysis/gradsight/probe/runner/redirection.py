@@ -87,9 +87,8 @@ class Overlay:
         return copy
 
     def open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("opener") is None:
-            writes = any(letter in mode for letter in "wax+")
-            file = self.for_writing(file, keep="w" not in mode) if writes else self.for_reading(file)
+        writes = any(letter in mode for letter in "wax+")
+        file = self.for_writing(file, keep="w" not in mode) if writes else self.for_reading(file)
         return _open(file, mode, *args, **kwargs)
 
     def open_descriptor(self, real: Callable[..., Any], path: Any, flags: int, *args: Any, **kw: Any) -> Any:

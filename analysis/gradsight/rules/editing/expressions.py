@@ -45,10 +45,10 @@ def wrap(spot: Spot, before: str, after: str) -> list[Edit]:
 
 
 def wrap_in_call(spot: Spot, function: str) -> list[Edit]:
-    if spot.is_a((ast.GeneratorExp, ast.Tuple)) and not spot.text.startswith("("):
+    if spot.is_a(ast.Tuple) and not spot.text.startswith("("):
         return wrap(spot, f"{function}((", "))")
-    is_sole_argument = spot.parent is not None and spot.parent.span.end_column == spot.span.end_column
-    if spot.is_a(ast.GeneratorExp) and spot.parent and spot.parent.is_a(ast.Call) and is_sole_argument:
+    call = spot.parent if spot.parent and spot.parent.is_a(ast.Call) else None
+    if spot.is_a(ast.GeneratorExp) and call and end_of(call.span) == end_of(spot.span):
         return wrap(spot, f"({function}", ")")  # it shares the call's parentheses
     return wrap(spot, f"{function}(", ")")
 

@@ -65,7 +65,9 @@ class Spot:
         return self.child(getattr(self.node, name))
 
     def parts(self, name: str) -> list[Spot]:
-        return [self.child(node) for node in getattr(self.node, name, ())]
+        """Empty if the node has no such list."""
+        nodes = getattr(self.node, name, None)
+        return [self.child(node) for node in nodes] if isinstance(nodes, list) else []
 
     def children(self) -> Iterator[Spot]:
         return map(self.child, ast.iter_child_nodes(self.node))

@@ -112,7 +112,7 @@ def remove(spot: Spot, keep_comment: bool = True) -> Edits:
     if keep_comment and tail.strip():
         comment = len(source.lines[last - 1]) - len(tail.lstrip())
         return [Edit(_range(source, first, len(_indent(statement)), last, comment), "")]
-    if last < len(source.lines) and source.cell_and_line(last + 1)[1] > 1:
+    if statement.later and source.cell_and_line(last + 1)[1] > 1:
         return [Edit(_range(source, first, 0, last + 1, 0), "")]
     if source.cell_and_line(first)[1] == 1:
         return [Edit(_range(source, first, 0, last, len(source.lines[last - 1])), "")]

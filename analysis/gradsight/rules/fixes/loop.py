@@ -54,7 +54,7 @@ def _first_backward(step: Spot) -> Spot | None:
 
 
 def zero_grad(clues: Clues) -> Proposal:
-    steps = clues.calls("step")
+    steps = [step for step in clues.calls("step") if step.receiver]
     clearings = clues.calls("zero_grad")
     step = steps[0] if steps else None
     # A clearing that runs at least as often as the step is there, so it is in the wrong place.

@@ -161,6 +161,8 @@ def inplace_on_leaf(clues: Clues) -> Proposal:
 
 def _operands(statement: Spot) -> list[Spot]:
     """The variables that the written value is made of."""
+    if getattr(statement.node, "value", None) is None:
+        return []
     value = statement.part("value")
     parts = value.parts("args") if statement.is_a(ast.Expr) else [value]
     return [use for part in parts for use in flow.read(part)]
