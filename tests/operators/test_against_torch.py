@@ -20,6 +20,15 @@ from tools.operator_table.variations import with_gaps
 pytestmark = pytest.mark.torch
 
 
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On tiny tensors and a busy machine, more threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def assert_sound_and_useful(trials: list[Trial], at_least: int, named: float) -> None:
     assert [(trial.faults, trial.description) for trial in trials if trial.faults] == []
     known = [trial for trial in trials if trial.fully_known]
