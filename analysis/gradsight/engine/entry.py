@@ -3,14 +3,69 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from gradsight.engine.reports import EngineOptions, EntryReport
+from gradsight.engine.inventory import backward_reaches
+from gradsight.engine.merging import distinct_findings
+from gradsight.engine.observing import Observations
+from gradsight.engine.reports import Detail, EngineOptions, EntryReport, Sighting, Standing
+from gradsight.engine.runs import Runner, on_deep_stack
+from gradsight.model.explanations import BackwardReach, TensorFacts
+from gradsight.model.findings import Finding
+from gradsight.rules.running import run_rules
 from gradsight.source.store import SourceStore
+
+
+def _with_assumptions(sightings: list[Sighting], options: set[str]) -> list[Sighting]:
+    """A fact rests on the options' defaults when the run without them does not confirm it."""
+    general = {
+        (row.span, row.is_target): (row.facts.requires_grad, row.facts.is_leaf)
+        for sighting in sightings
+        if sighting.standing is Standing.OTHER_OPTIONS
+        and isinstance((row := sighting.explanation).facts, TensorFacts)
+    }
+    names = ", ".join(f"`{option}`" for option in sorted(options)[:6]) + (", …" if len(options) > 6 else "")
+    assumption = f"the command-line options have their defaults{f' ({names})' if names else ''}"
+    result = []
+    for sighting in sightings:
+        row = sighting.explanation
+        if sighting.standing is Standing.PROGRAM and isinstance(facts := row.facts, TensorFacts):
+            flags = facts.requires_grad, facts.is_leaf
+            if flags != (None, None) and general.get((row.span, row.is_target), flags) != flags:
+                sighting = replace(
+                    sighting, explanation=replace(row, facts=replace(facts, assumes=(assumption,)))
+                )
+        result.append(sighting)
+    return result
+
+
+def _analyse(runner: Runner, options: EngineOptions) -> EntryReport:
+    expressions = options.detail >= Detail.EXPRESSIONS
+    observer = Observations(options.focus, expressions) if options.detail >= Detail.ASSIGNMENTS else None
+    findings: list[Finding] = []
+    sightings: list[Sighting] = []
+    backwards: list[BackwardReach] = []
+    tested: set[str] = set()
+    for facts, standing, top_level, sees_every_path in runner.runs(observer):
+        findings += run_rules(facts, top_level, sees_every_path)
+        tested |= facts.options_tested
+        if observer is not None:
+            sightings += observer.take(facts, standing)
+        if expressions:
+            known = {row.span for row in backwards}
+            backwards += [row for row in backward_reaches(facts, options.focus) if row.span not in known]
+    return EntryReport(
+        runner.file.path,
+        tuple(distinct_findings(findings)),
+        runner.reads,
+        tuple(_with_assumptions(sightings, tested)),
+        tuple(backwards),
+    )
 
 
 def analyse_entry(
     path: str, sources: SourceStore, options: EngineOptions, cancelled: Callable[[], bool] | None = None
 ) -> EntryReport:
     """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true."""
-    sources.read(path)
-    return EntryReport(path, reads=frozenset({path}))
+    runner = Runner(path, sources, options, cancelled)
+    return on_deep_stack(lambda: _analyse(runner, options))

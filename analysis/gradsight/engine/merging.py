@@ -2,22 +2,113 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Final, TypeVar
 
-from gradsight.engine.reports import EntryReport
-from gradsight.model.explanations import BackwardReach, Explanation
-from gradsight.model.findings import Finding
+from gradsight.engine.reports import EntryReport, Sighting
+from gradsight.model.explanations import Answer, BackwardReach, Explanation, GradState, TensorFacts
+from gradsight.model.findings import Finding, Severity
+from gradsight.model.tri import any_of
+from gradsight.source.spans import Span
+
+T = TypeVar("T")
+_GRAVITY: Final = {Severity.ERROR: 0, Severity.WARNING: 1, Severity.HINT: 2}
+# These name the mistake itself, where another rule shows one of its consequences.
+_ROOT_RULES: Final = frozenset({"unregistered-parameter", "graph-cut-masked", "dead-loss-term"})
+
+
+def _preference(finding: Finding) -> tuple[object, ...]:
+    entry = finding.entry
+    return (
+        finding.rule not in _ROOT_RULES or finding.severity is Severity.HINT,
+        _GRAVITY[finding.severity],
+        finding.device is not None,
+        bool(entry and entry.definition),
+        finding.primary.span,
+        finding.rule,
+        (entry.path != finding.primary.span.path, entry.path, entry.definition) if entry else (),
+        finding.related,
+        finding.message,
+    )
+
+
+def distinct_findings(findings: Iterable[Finding]) -> list[Finding]:
+    kept: list[Finding] = []
+    seen: set[object] = set()
+    for finding in sorted(findings, key=_preference):
+        place = finding.primary.span
+        keys = {
+            (finding.rule, place),
+            (finding.severity is Severity.HINT and finding.rule, finding.root or place, 0),
+        }
+        if seen.isdisjoint(keys):
+            kept.append(finding)
+            seen |= keys
+    return sorted(kept, key=lambda finding: (finding.primary.span, finding.rule))
 
 
 def merge_findings(reports: Sequence[EntryReport]) -> list[Finding]:
     """Sorted by place, once per root cause."""
-    return [finding for report in reports for finding in report.findings]
+    return distinct_findings(finding for report in reports for finding in report.findings)
+
+
+def common(values: Iterable[T]) -> T | None:
+    seen = set(values)
+    return seen.pop() if len(seen) == 1 else None
+
+
+def combined_answer(answers: Iterable[Answer]) -> Answer:
+    seen = set(answers)
+    return "varies" if "varies" in seen or {True, False} <= seen else common(seen)
+
+
+def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
+    first = next((facts for facts in all_facts if facts.requires_grad is None), all_facts[0])
+    if len(all_facts) > 1:
+        first = replace(
+            first,
+            requires_grad=combined_answer(facts.requires_grad for facts in all_facts),
+            is_leaf=combined_answer(facts.is_leaf for facts in all_facts),
+            grad=common(facts.grad for facts in all_facts) or GradState.UNKNOWN,
+            reached=any_of(facts.reached for facts in all_facts),
+            contexts=tuple(dict.fromkeys(context for facts in all_facts for context in facts.contexts)),
+            assumes=tuple(dict.fromkeys(text for facts in all_facts for text in facts.assumes)),
+            **{
+                name: common(getattr(facts, name) for facts in all_facts)
+                for name in ("grad_fn", "keeps_grad", "is_parameter", "dtype", "shape", "device", "change")
+            },
+        )
+    disagree = len({(context.requires_grad, context.is_leaf) for context in first.contexts}) > 1
+    return first if disagree or not first.contexts else replace(first, contexts=())
 
 
 def merge_explanations(reports: Sequence[EntryReport]) -> list[Explanation]:
     """Sorted by place, one for each."""
-    return [row for report in reports for row in report.explanations]
+    by_place: dict[tuple[Span, bool], list[Sighting]] = {}
+    for report in sorted(reports, key=lambda report: report.path):
+        for sighting in report.sightings:
+            by_place.setdefault((sighting.explanation.span, sighting.explanation.is_target), []).append(
+                sighting
+            )
+    rows = []
+    for _, sightings in sorted(by_place.items(), key=lambda item: item[0]):
+        best = min(sighting.standing for sighting in sightings)
+        counted = [sighting for sighting in sightings if sighting.standing == best]
+        shown = [sighting.explanation for sighting in counted if sighting.shown]
+        if shown:
+            row = shown[0]
+            tensors = [facts for s in counted if isinstance(facts := s.explanation.facts, TensorFacts)]
+            rows.append(replace(row, facts=_combined(tensors)) if isinstance(row.facts, TensorFacts) else row)
+    return rows
 
 
 def merge_backwards(reports: Sequence[EntryReport]) -> list[BackwardReach]:
-    return [row for report in reports for row in report.backwards]
+    """Of several entry points, the one that knows most speaks for a call."""
+    best: dict[Span, BackwardReach] = {}
+    for report in sorted(reports, key=lambda report: report.path):
+        for row in report.backwards:
+            known = best.setdefault(row.span, row)
+            if len(row.reached) + len(row.missed) > len(known.reached) + len(known.missed):
+                best[row.span] = row
+    return [best[span] for span in sorted(best)]

@@ -27,10 +27,27 @@ class EngineOptions:
     focus: frozenset[str] = frozenset()  # the files to explain
 
 
+class Standing(IntEnum):
+    """How a place was reached. Where there are several ways, only the best counts."""
+
+    PROGRAM = 0
+    OTHER_OPTIONS = 1  # only with command-line options other than the defaults
+    NO_CALLER = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """What one entry point saw at one place. Its contexts list every way in which it got there."""
+
+    explanation: Explanation
+    standing: Standing
+    shown: bool = True  # False when the value is not known to be a tensor; it then only weakens other facts
+
+
 @dataclass(frozen=True, slots=True)
 class EntryReport:
     path: str
     findings: tuple[Finding, ...] = ()
     reads: frozenset[str] = frozenset()  # every workspace path read or looked for, present or not
-    explanations: tuple[Explanation, ...] = ()
+    sightings: tuple[Sighting, ...] = ()
     backwards: tuple[BackwardReach, ...] = ()

@@ -48,4 +48,7 @@ class Finding:
     fixes: tuple[Fix, ...] = ()  # best first
     witness: Witness | None = None
     entry: Entry | None = None
+    root: Span | None = None  # findings with the same root are one mistake, which is reported once
+    variant: str = ""  # which form of the rule fired; for fixes, not for users
+    phrase: str = ""  # part of the message that torch will raise
     device: str | None = None  # "cuda" when the fault shows only there

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
+import pkgutil
 from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
 
 from gradsight.model.findings import Severity
+from gradsight.rules import checks
+from gradsight.rules.reporting import Checker
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,5 +22,19 @@ class Rule:
     doc: str  # Markdown; the first line is the summary
 
 
+@cache
+def _modules() -> dict[str, ModuleType]:
+    names = (found.name for found in pkgutil.iter_modules(checks.__path__))
+    return {name.replace("_", "-"): importlib.import_module(f"{checks.__name__}.{name}") for name in names}
+
+
+def all_checkers() -> dict[str, Checker]:
+    return {name: module.check for name, module in _modules().items()}
+
+
+@cache
 def all_rules() -> dict[str, Rule]:
-    return {}
+    return {
+        name: Rule(name, module.check.severity, module.check.family.value, inspect.getdoc(module) or "")
+        for name, module in _modules().items()
+    }

@@ -1,0 +1,233 @@
+"""Collects the values at each place of the files being explained, and sums them up as plain data."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Final, NamedTuple
+
+from gradsight.engine.inventory import module_facts, optimizer_facts
+from gradsight.engine.merging import combined_answer, common
+from gradsight.engine.reasons import change_of, reasons
+from gradsight.engine.reports import Sighting, Standing
+from gradsight.model.events import Backward, Facts
+from gradsight.model.explanations import (
+    CallContext,
+    Change,
+    Explanation,
+    GradState,
+    ModuleFacts,
+    OptimizerFacts,
+    TensorFacts,
+)
+from gradsight.model.findings import Label
+from gradsight.model.graph import Node, Origin
+from gradsight.model.moments import Moment, Site
+from gradsight.model.tensors import RETAINS, UNKNOWN_META, Meta, Tensor, owner_of
+from gradsight.model.tracing import ancestry
+from gradsight.model.tri import Tri, any_of, both, either
+from gradsight.model.values import Either, Instance, Kind, Unknown, Value
+from gradsight.rules.evidence import derived, reached_nodes, reached_tensors
+from gradsight.rules.wording import mode_name
+from gradsight.semantics.data import LOADED
+from gradsight.semantics.host import Host, as_str
+from gradsight.semantics.registry import MODULE, OPTIMIZER
+from gradsight.semantics.tensors.state import grad_of, node_of
+from gradsight.source.file import SourceFile
+
+_MOST_STATES: Final = 12  # kept for one place, beyond the first of each distinct answer
+_GRAD_STATES: Final = {True: GradState.SET, False: GradState.NONE, None: GradState.UNKNOWN}
+
+
+class _State(NamedTuple):
+    value: Tensor | Unknown
+    node: Node | None
+    at: Moment
+    meta: Meta
+    grad: Tri
+    retains: Tri
+    change: Change | None
+
+    @property
+    def flags(self) -> tuple[Tri, Tri]:
+        if self.node is not None:
+            return self.node.requires_grad, self.node.is_leaf
+        return (
+            (False, True) if type(self.value) is Unknown and self.value.kind is Kind.BATCH else (None, None)
+        )
+
+
+@dataclass(slots=True)
+class _Place:
+    states: list[_State] = field(default_factory=list)
+    answers: set[object] = field(default_factory=set)
+    other: ModuleFacts | OptimizerFacts | None = None
+
+
+def _is_tensor(value: Tensor | Unknown) -> bool:
+    if type(value) is Tensor or value.tensor is not None:
+        return True
+    assert isinstance(value, Unknown)
+    if value.attribute is not None and (value.node is None or value.node.requires_grad is None):
+        return False
+    if value.node is None:
+        return value.kind is Kind.BATCH and value.reason == LOADED
+    inputs = (owner_of(source) for source in value.node.inputs)
+    return value.node.requires_grad is not None or any(
+        not (tensor and tensor.is_parameter) for tensor in inputs
+    )
+
+
+def _context(state: _State) -> CallContext:
+    at = state.at
+    frames = [frame for frame in at.frame.chain() if frame.call is not None]
+    # The outermost of the modules that call each other tells most about where this run comes from.
+    outer = next((f for f in frames if f.parent is None or f.parent.method != "forward"), None)
+    caller = outer.parent.name if outer and outer.parent else ""
+    parts = [f"called from `{caller}`" if caller else "called from the top level"] if outer else []
+    if at.mode.records is False:
+        parts.append(f"under {mode_name(at.mode)}")
+    if not parts:
+        parts.append("in later passes" if any(loop.number for loop in at.passes()) else "at first")
+    return CallContext(", ".join(parts), outer.call.span if outer and outer.call else None, *state.flags)
+
+
+@derived
+def _visible_outside(facts: Facts) -> set[Node]:
+    return set(ancestry(facts.escaped_nodes, lambda _, source, live: live is not False))
+
+
+@derived
+def _certainly_reached(facts: Facts) -> set[object]:
+    nodes = [node for backward in facts.of(Backward) for node, sure in backward.reach.items() if sure]
+    return {*nodes, *(node.owner for node in nodes if node.is_leaf)}
+
+
+def _reached(facts: Facts, state: _State) -> Tri:
+    node = state.node
+    if node is None or node.requires_grad is False:
+        return None if node is None else False
+    if node in _certainly_reached(facts) or (node.is_leaf and state.value in _certainly_reached(facts)):
+        return True
+    perhaps = (
+        node in reached_nodes(facts)
+        or state.value in reached_tensors(facts)
+        or node in _visible_outside(facts)
+    )
+    return None if perhaps or facts.partial or node.origin is Origin.JOIN else False
+
+
+class Observations:
+    def __init__(self, focus: frozenset[str], sees_expressions: bool) -> None:
+        self.focus, self.sees_expressions = focus, sees_expressions
+        self.places: dict[tuple[Site, bool], _Place] = {}
+
+    def watches(self, file: SourceFile) -> bool:
+        return file.path in self.focus
+
+    def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
+        if type(value) is Tensor or (type(value) is Unknown and value.kind in (Kind.ANY, Kind.BATCH)):
+            self._see_tensor(cx, site, value, is_target)
+        elif type(value) is Either:
+            for option in value.options:
+                self.see(cx, site, option, is_target)
+        elif (
+            type(value) is Instance
+            and self.sees_expressions
+            and (value.is_a(MODULE) or value.is_a(OPTIMIZER))
+        ):
+            place = self.places.setdefault((site, is_target), _Place())
+            if place.other is None and not (type(site.node) is ast.Name and site.node.id == "self"):
+                place.other = module_facts(value) if value.is_a(MODULE) else optimizer_facts(cx, value)
+
+    def _see_tensor(self, cx: Host, site: Site, value: Tensor | Unknown, is_target: bool) -> None:
+        place = self.places.get((site, is_target)) or self.places.setdefault((site, is_target), _Place())
+        tensor = value if type(value) is Tensor else value.tensor
+        if isinstance(tensor, Tensor):
+            node: Node | None = node_of(cx, tensor)
+            meta, grad, retains = tensor.meta, grad_of(cx, tensor).present, tensor.slots.get(RETAINS, False)
+        else:
+            node, meta, grad, retains = value.node, UNKNOWN_META, None, None
+        answer = (
+            (node.requires_grad, node.is_leaf, node.grad_fn) if node else getattr(value, "kind", None),
+            grad,
+            meta[:2],
+        )
+        if len(place.states) < _MOST_STATES or answer not in place.answers:
+            place.answers.add(answer)
+            change = (
+                change_of(node, _start_of_statement(node, site))
+                if is_target and node and self.sees_expressions
+                else None
+            )
+            place.states.append(_State(value, node, cx.now(), meta, grad, retains, change))
+
+    def take(self, facts: Facts, standing: Standing) -> Iterator[Sighting]:
+        """Sums up what has been seen since the last call."""
+        places, self.places = self.places, {}
+        for (site, is_target), place in places.items():
+            if place.states:
+                summary, shown = (
+                    _summary(facts, site, place.states, standing),
+                    any(_is_tensor(s.value) for s in place.states),
+                )
+                yield Sighting(Explanation(site.text, site.span, is_target, summary), standing, shown)
+            elif place.other is not None:
+                yield Sighting(Explanation(site.text, site.span, is_target, place.other), standing)
+
+
+def _start_of_statement(node: Node, target: Site) -> int:
+    """The last time before the nodes that this assignment's own lines made."""
+    line = target.node.lineno
+
+    def is_own(candidate: Node) -> bool:
+        sites = [candidate.at.site, *(frame.call for frame in candidate.at.frame.chain() if frame.call)]
+        return any(
+            s.file is target.file and s.node.lineno <= line + 8 and line <= s.node.lineno for s in sites
+        )
+
+    own = list(islice(ancestry([node], lambda _, source, live: is_own(source)), 32)) if is_own(node) else []
+    return min(candidate.at.time for candidate in own) - 1 if own else node.at.time
+
+
+def _why(site: Site, states: list[_State]) -> tuple[Label, ...]:
+    state = next((s for s in states if s.flags[0] is None), None) or next(
+        (s for s in states if s.flags[0]), states[0]
+    )
+    if state.node is not None:
+        return reasons(state.node)
+    reason = getattr(state.value, "reason", "")
+    if state.flags[0] is False:
+        return (Label(site.span, f"leaf: it comes from {reason or 'loaded data'}, without `requires_grad`"),)
+    return (Label(site.span, f"unknown: {reason or 'it comes from code that is not followed'}"),)
+
+
+def _summary(facts: Facts, site: Site, states: list[_State], standing: Standing) -> TensorFacts:
+    if facts.partial and any(state.at.frame.name for state in states):
+        return TensorFacts(None, None, why=(Label(site.span, "unknown: the analysis ran out of steps"),))
+    assumes: tuple[str, ...] = ()
+    if standing is Standing.NO_CALLER:
+        assumes = ("no caller is known, so gradients are taken to be on and modules to be as constructed",)
+    elif standing is Standing.OTHER_OPTIONS:
+        assumes = ("this runs only with command-line options other than the defaults",)
+    first_of_kind = {
+        (state.flags, state.at.frame.call, state.at.mode.records): state for state in reversed(states)
+    }
+    return TensorFacts(
+        combined_answer(state.flags[0] for state in states),
+        combined_answer(state.flags[1] for state in states),
+        common(state.node.grad_fn if state.node else None for state in states),
+        _GRAD_STATES[common(state.grad for state in states)],
+        common(either(both(*state.flags), state.retains) for state in states),
+        any_of(_reached(facts, state) for state in states),
+        common(state.value.is_parameter if type(state.value) is Tensor else None for state in states),
+        common(None if state.meta.dtype in ("floating", "integer") else state.meta.dtype for state in states),
+        common(state.meta.shape for state in states),
+        common(as_str(state.meta.device) for state in states),
+        _why(site, states),
+        tuple(dict.fromkeys(_context(state) for state in reversed(first_of_kind.values()))),
+        assumes,
+        common(state.change for state in states),
+    )

@@ -1,0 +1,92 @@
+"""Drives the interpreter over one file: once with its options' defaults, and if they matter once without."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Final, NamedTuple, TypeVar
+
+from gradsight.engine.reports import EngineOptions, Standing
+from gradsight.interp.context import Observer, Program
+from gradsight.interp.driver import Interpreter
+from gradsight.interp.entries import run_entries
+from gradsight.model.events import Facts
+from gradsight.resolve.imports import ImportResolver
+from gradsight.resolve.installed import InstalledTypes
+from gradsight.source.store import SourceStore
+
+T = TypeVar("T")
+_RECURSION_LIMIT: Final = 12_000
+_STACK_BYTES: Final = 128 << 20
+_STARTING: Final = threading.Lock()
+
+
+class Run(NamedTuple):
+    facts: Facts
+    standing: Standing
+    top_level: bool
+    sees_every_path: bool  # False when another run covers the options that this one fixes
+
+
+def on_deep_stack(work: Callable[[], T]) -> T:
+    """The interpreter recurses as deeply as the program that it follows."""
+    results: list[T] = []
+    failures: list[BaseException] = []
+
+    def target() -> None:
+        try:
+            results.append(work())
+        except BaseException as failure:  # raised again in the caller's thread
+            failures.append(failure)
+
+    with _STARTING:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+        previous = threading.stack_size(_STACK_BYTES)
+        thread = threading.Thread(target=target, daemon=True)
+        thread.start()
+        threading.stack_size(previous)
+    thread.join()
+    if failures:
+        raise failures[0]
+    return results[0]
+
+
+class Runner:
+    def __init__(
+        self, path: str, sources: SourceStore, options: EngineOptions, cancelled: Callable[[], bool] | None
+    ) -> None:
+        self.file = sources.read(path)
+        self.sources, self.options, self.cancelled = sources, options, cancelled
+        self.installed = InstalledTypes(options.python, path, options.cache_folder)
+        self.resolver = ImportResolver(
+            path, options.source_roots, sources.exists, self.installed.is_installed
+        )
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset({self.file.path, *self.resolver.looked_for})
+
+    def runs(self, observer: Observer | None = None) -> Iterator[Run]:
+        """Each entry point's facts. They must be used before the next is asked for, which changes objects."""
+        uses_options = False
+        for follows_defaults in (True, False):
+            program = Program(self.sources, self.resolver)
+            interpreter = Interpreter(
+                self.file,
+                program,
+                self.installed,
+                observer,
+                self.cancelled,
+                self.options.cuda,
+                follows_defaults,
+            )
+            for facts, top_level in run_entries(interpreter):
+                uses_options |= bool(facts.options)
+                standing = Standing.PROGRAM if follows_defaults else Standing.OTHER_OPTIONS
+                every_path = not (follows_defaults and uses_options)
+                yield Run(facts, standing if top_level else Standing.NO_CALLER, top_level, every_path)
+                if not every_path:
+                    break  # the second run reaches more, and takes the definitions that are left
+            if not uses_options:
+                return

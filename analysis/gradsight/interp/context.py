@@ -1,0 +1,97 @@
+"""What the handlers of syntax see of the interpreter. It imports none of them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from gradsight.model.heap import Snapshot
+from gradsight.model.moments import Frame, Guard, Site
+from gradsight.model.values import Class, Function, Scope, Value
+from gradsight.resolve.imports import ImportResolver
+from gradsight.semantics.host import Host
+from gradsight.source.file import SourceFile
+from gradsight.source.store import SourceStore
+
+
+class Exit(NamedTuple):
+    """A path that left by `return`, `break` or `continue`, waiting to be joined with the others."""
+
+    state: Snapshot
+    value: Value
+
+
+@dataclass(slots=True)
+class Activation:
+    scope: Scope
+    frame: Frame
+    function: Function | None = None
+    watched: bool = False  # its file is being explained
+    returns: list[Exit] = field(default_factory=list)
+    breaks: list[Exit] = field(default_factory=list)
+    continues: list[Exit] = field(default_factory=list)
+    on_yield: Callable[[Value], None] | None = None
+
+    @property
+    def pending(self) -> int:
+        return len(self.returns) + len(self.breaks) + len(self.continues)
+
+
+class Observer(Protocol):
+    """Is shown the values in the files that are being explained."""
+
+    sees_expressions: bool
+
+    def watches(self, file: SourceFile) -> bool: ...
+    def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None: ...
+
+
+class OutOfSteps(Exception):
+    """Even without following calls, the entry point takes too long."""
+
+
+@dataclass(slots=True)
+class Budget:
+    """Counts steps, not seconds, so that results are the same on every machine."""
+
+    limit: int
+    spent: int = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self.spent > self.limit
+
+
+@dataclass(slots=True)
+class Program:
+    """What the entry points of one file share."""
+
+    sources: SourceStore
+    resolver: ImportResolver
+    modules: dict[str, Scope] = field(default_factory=dict)
+    reached: set[ast.AST] = field(default_factory=set)
+    defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
+    symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
+
+
+class Context(Host, Protocol):
+    activation: Activation
+    program: Program
+    budget: Budget
+    observer: Observer | None
+    guard: Guard | None
+    catching: bool
+    depth: int
+
+    def eval(self, node: ast.expr) -> Value: ...
+    def run(self, body: list[ast.stmt]) -> bool:
+        """Whether some path reaches the end of the statements."""
+
+    def assign(self, target: ast.expr, value: Value) -> None: ...
+    def spend(self) -> None: ...
+
+
+def site_of(cx: Context, node: ast.expr | ast.stmt) -> Site:
+    return Site(cx.activation.scope.file, node)

@@ -1,0 +1,157 @@
+"""Decides when a loop has nothing new to show, and hurries it there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradsight.interp.context import Context
+from gradsight.model.graph import Node
+from gradsight.model.heap import ABSENT, Cell, Snapshot
+from gradsight.model.joins import join_meta, kind_of, lower_bound
+from gradsight.model.moments import Mode, Stamp
+from gradsight.model.tensors import GRAD, NO_GRAD_YET, Grad, Meta, Tensor
+from gradsight.model.values import (
+    Const,
+    Dict,
+    Either,
+    Function,
+    Instance,
+    Items,
+    Kind,
+    List,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+    options_of,
+    present,
+)
+from gradsight.semantics.escapes import forget
+from gradsight.semantics.host import counter, unknown
+from gradsight.semantics.sequences import POSITION
+
+_WIDENED = (Kind.INT, Kind.FLOAT, Kind.STR)
+
+
+def _fact_covers(old: object, new: object) -> bool:
+    return old is None or old == new
+
+
+def _items_cover(old: Items, new: Items, depth: int) -> bool:
+    if old.exact:
+        same_length = new.exact and len(new.values) == len(old.values)
+        return same_length and all(covers(a, b, depth) for a, b in zip(old.values, new.values, strict=True))
+    if old.closed and (not new.closed or len(new.values) > len(old.values)):
+        return False
+    known = set(map(id, old.values))
+    return all(id(b) in known or any(covers(a, b, depth) for a in old.values[-8:]) for b in new.values)
+
+
+def _unknown_covers(old: Unknown, new: Value) -> bool:
+    if old.kind is Kind.ANY:
+        tracked = old.node.requires_grad if old.node else None
+        return tracked is None or (
+            type(new) is Unknown and new.node is not None and new.node.requires_grad is tracked
+        )
+    kind = kind_of(new)
+    if kind is not old.kind and not (old.kind in (Kind.FLOAT, Kind.PLAIN) and kind in (Kind.INT, Kind.FLOAT)):
+        return False
+    least = lower_bound(new)
+    return old.least is None or (least is not None and least >= old.least)
+
+
+def covers(old: Value, new: Value, depth: int = 0) -> bool:
+    """Whether a pass that started with `old` has shown all that one starting with `new` would."""
+    old, new = present(old), present(new)
+    if old is new or depth > 3:
+        return True
+    if type(old) is Either or type(new) is Either:
+        return all(any(covers(a, b, depth + 1) for a in options_of(old)) for b in options_of(new))
+    if type(old) is Unknown:
+        return _unknown_covers(old, new)
+    if isinstance(old, Const):
+        return old == new
+    if type(old) is Tensor and type(new) is Tensor:
+        return _state_covers(old.node, new.node) and _state_covers(old.meta, new.meta)
+    if (type(old) is Tuple and type(new) is Tuple) or (type(old) is List and type(new) is List):
+        return _items_cover(old.items, new.items, depth + 1)
+    if type(old) is Dict and type(new) is Dict:
+        return old.slots.keys() == new.slots.keys() and all(
+            covers(v, new.slots[k], depth + 1) for k, v in old.slots.items()
+        )
+    if type(old) is Instance and type(new) is Instance:
+        return old.cls.name == new.cls.name
+    if type(old) is Function and type(new) is Function:
+        return old.node is new.node
+    return type(old) is type(new)
+
+
+def _state_covers(old: Any, new: Any) -> bool:
+    if isinstance(old, Node) and isinstance(new, Node):
+        return _fact_covers(old.requires_grad, new.requires_grad) and _fact_covers(old.is_leaf, new.is_leaf)
+    if isinstance(old, Grad) and isinstance(new, Grad):
+        return all(map(_fact_covers, old[:4], new[:4]))
+    if isinstance(old, Meta) and isinstance(new, Meta):
+        return join_meta(old, new)[:2] == old[:2]
+    if isinstance(old, Mode) and isinstance(new, Mode):
+        return all(map(_fact_covers, old[:3], new[:3]))
+    if isinstance(old, Stamp):
+        return not old.earliest or (isinstance(new, Stamp) and bool(new.earliest))
+    return _fact_covers(old, new)
+
+
+def _slot_covers(cell: Cell, key: object, old: Any) -> bool:
+    new = cell.slots.get(key, ABSENT)
+    if old is ABSENT:
+        if isinstance(new, Grad) and key == GRAD:
+            return _state_covers(NO_GRAD_YET, new)
+        return type(cell) not in (Instance, Dict) or not isinstance(new, Value)
+    if isinstance(old, Items) and isinstance(new, Items):
+        return _items_cover(old, new, 0)
+    if isinstance(old, Value):
+        return type(old) is Maybe if new is ABSENT else covers(old, new)
+    return type(cell) is Unknown or _state_covers(old, new)
+
+
+def is_stable(cx: Context, before: Snapshot) -> bool:
+    return all(_slot_covers(cell, key, old) for (cell, key), old in cx.heap.changes(before).items())
+
+
+def _widened(cx: Context, old: Value, new: Value) -> Value:
+    kinds = kind_of(old), kind_of(new)
+    if kinds[0] not in _WIDENED or kinds[1] not in _WIDENED or (isinstance(old, Const) and old == new):
+        return new
+    before, after = lower_bound(old), lower_bound(new)
+    if kinds[1] is Kind.INT and after is not None:
+        return counter(cx, after if before is not None and after >= before else None)
+    return unknown(cx, kind=kinds[1] or Kind.PLAIN) if isinstance(new, Const) else new
+
+
+def widen(cx: Context, before: Snapshot) -> None:
+    """Numbers that have changed will go on changing, and lists that have grown will go on growing."""
+    for (cell, key), old in cx.heap.changes(before).items():
+        new = cell.slots.get(key, ABSENT)
+        if isinstance(old, Value) and isinstance(new, Value):
+            if (wider := _widened(cx, old, new)) is not new:
+                cx.heap.write(cell, key, wider)
+        elif isinstance(old, Items) and isinstance(new, Items):
+            if len(new.values) > len(old.values):
+                cx.heap.write(cell, key, new._replace(closed=False))
+            elif len(new.values) < len(old.values):
+                cx.heap.write(cell, key, Items(tuple(map(Maybe, new.values)), new.closed, 0))
+            else:
+                values = tuple(
+                    a if a is b else _widened(cx, a, b) for a, b in zip(old.values, new.values, strict=True)
+                )
+                cx.heap.write(cell, key, new._replace(values=values))
+        elif key == POSITION:
+            cx.heap.write(cell, key, None)
+
+
+def forget_unstable(cx: Context, before: Snapshot) -> None:
+    reason = "it changes from pass to pass of a loop in a way that is not followed"
+    for (cell, key), old in cx.heap.changes(before).items():
+        new = cell.slots.get(key, ABSENT)
+        if isinstance(new, Value) and not _slot_covers(cell, key, old):
+            forget(cx, [new], reason)
+            cx.heap.write(cell, key, unknown(cx, reason))

@@ -1,0 +1,126 @@
+"""`def`, `lambda` and `class`."""
+
+from __future__ import annotations
+
+import ast
+
+from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.scopes import store_name
+from gradsight.model.events import ClassDefined
+from gradsight.model.values import (
+    Class,
+    Const,
+    Definition,
+    External,
+    Function,
+    Kind,
+    Scope,
+    Unknown,
+    Value,
+    options_of,
+)
+from gradsight.semantics.dispatch import ancestry_of, is_modelled
+from gradsight.semantics.host import PathEnded, invoke, unknown
+
+
+def make_function(cx: Context, node: Definition) -> Function:
+    signature, scope = node.args, cx.activation.scope
+    named = signature.posonlyargs + signature.args
+    defaults = {}
+    if signature.defaults or signature.kwonlyargs:
+        pairs = [*zip(named[len(named) - len(signature.defaults) :], signature.defaults, strict=True)]
+        pairs += [
+            (a, default)
+            for a, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True)
+            if default
+        ]
+        defaults = {parameter.arg: cx.eval(default) for parameter, default in pairs}
+    name = getattr(node, "name", "<lambda>")
+    if scope.is_class and scope.parent is not None:
+        name, scope = f"{scope.slots['__qualname__'].value}.{name}", scope.parent
+    scope.captured = True
+    return Function(cx.heap.epoch, node, scope, name, defaults)
+
+
+def _decorated(cx: Context, decorators: list[ast.expr], value: Value) -> Value:
+    for decorator in reversed(decorators):
+        try:
+            wrapper = cx.eval(decorator)
+            cx.site = site_of(cx, decorator)
+            followed = not isinstance(wrapper, Unknown) and not _is_foreign(wrapper)
+            result = invoke(cx, wrapper, value) if followed else unknown(cx, "its decorator is not followed")
+        except PathEnded:
+            continue
+        # Class decorators nearly always register the class and hand it back.
+        if type(value) is not Class or type(result) is Class:
+            if type(result) is Unknown:
+                result.kind, result.inside = Kind.ANY, value
+            value = result
+    return value
+
+
+def _is_foreign(decorator: Value) -> bool:
+    """A decorator without a model does not call the function, so nothing is forgotten yet."""
+    return type(decorator) is External and not is_modelled(decorator.name)
+
+
+def run_function_definition(cx: Context, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    function = make_function(cx, node)
+    value = _decorated(cx, node.decorator_list, function) if node.decorator_list else function
+    cx.program.defined[node] = function, value
+    store_name(cx, node.name, value)
+    return True
+
+
+def _ancestors(cx: Context, bases: list[Value]) -> tuple[tuple[Class | External, ...], bool]:
+    order: list[Class | External] = []
+    is_open = False
+    for base in bases:
+        options = options_of(base)
+        is_open |= len(options) > 1
+        first = options[0]
+        if type(first) is Class:
+            order += first.mro
+            is_open |= first.open
+        elif type(first) is External:
+            ancestors, unmodelled = ancestry_of(cx, first.name)
+            order += ancestors
+            is_open |= unmodelled
+        else:
+            is_open = True
+    # Keeping each class's last place gives Python's order for the hierarchies that people write.
+    return tuple(reversed(dict.fromkeys(reversed(order)))), is_open
+
+
+def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
+    bases = [cx.eval(base) for base in node.bases]
+    if any(type(base) is External and base.name.startswith("enum.") for base in bases):
+        store_name(cx, node.name, unknown(cx, kind=Kind.PLAIN))
+        return True
+    cls = Class(cx.heap.epoch, node.name, *_ancestors(cx, bases))
+    cls.site = site_of(cx, node)
+    cls.fields = tuple(
+        statement.target.id
+        for statement in node.body
+        if type(statement) is ast.AnnAssign and type(statement.target) is ast.Name
+        if "ClassVar" not in cls.site.at(statement.annotation).text
+    )
+    outer = cx.activation
+    body = Scope(cx.heap.epoch, outer.scope.file, outer.scope, is_class=True)
+    body.slots["__qualname__"] = Const(node.name)
+    cx.activation = Activation(body, outer.frame, None, outer.watched)
+    try:
+        cx.run(node.body)
+    finally:
+        cx.activation = outer
+    cls.slots.update(body.slots)
+    written = (cx.program.defined.get(statement) for statement in node.body)
+    cls.methods = tuple(found[0] for found in written if found and type(found[0]) is Function)
+    for method in cls.methods:
+        method.owner = cls
+    cx.site = cls.site
+    cx.facts.add(ClassDefined(cx.now(), cls))
+    value = _decorated(cx, node.decorator_list, cls)
+    cx.program.defined[node] = cls, value
+    store_name(cx, node.name, value)
+    return True

@@ -1,0 +1,193 @@
+"""The interpreter's state and its dispatch on syntax. It alone imports all the handlers."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from gradsight.interp import (
+    assignments,
+    attributes,
+    blocks,
+    branches,
+    calls,
+    containers,
+    definitions,
+    expressions,
+    loops,
+    operators,
+    paths,
+    scopes,
+    statements,
+    truth,
+)
+from gradsight.interp.context import Activation, Budget, Context, Observer, OutOfSteps, Program
+from gradsight.model.cancellation import Cancelled
+from gradsight.model.events import Facts
+from gradsight.model.heap import Cell, Heap
+from gradsight.model.moments import Frame, Guard, LoopPass, Mode, Moment, Site
+from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META
+from gradsight.model.tri import Tri
+from gradsight.model.values import FALSE, Const, Kind, Series, Unknown, Value
+from gradsight.resolve.installed import InstalledTypes
+from gradsight.semantics.escapes import forget
+from gradsight.semantics.host import (
+    DEFAULT_DEVICE,
+    DEFAULT_DTYPE,
+    MODE,
+    UNSEEN_PARAMETERS,
+    Arguments,
+    PathEnded,
+)
+from gradsight.semantics.tensors.state import CPU, created
+from gradsight.source.file import SourceFile
+
+_FIRST_EPOCH: Final = 1 << 50  # leaves room below for modules that are imported late
+
+_EXPRESSIONS: Final[dict[type[ast.AST], Callable[[Context, Any], Value]]] = {
+    ast.Name: lambda cx, node: scopes.load_name(cx, node.id),
+    ast.Constant: lambda cx, node: Const(node.value),
+    ast.Attribute: expressions.eval_attribute,
+    ast.Call: calls.eval_call,
+    ast.BinOp: expressions.eval_binary,
+    ast.UnaryOp: expressions.eval_unary,
+    ast.Compare: expressions.eval_comparison,
+    ast.Subscript: expressions.eval_subscript,
+    ast.Slice: expressions.eval_slice,
+    ast.Tuple: expressions.eval_tuple,
+    ast.List: expressions.eval_list,
+    ast.Set: expressions.eval_set,
+    ast.Dict: expressions.eval_dict,
+    ast.JoinedStr: expressions.eval_formatted,
+    ast.NamedExpr: expressions.eval_named,
+    ast.Await: lambda cx, node: cx.eval(node.value),
+    ast.BoolOp: branches.eval_boolean,
+    ast.IfExp: branches.eval_conditional,
+    ast.Lambda: definitions.make_function,
+    **dict.fromkeys((ast.Yield, ast.YieldFrom), calls.eval_yield),
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), loops.eval_comprehension),
+}
+_STATEMENTS: Final[dict[type[ast.AST], Callable[[Context, Any], bool]]] = {
+    ast.Expr: statements.run_expression,
+    ast.Return: statements.run_return,
+    ast.Break: statements.run_break,
+    ast.Continue: statements.run_continue,
+    ast.Raise: lambda cx, node: False,
+    ast.Assign: assignments.run_assign,
+    ast.AnnAssign: assignments.run_annotated,
+    ast.AugAssign: assignments.run_augmented,
+    ast.Delete: assignments.run_delete,
+    ast.If: branches.run_if,
+    ast.Assert: branches.run_assert,
+    ast.While: loops.run_while,
+    ast.Match: blocks.run_match,
+    ast.Import: scopes.run_import,
+    ast.ImportFrom: scopes.run_import_from,
+    ast.ClassDef: definitions.run_class_definition,
+    **dict.fromkeys((ast.For, ast.AsyncFor), loops.run_for),
+    **dict.fromkeys((ast.With, ast.AsyncWith), blocks.run_with),
+    **dict.fromkeys((ast.Try, getattr(ast, "TryStar", ast.Try)), blocks.run_try),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), scopes.declare_outer),
+    **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), definitions.run_function_definition),
+}
+
+
+class Interpreter:
+    def __init__(
+        self,
+        file: SourceFile,
+        program: Program,
+        installed: InstalledTypes,
+        observer: Observer | None,
+        cancelled: Callable[[], bool] | None,
+        cuda: bool,
+        follows_defaults: bool,
+    ) -> None:
+        self.program, self.installed, self.observer, self.cancelled = program, installed, observer, cancelled
+        self.follows_defaults = follows_defaults
+        self.heap = Heap()
+        self.heap.epoch = _FIRST_EPOCH
+        self.world = Cell(0)
+        self.world.slots.update({MODE: Mode(), DEFAULT_DTYPE: Const("float32"), DEFAULT_DEVICE: CPU})
+        self.cuda: Value = Unknown(0, Kind.BOOL) if cuda else FALSE
+        self.facts = Facts(file.path)
+        self.budget = Budget(0)
+        self.clock = self.depth = 0
+        self.guard: Guard | None = None
+        self.loop: LoopPass | None = None
+        self.catching = False
+        self.site = Site(file, ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
+        watched = observer is not None and observer.watches(file)
+        self.activation = Activation(scopes.module_scope(self, file, "__main__"), Frame(""), watched=watched)
+        unseen = self.world.slots[UNSEEN_PARAMETERS] = created(self, "", UNKNOWN_META, None)
+        unseen.slots[GRAD], unseen.summary = UNKNOWN_GRAD, True
+
+    def now(self) -> Moment:
+        self.clock += 1
+        mode = self.world.slots[MODE]
+        return Moment(
+            self.site, self.activation.frame, self.clock, mode, self.guard, self.loop, self.catching
+        )
+
+    def spend(self) -> None:
+        budget = self.budget
+        budget.spent += 1
+        if not budget.spent & 63:
+            if self.cancelled is not None and self.cancelled():
+                raise Cancelled
+            if budget.spent > 3 * budget.limit:
+                raise OutOfSteps
+
+    def eval(self, node: ast.expr) -> Value:
+        value = _EXPRESSIONS.get(type(node), expressions.eval_unmodelled)(self, node)
+        if self.activation.watched and self.observer is not None and self.observer.sees_expressions:
+            self.observer.see(self, Site(self.activation.scope.file, node), value, False)
+        return value
+
+    def run(self, body: list[ast.stmt]) -> bool:
+        try:
+            for statement in body:
+                self.spend()
+                handler = _STATEMENTS.get(type(statement))
+                if handler is not None and not handler(self, statement):
+                    return False
+        except PathEnded:
+            return False
+        return True
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        assignments.assign(self, target, value)
+
+    def call(self, function: Value, arguments: Arguments) -> Value:
+        return calls.call(self, function, arguments)
+
+    def load(self, owner: Value, name: str) -> Value:
+        return attributes.load(self, owner, name)
+
+    def has(self, owner: Value, name: str) -> Tri:
+        return attributes.has(self, owner, name)
+
+    def store(self, owner: Value, name: str, value: Value) -> None:
+        attributes.store(self, owner, name, value)
+
+    def subscript(self, owner: Value, index: Value) -> Value:
+        return containers.subscript(self, owner, index)
+
+    def series(self, value: Value) -> Series:
+        return containers.series(self, value)
+
+    def operate(self, operator: str, left: Value, right: Value) -> Value:
+        return operators.operate(self, operator, left, right)
+
+    def truth(self, value: Value) -> Tri:
+        return truth.truth(self, value)
+
+    def alternatives(self, paths_: Sequence[Callable[[], Value]], condition: Value | None = None, /) -> Value:
+        return paths.alternatives(self, paths_, condition)
+
+    def lose_track(self, value: Value) -> None:
+        forget(self, [value], "it became part of a value that is not followed")
+
+    def add_import_path(self, folder: str) -> None:
+        self.program.resolver.add_search_path(folder)

@@ -1,0 +1,246 @@
+"""Entry points: a file's top level, then each definition that nothing reached, with unknown arguments."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Final
+
+from gradsight.interp.context import Activation, Budget, Context, OutOfSteps
+from gradsight.model.events import Facts
+from gradsight.model.joins import kind_of
+from gradsight.model.moments import Frame, Mode, Site, Stamp
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import (
+    Bound,
+    Class,
+    Const,
+    Descriptor,
+    Device,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Items,
+    Kind,
+    List,
+    Unknown,
+    Value,
+)
+from gradsight.model.values import Iterator as AbstractIterator
+from gradsight.semantics.autograd.gradients import forget_unseen_gradients
+from gradsight.semantics.escapes import forget, forget_contents, forget_flag, mark_outliving, reachable
+from gradsight.semantics.frameworks import hook_of, run_hook
+from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
+from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.registry import FUNCTION
+from gradsight.semantics.tensors.state import as_tensor
+
+TOP_LEVEL_STEPS: Final = 120_000
+DEFINITION_STEPS: Final = 6_000
+_ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
+_ABOUT_GRADIENTS: Final = re.compile(r"torch|\bnn\b|backward|grad")
+_WORD: Final = re.compile(r"[A-Za-z_]\w*")
+_SELF_STORE: Final = re.compile(r"\bself\.(\w+)\s*(?:[-+*/|&]?=(?!=)|,.*=)")
+
+
+def _guarded(cx: Context, action: Callable[[], object]) -> None:
+    activation = cx.activation
+    try:
+        with suppress(PathEnded):
+            action()
+    except (OutOfSteps, RecursionError):
+        cx.facts.partial = True
+    finally:
+        cx.activation, cx.guard, cx.loop, cx.catching, cx.depth = activation, None, None, False, 0
+
+
+def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
+    reason = f"it depends on the argument `{parameter.arg}`, and no caller is known"
+    default = function.defaults.get(parameter.arg)
+    kind = kind_of(default) if isinstance(default, Const) else None
+    if isinstance(parameter.annotation, ast.Name | ast.Attribute) and default != Const(None):
+        outer, cx.activation = cx.activation, Activation(function.scope, cx.activation.frame)
+        try:
+            annotation = cx.eval(parameter.annotation)
+        finally:
+            cx.activation = outer
+        name = annotation.name if type(annotation) is External else ""
+        if name == "torch.device":
+            return Device(unknown(cx, reason, Kind.STR))
+        if name == "torch.Tensor":
+            cx.site = Site(function.scope.file, parameter)
+            return as_tensor(cx, unknown(cx, reason))
+        kind = _ANNOTATED.get(name, kind)
+    return unknown(cx, reason, kind or Kind.ANY)
+
+
+def _arguments(cx: Context, function: Function, skipped: int) -> Arguments:
+    signature = function.node.args
+    positional = [_argument(cx, function, a) for a in (*signature.posonlyargs, *signature.args)[skipped:]]
+    arguments = Arguments(positional, {a.arg: _argument(cx, function, a) for a in signature.kwonlyargs})
+    arguments.more_keywords = signature.kwarg is not None
+    if signature.vararg is not None:
+        arguments.more_positional = Items(
+            (unknown(cx, "it is an argument, and no caller is known"),), False, 0
+        )
+    return arguments
+
+
+def _call(
+    cx: Context, function: Function, callee: Value, skipped: int, instance: Instance | None = None
+) -> None:
+    def call() -> Value:
+        arguments = _arguments(cx, function, skipped)
+        cx.site = function.site
+        result = cx.call(callee, arguments)
+        if type(result) is AbstractIterator:
+            cx.series(result)
+        return result
+
+    cx.program.reached.add(function.node)
+    cx.budget, cx.site = Budget(DEFINITION_STEPS), function.site
+    cx.activation = Activation(function.scope, Frame(""))
+    hook = hook_of(instance, function.name.rpartition(".")[2]) if instance else None
+    if hook is not None and instance is not None:
+        _guarded(cx, lambda: run_hook(cx, instance, hook, call))
+    else:
+        _guarded(cx, lambda: mark_outliving(cx, [call()]))
+
+
+def _construct(cx: Context, cls: Class) -> Instance | None:
+    built: list[Value] = []
+    initialiser = next(
+        (m for c in cls.mro if type(c) is Class for m in c.methods if m.name.endswith(".__init__")), None
+    )
+
+    def construct() -> None:
+        arguments = _arguments(cx, initialiser, 1) if initialiser else Arguments()
+        arguments.more_keywords |= initialiser is None
+        cx.site = cls.site or cx.site
+        built.append(cx.call(cls, arguments))
+
+    cx.budget, mode = Budget(DEFINITION_STEPS), mode_of(cx)
+    cx.heap.write(cx.world, MODE, Mode())  # models are not built under `no_grad`
+    _guarded(cx, construct)
+    cx.heap.write(cx.world, MODE, mode)
+    return built[0] if built and type(built[0]) is Instance else None
+
+
+def _age(cx: Context, instance: Instance) -> None:
+    """Other methods may have run since the constructor, in any order."""
+    reason = "another method may have changed it"
+    others = "\n".join(
+        "\n".join(other.scope.file.lines[other.node.lineno - 1 : other.node.end_lineno])
+        for ancestor in instance.cls.mro
+        if type(ancestor) is Class
+        for other in ancestor.methods
+        if not other.name.endswith(".__init__")
+    )
+    for name in set(_SELF_STORE.findall(others)):
+        held = instance.slots.get(name)
+        if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
+            cx.heap.write(instance, name, unknown(cx, reason))
+    for held in list(instance.slots.values()):
+        if (type(held) is List and not held.items.values) or (type(held) is Dict and not held.slots):
+            forget_contents(cx, held, reason)
+    training = scalar(cx, Kind.BOOL)
+    for value in reachable(cx, [instance]):
+        if type(value) is Instance and "training" in value.slots:
+            cx.heap.write(value, "training", training)
+        elif (
+            type(value) is Tensor
+            and value.is_parameter
+            and not value.node.requires_grad
+            and "requires_grad" in others
+        ):
+            forget_flag(cx, value, reason)
+
+
+def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> None:
+    reached, defined = cx.program.reached, cx.program.defined
+    instance = None if FUNCTION in cls.ancestors else _construct(cx, cls)
+    methods = sorted((m for m in cls.methods if m.node not in reached), key=order)  # type: ignore[arg-type]
+    if not methods:
+        mark_outliving(cx, [instance] if instance else [])
+        return
+    if instance is not None:
+        _age(cx, instance)
+        cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
+    for method in methods:
+        if method.node in reached:
+            continue
+        built, member = cx.heap.snapshot(), defined[method.node][1]
+        kind = member.kind if type(member) is Descriptor else ""
+        target = member.function if type(member) is Descriptor else member
+        if type(target) is Unknown or kind.endswith("property"):
+            target = method
+        receiver = cls if kind == "classmethod" else None if kind == "staticmethod" else instance
+        _call(
+            cx, method, Bound(target, receiver) if receiver else target, int(receiver is not None), instance
+        )
+        mark_outliving(cx, [instance] if instance else [])
+        cx.heap.rewind(built)
+
+
+def _unreached(cx: Context, path: str) -> list[Function | Class]:
+    reached, found = cx.program.reached, []
+    for node, (definition, _) in cx.program.defined.items():
+        if node in reached or definition.site is None or definition.site.file.path != path:
+            continue
+        if type(definition) is Class:
+            if any(method.node not in reached for method in definition.methods):
+                found.append(definition)
+        elif type(definition) is Function and definition.owner is None:
+            found.append(definition)
+    return found
+
+
+def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
+    """Gives the facts of each entry point, and whether it is the top level, before the next one runs."""
+    file = cx.activation.scope.file
+    cx.budget = Budget(TOP_LEVEL_STEPS)
+    _guarded(cx, lambda: cx.run(file.tree.body))
+    text = "\n".join(file.lines)
+    waiting = _unreached(cx, file.path) if _ABOUT_GRADIENTS.search(text) else []
+    functions = [
+        f
+        for d in waiting
+        for f in (d.methods if type(d) is Class else [d])
+        if f.node not in cx.program.reached
+    ]
+    _guarded(cx, lambda: mark_outliving(cx, functions))
+    yield cx.facts, True
+    if not waiting:
+        return
+    # The top level's objects may be in any state by the time that something else is called.
+    cx.facts = Facts(file.path)
+    _guarded(cx, lambda: forget(cx, list(functions), "it may have changed before this function is called"))
+    cx.heap.write(cx.world, MODE, Mode(assumed=True))
+    forget_unseen_gradients(cx)
+    mentions = Counter(_WORD.findall(text))
+
+    def order(definition: Function | Class) -> tuple[bool, bool, bool]:
+        """Those that nothing in the file calls go first, since they may reach the others."""
+        name = definition.name.rpartition(".")[2]
+        return name != "forward" and type(definition) is not Class, mentions[name] > 1, name.startswith("_")
+
+    while waiting:
+        for definition in sorted(waiting, key=order):
+            node = definition.site.node if definition.site else None
+            if node is None or node in cx.program.reached:
+                continue
+            start, cx.facts = cx.heap.snapshot(), Facts(file.path)
+            if type(definition) is Class:
+                cx.program.reached.add(node)
+                if any(method.node not in cx.program.reached for method in definition.methods):
+                    _run_class(cx, definition, order)
+            elif type(definition) is Function:
+                decorated = cx.program.defined[node][1]
+                _call(cx, definition, definition if type(decorated) is Unknown else decorated, 0)
+            yield cx.facts, False
+            cx.heap.rewind(start)
+        waiting = _unreached(cx, file.path)

@@ -1,0 +1,139 @@
+"""Literals, and the expressions that only evaluate their parts and hand them on."""
+
+from __future__ import annotations
+
+import ast
+from typing import Final
+
+from gradsight.interp import containers, operators
+from gradsight.interp.context import Context, site_of
+from gradsight.interp.truth import negation
+from gradsight.model.tri import all_of
+from gradsight.model.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
+from gradsight.semantics.host import Arguments, boolean, new_list, scalar, unknown
+from gradsight.semantics.python import dicts
+from gradsight.semantics.python.builtins import LONGEST_TEXT
+from gradsight.semantics.python.lists import new_set
+from gradsight.semantics.sequences import bounded, items_of
+
+BINARY_NAMES: Final[dict[type[ast.AST], str]] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Is: "is",
+    ast.IsNot: "is",
+}
+_UNARY_NAMES: Final[dict[type[ast.AST], str]] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+
+
+def _elements(cx: Context, nodes: list[ast.expr]) -> Items:
+    if not any(type(node) is ast.Starred for node in nodes):
+        return bounded(cx, Items(tuple([cx.eval(node) for node in nodes]), True, len(nodes)))
+    items = NO_ITEMS
+    for node in nodes:
+        items = items.plus(
+            items_of(cx, cx.eval(node.value)) if type(node) is ast.Starred else Items.of([cx.eval(node)])
+        )
+    return bounded(cx, items)
+
+
+def eval_tuple(cx: Context, node: ast.Tuple) -> Value:
+    return Tuple(_elements(cx, node.elts))
+
+
+def eval_list(cx: Context, node: ast.List) -> Value:
+    return new_list(cx, _elements(cx, node.elts))
+
+
+def eval_set(cx: Context, node: ast.Set) -> Value:
+    return new_set(cx, Arguments([Tuple(_elements(cx, node.elts))]))
+
+
+def eval_dict(cx: Context, node: ast.Dict) -> Value:
+    table = Dict(cx.heap.epoch)
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            dicts.merge_into(cx, table, cx.eval(value))
+        else:
+            dicts.assign(cx, table, cx.eval(key), cx.eval(value))
+    return table
+
+
+def eval_formatted(cx: Context, node: ast.JoinedStr) -> Value:
+    parts: list[str | None] = []
+    for part in node.values:
+        value = cx.eval(part.value if type(part) is ast.FormattedValue else part)
+        plain = type(part) is not ast.FormattedValue or (part.conversion == -1 and part.format_spec is None)
+        parts.append(str(value.value) if plain and isinstance(value, Const) else None)
+    text = "".join(part or "" for part in parts)
+    return scalar(cx, Kind.STR) if None in parts or len(text) > LONGEST_TEXT else Const(text)
+
+
+def eval_slice(cx: Context, node: ast.Slice) -> Value:
+    return Slice(*(NONE if part is None else cx.eval(part) for part in (node.lower, node.upper, node.step)))
+
+
+def eval_attribute(cx: Context, node: ast.Attribute) -> Value:
+    owner = cx.eval(node.value)
+    cx.site = site_of(cx, node)
+    return cx.load(owner, node.attr)
+
+
+def eval_subscript(cx: Context, node: ast.Subscript) -> Value:
+    owner, index = cx.eval(node.value), cx.eval(node.slice)
+    cx.site = site_of(cx, node)
+    return containers.subscript(cx, owner, index)
+
+
+def eval_binary(cx: Context, node: ast.BinOp) -> Value:
+    left, right = cx.eval(node.left), cx.eval(node.right)
+    cx.site = site_of(cx, node)
+    return operators.operate(cx, BINARY_NAMES[type(node.op)], left, right)
+
+
+def eval_unary(cx: Context, node: ast.UnaryOp) -> Value:
+    operand = cx.eval(node.operand)
+    cx.site = site_of(cx, node)
+    if type(node.op) is ast.Not:
+        return negation(cx, operand)
+    return operators.unary(cx, _UNARY_NAMES[type(node.op)], operand)
+
+
+def eval_comparison(cx: Context, node: ast.Compare) -> Value:
+    left, results = cx.eval(node.left), []
+    for operator, operand in zip(node.ops, node.comparators, strict=True):
+        right = cx.eval(operand)
+        cx.site = site_of(cx, node)
+        if isinstance(operator, ast.In | ast.NotIn):
+            result = containers.contains(cx, right, left)
+        else:
+            result = operators.operate(cx, BINARY_NAMES[type(operator)], left, right)
+        results.append(negation(cx, result) if isinstance(operator, ast.NotIn | ast.IsNot) else result)
+        left = right
+    return results[0] if len(results) == 1 else boolean(cx, all_of(map(cx.truth, results)))
+
+
+def eval_named(cx: Context, node: ast.NamedExpr) -> Value:
+    value = cx.eval(node.value)
+    cx.assign(node.target, value)
+    return value
+
+
+def eval_unmodelled(cx: Context, node: ast.expr) -> Value:
+    return unknown(cx, "this kind of expression is not followed")

@@ -1,0 +1,228 @@
+"""Loops and comprehensions.
+
+A short known sequence is unrolled. Otherwise the first pass runs exactly, and later ones with an unknown
+counter until a pass shows nothing new. A loop whose length is unknown is taken to run.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Final
+
+from gradsight.interp.branches import branch, condition
+from gradsight.interp.context import Activation, Context, Exit, site_of
+from gradsight.interp.convergence import forget_unstable, is_stable, widen
+from gradsight.interp.paths import enter_guard, gather
+from gradsight.model.events import Backward
+from gradsight.model.heap import Snapshot
+from gradsight.model.joins import Joiner
+from gradsight.model.moments import LoopPass, Site
+from gradsight.model.values import (
+    ITEMS,
+    NO_ITEMS,
+    NONE,
+    Dict,
+    Items,
+    Iterator,
+    Maybe,
+    Scope,
+    Series,
+    Value,
+    present,
+)
+from gradsight.semantics.host import PathEnded, new_list
+from gradsight.semantics.python import dicts
+from gradsight.semantics.sequences import another, bounded, iterator_over, mapped, use_up
+
+_MOST_GENERAL_PASSES: Final = 4
+_LONGEST_UNROLLED: Final = 48
+_UNROLLING_STEPS: Final = 400  # what the rest of a loop may cost if it is to be unrolled
+_BUILDING_STEPS: Final = 4000  # the same in a constructor, where each pass makes layers of its own
+_MOST_TRAINING_PASSES: Final = 4
+
+
+class _Loop:
+    def __init__(self, cx: Context, site: Site, body: Callable[[Value], bool]) -> None:
+        self.cx, self.site, self.body = cx, site, body
+        self.started = cx.now().time
+        self.passes = 0
+        self.cost = 0
+        self.backwards = len(cx.facts.of(Backward))
+        self.outer = cx.loop, cx.guard
+
+    def run_pass(self, item: Value) -> bool:
+        cx, activation = self.cx, self.cx.activation
+        cx.spend()
+        spent = cx.budget.spent
+        cx.site, cx.guard = self.site, self.outer[1]
+        cx.loop = LoopPass(
+            self.site, activation.frame, self.started, cx.now().time, self.passes, self.outer[0]
+        )
+        self.passes += 1
+        if type(item) is Maybe:
+            activation.continues.append(Exit(cx.heap.snapshot(), NONE))
+            enter_guard(cx)
+        try:
+            alive = self.body(present(item))
+        except PathEnded:
+            alive = False
+        self.cost = cx.budget.spent - spent + 1
+        cx.site = self.site
+        return gather(cx, activation.continues, NONE if alive else None) is not None
+
+    def unrolls(self, series: Series) -> bool:
+        done, length = self.passes, series.length
+        if done == 0 or self.cx.budget.exhausted:
+            return done == 0
+        trains = len(self.cx.facts.of(Backward)) > self.backwards
+        if done < series.distinct:
+            return not (
+                trains and series.distinct > 2 * _MOST_TRAINING_PASSES and done >= _MOST_TRAINING_PASSES
+            )
+        if length is None or length <= 2:
+            return length is not None
+        builds = any(frame.method == "__init__" for frame in self.cx.activation.frame.chain())
+        allowed = _BUILDING_STEPS if builds else _UNROLLING_STEPS
+        return not trains and length <= _LONGEST_UNROLLED and (length - done) * self.cost <= allowed
+
+    def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:
+        """Runs passes that each stand for all later ones."""
+        cx = self.cx
+        for attempt in range(_MOST_GENERAL_PASSES):
+            widen(cx, start)
+            start = cx.heap.snapshot()
+            if not self.run_pass(item()):
+                cx.heap.restore(start)
+                return
+            if is_stable(cx, start):
+                return
+            if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
+                forget_unstable(cx, start)
+                return
+            Joiner(cx).states(start)
+
+    def over(self, series: Series) -> bool:
+        cx, length = self.cx, series.length
+        start, pending = cx.heap.snapshot(), cx.activation.pending
+        while length is None or self.passes < length:
+            if not self.unrolls(series):
+                index = self.passes
+                if series.repeats or index < series.distinct:
+                    self.generalise(start, lambda: series.beyond(index))
+                else:
+                    widen(cx, start)
+                break
+            if not self.run_pass(series.at(self.passes)):
+                if length is not None or cx.activation.pending > pending:
+                    return False
+                cx.heap.restore(start)  # every pass raises, so the program can only go on without one
+                break
+        return True
+
+
+def _in_loop(cx: Context, run: Callable[[], bool], orelse: list[ast.stmt]) -> bool:
+    activation = cx.activation
+    outer = activation.breaks, activation.continues, cx.loop, cx.guard
+    breaks: list[Exit] = []
+    activation.breaks, activation.continues = breaks, []
+    try:
+        alive = run()
+    finally:
+        activation.breaks, activation.continues, cx.loop, cx.guard = outer
+    if alive and orelse:
+        alive = cx.run(orelse)
+    return gather(cx, breaks, NONE if alive else None) is not None
+
+
+def iterate(
+    cx: Context, site: Site, source: Value, body: Callable[[Value], bool], orelse: list[ast.stmt]
+) -> bool:
+    cx.site = site
+    series = cx.series(source)
+    if type(source) is Iterator and source.drive is not None:
+        # A generator has run ahead of this loop, so the order of its work and the body's is lost.
+        series = mapped(series, lambda item: another(cx, item))
+
+    def run() -> bool:
+        alive = _Loop(cx, site, body).over(series)
+        if alive:
+            cx.site = site
+            use_up(cx, source)
+        return alive
+
+    return _in_loop(cx, run, orelse)
+
+
+def run_for(cx: Context, node: ast.For | ast.AsyncFor) -> bool:
+    def body(item: Value) -> bool:
+        cx.assign(node.target, item)
+        return cx.run(node.body)
+
+    return iterate(cx, site_of(cx, node), cx.eval(node.iter), body, node.orelse)
+
+
+def run_while(cx: Context, node: ast.While) -> bool:
+    def holds() -> bool | None:
+        return condition(cx, node.test).truth
+
+    def run() -> bool:
+        loop = _Loop(cx, site_of(cx, node), lambda _: holds() is not False and cx.run(node.body))
+        start = cx.heap.snapshot()
+        if holds() is False:
+            return True
+        if not loop.run_pass(NONE):
+            return False
+        if holds() is not False:
+            loop.generalise(start, lambda: NONE)
+        # A condition that still holds may stop holding through something that is not followed.
+        return not (type(node.test) is ast.Constant and node.test.value)
+
+    return _in_loop(cx, run, node.orelse)
+
+
+Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+
+
+def _comprehend(cx: Context, node: Comprehension, emit: Callable[[], None]) -> None:
+    def clause(index: int, source: Value | None = None) -> bool:
+        if index == len(node.generators):
+            emit()
+            return True
+        generator = node.generators[index]
+
+        def filtered(tests: list[ast.expr]) -> bool:
+            if not tests:
+                return clause(index + 1)
+            return branch(cx, condition(cx, tests[0]), lambda: filtered(tests[1:]), lambda: True)
+
+        def body(item: Value) -> bool:
+            cx.assign(generator.target, item)
+            return filtered(generator.ifs)
+
+        return iterate(cx, site_of(cx, generator.iter), source or cx.eval(generator.iter), body, [])
+
+    first, outer = cx.eval(node.generators[0].iter), cx.activation
+    scope = Scope(cx.heap.epoch, outer.scope.file, outer.scope)
+    cx.activation = Activation(scope, outer.frame, outer.function, outer.watched)
+    try:
+        clause(0, first)
+    finally:
+        cx.activation = outer
+        outer.scope.captured |= scope.captured
+
+
+def eval_comprehension(cx: Context, node: Comprehension) -> Value:
+    if isinstance(node, ast.DictComp):
+        table = Dict(cx.heap.epoch)
+        _comprehend(cx, node, lambda: dicts.assign(cx, table, cx.eval(node.key), cx.eval(node.value)))
+        return table
+    result = new_list(cx, NO_ITEMS, "set" if type(node) is ast.SetComp else "list")
+
+    def emit() -> None:
+        value = cx.eval(node.elt)
+        cx.heap.write(result, ITEMS, bounded(cx, result.items.plus(Items((value,), True, 1))))
+
+    _comprehend(cx, node, emit)
+    cx.site = site_of(cx, node)
+    return iterator_over(cx, result.items) if type(node) is ast.GeneratorExp else result

@@ -1,0 +1,85 @@
+"""Forks and joins of control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from gradsight.interp.context import Context, Exit
+from gradsight.model.joins import Joiner
+from gradsight.model.moments import Guard
+from gradsight.model.values import Either, Value
+from gradsight.semantics.host import PathEnded
+
+
+def enter_guard(cx: Context) -> None:
+    cx.clock += 1
+    cx.guard = Guard(cx.site, cx.activation.frame, cx.clock, cx.guard)
+
+
+def gather(cx: Context, exits: list[Exit], present: Value | None) -> Value | None:
+    """Joins the waiting paths with the present one, if it is alive. None when no path is."""
+    result = present
+    for state, value in reversed(exits):
+        if result is None:
+            cx.heap.restore(state)
+            result = value
+        else:
+            joiner = Joiner(cx)
+            joiner.states(state)
+            result = joiner.values(value, result)
+    exits.clear()
+    return result
+
+
+def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: Value | None = None) -> Value:
+    if len(paths) == 1:
+        return paths[0]()
+    heap, site, guard = cx.heap, cx.site, cx.guard
+    start = heap.snapshot()
+    finished: list[Exit] = []
+    for path in paths:
+        heap.restore(start)
+        cx.site, cx.guard = site, guard
+        enter_guard(cx)
+        try:
+            value = path()
+        except PathEnded:
+            continue
+        finished.append(Exit(heap.snapshot(), value))
+    cx.site, cx.guard = site, guard
+    if condition is not None and len(finished) == len(paths) == 2:
+        joiner = Joiner(cx, condition)
+        joiner.states(finished[0].state)
+        return joiner.values(finished[0].value, finished[1].value)
+    result = gather(cx, finished, None)
+    if result is None:
+        raise PathEnded
+    return result
+
+
+def for_each_option(cx: Context, value: Either, action: Callable[[Value], Value]) -> Value:
+    options, condition = value.options, None
+    if (choice := value.choice) and Either not in (type(choice.when_true), type(choice.when_false)):
+        options, condition = (choice.when_true, choice.when_false), choice.condition
+    return alternatives(cx, [lambda option=option: action(option) for option in options], condition)  # type: ignore[misc]
+
+
+def with_cleanup(cx: Context, body: Callable[[], bool], cleanup: Callable[[], bool]) -> bool:
+    """Runs the cleanup on every way out of the body, as `finally` and `with` do."""
+    activation, heap = cx.activation, cx.heap
+    lists = (activation.returns, activation.breaks, activation.continues)
+    counts = [len(exits) for exits in lists]
+    alive = body()
+    leaving = [
+        (exits, exits[count:]) for exits, count in zip(lists, counts, strict=True) if len(exits) > count
+    ]
+    if leaving:
+        end = heap.snapshot()
+        for exits, taken in leaving:
+            del exits[-len(taken) :]
+            value = gather(cx, taken, None)
+            if cleanup() and value is not None:
+                exits.append(Exit(heap.snapshot(), value))
+        heap.restore(end)
+    # A path that raises is cleaned up too, since a handler further out starts from it.
+    return (cleanup() and alive) if alive or not leaving else False

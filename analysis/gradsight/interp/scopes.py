@@ -1,0 +1,201 @@
+"""Names: looking them up, binding them, and importing the modules that they come from."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable
+from functools import cache
+from typing import Final
+
+from gradsight.interp.context import Activation, Context
+from gradsight.interp.truth import resolved
+from gradsight.model.heap import ABSENT
+from gradsight.model.joins import Joiner
+from gradsight.model.moments import Frame, Mode
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import Const, Either, External, Maybe, Scope, Value, external
+from gradsight.resolve.imports import WorkspaceModule
+from gradsight.semantics.dispatch import is_modelled
+from gradsight.semantics.host import MODE, unknown
+from gradsight.semantics.names import canonical
+from gradsight.source.file import SourceFile
+from gradsight.source.store import UnreadableSource
+
+_DEEPEST_IMPORT: Final = 1 << 20  # each nested import halves the heap's epoch
+
+
+class Module(Value):
+    """A module or package of the workspace."""
+
+    __slots__ = ("found",)
+
+    def __init__(self, found: WorkspaceModule) -> None:
+        self.found = found
+
+
+def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
+    scope = cx.program.modules[file.path] = Scope(cx.heap.epoch, file, None)
+    scope.slots.update(__name__=Const(name), __file__=Const(file.path))
+    return scope
+
+
+def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
+    """Runs the module when it is first needed, as if that had happened before anything else."""
+    if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
+        return None
+    if found.path in cx.program.modules:
+        return cx.program.modules[found.path]
+    try:
+        file = cx.program.sources.read(found.path)
+    except UnreadableSource:
+        return None
+    heap, world = cx.heap, cx.world.slots
+    saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget.spent
+    epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
+    heap.epoch //= 2  # older than every snapshot that is waiting
+    scope = module_scope(cx, file, found.name)
+    cx.activation = Activation(
+        scope, Frame(""), watched=cx.observer is not None and cx.observer.watches(file)
+    )
+    cx.guard, cx.loop, cx.catching, cx.budget.spent, world[MODE] = None, None, False, 0, Mode()
+    try:
+        cx.run(file.tree.body)
+    finally:
+        cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget.spent = saved
+        heap.epoch = epoch
+        del heap.trail[position:]
+        if world[MODE].enabled:
+            world[MODE] = mode
+    return scope
+
+
+def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = None) -> Value | None:
+    value: Value | None = scope.slots.get(name)
+    if value is not None and type(value) is not Maybe:
+        return value
+    imported = scope.imports[name]() if scope.imports and name in scope.imports else None
+    if value is not None:
+        return value.value if imported is None else Joiner(cx).values(imported, value.value)
+    return imported or (_from_stars(cx, scope, name, seen or set()) if scope.stars else None)
+
+
+def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
+    seen.add(scope)
+    for star in reversed(scope.stars):
+        if type(star) is External:
+            if is_modelled(qualified := canonical(f"{star.name}.{name}")) and not hasattr(builtins, name):
+                return external(qualified)
+        elif type(star) is Module and not name.startswith("_"):
+            source = scope_of(cx, star.found)
+            if source is not None and source not in seen and (value := _in_scope(cx, source, name, seen)):
+                return value
+    return None
+
+
+def load_name(cx: Context, name: str) -> Value:
+    scope: Scope | None = cx.activation.scope
+    while scope is not None:
+        value: Value | None = scope.slots.get(name)
+        if value is None or type(value) is Maybe:
+            value = _in_scope(cx, scope, name) if value or scope.imports or scope.stars else None
+        if value is not None:
+            if type(value) is Tensor or type(value) is Either:
+                return value if value.choice is None else resolved(cx, value)
+            return value
+        scope = scope.parent
+    if hasattr(builtins, name) and not name.startswith("__"):
+        return external(name)
+    return unknown(cx, f"`{name}` is not defined in sight")
+
+
+def store_name(cx: Context, name: str, value: Value) -> None:
+    scope = cx.activation.scope
+    if scope.outer_names is not None:
+        scope = scope.outer_names.get(name, scope)
+    cx.heap.write(scope, name, value)
+
+
+def declare_outer(cx: Context, node: ast.Global | ast.Nonlocal) -> bool:
+    scope = cx.activation.scope
+    for name in node.names:
+        owner = scope.parent or scope
+        while owner.parent is not None and (type(node) is ast.Global or name not in owner.slots):
+            owner = owner.parent
+        scope.outer_names = {**(scope.outer_names or {}), name: owner}
+    return True
+
+
+def module_attribute(cx: Context, module: Module, name: str) -> Value:
+    child = cx.program.resolver.submodule(module.found, name)
+    scope = scope_of(cx, module.found)
+    # A submodule spares the search through a package's star imports, which would load them all.
+    if scope is not None and (child is None or name in scope.slots or name in (scope.imports or ())):
+        if (value := _in_scope(cx, scope, name)) is not None:
+            return value
+    return Module(child) if child else unknown(cx, f"`{module.found.name}.{name}` is not defined in sight")
+
+
+def _imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
+    found = cx.program.resolver.resolve(name, level, importer)
+    if found is not None:
+        return Module(found)
+    return (
+        unknown(cx, f"the module `{'.' * level}{name}` was not found") if level else external(canonical(name))
+    )
+
+
+def _bind_import(cx: Context, name: str, load: Callable[[], Value]) -> None:
+    scope = cx.activation.scope
+    if scope.imports is None:
+        scope.imports = {}
+    other = scope.imports.get(name) if cx.guard is not None else None
+    resolving = False
+
+    @cache
+    def value() -> Value:
+        earlier = other() if other else None
+        return load() if earlier is None else Joiner(cx).values(earlier, load())
+
+    def guarded() -> Value | None:
+        nonlocal resolving
+        if resolving:  # an import cycle, or a package that imports its own submodule
+            return None
+        resolving = True
+        try:
+            return value()
+        finally:
+            resolving = False
+
+    scope.imports[name] = guarded
+    if name in scope.slots:
+        cx.heap.write(scope, name, ABSENT)
+
+
+def _run_script_sibling(cx: Context, module: Value) -> None:
+    """A plain module may be imported for what it does; a package's modules wait until they are used."""
+    if type(module) is Module and module.found.folder is None and "." not in module.found.name:
+        scope_of(cx, module.found)
+
+
+def run_import(cx: Context, node: ast.Import) -> bool:
+    importer = cx.activation.scope.file.path
+    for alias in node.names:
+        name = alias.name if alias.asname else alias.name.partition(".")[0]
+        module = _imported_module(cx, name, 0, importer)
+        _run_script_sibling(cx, module)
+        _bind_import(cx, alias.asname or name, lambda module=module: module)  # type: ignore[misc]
+    return True
+
+
+def run_import_from(cx: Context, node: ast.ImportFrom) -> bool:
+    scope = cx.activation.scope
+    module = cache(lambda: _imported_module(cx, node.module or "", node.level, scope.file.path))
+    if not node.level and "." not in (node.module or ""):
+        _run_script_sibling(cx, module())
+    for alias in node.names:
+        if alias.name == "*":
+            scope.stars += (module(),)
+        else:
+            _bind_import(cx, alias.asname or alias.name, lambda name=alias.name: cx.load(module(), name))  # type: ignore[misc]
+    return True

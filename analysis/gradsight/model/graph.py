@@ -1,0 +1,120 @@
+"""The autograd graph, extended with dead edges so that every value remembers where it came from."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from gradsight.model.heap import Cell
+from gradsight.model.moments import Moment
+from gradsight.model.tri import Tri
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+FREED: Final = "freed"  # a Stamp in a node's slots
+
+
+class Origin(Enum):
+    CREATED = "created"  # by a factory, or loaded as data
+    OPERATION = "operation"
+    FLAG = "flag"  # `requires_grad` was set; the input is the tensor as it was
+    JOIN = "join"  # one of the inputs, depending on the path
+    GRADIENT = "gradient"  # the value of some `.grad`; the input is its owner
+    UNKNOWN = "unknown"  # the label says why
+
+
+class Cut(Enum):
+    """Why a value computed from a tracked tensor is not tracked."""
+
+    DETACH = "detach"
+    DATA = "data"
+    NUMBER = "number"
+    ARRAY = "array"
+    COPY = "copy"  # torch.tensor(...), nn.Parameter(...), Variable(...)
+    DISCRETE = "discrete"
+    SAMPLE = "sample"
+    MODE = "mode"
+    GRADIENT = "gradient"  # autograd.grad without create_graph
+    CHECKPOINT = "checkpoint"
+
+
+class Conversion(NamedTuple):
+    """What `.to()` or one of its kin changed."""
+
+    change: str  # "float32 to float64"
+    needs_cuda: bool  # it copies only on a machine with a GPU
+
+
+class Node(Cell):
+    """One state of a tensor. An in-place write or a new flag gives the tensor a new node."""
+
+    __slots__ = (
+        "at",
+        "constants",
+        "conversion",
+        "cut",
+        "frees",
+        "grad_fn",
+        "inputs",
+        "is_leaf",
+        "label",
+        "live",
+        "name",
+        "origin",
+        "owner",
+        "requires_grad",
+        "saved",
+        "scalar",
+        "zero_gradient",
+    )
+
+    def __init__(
+        self,
+        epoch: int,
+        origin: Origin,
+        label: str,
+        at: Moment,
+        requires_grad: Tri,
+        is_leaf: Tri,
+        inputs: tuple[Node, ...] = (),
+        live: tuple[Tri, ...] | None = None,
+    ) -> None:
+        self.epoch = epoch
+        self.slots = {}
+        self.origin = origin
+        self.label = label  # "torch.Tensor.mean"
+        self.at = at
+        self.requires_grad = requires_grad
+        self.is_leaf = is_leaf
+        self.inputs = inputs
+        # Per input: True is a must edge, None a may edge and False a dead one.
+        self.live: tuple[Tri, ...] = (False,) * len(inputs) if live is None else live
+        self.grad_fn: str | None = None
+        self.cut: Cut | None = None
+        self.saved: tuple[tuple[Cell, Node], ...] = ()  # storages that backward certainly needs unchanged
+        self.frees: Tri = False
+        self.zero_gradient = False
+        self.conversion: Conversion | None = None
+        self.constants: tuple[object, ...] = ()  # the operation's plain numbers, by position or keyword
+        self.scalar: Tri = None
+        self.owner: Cell | None = None  # the Tensor
+        self.name: str | None = None  # the first target that it was assigned to
+
+    @property
+    def operator(self) -> str:
+        """The label without its namespace or decoration: `add` for `torch.Tensor.__iadd__`."""
+        name = self.label.rpartition(".")[2]
+        if name.startswith("__"):
+            name = name.strip("_")
+            return name[1:] if name[0] in "ri" and name[1:] in _BINARY else name
+        return name.removesuffix("_")
+
+    def edges(self) -> Iterator[tuple[Node, Tri]]:
+        return zip(self.inputs, self.live, strict=True)
+
+    def __repr__(self) -> str:
+        return f"<{self.origin.value} {self.label} line {self.at.site.node.lineno} {self.requires_grad}>"
+
+
+_BINARY: Final = frozenset({"add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod", "and", "or"})

@@ -1,0 +1,71 @@
+"""Mutable abstract state, with cheap forks.
+
+Every write is appended to a trail, so a snapshot is just a position in it: the value that a slot had
+then is the old value of the first later write to it. Going back to a snapshot is itself a series of
+writes, which keeps every other snapshot valid.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Final, NamedTuple
+
+ABSENT: Final[Any] = type("Absent", (), {"__repr__": lambda self: "ABSENT"})()
+
+
+class Cell:
+    """An object with identity whose slots change only through the heap."""
+
+    __slots__ = ("epoch", "slots")
+
+    def __init__(self, epoch: int) -> None:
+        self.epoch = epoch
+        self.slots: dict[Any, Any] = {}
+
+
+DEAD: Final = 1 << 60  # the epoch of a cell that nothing will read again
+Changes = dict[tuple[Cell, Any], Any]
+
+
+class Snapshot(NamedTuple):
+    position: int
+    epoch: int
+
+
+class Heap:
+    __slots__ = ("epoch", "trail")
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.trail: list[tuple[Cell, Any, Any]] = []
+
+    def write(self, cell: Cell, key: Any, value: Any) -> None:
+        slots = cell.slots
+        if cell.epoch < self.epoch:  # no snapshot knows a younger cell
+            self.trail.append((cell, key, slots.get(key, ABSENT)))
+        if value is ABSENT:
+            slots.pop(key, None)
+        else:
+            slots[key] = value
+
+    def snapshot(self) -> Snapshot:
+        self.epoch += 1
+        return Snapshot(len(self.trail), self.epoch)
+
+    def changes(self, since: Snapshot) -> Changes:
+        """The slots that differ now, with the values that they had. Younger cells are left out."""
+        position, epoch = since
+        earlier: Changes = {}
+        for cell, key, old in self.trail[position:]:
+            if cell.epoch < epoch:
+                earlier.setdefault((cell, key), old)
+        return {at: old for at, old in earlier.items() if at[0].slots.get(at[1], ABSENT) is not old}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if snapshot.position < len(self.trail):
+            for (cell, key), old in self.changes(snapshot).items():
+                self.write(cell, key, old)
+
+    def rewind(self, snapshot: Snapshot) -> None:
+        """Restores, and gives up every later snapshot to free their part of the trail."""
+        self.restore(snapshot)
+        del self.trail[snapshot.position :]

@@ -1,0 +1,298 @@
+"""Merges the values and states of two paths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Final, Protocol
+
+from gradsight.model.graph import Node, Origin
+from gradsight.model.heap import ABSENT, Heap, Snapshot
+from gradsight.model.moments import Mode, Moment, Stamp
+from gradsight.model.tensors import GRAD, NO_GRAD_YET, RETAINS, Grad, Meta, Tensor, is_floating
+from gradsight.model.values import (
+    Bound,
+    Choice,
+    Const,
+    Device,
+    Either,
+    Items,
+    Kind,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+    options_of,
+    present,
+)
+
+MOST_OPTIONS: Final = 8
+MOST_MIRRORS: Final = 64
+
+
+class Machine(Protocol):
+    heap: Heap
+
+    def now(self) -> Moment: ...
+    def lose_track(self, value: Value) -> None:
+        """The value lives on inside an unknown one."""
+
+
+def _same(left: Any, right: Any) -> Any:
+    return left if left == right else None
+
+
+def kind_of(value: Value) -> Kind | None:
+    """The kind of a scalar or an unknown."""
+    if type(value) is Unknown:
+        return value.kind
+    return _CONSTANT_KINDS.get(type(value.value)) if isinstance(value, Const) else None
+
+
+_CONSTANT_KINDS: Final = {int: Kind.INT, float: Kind.FLOAT, bool: Kind.BOOL, str: Kind.STR}
+_NUMBERS: Final = (Kind.INT, Kind.FLOAT)
+
+
+def lower_bound(value: Value) -> int | None:
+    if isinstance(value, Const):
+        return value.value if type(value.value) is int else None
+    return value.least if type(value) is Unknown else None
+
+
+def join_meta(left: Meta, right: Meta) -> Meta:
+    if left == right:
+        return left
+    dtype = _same(left.dtype, right.dtype)
+    if dtype is None and (floating := _same(is_floating(left.dtype), is_floating(right.dtype))) is not None:
+        dtype = "floating" if floating else None if "bool" in (left.dtype, right.dtype) else "integer"
+    shape = None
+    if left.shape is not None and right.shape is not None and len(left.shape) == len(right.shape):
+        shape = tuple(map(_same, left.shape, right.shape))
+    return Meta(dtype, shape, _same(left.contiguous, right.contiguous), _same(left.device, right.device))
+
+
+def join_grads(left: Grad, right: Grad) -> Grad:
+    newer, older = (left, right) if left.time >= right.time else (right, left)
+    flags = [_same(a, b) for a, b in zip(left[:7], right[:7], strict=True)]
+    return Grad(
+        *flags[:7],  # type: ignore[arg-type]
+        value=_same(left.value, right.value),  # type: ignore[misc]
+        filled=newer.filled or older.filled,
+        stepped=newer.stepped or older.stepped,
+        cleared=newer.cleared or older.cleared,
+        discarded=_same(left.discarded, right.discarded),
+        time=older.time,
+    )
+
+
+def _join_stamps(left: Stamp | None, right: Stamp | None) -> Stamp:
+    if left is None or right is None:
+        only = left or right
+        assert only is not None
+        return only._replace(earliest=0)
+    newer = left if left.latest >= right.latest else right
+    return newer._replace(earliest=min(left.earliest, right.earliest))
+
+
+def _join_modes(left: Mode, right: Mode) -> Mode:
+    off = left if left.records is not True else right
+    return off._replace(
+        enabled=_same(left.enabled, right.enabled),
+        inference=_same(left.inference, right.inference),
+        autocast=_same(left.autocast, right.autocast),
+        assumed=left.assumed or right.assumed,
+    )
+
+
+class Joiner:
+    """One join. It remembers pairs, so that two names for one tensor still are afterwards."""
+
+    def __init__(self, machine: Machine, condition: Value | None = None) -> None:
+        self.machine = machine
+        self.condition = condition  # true on the left
+        self.joined: dict[tuple[Value, Value], Value] = {}
+
+    def states(self, left: Snapshot) -> None:
+        """Merges an earlier state into the present one."""
+        heap = self.machine.heap
+        references = []
+        for (cell, key), old in heap.changes(left).items():
+            new = cell.slots.get(key, ABSENT)
+            if isinstance(old, Value | Items) or isinstance(new, Value | Items):
+                references.append((cell, key, old, new))
+            else:
+                heap.write(cell, key, self._state(key, old, new))
+        # Last, because the join of two tensors starts from their own merged states.
+        for cell, key, old, new in references:
+            heap.write(cell, key, self._slot(old, new))
+
+    def _state(self, key: object, left: Any, right: Any) -> Any:
+        if key == GRAD:
+            return join_grads(*(NO_GRAD_YET if side is ABSENT else side for side in (left, right)))
+        sample = right if left is ABSENT else left
+        if isinstance(sample, Stamp):
+            return _join_stamps(*(None if side is ABSENT else side for side in (left, right)))
+        if left is ABSENT or right is ABSENT:
+            return None
+        if isinstance(sample, Node):
+            node = self.nodes(left, right)
+            node.owner = left.owner
+            return node
+        if isinstance(sample, Meta):
+            return join_meta(left, right)
+        return _join_modes(left, right) if isinstance(sample, Mode) else _same(left, right)
+
+    def _slot(self, left: Any, right: Any) -> Any:
+        if isinstance(left, Items) or isinstance(right, Items):
+            return self.items(*(Items.of(()) if side is ABSENT else side for side in (left, right)))
+        if left is ABSENT or right is ABSENT:
+            return Maybe(right if left is ABSENT else left)
+        if type(left) is Maybe or type(right) is Maybe:
+            return Maybe(self.values(present(left), present(right)))
+        return self.values(left, right)
+
+    def values(self, left: Value, right: Value) -> Value:
+        if left is right or (isinstance(left, Const) and left == right):
+            return right
+        pair = left, right
+        if pair not in self.joined:
+            self.joined[pair] = self._merged(left, right) or self._either(left, right)
+        return self.joined[pair]
+
+    def _choice(self, left: Value, right: Value) -> Choice | None:
+        return None if self.condition is None else Choice(self.condition, left, right)
+
+    def _merged(self, left: Value, right: Value) -> Value | None:
+        """A single value that covers both, where there is one."""
+        if left is right or (isinstance(left, Const) and left == right):
+            return right
+        if type(left) is Tensor and type(right) is Tensor:
+            return self.tensors(left, right)
+        if type(left) is Tuple and type(right) is Tuple:
+            if len(left.items.values) != len(right.items.values) and left.items.closed and right.items.closed:
+                return None
+            return Tuple(
+                self.items(left.items, right.items), _same(left.fields, right.fields) or (), left.cls
+            )
+        if type(left) is Device and type(right) is Device:
+            return Device(self.values(left.name, right.name))
+        if type(left) is Bound and type(right) is Bound:
+            return right if left.function is right.function and left.receiver is right.receiver else None
+        return self._scalars(left, right)
+
+    def _scalars(self, left: Value, right: Value) -> Value | None:
+        kinds = kind_of(left), kind_of(right)
+        unknowns = [side for side in (left, right) if type(side) is Unknown]
+        if kinds[0] in _NUMBERS and kinds[1] in _NUMBERS:
+            kind = _same(*kinds) or Kind.FLOAT
+        elif len(unknowns) == 2:
+            kind = _same(*kinds) or (Kind.ANY if Kind.ANY in kinds else None)
+            kind = kind or (Kind.BATCH if Kind.BATCH in kinds else Kind.PLAIN)
+        else:
+            return None
+        reason = next((side.reason for side in unknowns if side.reason), "")
+        merged = Unknown(self.machine.heap.epoch, kind, reason)
+        bounds = lower_bound(left), lower_bound(right)
+        if bounds[0] is not None and bounds[1] is not None:
+            merged.least = min(bounds[0], bounds[1])
+        nodes = [n for side in unknowns if (n := side.tensor.slots["node"] if side.tensor else side.node)]
+        if len(nodes) == 2:
+            merged.node = self.nodes(*nodes)
+        elif nodes and kind in (Kind.ANY, Kind.BATCH):
+            at, flag = self.machine.now(), None if kind is Kind.ANY or nodes[0].requires_grad else False
+            live = (False if nodes[0].requires_grad is False else None,)
+            leaf = None if flag is None else True
+            merged.node = Node(merged.epoch, Origin.UNKNOWN, reason, at, flag, leaf, (nodes[0],), live)
+        elif nodes:
+            merged.node = nodes[0]
+        return merged
+
+    def _either(self, left: Value, right: Value) -> Value:
+        options = list(options_of(left))
+        unguarded = self if self.condition is None else Joiner(self.machine)
+        for option in options_of(right):
+            for index, known in enumerate(options):
+                if (merged := unguarded._merged(known, option)) is not None:
+                    options[index] = merged
+                    break
+            else:
+                options.append(option)
+        if len(options) == 1:
+            return options[0]
+        if len(options) <= MOST_OPTIONS:
+            return Either(tuple(options), self._choice(left, right))
+        if all(kind_of(option) is Kind.STR for option in options):
+            return Unknown(self.machine.heap.epoch, Kind.STR)
+        for option in options:
+            self.machine.lose_track(option)
+        return Unknown(self.machine.heap.epoch, Kind.ANY, "it is one of too many values")
+
+    def items(self, left: Items, right: Items) -> Items:
+        if left is right:
+            return left
+        shared = 0
+        for a, b in zip(left.values, right.values, strict=False):
+            if a is not b:
+                break
+            shared += 1
+        values = list(left.values[:shared])
+        tails = left.values[shared:], right.values[shared:]
+        fixed = min(left.fixed, right.fixed)
+        # Parameters keep their identity, since an optimizer will ask for each.
+        if any(type(v) is Tensor and v.is_parameter for v in map(present, tails[0] + tails[1])):
+            common = {id(v) for v in tails[0]} & {id(v) for v in tails[1]}
+            merged = {id(present(v)): v if id(v) in common else Maybe(v) for v in tails[0] + tails[1]}
+            values += merged.values()
+            fixed = min(fixed, shared)
+        else:
+            paired = min(map(len, tails))
+            values += [self._slot(a, b) for a, b in zip(*tails, strict=False)]
+            values += [Maybe(v) for v in tails[0][paired:] + tails[1][paired:]]
+        return Items(tuple(values), left.closed and right.closed, fixed)
+
+    def nodes(self, left: Node, right: Node) -> Node:
+        if left is right:
+            return left
+        node = Node(
+            self.machine.heap.epoch,
+            Origin.JOIN,
+            "",
+            self.machine.now(),
+            _same(left.requires_grad, right.requires_grad),
+            _same(left.is_leaf, right.is_leaf),
+            (left, right),
+            (left.requires_grad, right.requires_grad),
+        )
+        node.grad_fn = _same(left.grad_fn, right.grad_fn)
+        node.scalar = _same(left.scalar, right.scalar)
+        return node
+
+    def tensors(self, left: Tensor, right: Tensor) -> Tensor:
+        shared = left.storage if left.storage is right.storage else None
+        node = self.nodes(left.node, right.node)
+        joined = Tensor(self.machine.heap.epoch, node, join_meta(left.meta, right.meta), shared)
+        joined.options = (left, right)
+        joined.choice = self._choice(left, right)
+        joined.is_parameter = _same(left.is_parameter, right.is_parameter)
+        joined.inference = _same(left.inference, right.inference)
+        joined.escaped = left.escaped or right.escaped
+        joined.name, joined.holder = left.name or right.name, left.holder or right.holder
+        joined.optimizers = tuple(dict.fromkeys(left.optimizers + right.optimizers))
+        if view := left.view or right.view:
+            joined.view = view._replace(certain=False)
+        if GRAD in left.slots or GRAD in right.slots:
+            joined.slots[GRAD] = join_grads(*(side.slots.get(GRAD, NO_GRAD_YET) for side in (left, right)))
+        if RETAINS in left.slots or RETAINS in right.slots:
+            joined.slots[RETAINS] = _same(left.slots.get(RETAINS, False), right.slots.get(RETAINS, False))
+        for option in (left, right):
+            if len(option.mirrors) >= MOST_MIRRORS:
+                option.mirrors = option.mirrors[:8] + option.mirrors[-8:]  # those between were temporaries
+            option.mirrors += (joined,)
+        return joined
+
+
+def join_all(machine: Machine, values: Iterable[Value]) -> Value | None:
+    joiner = Joiner(machine)
+    result: Value | None = None
+    for value in map(present, values):
+        result = value if result is None else joiner.values(result, value)
+    return result

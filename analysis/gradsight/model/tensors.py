@@ -1,0 +1,190 @@
+"""Tensors: objects with identity, a current graph node and a `.grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum
+from typing import Final, NamedTuple
+
+from gradsight.model.graph import Node
+from gradsight.model.heap import Cell
+from gradsight.model.moments import Moment
+from gradsight.model.tri import Tri
+from gradsight.model.values import Choice, Instance, Value
+
+NODE: Final = "node"
+META: Final = "meta"
+GRAD: Final = "grad"
+RETAINS: Final = "retains"
+HOOKS: Final = "hooks"
+WRITTEN: Final = "written"  # of a storage: a Stamp of the last in-place write
+REBASED: Final = "rebased"  # of a base: a Stamp of the last change of node that its views share
+
+_FLOATING: Final = ("float", "bfloat", "complex")
+
+
+def is_floating(dtype: str | None) -> Tri:
+    return None if dtype is None else dtype.startswith(_FLOATING)
+
+
+class Meta(NamedTuple):
+    dtype: str | None  # "floating" or "integer" when only the kind is known
+    shape: tuple[int | None, ...] | None
+    contiguous: Tri
+    device: Value | None
+
+    @property
+    def scalar(self) -> Tri:
+        """Whether it has exactly one element."""
+        if self.shape is None:
+            return None
+        if any(size is not None and size != 1 for size in self.shape):
+            return False
+        return None if None in self.shape else True
+
+
+UNKNOWN_META: Final = Meta(None, None, None, None)
+
+
+class Grad(NamedTuple):
+    """The state of a `.grad`."""
+
+    present: Tri = False
+    fresh: Tri = False  # it holds a gradient that no step has applied
+    applied: Tri = False  # it holds one that a step has applied
+    doubled: Tri = False  # a backward has added to an applied one
+    scaled: Tri = False  # by a GradScaler
+    tracked: Tri = False  # it was made with `create_graph`
+    read: Tri = False  # since the last backward
+    value: Tensor | None = None  # made when it is first read
+    filled: Moment | None = None  # the last backward
+    stepped: Moment | None = None
+    cleared: Moment | None = None
+    discarded: Tri = False  # the last clearing threw a fresh gradient away
+    time: int = 0
+
+
+NO_GRAD_YET: Final = Grad()
+UNKNOWN_GRAD: Final = Grad(None, None, None, None, None, None, None, discarded=None)
+
+
+class ViewKind(Enum):
+    PLAIN = "plain"
+    ONE_OF_MANY = "one of many"  # from `chunk`, `split` or `unbind`
+    UNTRACKED = "untracked"  # made while gradients were off
+
+
+class View(NamedTuple):
+    base: Tensor
+    certain: bool
+    kind: ViewKind
+    at: Moment
+
+
+class Storage(Cell):
+    """Stands for the version counter that a tensor shares with its views and detached aliases."""
+
+    __slots__ = ("data_of", "grad_of")
+
+    def __init__(self, epoch: int) -> None:
+        self.epoch = epoch
+        self.slots = {}
+        self.grad_of: Tensor | None = None
+        self.data_of: Tensor | None = None  # reached through `.data` or `.detach()`
+
+
+class Tensor(Cell, Value):
+    __slots__ = (
+        "choice",
+        "created",
+        "escaped",
+        "holder",
+        "inference",
+        "is_parameter",
+        "mirrors",
+        "name",
+        "optimizers",
+        "options",
+        "outlives",
+        "storage",
+        "summary",
+        "view",
+    )
+
+    def __init__(self, epoch: int, node: Node, meta: Meta, storage: Storage | None = None) -> None:
+        self.epoch = epoch
+        self.slots = {NODE: node, META: meta}
+        node.owner = self
+        node.scalar = meta.scalar
+        self.created = node
+        self.storage = storage or Storage(epoch)
+        self.view: View | None = None
+        self.is_parameter: Tri = False
+        self.inference: Tri = node.at.mode.inference
+        self.summary = False  # it stands for all the parameters of a module that is not followed
+        # A join is a tensor of its own: writes to it are exact, and weak for its options, and back.
+        self.options: tuple[Tensor, ...] = ()
+        self.mirrors: tuple[Tensor, ...] = ()
+        self.choice: Choice | None = None
+        # These hold on any path, and so are not journaled.
+        self.name: str | None = None
+        self.holder: Instance | None = None  # the module that first registered it
+        self.optimizers: tuple[Instance, ...] = ()
+        self.escaped = False
+        self.outlives = False
+
+    @property
+    def node(self) -> Node:
+        node: Node = self.slots[NODE]
+        return node
+
+    @property
+    def meta(self) -> Meta:
+        meta: Meta = self.slots[META]
+        return meta
+
+    def candidates(self) -> list[Tensor]:
+        """Itself, and every tensor that it may be."""
+        found = {self: None}
+        pending = list(self.options)
+        while pending:
+            tensor = pending.pop()
+            if tensor not in found:
+                found[tensor] = None
+                pending += tensor.options
+        return list(found)
+
+    def relatives(self) -> list[Tensor]:
+        """The other tensors that may be this same object."""
+        if not self.options and not self.mirrors:
+            return []
+        pending = self.candidates()
+        found = dict.fromkeys(pending)
+        while pending:
+            for mirror in pending.pop().mirrors:
+                if mirror not in found:
+                    found[mirror] = None
+                    pending.append(mirror)
+        del found[self]
+        return list(found)
+
+    def holders(self) -> Iterator[Instance]:
+        """The module that registered it, and those around that one."""
+        holder, seen = self.holder, set()
+        while holder is not None and holder not in seen:
+            seen.add(holder)
+            yield holder
+            holder = holder.holder
+
+    @property
+    def full_name(self) -> str:
+        """Such as `model.encoder.0.weight`."""
+        parts = [self.name or "tensor", *(holder.name or holder.cls.name for holder in self.holders())]
+        return ".".join(reversed(parts))
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name} {self.node}>"
+
+
+def owner_of(node: Node) -> Tensor | None:
+    return node.owner if isinstance(node.owner, Tensor) else None

@@ -1,0 +1,59 @@
+"""A reentrant `checkpoint` has no input that requires grad, so the parameters inside it get no gradient.
+
+The reentrant form, which is the default, decides by its inputs alone. That fails for a model's first block,
+and after frozen embeddings.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+block = nn.Linear(4, 4)
+checkpoint(block, torch.ones(4), use_reentrant=True).sum().backward()
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+block = nn.Linear(4, 4)
+checkpoint(block, torch.ones(4), use_reentrant=False).sum().backward()
+```
+
+## Limits
+
+Silent when it is not known whether an input requires grad.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Checkpointed,
+    Facts,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.cuts import Why, untracked_losses
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    NO_GRAD_FN,
+    cut_reason,
+)
+
+
+@rule(Family.CUT, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    way_out = "pass `use_reentrant=False`"
+    for backward, diagnosis in untracked_losses(facts):
+        if diagnosis.why is Why.CHECKPOINT:
+            message = "`checkpoint` has dropped the graph, so this loss does not require grad"
+            yield Report(backward.at, message, way_out, diagnosis.causes[:1], raises=NO_GRAD_FN)
+    for event in facts.of(Checkpointed):
+        message = "no input of this `checkpoint` requires grad, so the parameters inside it get no gradient"
+        yield Report(event.at, message, way_out, [(event.at.site, cut_reason(event.node))])

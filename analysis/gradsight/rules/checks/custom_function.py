@@ -1,0 +1,129 @@
+"""A custom backward is written in a way that autograd rejects or ignores.
+
+The `backward` of a `torch.autograd.Function` must return one value for each argument of `apply`. A Function
+is used through `apply`, not as an instance. On an `nn.Module`, a method named `backward` is never called by
+autograd.
+
+## Wrong
+
+```python
+import torch
+
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        return x * factor
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+
+
+Scale.apply(torch.ones(2, requires_grad=True), 3).sum().backward()
+```
+
+## Right
+
+```python
+import torch
+
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        return x * factor
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, None
+
+
+Scale.apply(torch.ones(2, requires_grad=True), 3).sum().backward()
+```
+
+## Limits
+
+The values of the gradients are not checked; use `torch.autograd.gradcheck` for that.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Backward,
+    ClassDefined,
+    Facts,
+    FunctionApplied,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.values import Class, Function
+from gradsight.rules.reporting import Family, Report, rule
+
+
+def _ignored_backward(cls: Class) -> Function | None:
+    """A `backward(self, grad)` on a module that has no layers, and that nothing in its file calls."""
+    methods = {method.name.rpartition(".")[2]: method for method in cls.methods}
+    backward = methods.get("backward")
+    if (
+        backward is None
+        or "forward" not in methods
+        or cls.open
+        or "torch.nn.Module" not in cls.ancestors
+        or not cls.site
+    ):
+        return None
+    body = list(ast.walk(backward.node))
+    returns = any(
+        isinstance(node, ast.Return) and node.value is not None and not isinstance(node.value, ast.Tuple)
+        for node in body
+    )
+    lines = cls.site.file.lines
+    builds = any(
+        re.search(r"nn\.[A-Z]", line) for line in lines[cls.site.node.lineno : cls.site.node.end_lineno]
+    )
+    called = any(re.search(r"\.backward\(\s*[^)\s=]+\s*[,)]|\.backward\b(?!\()", line) for line in lines)
+    return backward if len(backward.node.args.args) == 2 and returns and not builds and not called else None
+
+
+@rule(Family.OTHER, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for applied in facts.of(FunctionApplied):
+        name, returned = applied.cls.name, applied.returned
+        if applied.as_instance:
+            message = f"`{name}` is called as an instance"
+            yield Report(
+                applied.at,
+                message,
+                f"call `{name}.apply(...)`",
+                raises="Legacy autograd function",
+                variant="instance",
+            )
+        elif returned is not None and applied.backward is not None and any(applied.tracked):
+            if len(returned) < applied.inputs or False in returned[applied.inputs :]:
+                failing = next(
+                    (b for b in facts.of(Backward) if any(n.label == f"{name}.apply" for n in b.reach)), None
+                )
+                yield Report(
+                    (failing or applied).at,
+                    f"`{name}.backward` returns {len(returned)} gradient{'s' * (len(returned) != 1)} for {applied.inputs} inputs",
+                    "return one value for each argument of `apply`, and None for those without a gradient",
+                    [
+                        (applied.backward, "this returns the wrong number of values"),
+                        (applied.at.site, "the inputs are given here"),
+                    ],
+                    raises="returned an incorrect number of gradients" if failing else "",
+                    variant="count",
+                )
+    for defined in facts.of(ClassDefined):
+        if (method := _ignored_backward(defined.cls)) is not None:
+            yield Report(
+                defined.at,
+                f"`{defined.cls.name}` is a module, so autograd never calls its `backward`",
+                "derive it from `torch.autograd.Function`, and use `apply`",
+                site=method.site,
+                variant="module",
+            )

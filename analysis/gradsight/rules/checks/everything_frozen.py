@@ -1,0 +1,77 @@
+"""All the parameters that a loss depends on are frozen, so there is nothing to train.
+
+Freezing a whole model also freezes the part that was meant to be trained.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+model.requires_grad_(False)
+model(torch.ones(4)).sum().backward()
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+model[0].requires_grad_(False)
+model(torch.ones(4)).sum().backward()
+```
+
+## Limits
+
+Silent when it is not known which parameters a name test picks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    FlagWrite,
+    OptimizerGiven,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.cuts import Why, untracked_losses
+from gradsight.rules.evidence import (
+    may_be_ruled_out,
+)
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    NO_GRAD_FN,
+)
+
+
+@rule(Family.NEVER_TRAINED, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    way_out = "leave the part that should be trained unfrozen"
+    for backward, diagnosis in untracked_losses(facts):
+        if diagnosis.why is Why.FROZEN:
+            message = "every tensor that this loss depends on is frozen"
+            yield Report(
+                backward.at, message, way_out, diagnosis.causes, raises=NO_GRAD_FN, variant="backward"
+            )
+    for event in facts.of(OptimizerGiven):
+        freezes = [
+            w
+            for w in facts.of(FlagWrite)
+            if w.at.time < event.at.time and w.value is False and w.tensor.is_parameter
+        ]
+        if event.empty and freezes and not may_be_ruled_out(event.at, freezes[-1].at.time):
+            causes = [(freezes[-1].at.site, "`requires_grad` is switched off here")]
+            message = "no parameter is left for the optimizer"
+            yield Report(
+                event.at,
+                message,
+                way_out,
+                causes,
+                raises="optimizer got an empty parameter list",
+                variant="optimizer",
+            )

@@ -1,0 +1,137 @@
+"""`.grad` is read where no backward has filled it, so it is None.
+
+The tensor does not require grad, no backward has reached it yet, or `zero_grad()` has just set its gradient
+to None. `torch.autograd.grad` returns gradients and does not store them.
+
+## Wrong
+
+```python
+import torch
+
+point = torch.randn(3, requires_grad=True)
+cost = point.square().sum()
+size = point.grad.norm()
+cost.backward()
+```
+
+## Right
+
+```python
+import torch
+
+point = torch.randn(3, requires_grad=True)
+cost = point.square().sum()
+cost.backward()
+size = point.grad.norm()
+```
+
+## Limits
+
+A read that the program tests for None is not reported. Nor is one that only shows the None, when the
+program also reads a gradient that is set.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Backward,
+    Facts,
+    GradRead,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Origin
+from gradsight.model.tracing import ancestry
+from gradsight.rules.cuts import Why, diagnose
+from gradsight.rules.evidence import (
+    by_site,
+    may_be_ruled_out,
+)
+from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.wording import (
+    birthplace,
+    cut_reason,
+    quoted,
+    receiver,
+)
+
+
+def _reason(facts: Facts, read: GradRead) -> tuple[str, str, str, list[Cause]] | None:
+    """The variant, why the gradient is missing, the way out, and the causes."""
+    tensor, grad = read.tensor, read.grad
+    if read.node.requires_grad is False:
+        diagnosis = diagnose(read.node)
+        if diagnosis.why is Why.REBOUND:
+            return None
+        causes = list(diagnosis.causes)
+        if diagnosis.why is Why.NEVER_TRACKED and read.node.inputs:
+            causes.insert(0, (read.node.at.site, "this does not require grad"))
+        variant = "frozen" if diagnosis.why is Why.FROZEN or tensor.is_parameter else "untracked"
+        way_out = (
+            "skip tensors whose `.grad` is None"
+            if variant == "frozen"
+            else "set `requires_grad` before it is used"
+        )
+        return variant, "does not require grad", way_out, causes
+    if grad.cleared is not None and grad.filled is not None:
+        causes = [(grad.cleared.site, "the gradient is set to None here")]
+        return "cleared", "has had its gradient cleared", "read it before `zero_grad()`", causes
+    earlier = [backward for backward in facts.of(Backward) if backward.at.time < read.at.time]
+    returning = next(
+        (b for b in earlier if not b.accumulates and any(t.tensor is tensor for t in b.targets)), None
+    )
+    if returning is not None:
+        causes = [(returning.at.site, "this returns the gradient and does not store it")]
+        return "returned", "has not been given a gradient", "use what `autograd.grad` returns", causes
+    earlier = [backward for backward in earlier if backward.at.time > tensor.created.at.time]
+    if not earlier:
+        later = [
+            (b.at.site, "backward only runs here") for b in facts.of(Backward) if b.at.time > read.at.time
+        ][:1]
+        return "early", "has not been reached by a backward yet", "read it after `backward()`", later
+    behind = (
+        node for node in ancestry(earlier[-1].roots) if node.cut and any(s.requires_grad for s in node.inputs)
+    )
+    cut = next(
+        (node for node in behind if any(source.owner is tensor for source in ancestry(node.inputs))), None
+    )
+    causes = [(cut.at.site, cut_reason(cut))] if cut else []
+    if (
+        read.node.origin is Origin.FLAG
+        and any(s.owner is tensor for s in ancestry(earlier[-1].roots))
+        and not cut
+    ):
+        causes.append((read.node.at.site, "`requires_grad` is set only after the tensor was used"))
+    causes.append((earlier[-1].at.site, "this backward has no path to it"))
+    return "unreached", "is not reached by the backward", "compute the loss from this very tensor", causes
+
+
+@rule(Family.READING, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    seen_set = {read.tensor for read in facts.of(GradRead) if read.grad.present is not False}
+    for reads in by_site(facts.of(GradRead)):
+        always = all(read.grad.present is False and read.tensor not in seen_set for read in reads)
+        for read in reads:
+            if (
+                read.grad.present is not False
+                or read.guarded
+                or not read.node.is_leaf
+                or not (always or read.crash)
+            ):
+                continue
+            if (
+                may_be_ruled_out(read.crash or read.at, read.node.at.time)
+                or (reason := _reason(facts, read)) is None
+            ):
+                continue
+            variant, why, way_out, causes = reason
+            yield Report(
+                read.at,
+                f"{quoted(receiver(read.at.site))} {why}, so its `.grad` is None",
+                way_out,
+                causes or [(birthplace(read.tensor), "it is created here")],
+                raises="NoneType" if read.crash else "",
+                variant=variant,
+            )
+            break

@@ -1,0 +1,82 @@
+"""`.grad` is read from a tensor that is not a leaf, so it is None.
+
+Backward keeps gradients only for leaves, and for tensors on which `retain_grad()` was called. Any operation
+on a tensor that requires grad gives a non-leaf: `clone()`, `view()`, and a `.to()` that has to copy.
+
+## Wrong
+
+```python
+import torch
+
+gain = torch.ones(4, requires_grad=True).to(torch.float64)
+gain.square().sum().backward()
+print(gain.grad.sum())
+```
+
+## Right
+
+```python
+import torch
+
+gain = torch.ones(4, dtype=torch.float64, requires_grad=True)
+gain.square().sum().backward()
+print(gain.grad.sum())
+```
+
+## Limits
+
+A read that the program tests for None is not reported. A move to a device is reported when the device may
+be CUDA.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    GradRead,
+    Watch,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.tracing import cuda_copy
+from gradsight.rules.cuts import rebound_leaf
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    made_by,
+    maker,
+    quoted,
+    receiver,
+)
+
+
+def _was_retained_elsewhere(facts: Facts, read: GradRead) -> bool:
+    """The same expression was given `retain_grad()`, which `retain-or-hook-misuse` reports."""
+    text = receiver(read.at.site).text
+    return read.tensor.name is None and any(receiver(watch.at.site).text == text for watch in facts.of(Watch))
+
+
+@rule(Family.READING, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for read in facts.of(GradRead):
+        if read.guarded or read.retains is not False or rebound_leaf(read.node):
+            continue
+        certain = read.node.is_leaf is False and read.grad.present is False
+        made = maker(read.node) if certain else cuda_copy(read.node)
+        if made is None or read.grad.present or _was_retained_elsewhere(facts, read):
+            continue
+        name, on_cuda = quoted(receiver(read.at.site)), not certain
+        causes = [(made.at.site, made_by(made))]
+        if made.inputs and made.inputs[0].is_leaf and made.inputs[0].requires_grad and len(made.inputs) == 1:
+            causes.append((made.inputs[0].at.site, "the gradient goes to this leaf"))
+        yield Report(
+            read.at,
+            f"{name} is not a leaf{' on CUDA' * on_cuda}, so its `.grad` is None",
+            "create the tensor with its final dtype and device, and set `requires_grad` last"
+            if made.conversion
+            else "call `.retain_grad()` on it before backward, or make it a leaf",
+            causes,
+            raises="NoneType" if read.crash else "",
+            variant="converted" if made.conversion else "computed",
+            on_cuda=on_cuda,
+        )

@@ -1,0 +1,91 @@
+"""The path from the parameters to the loss is cut, so they get no gradient.
+
+`.detach()`, `.data`, `.item()`, numpy, `torch.tensor(...)`, `sample()` and operators such as `argmax` give
+values with no history. If the whole loss is cut, `backward()` raises. If only a part is, the parameters
+before the cut silently stay as they are.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+net = nn.Linear(4, 3)
+guess = net(torch.randn(2, 4)).argmax(dim=1)
+(guess - 1).float().square().mean().backward()
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+net = nn.Linear(4, 3)
+guess = net(torch.randn(2, 4)).softmax(dim=1) @ torch.arange(3.0)
+(guess - 1).float().square().mean().backward()
+```
+
+## Limits
+
+A partial cut is reported only when an optimizer steps a parameter that no backward in the program reaches.
+Detached targets and straight-through estimators leave such a path, and are silent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gradsight.model.events import (
+    Facts,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Cut
+from gradsight.rules.cuts import Why, lost_parameters, untracked_losses
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    NO_GRAD_FN,
+    named,
+)
+
+_WAYS_OUT: Final = {
+    Cut.DETACH: "remove the `.detach()`",
+    Cut.DATA: "use the tensor itself rather than `.data`",
+    Cut.NUMBER: "keep the tensor, and take a number from it only for logging",
+    Cut.ARRAY: "do this computation with torch operators",
+    Cut.COPY: "use the tensor itself, or `torch.stack` for a list of tensors",
+    Cut.DISCRETE: "compute the loss from the scores, with a differentiable operator",
+    Cut.SAMPLE: "use `rsample()`",
+}
+
+
+@rule(Family.CUT, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for backward, diagnosis in untracked_losses(facts):
+        cut = diagnosis.node.cut
+        phrase = "object has no attribute 'backward'" if backward.is_number else NO_GRAD_FN
+        if diagnosis.why is Why.CUT and cut is not None:
+            message = (
+                "this is a Python number, not a tensor"
+                if backward.is_number
+                else "the graph is cut before this loss, so it does not require grad"
+            )
+            causes = list(diagnosis.causes)
+            yield Report(backward.at, message, _WAYS_OUT[cut], causes, raises=phrase, variant=cut.value)
+        elif diagnosis.why is Why.NEVER_TRACKED:
+            message = "nothing that this loss is computed from requires grad"
+            way_out = "set `requires_grad=True` on the tensor that should get a gradient"
+            yield Report(
+                backward.at, message, way_out, diagnosis.causes, raises=phrase, variant="never tracked"
+            )
+    for backward, parameters, diagnosis in lost_parameters(facts):
+        if diagnosis.why is Why.CUT and (cut := diagnosis.node.cut) is not None:
+            yield Report(
+                diagnosis.node.at,
+                f"this cuts the only path to {named(parameters)}, which will not be trained",
+                _WAYS_OUT[cut],
+                [*diagnosis.causes, (backward.at.site, "this backward stops at the cut")],
+                variant=cut.value,
+                claims_absence=True,
+            )

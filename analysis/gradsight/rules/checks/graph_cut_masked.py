@@ -1,0 +1,92 @@
+"""`requires_grad` is set on a loss whose graph is cut, which hides the error and trains nothing.
+
+The loss becomes a leaf of its own. `backward()` then runs, and stops right there.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+net = nn.Linear(4, 1)
+loss = net(torch.ones(4)).detach().square().mean()
+loss.requires_grad_()
+loss.backward()
+assert net.weight.grad is not None
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+net = nn.Linear(4, 1)
+loss = net(torch.ones(4)).square().mean()
+loss.backward()
+assert net.weight.grad is not None
+```
+
+## Limits
+
+Silent when the new leaf's own gradient is read or optimized, as in attacks and saliency maps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Backward,
+    Facts,
+    Watch,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.tensors import owner_of
+from gradsight.model.tracing import cuts_behind
+from gradsight.rules.cuts import diagnose
+from gradsight.rules.evidence import (
+    in_sight,
+    read_tensors,
+)
+from gradsight.rules.reporting import Family, Report, rule
+
+
+def _masks(facts: Facts, backward: Backward) -> list[Node]:
+    """The leaves of the backward, if each is a computed value that was flagged and that nobody wants."""
+    leaves = [node for node in backward.reach if node.is_leaf is not False and node.origin is not Origin.JOIN]
+    for leaf in leaves:
+        tensor = owner_of(leaf)
+        if leaf.origin is not Origin.FLAG or not leaf.is_leaf or tensor is None or tensor.is_parameter:
+            return []
+        if (
+            tensor.optimizers
+            or tensor in read_tensors(facts)
+            or any(watch.tensor is tensor for watch in facts.of(Watch))
+        ):
+            return []
+        before, is_root = leaf.inputs[0], leaf in backward.roots
+        if not is_root and not (in_sight(tensor) and cuts_behind(before)):
+            return []
+        if is_root and not before.inputs:
+            return []
+    return leaves
+
+
+@rule(Family.CUT, Severity.WARNING)
+def check(facts: Facts) -> Iterator[Report]:
+    for backward in facts.of(Backward):
+        if backward.accumulates and not backward.targets and (masks := _masks(facts, backward)):
+            mask = masks[0]
+            before = mask.inputs[0]
+            causes = list(diagnose(before).causes) if before.requires_grad is False else []
+            yield Report(
+                mask.at,
+                "this makes a new leaf of a value that is cut from the model, so `backward()` trains nothing",
+                "remove it, and mend the cut that it hides",
+                [*causes, (backward.at.site, "this backward stops at the new leaf")],
+                variant="rewrapped"
+                if before.cut is Cut.COPY and before.at.site == mask.at.site
+                else "flagged",
+            )

@@ -1,0 +1,81 @@
+"""A leaf that requires grad, or a view of one, is changed in place while gradients are on.
+
+Updates and initialisations of parameters belong under `torch.no_grad()`. A running total needs no
+`requires_grad=True`.
+
+## Wrong
+
+```python
+import torch
+
+w = torch.ones(3, requires_grad=True)
+w.sum().backward()
+w -= 0.1 * w.grad
+```
+
+## Right
+
+```python
+import torch
+
+w = torch.ones(3, requires_grad=True)
+w.sum().backward()
+with torch.no_grad():
+    w -= 0.1 * w.grad
+```
+
+## Limits
+
+In a function with no caller in sight, a caller may have switched gradients off, so it is reported only if
+the function also runs backward.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    RefusedWrite,
+    WriteFault,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.tensors import owner_of
+from gradsight.rules.evidence import (
+    depends_on_caller,
+    may_be_ruled_out,
+    read_tensors,
+)
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    maker,
+)
+
+
+@rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    for write in facts.of(RefusedWrite):
+        if write.fault not in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or depends_on_caller(
+            facts, write.at
+        ):
+            continue
+        leaf, through_view = owner_of(write.node), write.fault is WriteFault.VIEW_OF_LEAF
+        if may_be_ruled_out(write.at, write.node.at.time) and write.at.mode.assumed:
+            continue
+        name = f"`{leaf.full_name}`" if leaf and leaf.name else "this tensor"
+        is_total = (
+            leaf is not None
+            and not leaf.is_parameter
+            and not leaf.optimizers
+            and leaf not in read_tensors(facts)
+        )
+        yield Report(
+            write.at,
+            f"{name} is a leaf that requires grad, and cannot be changed in place{' through a view' * through_view}",
+            "create it without `requires_grad`, or compute a new tensor"
+            if is_total
+            else "do this under `with torch.no_grad():`",
+            [(maker(write.node).at.site, "it requires grad from here on")],
+            raises="a leaf Variable that requires grad is being used in an in-place operation",
+            variant="buffer" if is_total else "parameter",
+        )

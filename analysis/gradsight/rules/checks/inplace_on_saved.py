@@ -1,0 +1,61 @@
+"""A tensor that backward needs is changed in place before backward runs.
+
+Many operators save an input or their own output: `sigmoid`, `tanh`, `exp` and `relu` save the result. A
+later `+=` or `t[i] = ...` on it, on a view of it or on a `.detach()` of it, destroys that value.
+
+## Wrong
+
+```python
+import torch
+
+scores = torch.randn(6, requires_grad=True)
+gates = scores.sigmoid()
+gates[0] = 1.0
+gates.sum().backward()
+```
+
+## Right
+
+```python
+import torch
+
+scores = torch.randn(6, requires_grad=True)
+gates = scores.sigmoid().clone()
+gates[0] = 1.0
+gates.sum().backward()
+```
+
+## Limits
+
+Reported only when a backward certainly runs the operator, and not under autocast, which may save a copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Backward,
+    Facts,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    MODIFIED,
+    operator_name,
+)
+
+
+@rule(Family.IN_PLACE, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for backward in facts.of(Backward):
+        if (broken := backward.modified) is not None and broken.stamp.label != "step":
+            write = broken.stamp.at
+            yield Report(
+                backward.at,
+                f"a tensor that the backward of {operator_name(broken.node)} needs has been changed in place",
+                "use the out-of-place form, or `.clone()` the tensor before the change",
+                [(write.site, "it is changed here"), (broken.node.at.site, "it is saved here")],
+                raises=MODIFIED,
+                variant="output" if broken.saved is broken.node else "input",
+            )

@@ -1,0 +1,65 @@
+"""A view that autograd cannot follow is changed in place.
+
+That holds for the outputs of `chunk`, `split` and `unbind`, and for a view that was made under `no_grad`.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+mean, spread = nn.Linear(4, 2)(torch.ones(4)).chunk(2)
+spread = spread.clamp_(-1, 1)
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+mean, spread = nn.Linear(4, 2)(torch.ones(4)).chunk(2)
+spread = spread.clamp(-1, 1)
+```
+
+## Limits
+
+Silent for operators that give a view only sometimes, such as `reshape` of a tensor whose layout is not
+known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    RefusedWrite,
+    WriteFault,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.evidence import (
+    depends_on_caller,
+)
+from gradsight.rules.reporting import Family, Report, rule
+
+
+@rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    for write in facts.of(RefusedWrite):
+        view = write.tensor.view
+        if (
+            write.fault in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF)
+            or view is None
+            or depends_on_caller(facts, write.at)
+        ):
+            continue
+        several = write.fault is WriteFault.ONE_OF_MANY
+        yield Report(
+            write.at,
+            f"this changes in place a view that {'is one of several outputs' if several else 'was made with gradients off'}",
+            "use the out-of-place operator, or `.clone()` the view first",
+            [(view.at.site, "the view is made here")],
+            raises="is a view and is being modified inplace" if several else "is being modified inplace",
+            variant=write.fault.value,
+        )

@@ -1,0 +1,72 @@
+"""An update by hand makes a new tensor in place of the leaf, so training stops after one step.
+
+`w = w - lr * w.grad` binds the name to a new tensor. It has no `.grad`, and under `no_grad` it does not
+require grad either.
+
+## Wrong
+
+```python
+import torch
+
+w = torch.zeros(3, requires_grad=True)
+for _ in range(3):
+    (w - 1).square().sum().backward()
+    with torch.no_grad():
+        w = w - 0.1 * w.grad
+    w.grad.zero_()
+```
+
+## Right
+
+```python
+import torch
+
+w = torch.zeros(3, requires_grad=True)
+for _ in range(3):
+    (w - 1).square().sum().backward()
+    with torch.no_grad():
+        w -= 0.1 * w.grad
+    w.grad.zero_()
+```
+
+## Limits
+
+Silent when the new tensor is made a leaf again with `requires_grad_()`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    GradRead,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Node
+from gradsight.model.moments import Moment
+from gradsight.rules.cuts import Why, rebound_leaf, untracked_losses
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    NO_GRAD_FN,
+)
+
+
+def _report(at: Moment, node: Node, consequence: str, raises: str) -> Report:
+    return Report(
+        at,
+        f"`{node.name}` has been replaced by a new tensor, so {consequence}",
+        "update the leaf in place, with `-=` under `torch.no_grad()`",
+        [(node.at.site, "this makes a new tensor in place of the leaf")],
+        raises=raises,
+    )
+
+
+@rule(Family.NEVER_TRAINED, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for read in facts.of(GradRead):
+        if read.grad.present is False and not read.guarded and rebound_leaf(read.node):
+            yield _report(read.at, read.node, "its `.grad` is None", "NoneType" if read.crash else "")
+    for backward, diagnosis in untracked_losses(facts):
+        if diagnosis.why is Why.REBOUND:
+            yield _report(backward.at, diagnosis.node, "the loss does not require grad", NO_GRAD_FN)

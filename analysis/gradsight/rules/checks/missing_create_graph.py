@@ -1,0 +1,97 @@
+"""A gradient from `autograd.grad` is used in a loss, but was computed without `create_graph=True`.
+
+Without it the gradient is a constant, so a gradient penalty or the residual of a differential equation
+trains nothing. `retain_graph=True` does not help.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+net = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 1))
+x = torch.randn(6, 2, requires_grad=True)
+(slope,) = torch.autograd.grad(net(x).sum(), x)
+(slope - 1).square().mean().backward()
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+net = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 1))
+x = torch.randn(6, 2, requires_grad=True)
+(slope,) = torch.autograd.grad(net(x).sum(), x, create_graph=True)
+(slope - 1).square().mean().backward()
+```
+
+## Limits
+
+A gradient that moves the tensor that it belongs to, as in attacks and first-order meta-learning, or that is
+detached on purpose, is silent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gradsight.model.events import (
+    Backward,
+    Facts,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Cut, Node
+from gradsight.model.tracing import ancestry
+from gradsight.rules.cuts import Why, dead_terms, untracked_losses
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    NO_GRAD_FN,
+    cut_reason,
+)
+
+_ARITHMETIC: Final = frozenset(
+    "add sub rsub mul truediv div neg pow square mean sum norm vector_norm getitem view reshape squeeze "
+    "unsqueeze flatten cat stack mse_loss l1_loss".split()
+)
+_WAY_OUT: Final = "pass `create_graph=True` to `autograd.grad`"
+
+
+def _mixed_in(backward: Backward) -> Iterator[Node]:
+    """Gradients with respect to inputs that enter the loss by plain arithmetic, as in a residual."""
+    roots = [root for root in backward.roots if root.requires_grad is not False]
+    nodes = list(ancestry(roots, lambda node, *_: node.operator in _ARITHMETIC and node.cut is None))
+    for gradient in nodes:
+        if gradient.cut is Cut.GRADIENT and not getattr(gradient.inputs[-1].owner, "is_parameter", False):
+            output, wrt = gradient.inputs[0], gradient.inputs[-1]
+            # A step along the gradient is made from it and the tensor that it belongs to.
+            is_step = any(
+                wrt in node.inputs and node.at.time > gradient.at.time and node.operator in ("add", "sub")
+                for node in nodes
+            )
+            if not is_step and wrt.is_leaf is not False and output not in backward.roots:
+                yield gradient
+
+
+@rule(Family.CUT, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for backward, diagnosis in untracked_losses(facts):
+        if diagnosis.why is Why.GRADIENT:
+            message = "this loss is computed from a gradient with no history, so it does not require grad"
+            yield Report(
+                backward.at, message, _WAY_OUT, diagnosis.causes[:1], raises=NO_GRAD_FN, variant="whole"
+            )
+    constant = [
+        (backward, found.node) for backward, _, found in dead_terms(facts) if found.why is Why.GRADIENT
+    ]
+    constant += [(backward, gradient) for backward in facts.of(Backward) for gradient in _mixed_in(backward)]
+    for backward, gradient in constant:
+        yield Report(
+            gradient.at,
+            "this gradient goes into a loss as a constant, so that part of the loss trains nothing",
+            _WAY_OUT,
+            [(gradient.at.site, cut_reason(gradient)), (backward.at.site, "the loss is differentiated here")],
+            variant="part",
+        )

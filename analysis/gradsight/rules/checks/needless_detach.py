@@ -1,0 +1,71 @@
+"""`.detach()` is called on a tensor that never requires grad.
+
+It does no harm, but it suggests a graph that is not there.
+
+## Wrong
+
+```python
+import torch
+
+w = torch.ones(3, requires_grad=True)
+with torch.no_grad():
+    doubled = w * 2
+print(doubled.detach())
+```
+
+## Right
+
+```python
+import torch
+
+w = torch.ones(3, requires_grad=True)
+with torch.no_grad():
+    doubled = w * 2
+print(doubled)
+```
+
+## Limits
+
+Reported only for a tensor that was computed with gradients off, or detached already, in the same function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    Operation,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Cut, Node
+from gradsight.rules.evidence import (
+    by_site,
+)
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    cut_reason,
+)
+
+
+def _is_needless(node: Node) -> bool:
+    source = node.inputs[0]
+    untracked = source.requires_grad is False and source.cut in (Cut.MODE, Cut.DETACH)
+    switched_here = source.cut is Cut.DETACH or source.at.mode.since > node.at.frame.started
+    return untracked and switched_here and source.at.frame is node.at.frame
+
+
+@rule(Family.HINTS, Severity.HINT, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    for events in by_site(event for event in facts.of(Operation) if event.node.operator == "detach"):
+        if all(_is_needless(event.node) for event in events):
+            source = events[0].node.inputs[0]
+            message = "this tensor does not require grad, so `.detach()` changes nothing"
+            yield Report(
+                events[0].at,
+                message,
+                "remove it",
+                [(source.at.site, cut_reason(source))],
+                is_hint=True,
+                claims_absence=True,
+            )

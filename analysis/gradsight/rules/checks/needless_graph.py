@@ -1,0 +1,82 @@
+"""A graph is built for a value that no backward uses.
+
+Evaluation and targets cost less memory and time under `torch.no_grad()`. `model.eval()` does not switch
+gradients off.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+model = nn.Linear(4, 1).eval()
+print(model(torch.ones(4)).item())
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+model = nn.Linear(4, 1).eval()
+with torch.no_grad():
+    print(model(torch.ones(4)).item())
+```
+
+## Limits
+
+Reported only in whole programs, for a model in eval mode and for a model's output that is detached.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Evaluated,
+    Facts,
+    Operation,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Cut
+from gradsight.model.tracing import ancestry
+from gradsight.rules.evidence import (
+    by_site,
+    reached_nodes,
+)
+from gradsight.rules.reporting import Family, Report, rule
+
+
+@rule(Family.HINTS, Severity.HINT, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    if facts.partial or not (facts.of(Evaluated) or facts.of(Operation)):
+        return
+    used = reached_nodes(facts) | set(
+        ancestry(facts.escaped_nodes, lambda _, source, live: live is not False)
+    )
+    way_out = "compute it under `with torch.no_grad():`"
+    for events in by_site(facts.of(Evaluated)):
+        nested = any(frame.method == "forward" for frame in events[0].at.frame.chain())
+        if not nested and not any(event.node in used or event.at.mode.assumed for event in events):
+            yield Report(
+                events[0].at,
+                "this evaluation builds a graph that nothing uses",
+                way_out,
+                is_hint=True,
+                claims_absence=True,
+            )
+    for detaches in by_site(event for event in facts.of(Operation) if event.node.cut is Cut.DETACH):
+        sources = [event.node.inputs[0] for event in detaches]
+        if (
+            all(source.is_leaf is False and not source.at.mode.assumed for source in sources)
+            and detaches[0].at.loop
+        ):
+            computed = [
+                node
+                for node in ancestry(sources, lambda _, source, live: live is not False)
+                if not node.is_leaf
+            ]
+            if used.isdisjoint(computed) and any(node.label.startswith("torch.nn.") for node in computed):
+                message = "the graph behind this value is built only to be dropped"
+                yield Report(detaches[0].at, message, way_out, is_hint=True, claims_absence=True)

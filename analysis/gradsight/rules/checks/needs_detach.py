@@ -1,0 +1,86 @@
+"""A tensor that requires grad goes where torch refuses one.
+
+`.numpy()`, numpy functions and plots need a tensor with no history. So does `copy.deepcopy`, which fails on
+a module that keeps an activation as an attribute, and so does `out=`.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+curve = nn.Linear(1, 1)(torch.zeros(5, 1))
+print(curve.numpy())
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+curve = nn.Linear(1, 1)(torch.zeros(5, 1))
+print(curve.detach().numpy())
+```
+
+## Limits
+
+In a function with no caller in sight, a caller may have switched gradients off, so it is reported only if
+the function also runs backward.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Final
+
+from gradsight.model.events import (
+    Export,
+    Facts,
+    Kept,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.tracing import ancestry
+from gradsight.rules.evidence import (
+    depends_on_caller,
+    may_be_ruled_out,
+)
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    maker,
+)
+
+_FORMS: Final = {
+    "numpy": (
+        "a tensor that requires grad cannot become a numpy array",
+        "call `.detach()` first",
+        "Can't call numpy() on Tensor that requires grad",
+    ),
+    "deepcopy": (
+        "`deepcopy` meets a tensor that is not a leaf",
+        "detach the tensor where it is stored",
+        "Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol",
+    ),
+    "out": (
+        "`out=` cannot be used with a tensor that requires grad",
+        "assign the result instead, or detach the operands",
+        "functions with out=... arguments don't support automatic differentiation",
+    ),
+}
+
+
+@rule(Family.READING, Severity.ERROR, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    for export in facts.of(Export):
+        made = maker(export.node)
+        if depends_on_caller(facts, export.at) or depends_on_caller(facts, made.at):
+            continue
+        if may_be_ruled_out(export.at, made.at.time):
+            continue
+        message, way_out, phrase = _FORMS[export.how]
+        totals = {kept.total: kept.at.site for kept in facts.of(Kept)}
+        causes = [(made.at.site, "this requires grad" if made.is_leaf else "this is part of a graph")]
+        if total := next((node for node in islice(ancestry([made]), 6) if node in totals), None):
+            causes.insert(0, (totals[total], "this running total keeps the graph"))
+        yield Report(export.at, message, way_out, causes, raises=phrase, variant=export.how)

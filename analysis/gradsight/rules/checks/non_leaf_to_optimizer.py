@@ -1,0 +1,73 @@
+"""An optimizer is given a tensor that is not a leaf.
+
+Scaling, slicing, cloning or moving a tensor that requires grad gives a non-leaf, which cannot be optimized.
+`requires_grad_()` does not make it a leaf again.
+
+## Wrong
+
+```python
+import torch
+
+code = 0.1 * torch.randn(4, requires_grad=True)
+optimizer = torch.optim.SGD([code], lr=0.1)
+```
+
+## Right
+
+```python
+import torch
+
+code = (0.1 * torch.randn(4)).requires_grad_()
+optimizer = torch.optim.SGD([code], lr=0.1)
+```
+
+## Limits
+
+A move to a device is reported when the device may be CUDA.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Facts,
+    OptimizerGiven,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.tracing import cuda_copy
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    made_by,
+    maker,
+)
+
+
+@rule(Family.NEVER_TRAINED, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for event in facts.of(OptimizerGiven):
+        for tensor, node, retains in event.held:
+            made = maker(node) if node.is_leaf is False else cuda_copy(node)
+            if made is None or retains is not False or (tensor.is_parameter is None and tensor.holder):
+                continue
+            on_cuda = node.is_leaf is not False
+            name = f"`{tensor.name}`" if tensor.name else "a tensor"
+            iterated = made.label.endswith("__iter__")
+            yield Report(
+                event.at,
+                f"the optimizer is given {name}, which is not a leaf{' on CUDA' * on_cuda}",
+                "put the tensor in a list"
+                if iterated
+                else "finish computing the tensor first, then call `.detach().requires_grad_()` on it",
+                [
+                    (
+                        made.at.site,
+                        "iterating over a tensor gives its rows, which are not leaves"
+                        if iterated
+                        else made_by(made),
+                    )
+                ],
+                raises="" if on_cuda else "can't optimize a non-leaf Tensor",
+                variant="iterated" if iterated else "converted" if made.conversion else "computed",
+                on_cuda=on_cuda,
+            )

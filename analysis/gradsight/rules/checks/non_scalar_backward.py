@@ -1,0 +1,56 @@
+"""`backward()` is called on a tensor with several elements, without a gradient for it.
+
+Torch supplies the starting gradient only for a single number.
+
+## Wrong
+
+```python
+import torch
+
+w = torch.ones(3, requires_grad=True)
+(w * 2).backward()
+```
+
+## Right
+
+```python
+import torch
+
+w = torch.ones(3, requires_grad=True)
+(w * 2).sum().backward()
+```
+
+## Limits
+
+Silent unless some dimension is known to be larger than one. A batch from a `DataLoader` is taken to be
+full.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Backward,
+    Facts,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    maker,
+)
+
+
+@rule(Family.LIFETIME, Severity.ERROR, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    for backward in facts.of(Backward):
+        root = next((root for root in backward.roots if root.scalar is False), None)
+        if backward.non_scalar is not None and root is not None and root.requires_grad:
+            shape = ", ".join("?" if size is None else str(size) for size in backward.non_scalar.shape or ())
+            yield Report(
+                backward.at,
+                f"this output has shape [{shape}], and backward needs a single number",
+                "reduce it with `.mean()` or `.sum()`, or pass a gradient of the same shape",
+                [(maker(root).at.site, "this gives several elements")],
+                raises="grad can be implicitly created only for scalar outputs",
+            )

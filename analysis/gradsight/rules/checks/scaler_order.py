@@ -1,0 +1,150 @@
+"""The calls on a `GradScaler` are out of order.
+
+Each step needs `scale(loss).backward()`, then `unscale_` if the gradients are clipped, then
+`scaler.step(optimizer)` and `update()`. Clipping or stepping without it works on gradients that are
+thousands of times too large.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+w = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([w], lr=1.0)
+scaler = torch.amp.GradScaler("cpu")
+scaler.scale(w.sum()).backward()
+nn.utils.clip_grad_norm_([w], 1.0)
+scaler.step(optimizer)
+scaler.update()
+assert w.abs() > 0.9
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+w = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([w], lr=1.0)
+scaler = torch.amp.GradScaler("cpu")
+scaler.scale(w.sum()).backward()
+scaler.unscale_(optimizer)
+nn.utils.clip_grad_norm_([w], 1.0)
+scaler.step(optimizer)
+scaler.update()
+assert w.abs() > 0.9
+```
+
+## Limits
+
+A scaler that may be switched off is judged as if it were on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Final
+
+from gradsight.model.events import (
+    Backward,
+    Clip,
+    Facts,
+    GradsUsed,
+    ScalerCall,
+    Step,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.evidence import (
+    cleared_by,
+    depends_on_caller,
+)
+from gradsight.rules.reporting import Cause, Family, Report, rule
+
+_AGAIN: Final = {
+    ("unscale_", "unscale_"): "unscale_() has already been called on this optimizer since the last update()",
+    ("unscale_", "step"): "unscale_() is being called after step()",
+    ("step", "step"): "step() has already been called since the last update()",
+}
+
+
+def _repeated(call: ScalerCall) -> Iterator[Report]:
+    for earlier, stamp in (("step", call.stepped), ("unscale_", call.unscaled)):
+        phrase = _AGAIN.get((call.method, earlier))
+        if stamp is None or phrase is None:
+            continue
+        loop = call.at.loop
+        # It runs in every pass, while `update()` is skipped in some.
+        skipped = (
+            loop is not None
+            and stamp.at.site == call.at.site
+            and not list(call.at.guards_since(loop.started))
+        )
+        if stamp.earliest or skipped:
+            causes = [(stamp.at.site, f"`{earlier}` has already run here")]
+            if not stamp.earliest and call.updated is not None:
+                guard = call.updated.at.guard
+                causes = [
+                    (call.updated.at.site, "this does not run in every pass"),
+                    *([(guard.site, "it depends on this")] if guard else []),
+                ]
+            yield Report(
+                call.at,
+                f"`{call.method}` runs after `{earlier}` with no `update()` in between",
+                "call `scaler.update()` once after every step, also when the step is skipped",
+                causes,
+                raises=phrase if stamp.earliest else "",
+                variant="update",
+            )
+            return
+
+
+def _scaled(event: GradsUsed) -> list[Cause]:
+    return [
+        (g.filled.site, "the loss is scaled up here") for _, _, g in event.grads if g.scaled and g.filled
+    ][:1]
+
+
+@rule(Family.LOOP, Severity.ERROR, once_per_cause=False)
+def check(facts: Facts) -> Iterator[Report]:
+    for call in facts.of(ScalerCall):
+        if call.ever_scaled:
+            yield from _repeated(call)
+        elif not depends_on_caller(facts, call.at) and any(
+            b.at.time < call.at.time for b in facts.of(Backward)
+        ):
+            message = "the scaler is used, but the loss was not scaled with it"
+            yield Report(
+                call.at,
+                message,
+                "call `scaler.scale(loss).backward()`",
+                raises="_scale is None",
+                variant="unscaled loss",
+            )
+    for clip in facts.of(Clip):
+        if causes := _scaled(clip):
+            message = "these gradients are still scaled, so the limit does not mean what it says"
+            yield Report(clip.at, message, "call `scaler.unscale_(optimizer)` first", causes, variant="clip")
+    for previous, step in pairwise([None, *facts.of(Step)]):
+        if step is None or step.by_scaler or not (step.complete or step.optimizer in cleared_by(facts)):
+            continue
+        if causes := _scaled(step):
+            yield Report(
+                step.at,
+                "this step applies gradients that are still scaled",
+                "use `scaler.step(optimizer)`",
+                causes,
+                variant="step",
+            )
+        elif previous and previous.by_scaler and previous.optimizer is step.optimizer:
+            if any(grad.applied and grad.fresh is False for _, _, grad in step.grads):
+                causes = [(previous.at.site, "the scaler has already stepped the optimizer here")]
+                yield Report(
+                    step.at,
+                    "this applies the same gradients a second time",
+                    "remove this call",
+                    causes,
+                    variant="twice",
+                )

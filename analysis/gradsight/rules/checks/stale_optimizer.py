@@ -1,0 +1,96 @@
+"""The optimizer holds parameters that the model no longer uses.
+
+An optimizer keeps the tensors that it was given. A layer or parameter that replaces one of them later gets
+gradients and is never updated.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(4, 4))
+model.head = nn.Linear(4, 10)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model.head = nn.Linear(4, 2)
+before = model.head.bias.clone()
+model(torch.ones(4)).sum().backward()
+optimizer.step()
+assert not model.head.bias.equal(before)
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(4, 4))
+model.head = nn.Linear(4, 10)
+model.head = nn.Linear(4, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+before = model.head.bias.clone()
+model(torch.ones(4)).sum().backward()
+optimizer.step()
+assert not model.head.bias.equal(before)
+```
+
+## Limits
+
+Silent when the new parameters reach any optimizer, or when the optimizer is handed to code that is not
+followed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+from gradsight.model.events import (
+    Facts,
+    OptimizerGiven,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.values import Value
+from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.stepping import Idle, idle_optimizers, outermost_birth, replacements, trained_by_nobody
+from gradsight.rules.wording import (
+    named,
+    quoted,
+)
+
+
+def _given_at(facts: Facts, optimizer: Value | None) -> list[Cause]:
+    events = (event for event in facts.of(OptimizerGiven) if event.optimizer is optimizer)
+    return [(event.at.site, "the optimizer is given the old parameters here") for event in islice(events, 1)]
+
+
+@rule(Family.NEVER_TRAINED, Severity.WARNING)
+def check(facts: Facts) -> Iterator[Report]:
+    for store, step, orphans in replacements(facts):
+        yield Report(
+            store.at,
+            f"the optimizer still holds what {quoted(store.at.site, 'this attribute')} was before, so {named(orphans)} will not be trained",
+            "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
+            [
+                (store.at.site, "the replacement is not known to the optimizer"),
+                *_given_at(facts, step.optimizer),
+                (step.at.site, "this updates the old tensors"),
+            ],
+            variant="replaced",
+            claims_absence=True,
+        )
+    for step, why in idle_optimizers(facts):
+        if why is Idle.OTHER_MODEL:
+            orphans = trained_by_nobody(facts)
+            yield Report(
+                step.at,
+                f"this optimizer holds none of the parameters that the loss reaches, such as `{orphans[0].full_name}`",
+                "build the optimizer from the model that is trained, after that model exists",
+                [
+                    (outermost_birth(orphans[0]), "the parameters that get gradients are created here"),
+                    *_given_at(facts, step.optimizer),
+                ],
+                variant="other model",
+                claims_absence=True,
+            )

@@ -1,0 +1,165 @@
+"""A module stores a plain tensor where a parameter was meant, so it is never trained or saved.
+
+A module registers only `nn.Parameter` objects. Converting, moving or scaling one gives a plain tensor,
+which is missing from `parameters()` and `state_dict()`. So is a tensor that merely has
+`requires_grad=True`.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+
+class Offset(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = nn.Parameter(torch.zeros(2)).to(torch.float64)
+
+    def forward(self, x):
+        return x + self.shift
+
+
+assert len(list(Offset().parameters())) == 1
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+
+class Offset(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = nn.Parameter(torch.zeros(2).to(torch.float64))
+
+    def forward(self, x):
+        return x + self.shift
+
+
+assert len(list(Offset().parameters())) == 1
+```
+
+## Limits
+
+`.to()` returns the same object when nothing changes, so this is silent unless a copy is certain, or
+possible on CUDA. A tensor that an optimizer is given by hand is not reported. After the fix the weight
+starts to train, and older checkpoints lack its key.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from gradsight.model.events import (
+    Facts,
+    Step,
+    Store,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.graph import Node, Origin
+from gradsight.model.tensors import Tensor, owner_of
+from gradsight.model.tracing import ancestry, cuda_copy
+from gradsight.rules.evidence import (
+    in_sight,
+    reached_tensors,
+    read_tensors,
+)
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.wording import (
+    birthplace,
+    made_by,
+    maker,
+    quoted,
+)
+
+
+def _lost_original(store: Store, made: Node) -> Tensor | None:
+    """The parameter that was made just now, only for this value to be computed from it."""
+    for node in islice(ancestry([made], lambda _, source, live: live is not False), 8):
+        tensor = owner_of(node)
+        if tensor is not None and tensor.is_parameter and not tensor.options and not tensor.escaped:
+            in_place = (
+                tensor.holder is store.owner and tensor.name == store.name
+            )  # only where nothing is copied
+            if tensor.created.at.frame is store.at.frame and (
+                in_place or not (tensor.holder or tensor.optimizers)
+            ):
+                return tensor
+    return None
+
+
+def _is_only_used_in_forward(store: Store) -> bool:
+    mention = re.compile(rf"\.{re.escape(store.name)}\b")
+    spans = [
+        range(method.node.lineno, (method.node.end_lineno or 0) + 1)
+        for method in store.owner.cls.methods
+        if method.name.endswith((".__init__", ".forward"))
+    ]
+    lines = {n: line for n, line in enumerate(store.at.site.file.lines, 1) if mention.search(line)}
+    inside = all(any(number in span for span in spans) for number in lines)
+    return inside and len(lines) > 1 and not any("[" in line.partition("self.")[0] for line in lines.values())
+
+
+def _plain_leaf(facts: Facts, store: Store, tensor: Tensor) -> Iterator[Report]:
+    if (
+        tensor.optimizers
+        or tensor.escaped
+        or tensor in read_tensors(facts)
+        or store.at.frame.method != "__init__"
+    ):
+        return
+    if tensor.created.at.time < store.owner.at.time:
+        return  # it belongs to whoever passed it in
+    trained_without_it = tensor in reached_tensors(facts) and facts.of(Step) and in_sight(tensor)
+    if trained_without_it or (tensor not in reached_tensors(facts) and _is_only_used_in_forward(store)):
+        yield Report(
+            store.at,
+            f"{quoted(store.at.site)} requires grad but is not an `nn.Parameter`, so it will not be trained",
+            "wrap it in `nn.Parameter`",
+            [(birthplace(tensor), "this is a plain tensor, which `parameters()` leaves out")],
+            variant="plain",
+            claims_absence=True,
+        )
+
+
+@rule(Family.NEVER_TRAINED, Severity.ERROR)
+def check(facts: Facts) -> Iterator[Report]:
+    for store in facts.of(Store):
+        tensor, node = store.value, store.node
+        if not isinstance(tensor, Tensor) or node is None or not store.owner.is_a("torch.nn.Module"):
+            continue
+        moved = cuda_copy(node) if tensor.is_parameter is not False or node.is_leaf is not True else None
+        made = node if node.is_leaf is False and node.origin is not Origin.JOIN else moved
+        name = quoted(store.at.site, "this attribute")
+        if store.over_parameter and (tensor.is_parameter is False or moved):
+            on_cuda = tensor.is_parameter is not False
+            yield Report(
+                store.at,
+                f"{name} is a parameter, and cannot be given a plain tensor{' on CUDA' * on_cuda}",
+                "change it in place under `no_grad`, or wrap the value in `nn.Parameter`",
+                [((moved or maker(node)).at.site, "this gives a plain tensor")],
+                raises="" if on_cuda else "as parameter",
+                variant="overwritten",
+                on_cuda=on_cuda,
+            )
+        elif made is not None and (original := _lost_original(store, made)) is not None:
+            on_cuda = made is not node
+            yield Report(
+                store.at,
+                f"{name} holds a copy of the parameter{' on CUDA' * on_cuda} and will not be trained",
+                "convert first, then wrap in `nn.Parameter`"
+                if made.conversion
+                else "compute first, then wrap in `nn.Parameter`",
+                [(made.at.site, made_by(made)), (original.created.at.site, "the parameter is created here")],
+                variant="converted" if made.conversion else "computed",
+                on_cuda=on_cuda,
+            )
+        elif tensor.is_parameter is False and node.requires_grad and node.is_leaf:
+            yield from _plain_leaf(facts, store, tensor)
+        elif moved is not None and (leaf := owner_of(moved.inputs[0])) and leaf.is_parameter is False:
+            yield from _plain_leaf(facts, store, leaf) if not tensor.optimizers else ()

@@ -1,0 +1,105 @@
+"""A module keeps layers or parameters in a plain list or dict, so they are never trained or saved.
+
+`parameters()`, `state_dict()`, `.to()` and `.eval()` do not look inside Python containers.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+
+class Offset(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = [nn.Linear(4, 4) for _ in range(2)]
+
+    def forward(self, x):
+        return self.layers[1](self.layers[0](x))
+
+
+assert len(list(Offset().parameters())) == 4
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+
+class Offset(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(2))
+
+    def forward(self, x):
+        return self.layers[1](self.layers[0](x))
+
+
+assert len(list(Offset().parameters())) == 4
+```
+
+## Limits
+
+Silent when the members are also registered, were passed in from outside, or are given to an optimizer by
+hand. Only what the container holds at the end of `__init__` counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gradsight.model.events import (
+    Facts,
+    ModuleBuilt,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import Class
+from gradsight.rules.reporting import Family, Report, rule
+
+_CONTAINERS: Final = {
+    (False, False): "nn.ModuleList",
+    (False, True): "nn.ModuleDict",
+    (True, False): "nn.ParameterList",
+    (True, True): "nn.ParameterDict",
+}
+
+
+def _lists_its_own(cls: Class) -> bool:
+    return any(
+        isinstance(base, Class) and base.slots.keys() & {"parameters", "named_parameters"} for base in cls.mro
+    )
+
+
+@rule(Family.NEVER_TRAINED, Severity.WARNING)
+def check(facts: Facts) -> Iterator[Report]:
+    for built in facts.of(ModuleBuilt):
+        for stray in () if _lists_its_own(built.module.cls) else built.strays:
+            member = stray.member
+            made = member.created.at if isinstance(member, Tensor) else member.at
+            if member.holder is not None or member.escaped or made.time < built.at.time:
+                continue
+            own = [p for p in stray.parameters if p is member or member in p.holders()]
+            if (
+                not own
+                or any(p.optimizers or p.escaped for p in own)
+                or "loaded" in getattr(member, "marks", ())
+            ):
+                continue
+            container = _CONTAINERS[isinstance(member, Tensor), stray.container == "dict"]
+            what = "parameters" if isinstance(member, Tensor) else "layers"
+            yield Report(
+                made,
+                f"the {what} in the plain {stray.container} `{stray.attribute}` are not registered, so they will not be trained",
+                f"keep them in an `{container}`",
+                [
+                    (stray.stored, f"a module does not look inside a {stray.container}"),
+                    (made.site, "one of them is created here"),
+                ],
+                variant=container,
+                site=stray.stored,
+                claims_absence=True,
+            )

@@ -1,0 +1,113 @@
+"""A training loop lacks its `backward()` or its `step()`, so nothing is trained.
+
+That includes `loss.backward` without parentheses, a step that comes before the backward, and one of two
+optimizers that is never stepped.
+
+## Wrong
+
+```python
+import torch
+
+w = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([w], lr=1.0)
+for _ in range(3):
+    optimizer.zero_grad()
+    w.sum().backward()
+assert w.item() == -3
+```
+
+## Right
+
+```python
+import torch
+
+w = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([w], lr=1.0)
+for _ in range(3):
+    optimizer.zero_grad()
+    w.sum().backward()
+    optimizer.step()
+assert w.item() == -3
+```
+
+## Limits
+
+Silent when the optimizer or its parameters are handed to code that is not followed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Backward,
+    Clear,
+    Discarded,
+    Facts,
+    OptimizerGiven,
+    Step,
+)
+from gradsight.model.findings import Severity
+from gradsight.rules.evidence import (
+    in_sight,
+    read_tensors,
+    stepped_tensors,
+)
+from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.stepping import Idle, idle_optimizers
+
+
+def _never_stepped(facts: Facts) -> Iterator[Report]:
+    stepped = {step.optimizer for step in facts.of(Step)}
+    for given in facts.of(OptimizerGiven):
+        optimizer, held = given.optimizer, [tensor for tensor, _, _ in given.held]
+        if optimizer in stepped or optimizer.escaped or optimizer.outlives or optimizer.cls.site is not None:
+            continue
+        if any(not in_sight(t) or t in stepped_tensors(facts) or t in read_tensors(facts) for t in held):
+            continue
+        filling = [
+            b
+            for b in facts.of(Backward)
+            if b.at.loop and b.accumulates and any(b.reach.get(t.node) for t in held)
+        ]
+        clear = next((clear for clear in facts.of(Clear) if clear.by is optimizer), None)
+        if filling and (clear is not None or not stepped):
+            backward = next((b for b in filling if clear is None or b.at.time > clear.at.time), filling[0])
+            yield Report(
+                backward.at,
+                f"{f'`{optimizer.name}`' if optimizer.name else 'the optimizer'} is never stepped, so these gradients are not applied",
+                "call its `step()` after the backward",
+                [(given.at.site, "the optimizer is created here")],
+                variant="step",
+                claims_absence=True,
+            )
+
+
+@rule(Family.LOOP, Severity.WARNING)
+def check(facts: Facts) -> Iterator[Report]:
+    for event in facts.of(Discarded):
+        if event.what != "mode":
+            yield Report(
+                event.at,
+                f"`{event.what}` is not called, so this line does nothing",
+                "add the parentheses",
+                variant="uncalled",
+            )
+    if facts.partial:
+        return
+    yield from _never_stepped(facts)
+    for step, why in idle_optimizers(facts):
+        if why is Idle.NO_BACKWARD:
+            later = [
+                (b.at.site, "the backward only runs here")
+                for b in facts.of(Backward)
+                if b.at.time > step.at.time
+            ]
+            yield Report(
+                step.at,
+                "no backward gives this optimizer's parameters a gradient before it steps, so it changes nothing",
+                "call `backward()` on the loss between `zero_grad()` and `step()`",
+                later[:1],
+                variant="backward",
+                claims_absence=True,
+            )

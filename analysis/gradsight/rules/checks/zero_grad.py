@@ -1,0 +1,154 @@
+"""Gradients are not cleared between steps, or are cleared before the step that needs them.
+
+`backward()` adds to `.grad`. Without `zero_grad()` each step also applies all earlier gradients. With
+`zero_grad()` between a backward and its step, that gradient is lost.
+
+## Wrong
+
+```python
+import torch
+
+w = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([w], lr=1.0)
+for _ in range(3):
+    w.sum().backward()
+    optimizer.step()
+assert w.item() == -3
+```
+
+## Right
+
+```python
+import torch
+
+w = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.SGD([w], lr=1.0)
+for _ in range(3):
+    optimizer.zero_grad()
+    w.sum().backward()
+    optimizer.step()
+assert w.item() == -3
+```
+
+## Limits
+
+Clearing anywhere between two steps counts: after the step, in a helper, or by hand. If it may or may not
+happen, the rule is silent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradsight.model.events import (
+    Clear,
+    Facts,
+    Step,
+)
+from gradsight.model.findings import Severity
+from gradsight.model.tensors import Grad
+from gradsight.rules.evidence import (
+    by_site,
+    is_unseen,
+)
+from gradsight.rules.reporting import Family, Report, rule
+
+
+def _loop_clears(facts: Facts, step: Step) -> bool:
+    loop = step.at.loop
+    return loop is None or any(p.site == loop.site for clear in facts.of(Clear) for p in clear.at.passes())
+
+
+def _never_cleared(facts: Facts, step: Step) -> Iterator[Report]:
+    for tensor, _, grad in step.grads:
+        # With unknown models, two steps in a row may belong to different parameters.
+        if (
+            not grad.doubled
+            or not grad.fresh
+            or grad.filled is None
+            or (is_unseen(tensor) and _loop_clears(facts, step))
+        ):
+            continue
+        causes = [(grad.filled.site, "this adds to the gradients of the previous step")]
+        if grad.cleared is not None:
+            causes.append((grad.cleared.site, "this does not run between the steps"))
+        way_out = (
+            "call `zero_grad()` before each backward"
+            if step.optimizer
+            else "set `.grad` to None after each update"
+        )
+        yield Report(
+            step.at,
+            "this step applies gradients that an earlier step has already applied",
+            way_out,
+            causes,
+            variant="missing",
+        )
+        return
+
+
+def _cleared_too_soon(facts: Facts, steps: list[Step]) -> Iterator[Report]:
+    def emptied(step: Step) -> Grad | None:
+        grads = [grad for _, node, grad in step.grads if node.requires_grad is not False]
+        return (
+            next((grad for grad in grads if grad.discarded), None)
+            if all(g.fresh is False for g in grads)
+            else None
+        )
+
+    lost = [emptied(step) for step in steps]
+    step, grad = steps[0], lost[0]
+    if None in lost or grad is None or grad.cleared is None or grad.filled is None:
+        return
+    clear = next((clear for clear in facts.of(Clear) if clear.at.site == grad.cleared.site), None)
+    if step.complete or (clear is not None and clear.by is step.optimizer):
+        yield Report(
+            step.at,
+            "the gradients are cleared between the backward and this step, so it changes nothing",
+            "call `zero_grad()` before the backward, or after the step",
+            [
+                (grad.cleared.site, "the gradients are thrown away here"),
+                (grad.filled.site, "they are computed here"),
+            ],
+            variant="early",
+        )
+
+
+def _accumulation_lost(facts: Facts, clear: Clear) -> Iterator[Report]:
+    """A backward whose gradient is stepped in some passes is thrown away in the others."""
+    for tensor, _, grad in clear.grads:
+        if not grad.fresh or grad.read is not False or grad.filled is None or clear.at.loop is None:
+            continue
+        for step in facts.of(Step):
+            stepped = next((g.filled for t, _, g in step.grads if t is tensor and g.fresh), None)
+            if (
+                stepped is None
+                or stepped.site != grad.filled.site
+                or stepped.frame.call != grad.filled.frame.call
+            ):
+                continue
+            in_same_loop = step.at.loop is not None and step.at.loop.site == clear.at.loop.site
+            if in_same_loop and (step.complete or clear.by is step.optimizer):
+                yield Report(
+                    clear.at,
+                    "this throws away gradients that were meant to accumulate until the next step",
+                    "call `zero_grad()` only after a step",
+                    [
+                        (clear.at.site, "this runs in every pass"),
+                        (grad.filled.site, "the gradients are computed here"),
+                        (step.at.site, "this runs only in some passes"),
+                    ],
+                    variant="accumulation",
+                )
+                return
+        return
+
+
+@rule(Family.LOOP, Severity.WARNING)
+def check(facts: Facts) -> Iterator[Report]:
+    for steps in by_site(facts.of(Step)):
+        yield from _cleared_too_soon(facts, steps)
+        for step in steps:
+            yield from _never_cleared(facts, step)
+    for clear in facts.of(Clear):
+        yield from _accumulation_lost(facts, clear)

@@ -1,0 +1,221 @@
+"""Finds out why a loss, a loss term or a parameter has no path, for the rules about cut graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum
+from typing import Final, NamedTuple
+
+from gradsight.model.events import Backward, Facts
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.tensors import Tensor, owner_of
+from gradsight.model.tracing import ancestry, cuts_behind, gradient_sources, untracked_ancestry
+from gradsight.rules.evidence import (
+    derived,
+    in_sight,
+    may_be_ruled_out,
+    reached_nodes,
+    reached_tensors,
+    stepped_tensors,
+)
+from gradsight.rules.reporting import Cause
+from gradsight.rules.wording import cut_reason, mode_name
+
+
+class Why(Enum):
+    CUT = "cut"
+    MODE = "mode"
+    GRADIENT = "gradient"
+    CHECKPOINT = "checkpoint"
+    FROZEN = "frozen"
+    REBOUND = "rebound"
+    NEVER_TRACKED = "never tracked"
+
+
+class Diagnosis(NamedTuple):
+    why: Why
+    node: Node
+    causes: tuple[Cause, ...]
+
+
+_BY_CUT: Final = {Cut.MODE: Why.MODE, Cut.GRADIENT: Why.GRADIENT, Cut.CHECKPOINT: Why.CHECKPOINT}
+
+
+def rebound_leaf(node: Node) -> Tensor | None:
+    """The leaf that this node has replaced by an update such as `w = w - lr * w.grad`."""
+    if node.name is None or node.origin is not Origin.OPERATION:
+        return None
+    return next(
+        (leaf for leaf in gradient_sources([node]) if leaf.name == node.name and leaf is not node.owner), None
+    )
+
+
+def diagnose_cut(cut: Node) -> Diagnosis:
+    causes: tuple[Cause, ...] = ((cut.at.site, cut_reason(cut)),)
+    why = _BY_CUT.get(cut.cut or Cut.MODE, Why.CUT)
+    if why is Why.MODE and cut.at.mode.site is not None:
+        causes = ((cut.at.mode.site, f"gradients are switched off by {mode_name(cut.at.mode)}"), *causes)
+    return Diagnosis(why, cut, causes)
+
+
+def diagnose(node: Node) -> Diagnosis:
+    """Why a value does not require grad."""
+    before = list(untracked_ancestry(node))
+    if rebound := next((earlier for earlier in before if rebound_leaf(earlier)), None):
+        return Diagnosis(
+            Why.REBOUND, rebound, ((rebound.at.site, "this makes a new tensor in place of the leaf"),)
+        )
+    cuts = cuts_behind(node) or cuts_behind(node, certain=False)
+    # A detached target is usually meant, so any other reason goes first.
+    cuts.sort(key=lambda cut: cut.cut is Cut.DETACH)
+    frozen = next(
+        (earlier for earlier in before if earlier.origin is Origin.FLAG and earlier.inputs[0].requires_grad),
+        None,
+    )
+    if cuts and not (frozen and cuts[0].cut is Cut.DETACH):
+        found = diagnose_cut(cuts[0])
+        others = {
+            cut.at.site: cut_reason(cut)
+            for cut in cuts[1:]
+            if cut.cut is not Cut.MODE and cut.at.site != cuts[0].at.site
+        }
+        return found._replace(causes=found.causes + tuple(others.items())[:2])
+    if frozen is not None:
+        return Diagnosis(Why.FROZEN, frozen, ((frozen.at.site, "`requires_grad` is switched off here"),))
+    if node.at.mode.records is False and node.inputs:
+        return diagnose_cut(node)
+    sources = [earlier for earlier in before if not earlier.inputs]
+    sources.sort(
+        key=lambda source: (
+            not getattr(source.owner, "is_parameter", False),
+            source.name is None,
+            source.at.time,
+        )
+    )
+    causes = {source.at.site: "this is created without `requires_grad`" for source in sources}
+    return Diagnosis(Why.NEVER_TRACKED, sources[0] if sources else node, tuple(causes.items())[:3])
+
+
+def is_trusted(at_fault: Backward, diagnosis: Diagnosis) -> bool:
+    node = diagnosis.node
+    return not may_be_ruled_out(
+        at_fault.at, node.at.mode.since if diagnosis.why is Why.MODE else node.at.time
+    )
+
+
+@derived
+def untracked_losses(facts: Facts) -> list[tuple[Backward, Diagnosis]]:
+    """The backward calls that raise because their root does not require grad."""
+    found = []
+    for backward in facts.of(Backward):
+        root = next((root for root in backward.roots if root.requires_grad is False), None)
+        if root is not None and is_trusted(backward, diagnosis := diagnose(root)):
+            found.append((backward, diagnosis))
+    return found
+
+
+class Lost(NamedTuple):
+    backward: Backward
+    parameters: list[Tensor]
+    diagnosis: Diagnosis
+
+
+def _cuts_feeding(backward: Backward) -> Iterator[Node]:
+    """The cuts nearest to the loss on its dead edges."""
+    dead = [source for node in backward.reach for source, live in node.edges() if live is False]
+    for node in ancestry(
+        dead, lambda node, source, _: node.requires_grad is False and source.requires_grad is False
+    ):
+        if node.cut is not None and any(source.requires_grad for source in node.inputs):
+            yield node
+    yield from (node for node in backward.reach if node.cut is not None and node.is_leaf)
+
+
+@derived
+def lost_parameters(facts: Facts) -> list[Lost]:
+    """Parameters that a step holds and the loss is computed from, yet that no backward ever reaches."""
+    if facts.partial or untracked_losses(facts):
+        return []
+    reached = reached_tensors(facts)
+    unreached = {
+        t: None for t in stepped_tensors(facts) if in_sight(t) and not t.options and t not in reached
+    }
+    found = []
+    for backward in facts.of(Backward) if unreached else ():
+        for cut in _cuts_feeding(backward):
+            behind = ancestry(
+                [s for s in cut.inputs if s.requires_grad], lambda _, source, live: live is not False
+            )
+            lost = [t for node in behind if node.is_leaf and (t := owner_of(node)) and t in unreached]
+            if lost:
+                found.append(Lost(backward, list(dict.fromkeys(lost)), diagnose_cut(cut)))
+                for tensor in lost:
+                    unreached.pop(tensor, None)
+    return found
+
+
+_SCALING: Final = frozenset({"mul", "truediv", "div", "neg", "scale", "float", "to", "double", "squeeze"})
+_ADDING: Final = frozenset({"add", "sub", "rsub"})
+_REDUCING: Final = frozenset({"mean", "sum"})
+
+
+def _is_loss_sized(node: Node) -> bool:
+    if node.scalar is not None:
+        return node.scalar
+    return node.operator in _SCALING | _ADDING and any(map(_is_loss_sized, node.inputs[:2]))
+
+
+def _terms(root: Node) -> Iterator[tuple[Node, Node]]:
+    """Each sum at the top of a loss, with an addend that does not require grad."""
+
+    def on_spine(node: Node, source: Node, live: bool | None) -> bool:
+        if live is False:
+            return False
+        if node.origin is Origin.JOIN or node.operator in _ADDING:
+            return True
+        if node.operator in _REDUCING:
+            return source.operator == "stack" or source.scalar is True
+        return node.operator == "stack" or (
+            node.operator in _SCALING and sum(edge is not False for edge in node.live) == 1
+        )
+
+    for node in ancestry([root], on_spine):
+        if node.operator in _ADDING or node.operator == "stack":
+            yield from (
+                (node, term) for term in node.inputs if term.requires_grad is False and _is_loss_sized(term)
+            )
+
+
+@derived
+def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
+    """Terms of a loss that were computed from tracked tensors and no longer are tracked themselves."""
+    found = []
+    roots = {root for backward in facts.of(Backward) for root in backward.roots}
+    for backward in facts.of(Backward):
+        for total, term in (
+            pair for root in backward.roots if root.requires_grad is not False for pair in _terms(root)
+        ):
+            cuts = cuts_behind(term) or [
+                cut
+                for cut in cuts_behind(term, certain=False)
+                if cut.cut in (Cut.NUMBER, Cut.GRADIENT) and _is_computed_loss(cut)
+            ]
+            if cuts and not any(_is_meant(facts, cut, term, roots) for cut in cuts):
+                found.append(
+                    (backward, total, diagnose_cut(min(cuts, key=lambda cut: cut.cut is Cut.DETACH)))
+                )
+    return found
+
+
+def _is_computed_loss(cut: Node) -> bool:
+    return cut.cut is Cut.GRADIENT or all(source.inputs for source in cut.inputs)
+
+
+def _is_meant(facts: Facts, cut: Node, term: Node, roots: set[Node]) -> bool:
+    """The value is trained elsewhere, and is here for show or to shift the loss without changing its slope."""
+    if cut.cut is Cut.GRADIENT:
+        return False
+    if any(source in roots or (source.scalar and source in reached_nodes(facts)) for source in cut.inputs):
+        return True
+    # What an earlier pass of a loop left behind is a running statistic, such as a baseline.
+    return term.at.loop is not None and cut.at.time < term.at.loop.started and cut.at.loop is not None

@@ -1,0 +1,92 @@
+"""Questions that several rules ask of the facts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import TypeVar
+
+from gradsight.model.events import Backward, Clear, Event, Facts, GradRead, Step
+from gradsight.model.graph import Node
+from gradsight.model.moments import Frame, Moment, Site
+from gradsight.model.tensors import Tensor, owner_of
+from gradsight.model.values import Value
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+
+
+def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:
+    """Computes once for each entry point."""
+
+    @wraps(compute)
+    def cached(facts: Facts) -> T:
+        if compute not in facts.derived:
+            facts.derived[compute] = compute(facts)
+        return facts.derived[compute]  # type: ignore[return-value]
+
+    return cached
+
+
+def by_site(events: Iterable[E]) -> list[list[E]]:
+    """Each list holds all the executions of one place."""
+    groups: dict[Site, list[E]] = {}
+    for event in events:
+        groups.setdefault(event.at.site, []).append(event)
+    return list(groups.values())
+
+
+def entry_frame(frame: Frame) -> Frame:
+    frames = list(frame.chain())
+    return frames[-2] if len(frames) > 1 else frames[-1]
+
+
+def depends_on_caller(facts: Facts, at: Moment) -> bool:
+    """No caller is in sight, and one that switches gradients off would make this harmless."""
+    if not at.mode.assumed:
+        return False
+    entry = entry_frame(at.frame)
+    return not any(entry_frame(backward.at.frame) is entry for backward in facts.of(Backward))
+
+
+def may_be_ruled_out(at: Moment, since: int) -> bool:
+    """A function called after `since` tests something undecided on the way here, perhaps for this very case."""
+    return any(guard.frame.started >= since and guard.frame.name for guard in at.guards_since(since))
+
+
+@derived
+def reached_nodes(facts: Facts) -> set[Node]:
+    return {node for backward in facts.of(Backward) for node in backward.reach}
+
+
+@derived
+def reached_tensors(facts: Facts) -> set[Tensor]:
+    """Those that some backward may reach."""
+    return {tensor for node in reached_nodes(facts) if (tensor := owner_of(node))}
+
+
+@derived
+def read_tensors(facts: Facts) -> set[Tensor]:
+    """Those whose `.grad` the program looks at."""
+    return {tensor for read in facts.of(GradRead) for tensor in read.tensor.candidates()}
+
+
+def in_sight(tensor: Tensor) -> bool:
+    """Whether all that happens to it is known."""
+    return not (tensor.escaped or tensor.outlives)
+
+
+def is_unseen(tensor: Tensor) -> bool:
+    """Whether it is the stand-in for the parameters of models that are not followed."""
+    return tensor.summary and not tensor.created.label
+
+
+@derived
+def cleared_by(facts: Facts) -> set[Value]:
+    return {clear.by for clear in facts.of(Clear)}
+
+
+@derived
+def stepped_tensors(facts: Facts) -> dict[Tensor, Step]:
+    """Those that some step holds while they require grad."""
+    return {t: step for step in facts.of(Step) for t, node, _ in step.grads if node.requires_grad}

@@ -1,0 +1,57 @@
+"""How a rule declares itself and states what it found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from gradsight.model.events import Facts
+from gradsight.model.findings import Severity
+from gradsight.model.moments import Moment, Site
+
+Cause = tuple[Site, str]
+
+
+class Family(str, Enum):
+    READING = "reading-gradients"
+    NEVER_TRAINED = "untrained-parameters"
+    CUT = "cut-graphs"
+    MODES = "flags-and-modes"
+    LIFETIME = "graph-lifetime"
+    IN_PLACE = "in-place-writes"
+    LOOP = "training-loop"
+    OTHER = "other"
+    HINTS = "hints"
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """A finding before its places become spans."""
+
+    at: Moment
+    message: str
+    help: str
+    causes: Sequence[Cause] = ()  # the root cause first
+    label: str = ""
+    raises: str = ""  # part of the error's message; with it the finding is an error
+    variant: str = ""
+    site: Site | None = None  # where to show it, if not at `at`
+    is_hint: bool = False
+    on_cuda: bool = False
+    claims_absence: bool = False  # it says that something never happens, so it needs every path
+
+
+Check = Callable[[Facts], Iterator[Report]]
+
+
+@dataclass(frozen=True, slots=True)
+class Checker:
+    family: Family
+    severity: Severity  # the highest that it reports
+    check: Check
+    once_per_cause: bool  # else once per place
+
+
+def rule(family: Family, severity: Severity, once_per_cause: bool = True) -> Callable[[Check], Checker]:
+    return lambda check: Checker(family, severity, check, once_per_cause)

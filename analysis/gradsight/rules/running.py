@@ -1,0 +1,64 @@
+"""Runs every rule on the facts of an entry point, and turns their reports into findings."""
+
+from __future__ import annotations
+
+from gradsight.model.events import Facts
+from gradsight.model.findings import Entry, Finding, Label, Severity
+from gradsight.rules.catalogue import all_checkers
+from gradsight.rules.evidence import entry_frame
+from gradsight.rules.reporting import Checker, Report
+
+_ON_CUDA = "on the CPU nothing is copied, so the program works there"
+
+
+def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Finding:
+    severity = Severity.HINT if report.is_hint else Severity.ERROR if report.raises else Severity.WARNING
+    place = (report.site or report.at.site).span
+    labels = list(dict.fromkeys(Label(site.span, message) for site, message in report.causes))
+    own = next((label.message for label in labels if label.span == place), report.label)
+    notes = []
+    if report.raises:
+        is_none = report.raises == "NoneType"
+        notes.append(
+            "the None is then used as a tensor, which raises"
+            if is_none
+            else f'torch raises "{report.raises}"'
+        )
+    if report.on_cuda:
+        notes.append(_ON_CUDA)
+    return Finding(
+        name,
+        severity,
+        report.message,
+        Label(place, own),
+        report.help,
+        tuple(label for label in labels if label.span != place),
+        tuple(notes),
+        entry=entry,
+        variant=report.variant,
+        phrase=report.raises,
+        device="cuda" if report.on_cuda else None,
+        root=labels[0].span if labels and checker.once_per_cause else place,
+    )
+
+
+def run_rules(facts: Facts, top_level: bool, sees_every_path: bool) -> list[Finding]:
+    if not facts.events:
+        return []
+    findings = []
+    for name, checker in all_checkers().items():
+        seen = set()
+        for report in checker.check(facts):
+            expected = report.at.catching and report.raises
+            key = (
+                report.site or report.at.site,
+                report.variant,
+                report.raises,
+                next(iter(report.causes), None),
+            )
+            if expected or key in seen or (report.claims_absence and not sees_every_path):
+                continue
+            seen.add(key)
+            definition = "" if top_level else entry_frame(report.at.frame).name
+            findings.append(_finding(name, checker, report, Entry(facts.path, definition)))
+    return findings

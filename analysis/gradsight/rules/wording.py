@@ -1,0 +1,89 @@
+"""Words for nodes and places, shared by findings and explanations."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Final
+
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.moments import Mode, Site
+from gradsight.model.tensors import Tensor
+from gradsight.model.tracing import alternatives
+from gradsight.semantics.names import short_name
+
+NO_GRAD_FN: Final = "element 0 of tensors does not require grad and does not have a grad_fn"
+MODIFIED: Final = (
+    "one of the variables needed for gradient computation has been modified by an inplace operation"
+)
+WATCH_REFUSALS: Final = {
+    "retain_grad": "can't retain_grad on Tensor that has requires_grad=False",
+    "register_hook": "cannot register a hook on a tensor that doesn't require gradient",
+}
+_LONGEST_QUOTE: Final = 40
+_CUTS: Final = {
+    Cut.DETACH: "{} gives a tensor with no history",
+    Cut.DATA: "{} gives the values without their history",
+    Cut.NUMBER: "{} gives a Python number, which has no history",
+    Cut.ARRAY: "{} gives a numpy array, which has no history",
+    Cut.COPY: "{} copies the values and drops their history",
+    Cut.DISCRETE: "{} is not differentiable",
+    Cut.SAMPLE: "{} draws values with no history",
+    Cut.GRADIENT: "{} without `create_graph=True` gives a gradient with no history",
+    Cut.CHECKPOINT: "a reentrant {} tracks nothing when none of its inputs requires grad",
+}
+
+
+def quoted(site: Site, fallback: str = "this tensor") -> str:
+    text = site.text
+    return f"`{text}`" if len(text) <= _LONGEST_QUOTE and "\n" not in text and "`" not in text else fallback
+
+
+def receiver(site: Site) -> Site:
+    """The `x` of `x.grad` or `x.backward()`."""
+    node = site.node.func if isinstance(site.node, ast.Call) else site.node
+    return site.at(node.value) if isinstance(node, ast.Attribute) else site
+
+
+def operator_name(node: Node) -> str:
+    return node.label if " " in node.label else f"`{short_name(node.label)}`"
+
+
+def mode_name(mode: Mode) -> str:
+    if mode.label in ("framework", "backward", "checkpoint", "Function.forward"):
+        return {"framework": "a hook that runs without gradients", "backward": "a backward pass"}.get(
+            mode.label, f"`{mode.label}`"
+        )
+    return f"`{mode.label}(False)`" if mode.label == "set_grad_enabled" else f"`{mode.label or 'no_grad'}`"
+
+
+def cut_reason(node: Node) -> str:
+    if node.cut is Cut.MODE or node.cut is None:
+        return f"{operator_name(node)} runs under {mode_name(node.at.mode)}, so it is not recorded"
+    return _CUTS[node.cut].format(operator_name(node))
+
+
+def maker(node: Node) -> Node:
+    """The operation behind a node, looking through joins."""
+    if node.origin is not Origin.JOIN:
+        return node
+    options = alternatives(node)
+    return next((option for option in options if option.requires_grad and not option.is_leaf), options[0])
+
+
+def made_by(node: Node) -> str:
+    if node.conversion is not None:
+        return f"{node.conversion.change} returns a new tensor"
+    return f"{operator_name(node)} makes a non-leaf tensor here"
+
+
+def birthplace(tensor: Tensor) -> Site:
+    return maker(tensor.created).at.site
+
+
+def named(tensors: Sequence[Tensor]) -> str:
+    """Such as "`net.weight` and 3 more parameters"."""
+    first, more = f"`{tensors[0].full_name}`", len(tensors) - 1
+    if more == 1:
+        return f"{first} and `{tensors[1].full_name}`"
+    return f"{first} and {more} more parameters" if more else first

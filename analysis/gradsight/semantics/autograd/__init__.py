@@ -1,0 +1,1 @@
+"""Grad modes, the backward walk, `.grad` and custom functions."""

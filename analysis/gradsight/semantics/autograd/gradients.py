@@ -1,0 +1,92 @@
+"""`.grad`, `retain_grad()` and hooks."""
+
+from __future__ import annotations
+
+from gradsight.model.events import GradRead, MissingGrad, Watch
+from gradsight.model.graph import Node, Origin
+from gradsight.model.heap import Cell
+from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
+from gradsight.model.tri import negate
+from gradsight.model.values import NO_ITEMS, NONE, Either, Items, Kind, Tuple, Value, present
+from gradsight.semantics.escapes import forget
+from gradsight.semantics.host import UNSEEN_PARAMETERS, Arguments, Host, is_none, unknown
+from gradsight.semantics.registry import getter, method, required
+from gradsight.semantics.tensors.conversions import TENSOR
+from gradsight.semantics.tensors.state import grad_of, node_of, tensor_of, update_grad
+from gradsight.semantics.tensors.writing import cleared
+
+
+def forget_unseen_gradients(cx: Host) -> None:
+    update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda _: UNKNOWN_GRAD)
+
+
+@getter(Tensor, TENSOR, "grad")
+def _read(cx: Host, tensor: Tensor) -> Value:
+    node, grad = node_of(cx, tensor), grad_of(cx, tensor)
+    if tensor.is_parameter is None:
+        forget_unseen_gradients(cx)
+    read = GradRead(cx.now(), tensor, node, grad, tensor.slots.get(RETAINS, False))
+    cx.facts.add(read)
+    if grad.present is False:
+        return MissingGrad(read)
+    value = grad.value
+    if value is None or (grad.filled is not None and value.created.at.time < grad.filled.time):
+        tracked = grad.tracked if grad.filled or grad.tracked is not None else False
+        made = Node(
+            cx.heap.epoch, Origin.GRADIENT, "torch.Tensor.grad", cx.now(), tracked, negate(tracked), (node,)
+        )
+        value = Tensor(cx.heap.epoch, made, tensor.meta._replace(contiguous=None))
+        value.storage.grad_of, value.inference = tensor, False
+    kept = value
+    update_grad(cx, tensor, lambda old: old._replace(value=kept, read=True))
+    return value if grad.present else Either((MissingGrad(read), value))
+
+
+def store_gradient(cx: Host, tensor: Tensor, value: Value) -> None:
+    at = cx.now()
+    if tensor.is_parameter is None:
+        forget_unseen_gradients(cx)
+    if is_none(value):
+        update_grad(cx, tensor, lambda grad: cleared(grad, False)._replace(cleared=at))
+        return
+    stored = tensor_of(cx, value)
+    if stored is not None and stored.storage.grad_of is tensor:
+        return  # as after `p.grad *= scale`
+    present_now = True if type(value) is Tensor else None
+    update_grad(
+        cx, tensor, lambda _: Grad(present_now, None, None, None, None, None, None, stored, discarded=None)
+    )
+
+
+@method(Tensor, TENSOR, "retain_grad")
+def _retain_grad(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
+    cx.facts.add(Watch(cx.now(), "retain_grad", tensor, node_of(cx, tensor)))
+    cx.heap.write(tensor, RETAINS, True)
+    for relative in tensor.relatives():
+        cx.heap.write(relative, RETAINS, relative.slots.get(RETAINS) or None)
+    return NONE
+
+
+def append_to_slot(cx: Host, owner: Cell, key: object, value: Value) -> None:
+    held = present(owner.slots.get(key, NONE))
+    items = held.items if type(held) is Tuple else NO_ITEMS
+    # A loop registers the same hook again; a few stand for them all.
+    cx.heap.write(owner, key, Tuple(Items.of((*items.values[-15:], value))))
+
+
+@method(Tensor, TENSOR, "register_hook")
+def _register_hook(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
+    cx.facts.add(Watch(cx.now(), "register_hook", tensor, node_of(cx, tensor)))
+    hook = required(arguments, 0, "hook")
+    if tensor.node.requires_grad:
+        append_to_slot(cx, tensor, HOOKS, hook)
+    else:
+        forget(cx, [hook], "a hook may change it")
+    return unknown(cx, kind=Kind.PLAIN)
+
+
+@method(Tensor, TENSOR, "register_post_accumulate_grad_hook")
+def _register_late_hook(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
+    tensor.escaped = True
+    forget(cx, arguments.values(), "a hook may change it")
+    return unknown(cx, kind=Kind.PLAIN)

@@ -1,0 +1,120 @@
+"""Functions that run other functions: `checkpoint` and the `torch.func` transforms."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from gradsight.model.events import Checkpointed
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.tensors import Tensor
+from gradsight.model.tri import any_of
+from gradsight.model.values import Kind, Tuple, Value, Wrapper, present
+from gradsight.semantics.autograd.modes import with_grad
+from gradsight.semantics.escapes import mark_outliving, pure_result
+from gradsight.semantics.host import Arguments, Host, PathEnded, flag, invoke, mode_of, unknown
+from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
+from gradsight.semantics.sequences import items_of
+from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of
+
+_CHECKPOINT = "torch.utils.checkpoint.checkpoint"
+
+
+def _reentrant_output(cx: Host, value: Value, tracked: bool) -> Value:
+    if type(value) is Tuple:
+        values = tuple(_reentrant_output(cx, present(item), tracked) for item in value.items.values)
+        return Tuple(value.items._replace(values=values))
+    if type(value) is not Tensor or (inner := node_of(cx, value)).requires_grad is False:
+        return value
+    if tracked:
+        node = Node(cx.heap.epoch, Origin.OPERATION, _CHECKPOINT, cx.now(), True, False, (inner,), (None,))
+        node.grad_fn, node.frees = "CheckpointFunctionBackward", True
+    else:
+        node = cut_node(cx, _CHECKPOINT, Cut.CHECKPOINT, (inner,))
+        if inner.requires_grad:
+            cx.facts.add(Checkpointed(node.at, node))
+    return Tensor(cx.heap.epoch, node, value.meta)
+
+
+def _reentrant(cx: Host, target: Value, inputs: Arguments) -> Value:
+    tensors = [tensor_of(cx, value) for value in inputs.items().values if may_be_tensor(present(value))]
+    tracked = any_of(node_of(cx, tensor).requires_grad if tensor else None for tensor in tensors)
+    if not mode_of(cx).records:
+        return cx.call(target, inputs)
+    # It runs twice: without gradients now, and with them during backward.
+    before = cx.heap.snapshot()
+    with suppress(PathEnded):
+        with_grad(cx, False, "checkpoint", lambda: cx.call(target, inputs))
+    cx.heap.restore(before)
+    result = cx.call(target, inputs)
+    if tracked is None or inputs.open:
+        return pure_result(cx, "it depends on whether an input of `checkpoint` requires grad", [result])
+    return _reentrant_output(cx, result, tracked)
+
+
+@function(_CHECKPOINT)
+def _checkpoint(cx: Host, arguments: Arguments) -> Value:
+    target = required(arguments, 0, "function")
+    inputs = arguments.after(1).without(
+        "use_reentrant", "preserve_rng_state", "context_fn", "determinism_check"
+    )
+    reentrant = flag(cx, arguments, None, "use_reentrant", True)
+    if reentrant:
+        return _reentrant(cx, target, inputs)
+    result = cx.call(target, inputs)
+    if reentrant is None:
+        return pure_result(cx, "it depends on `use_reentrant`", [result])
+    return result
+
+
+@function("torch.utils.checkpoint.checkpoint_sequential")
+def _checkpoint_sequential(cx: Host, arguments: Arguments) -> Value:
+    if flag(cx, arguments, 3, "use_reentrant", True) is not False:
+        raise NotModelled
+    value = required(arguments, 2, "input")
+    for stage in items_of(cx, required(arguments, 0, "functions")).values:
+        value = invoke(cx, present(stage), value)
+    return value
+
+
+def _transformed_result(cx: Host, name: str, values: list[Value]) -> Value:
+    mark_outliving(cx, values)
+    if mode_of(cx).records is False:
+        return unknown(cx, f"`{name}` ran with gradients off", Kind.BATCH)
+    return pure_result(cx, f"`{name}` is not followed into its function", values)
+
+
+def _register_transform(name: str) -> None:
+    def transform(cx: Host, arguments: Arguments) -> Value:
+        target = required(arguments, 0, "func")
+
+        def run(cx: Host, inner: Arguments) -> Value:
+            return _transformed_result(cx, name, [target, *inner.values()])
+
+        return Wrapper(run, (target,), binds=False)
+
+    FUNCTIONS[name] = transform
+
+
+def _register_evaluation(name: str) -> None:
+    FUNCTIONS[name] = lambda cx, arguments: _transformed_result(cx, name, arguments.values())
+
+
+for _stem in ("grad", "grad_and_value", "vmap", "jacrev", "jacfwd", "hessian"):
+    _register_transform(f"torch.func.{_stem}")
+_register_transform("torch.vmap")
+for _name in (
+    "func.functional_call",
+    "func.jvp",
+    "func.stack_module_state",
+    "nn.utils.stateless.functional_call",
+):
+    _register_evaluation(f"torch.{_name}")
+
+
+@function(
+    *(f"torch.autograd.functional.{stem}" for stem in ("jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"))
+)
+def _functional(cx: Host, arguments: Arguments) -> Value:
+    if len(arguments.positional) <= 2 and flag(cx, arguments, None, "create_graph", False) is False:
+        return unknown(cx, "`torch.autograd.functional` without `create_graph`", Kind.BATCH)
+    return _transformed_result(cx, "torch.autograd.functional", arguments.values())

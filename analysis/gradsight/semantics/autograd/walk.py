@@ -1,0 +1,83 @@
+"""Walks the graph as a backward pass does: what it reaches, what it runs, and what is broken."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from gradsight.model.events import Broken
+from gradsight.model.graph import FREED, Node, Origin
+from gradsight.model.moments import happened_after
+from gradsight.model.tensors import WRITTEN
+from gradsight.model.tracing import ancestry
+from gradsight.model.tri import Tri, agreed, any_of, both
+
+
+class Walk(NamedTuple):
+    reach: dict[Node, Tri]  # True where every path through the program has a path to it
+    freeing: list[tuple[Node, bool]]  # the nodes that lose what they saved, and whether that is certain
+    freed: Broken | None
+    modified: Broken | None
+
+
+def _needed(order: list[Node], targets: Collection[Node]) -> dict[Node, Tri]:
+    """Whether each node lies above a target, and so has to run."""
+    above: dict[Node, Tri] = {}
+    for node in order:
+        leads = [both(live, True if s in targets else above.get(s, False)) for s, live in node.edges()]
+        above[node] = agreed(leads) if node.origin is Origin.JOIN else any_of(leads)
+    return above
+
+
+def _own_fault(node: Node) -> Broken | None:
+    stamp = node.slots.get(FREED)
+    if happened_after(stamp, 0):
+        return Broken(node, stamp)
+    for storage, saved in node.saved:
+        stamp = storage.slots.get(WRITTEN)
+        if happened_after(stamp, node.at.time):
+            return Broken(node, stamp, saved)
+    return None
+
+
+def walk(roots: Sequence[Node], targets: Collection[Node] | None = None) -> Walk:
+    starts = [root for root in roots if root.requires_grad is not False]
+    # A node is younger than its inputs, so this order has inputs first.
+    order = sorted(ancestry(starts, lambda _, source, live: live is not False), key=lambda node: node.at.time)
+    runs = None if targets is None else _needed(order, targets)
+    must: dict[Node, int] = {}  # bit sets over `order`
+    fault: dict[Node, Broken | None] = {}
+    holds: dict[Node, bool] = {}  # a backward from here certainly frees something
+    for index, node in enumerate(order):
+        sure = [source for source, live in node.edges() if live and source in must]
+        running = runs is None or runs[node] is True
+        own = _own_fault(node) if running and (node.slots or node.saved) else None
+        bits = 0
+        if node.origin is Origin.JOIN:
+            whole = len(sure) == len(node.inputs)
+            if whole:
+                bits = -1
+                for source in sure:
+                    bits &= must[source]
+            faults = [fault[source] for source in sure]
+            fault[node] = own or (faults[0] if whole and all(faults) else None)
+            holds[node] = running and whole and all(holds[source] for source in sure)
+        else:
+            for source in sure:
+                bits |= must[source]
+            fault[node] = own or next((found for source in sure if (found := fault[source])), None)
+            holds[node] = (running and node.frees is True) or any(holds[source] for source in sure)
+        must[node] = bits | 1 << index
+    certain = 0
+    for root in starts:
+        certain |= must[root] if root.requires_grad else 0
+    reach: dict[Node, Tri] = {node: bool(certain >> index & 1) or None for index, node in enumerate(order)}
+    freeing = [
+        (node, bool(reach[node] and holds[node] and (node.frees or node.origin is Origin.JOIN)))
+        for node in order
+        if (runs is None or runs[node] is not False)
+        and (node.frees is not False or (node.origin is Origin.JOIN and holds[node]))
+    ]
+    broken = next((found for root in starts if root.requires_grad and (found := fault[root])), None)
+    is_write = broken is not None and broken.saved is not None
+    return Walk(reach, freeing, None if is_write else broken, broken if is_write else None)

@@ -1,0 +1,155 @@
+"""Finds the model for a name outside the workspace. Importing this module registers all models."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from functools import cache
+from typing import Final
+
+import gradsight.semantics
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import NONE, Class, External, Instance, Kind, Value, external
+from gradsight.semantics.autograd.gradients import forget_unseen_gradients
+from gradsight.semantics.distributions import DISTRIBUTION
+from gradsight.semantics.escapes import opaque_result, plain_result, pure_result
+from gradsight.semantics.host import Arguments, Host, unknown
+from gradsight.semantics.names import DTYPE_NAMES, canonical, short_name
+from gradsight.semantics.nn.layers import build_layer, summarised_module
+from gradsight.semantics.operators import predict as operators
+from gradsight.semantics.operators.layers import is_layer, layer_bases
+from gradsight.semantics.registry import (
+    CLASSES,
+    FUNCTIONS,
+    MODULE,
+    OPEN_CLASSES,
+    OPTIMIZER,
+    PACKAGES,
+    NotModelled,
+    stand_in,
+)
+from gradsight.semantics.tensors.applying import apply_operator
+from gradsight.semantics.tensors.state import may_be_tensor
+
+for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.semantics."):
+    importlib.import_module(_module.name)
+
+_PLAIN_KINDS: Final = {"int": Kind.INT, "bool": Kind.BOOL, "float": Kind.FLOAT, "str": Kind.STR}
+_NO_BEHAVIOUR: Final = ("object", "abc.ABC", "typing.Generic", "typing.Protocol")
+
+
+@cache
+def modelled_ancestors(name: str) -> tuple[str, ...] | None:
+    """Of a library class that has a model; None for any other name."""
+    if name in CLASSES:
+        return CLASSES[name]
+    if name in _NO_BEHAVIOUR:
+        return ()
+    if is_layer(name):
+        return tuple(
+            dict.fromkeys([*(canonical(base) for base in layer_bases(name) if base != MODULE), MODULE])
+        )
+    package, _, last = name.rpartition(".")
+    if last[:1].isupper() and not last.endswith("Transform"):
+        return {"torch.optim": (OPTIMIZER,), "torch.distributions": (DISTRIBUTION,)}.get(package)
+    return None
+
+
+def is_modelled(name: str) -> bool:
+    """Whether the name is known to be a function, a class or a dtype, rather than any value."""
+    known = name in FUNCTIONS or operators.knows(name) or modelled_ancestors(name) is not None
+    return known or name.removeprefix("torch.") in DTYPE_NAMES or name in ("torch", "numpy")
+
+
+def ancestry_of(cx: Host, name: str) -> tuple[tuple[External, ...], bool]:
+    """A base class from outside the workspace with its ancestors, and whether they leave it open."""
+    ancestors = modelled_ancestors(name)
+    if ancestors is not None:
+        return tuple(map(external, (name, *ancestors))), not OPEN_CLASSES.isdisjoint((name, *ancestors))
+    found = None if name.startswith("torch.") or "." not in name else cx.installed.describe(name)
+    names = [
+        name,
+        *(map(canonical, (found.name, *found.ancestors)) if found and found.kind == "class" else ()),
+    ]
+    names += [further for known in names for further in CLASSES.get(known, ())]
+    if name.startswith("torch.nn.") or name == "torch.jit.ScriptModule":
+        names += [] if name.endswith("Parameter") else [MODULE]
+    return tuple(map(external, reversed(dict.fromkeys(reversed(names))))), True
+
+
+@cache
+def member_of(class_name: str, attribute: str) -> External | None:
+    """The modelled method of a library class."""
+    name = f"{class_name}.{attribute}"
+    if name in FUNCTIONS or (attribute == "__init__" and is_layer(class_name)):
+        return external(name)
+    return external(name) if class_name == "torch.Tensor" and operators.knows(name) else None
+
+
+@cache
+def _package_of(name: str) -> str | None:
+    while name and name not in PACKAGES:
+        name = name.rpartition(".")[0]
+    return name or None
+
+
+def _modelled(cx: Host, name: str, arguments: Arguments) -> Value | None:
+    if (model := FUNCTIONS.get(name)) is not None:
+        return model(cx, arguments)
+    if operators.knows(name):
+        return apply_operator(cx, name, arguments)
+    if (ancestors := modelled_ancestors(name)) is not None:
+        return cx.call(stand_in(name, *ancestors), arguments)
+    owner, _, attribute = name.rpartition(".")
+    receiver = arguments.get(0)
+    if (ancestors := modelled_ancestors(owner)) is not None and type(receiver) in (Instance, Class):
+        if attribute == "__init__" and is_layer(owner) and type(receiver) is Instance:
+            return build_layer(cx, owner, receiver, arguments.after(1))
+        inherited = next(filter(None, (member_of(ancestor, attribute) for ancestor in ancestors)), None)
+        if inherited is not None:
+            return call_external(cx, inherited.name, arguments)
+    if (kind := operators.plain_result(name)) is not None:
+        return NONE if kind == "none" else unknown(cx, kind=_PLAIN_KINDS.get(kind, Kind.PLAIN))
+    package = _package_of(name)
+    return None if package is None else PACKAGES[package](cx, name, arguments)
+
+
+def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
+    """What jedi knows of the result: a module or an optimizer."""
+    if (
+        any(type(value) is Tensor for value in arguments.values())
+        or name.startswith("torch.")
+        or "." not in name
+    ):
+        return None
+    found = cx.installed.describe(name)
+    if found is None:
+        return None
+    kinds = (found.name, *found.ancestors) if found.kind == "class" else found.returns
+    if found.name != name and (canonical(found.name) in FUNCTIONS or _package_of(canonical(found.name))):
+        return _modelled(cx, canonical(found.name), arguments)
+    if MODULE in kinds:
+        opaque_result(cx, f"it was handed to `{name}`", arguments.values())
+        return summarised_module(cx, kinds[0], None)
+    if OPTIMIZER in kinds and found.kind == "class":
+        return cx.call(stand_in(kinds[0], OPTIMIZER, is_open=True), arguments)
+    return None
+
+
+def call_external(cx: Host, name: str, arguments: Arguments) -> Value:
+    try:
+        result = _modelled(cx, name, arguments) or _installed(cx, name, arguments)
+    except NotModelled:
+        result = None
+    if result is not None:
+        return result
+    values = arguments.values()
+    reason = f"`{short_name(name)}` is not followed"
+    if name.startswith("torch.") and not name.endswith("_") and all(type(v) is not Instance for v in values):
+        if any(map(may_be_tensor, values)) and "autograd" not in name:
+            return pure_result(cx, reason, values)
+    if not values and name.startswith("torch."):
+        return plain_result(cx, name, [], Kind.BATCH)
+    if not any(type(value) is Tensor for value in values):
+        forget_unseen_gradients(cx)
+    return opaque_result(cx, reason, values)

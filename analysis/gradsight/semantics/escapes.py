@@ -1,0 +1,217 @@
+"""Calls that are not followed: they forget what they could have changed, and may depend on all they see."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Final
+
+from gradsight.model.graph import Node, Origin
+from gradsight.model.moments import Stamp
+from gradsight.model.tensors import RETAINS, Tensor, is_floating
+from gradsight.model.tri import any_of
+from gradsight.model.values import (
+    ITEMS,
+    REST,
+    Bound,
+    Const,
+    Definition,
+    Dict,
+    Either,
+    Function,
+    Instance,
+    Iterator,
+    Kind,
+    List,
+    Maybe,
+    Scope,
+    Tuple,
+    Unknown,
+    Value,
+    Wrapper,
+)
+from gradsight.semantics.host import HIDDEN_BACKWARD, Host, scalar, unknown
+from gradsight.semantics.registry import MODULE, OPTIMIZER
+from gradsight.semantics.sequences import POSITION, collected, started
+from gradsight.semantics.tensors.state import node_of, provenance, set_node, undecided_node
+
+SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
+
+
+@lru_cache(maxsize=4096)
+def _outer_names(node: Definition) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names that a function reads from outside, and those that it assigns there."""
+    read, local, outer = {}, set(), {}
+    for child in ast.walk(node):
+        if type(child) is ast.Name:
+            if type(child.ctx) is ast.Load:
+                read[child.id] = True
+            else:
+                local.add(child.id)
+        elif type(child) is ast.arg:
+            local.add(child.arg)
+        elif isinstance(child, ast.Global | ast.Nonlocal):
+            outer.update(dict.fromkeys(child.names))
+    return tuple(name for name in read if name not in local or name in outer), tuple(outer)
+
+
+def _holder(scope: Scope | None, name: str) -> Scope | None:
+    while scope is not None and name not in scope.slots:
+        scope = scope.parent
+    return scope
+
+
+def _captured(function: Function) -> list[Value]:
+    names = _outer_names(function.node)[0]
+    return [scope.slots[name] for name in names if (scope := _holder(function.scope, name))]
+
+
+def reachable(cx: Host, values: Iterable[Value], into_optimizers: bool = True) -> list[Value]:
+    """The objects that code holding these values can get at."""
+    found: dict[int, Value] = {}
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Const) or id(value) in found:
+            continue
+        found[id(value)] = value
+        if type(value) is Tensor:
+            pending += value.options
+        elif type(value) is Unknown:
+            if isinstance(value.tensor, Tensor):
+                pending.append(value.tensor)
+            if value.inside is not None:
+                pending.append(value.inside)
+        elif type(value) is Instance or type(value) is Dict:
+            if into_optimizers or type(value) is Dict or not value.is_a(OPTIMIZER):
+                pending += [slot for slot in value.slots.values() if isinstance(slot, Value)]
+        elif type(value) is List or type(value) is Tuple:
+            pending += value.items.values
+        elif type(value) is Maybe:
+            pending.append(value.value)
+        elif type(value) is Either:
+            pending += value.options
+        elif type(value) is Bound:
+            pending += (value.receiver, value.function)
+        elif type(value) is Wrapper:
+            pending += value.wrapped
+        elif type(value) is Function:
+            pending += _captured(value)
+        elif type(value) is Iterator and (series := started(cx, value)).distinct:
+            pending += collected(series).values
+    return list(found.values())
+
+
+def _nodes(cx: Host, values: Iterable[Value]) -> list[Node]:
+    return list(dict.fromkeys(node for value in values if (node := provenance(cx, value))))
+
+
+def mark_outliving(cx: Host, values: Iterable[Value]) -> None:
+    """Code that is not in sight may use these later, so nothing can be said never to happen to them."""
+    for value in reachable(cx, values):
+        if type(value) is Tensor or type(value) is Instance:
+            value.outlives = True
+        if node := provenance(cx, value):
+            cx.facts.escaped_nodes.add(node)
+
+
+def forget_flag(cx: Host, tensor: Tensor, reason: str) -> None:
+    node = node_of(cx, tensor)
+    if node.is_leaf is False:
+        cx.heap.write(tensor, RETAINS, True if tensor.slots.get(RETAINS) else None)
+    elif node.requires_grad is not None and is_floating(tensor.meta.dtype) is not False:
+        forgotten = Node(cx.heap.epoch, Origin.UNKNOWN, reason, cx.now(), None, node.is_leaf, (node,))
+        forgotten.name = node.name
+        set_node(cx, tensor, forgotten)
+
+
+def forget_contents(cx: Host, value: Value, reason: str) -> None:
+    """Of a container or object that other code holds directly."""
+    heap = cx.heap
+    if type(value) is List:
+        items = value.items
+        if items.closed or not items.values or type(items.values[-1]) is not Maybe:
+            extra = Maybe(unknown(cx, reason))
+            heap.write(value, ITEMS, items._replace(values=(*items.values, extra), closed=False))
+    elif type(value) is Dict:
+        if REST not in value.slots:
+            heap.write(value, REST, unknown(cx, reason))
+    elif type(value) is Iterator:
+        heap.write(value, POSITION, None)
+    elif type(value) is Instance and SETTINGS not in value.marks and not value.is_a(MODULE):
+        for name, held in list(value.slots.items()):
+            if type(name) is str and isinstance(held, Const):
+                heap.write(value, name, unknown(cx, reason))
+    elif type(value) is Bound:
+        forget_contents(cx, value.receiver, reason)
+        forget_contents(cx, value.function, reason)
+    elif type(value) is Function:
+        for name in _outer_names(value.node)[1]:
+            if scope := _holder(value.scope, name):
+                heap.write(scope, name, unknown(cx, reason))
+        for held in _captured(value):
+            if type(held) is List or type(held) is Dict:
+                forget_contents(cx, held, reason)
+
+
+def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
+    """Hands the values to code that is not followed. Returns the nodes that it may compute from."""
+    values = [value for value in values if not isinstance(value, Const)]
+    # An optimizer is handed over to be stepped or scheduled, not to have its parameters frozen.
+    direct = reachable(cx, values, into_optimizers=False)
+    everything = direct
+    if any(type(value) is Instance and value.is_a(OPTIMIZER) for value in direct):
+        everything = reachable(cx, values)
+    for value in direct:
+        if type(value) is Tensor:
+            forget_flag(cx, value, reason)
+        elif (
+            type(value) is Instance and value.is_a(MODULE) and isinstance(value.slots.get("training"), Const)
+        ):
+            cx.heap.write(value, "training", scalar(cx, Kind.BOOL))
+    for value in everything:
+        if type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
+            value.escaped = True
+    for value in values:
+        forget_contents(cx, value, reason)
+    nodes = _nodes(cx, everything)
+    cx.facts.escaped_nodes.update(nodes)
+    if any(node.is_leaf is not True for node in nodes):
+        cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
+    return nodes
+
+
+def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:
+    nodes = forget(cx, values, reason)
+    return unknown(cx, reason, node=undecided_node(cx, reason, nodes) if nodes else None)
+
+
+def pure_result(cx: Host, reason: str, values: list[Value]) -> Value:
+    """Of a call that changes nothing, and whose result is tracked only if something that it is given is."""
+    seen = reachable(cx, values)
+    nodes = _nodes(cx, seen)
+    hidden = any(type(value) is Unknown and value.kind is Kind.ANY and not value.node for value in seen)
+    if not hidden and any_of(node.requires_grad for node in nodes) is False:
+        return unknown(cx, reason, Kind.BATCH, undecided_node(cx, reason, nodes, False) if nodes else None)
+    return unknown(cx, reason, node=undecided_node(cx, reason, nodes))
+
+
+def plain_result(cx: Host, label: str, values: list[Value], kind: Kind = Kind.PLAIN) -> Value:
+    """Of a call that changes no gradient state and gives no tracked tensor, such as numpy's."""
+    nodes: list[Node] = []
+    for value in values:
+        if type(value) is Tensor:
+            nodes.append(node_of(cx, value))
+        elif type(value) is Unknown and value.node is not None:
+            nodes.append(value.node)
+        elif type(value) is List or type(value) is Tuple:
+            nodes += _nodes(cx, (item.value if type(item) is Maybe else item for item in value.items.values))
+        elif type(value) in (Function, Bound):
+            forget(cx, [value], f"it was handed to `{label}`, which may call it")
+    nodes = [node for node in nodes if node.requires_grad is False]
+    if not nodes:
+        return unknown(cx, "", kind)
+    return unknown(
+        cx, "", kind, Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), False, True, tuple(nodes))
+    )

@@ -1,0 +1,1 @@
+"""What other libraries do with tensors and modules; one small file each."""

@@ -1,0 +1,31 @@
+"""Lightning: it backpropagates what `training_step` returns, and validates without gradients."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gradsight.model.values import Device, Instance, Kind, Value
+from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook
+from gradsight.semantics.host import Arguments, Host, unknown
+from gradsight.semantics.registry import MODULE, declare_class, getter, method, required
+
+LIGHTNING_MODULE: Final = declare_class("lightning.LightningModule", MODULE, is_open=True)
+
+FRAMEWORK_HOOKS[LIGHTNING_MODULE] = {"training_step": Hook(gradients=True, backpropagates=True)} | {
+    name: Hook(gradients=False)
+    for stage in ("validation", "test", "predict")
+    for name in (f"{stage}_step", f"on_{stage}_epoch_end", f"{stage}_epoch_end")
+}
+
+method(Instance, LIGHTNING_MODULE, "log", "log_dict", "print", "save_hyperparameters")(
+    lambda cx, *_: unknown(cx, kind=Kind.PLAIN)
+)
+getter(Instance, LIGHTNING_MODULE, "hparams", "logger", "current_epoch", "global_step")(
+    lambda cx, _: unknown(cx, kind=Kind.PLAIN)
+)
+getter(Instance, LIGHTNING_MODULE, "device")(lambda cx, _: Device(unknown(cx, kind=Kind.STR)))
+
+
+@method(Instance, LIGHTNING_MODULE, "manual_backward")
+def _manual_backward(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))

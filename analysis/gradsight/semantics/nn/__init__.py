@@ -1,0 +1,1 @@
+"""Modules: registration, containers, layers and their helpers."""

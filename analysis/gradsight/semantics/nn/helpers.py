@@ -1,0 +1,90 @@
+"""`nn.init` and the reparametrising helpers of `nn.utils`."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.tensors import Tensor
+from gradsight.model.tri import any_of, both
+from gradsight.model.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
+from gradsight.semantics.escapes import pure_result
+from gradsight.semantics.host import Arguments, Host, as_str, mode_of, unknown
+from gradsight.semantics.nn.registration import INCOMPLETE, adopt, is_module, tensors
+from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, new_instance, package, required
+from gradsight.semantics.tensors.state import leaf_if_untracked, node_of
+from gradsight.semantics.tensors.writing import note_write
+
+_UTILS: Final = "torch.nn.utils"
+
+
+@package("torch.nn.init")
+def _initialise(cx: Host, name: str, arguments: Arguments) -> Value:
+    if "calculate" in name:
+        return unknown(cx, kind=Kind.PLAIN)
+    target = required(arguments, 0, "tensor")
+    if type(target) is Tensor:
+        note_write(cx, target, name)
+    return target
+
+
+def _holder(cx: Host, owner: Instance, name: str) -> Instance:
+    held = owner.slots.get(name)
+    if not isinstance(held, Instance):
+        held = new_instance(cx, MODULE, training=TRUE)
+        held.marks.add(INCOMPLETE)
+        adopt(owner, name, held)
+        cx.heap.write(owner, name, held)
+    return held
+
+
+def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
+    """The attribute becomes a value that is computed from the original each time it is read."""
+    module = required(arguments, 0, "module")
+    name = as_str(arguments.get(1, "tensor_name") or arguments.get(1, "name")) or "weight"
+    if type(module) is not Instance or not is_module(module) or type(module.slots.get(name)) is not Tensor:
+        raise NotModelled
+    original: Tensor = module.slots[name]
+    original.holder = None
+    if "parametriz" in label:
+        keeper = _holder(cx, _holder(cx, module, "parametrizations"), name)
+        cx.store(keeper, "original", original)
+        if transform := arguments.get(2, "parametrization"):
+            cx.store(keeper, "0", transform)
+    else:
+        keeper = module
+        module.marks.add(INCOMPLETE)
+        cx.store(module, f"{name}_v" if label.endswith("weight_norm") else f"{name}_orig", original)
+    made_at = cx.site
+
+    def compute(cx: Host, _: Arguments) -> Value:
+        parts = [original] if keeper is module else list(tensors(keeper).names) or [original]
+        sources = tuple(node_of(cx, part) for part in parts)
+        # The older helpers keep the value of the last forward, whatever the mode is now.
+        stale = keeper is module and not any(f.method == "forward" for f in cx.now().frame.chain())
+        live = tuple(both(s.requires_grad, None if stale else mode_of(cx).records) for s in sources)
+        tracked, at = any_of(live), cx.now()._replace(site=made_at)
+        node = Node(
+            cx.heap.epoch, Origin.OPERATION, label, at, tracked, leaf_if_untracked(tracked), sources, live
+        )
+        node.frees = None
+        node.cut = Cut.MODE if tracked is False and any(s.requires_grad for s in sources) else None
+        return Tensor(cx.heap.epoch, node, original.meta._replace(contiguous=None))
+
+    cx.heap.write(module, name, Descriptor("property", Wrapper(compute, (original,))))
+    return module
+
+
+def _register(name: str) -> None:
+    FUNCTIONS[name] = lambda cx, arguments: _reparametrise(cx, name, arguments)
+
+
+for _stem in ("weight_norm", "spectral_norm", "parametrize.register_parametrization"):
+    _register(f"{_UTILS}.{_stem}")
+for _stem in ("weight_norm", "spectral_norm", "orthogonal"):
+    _register(f"{_UTILS}.parametrizations.{_stem}")
+
+
+@package(f"{_UTILS}.rnn", f"{_UTILS}.parameters_to_vector")
+def _rearrange(cx: Host, name: str, arguments: Arguments) -> Value:
+    return pure_result(cx, f"`{name}` is not modelled", arguments.values())

@@ -1,0 +1,245 @@
+"""Built-in layers, and modules of other libraries whose insides are not followed."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.tensors import Meta, Tensor
+from gradsight.model.tri import Tri, any_of, both
+from gradsight.model.values import (
+    NONE,
+    TRUE,
+    Const,
+    Instance,
+    Kind,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+    external,
+    present,
+)
+from gradsight.semantics.escapes import opaque_result, pure_result, reachable
+from gradsight.semantics.host import Arguments, Host, flag, given, invoke, mode_of, unknown
+from gradsight.semantics.nn.modules import initialise
+from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
+from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
+from gradsight.semantics.operators.signature import Blank, Layer, LayerTensor, Packing
+from gradsight.semantics.registry import (
+    MODULE,
+    NotModelled,
+    function,
+    method,
+    new_instance,
+    required,
+    stand_in,
+)
+from gradsight.semantics.tensors.applying import portable, realise
+from gradsight.semantics.tensors.devices import device_named
+from gradsight.semantics.tensors.operands import Operands, dtype_name
+from gradsight.semantics.tensors.state import (
+    SUMMARY,
+    created,
+    default_device,
+    default_dtype,
+    leaf_if_untracked,
+    new_parameter,
+    node_of,
+    provenance,
+    tensor_of,
+)
+from gradsight.semantics.tensors.writing import set_requires_grad
+
+_LAYER: Final = ("layer",)  # its qualified name and its Layer
+
+
+def _setting(value: object) -> Value | None:
+    if value is None or type(value) in (bool, int, float, str):
+        return Const(value)
+    if type(value) is tuple and Blank.MORE not in value:
+        parts = [_setting(part) for part in value]
+        return None if None in parts else Tuple.of(*(part for part in parts if part is not None))
+    return None
+
+
+def _add_tensor(cx: Host, module: Instance, label: str, spec: LayerTensor, like: Meta) -> None:
+    *path, name = spec.name.split(".")
+    for step in path:
+        if step not in module.slots:
+            module.slots[step] = new_instance(cx, MODULE, training=TRUE)
+            module.slots[step].marks.add(INCOMPLETE)
+            adopt(module, step, module.slots[step])
+        module = module.slots[step]
+    if spec.present is False:
+        cx.heap.write(module, name, NONE)
+        return
+    meta = like._replace(dtype=spec.dtype or like.dtype, shape=spec.shape)
+    tensor = created(cx, label, meta) if spec.is_buffer else new_parameter(cx, label, meta)
+    if spec.is_buffer:
+        cx.heap.write(module, buffer_key(name), TRUE)
+    adopt(module, name, tensor)
+    cx.heap.write(module, name, tensor if spec.present else Maybe(tensor))
+
+
+def _described(cx: Host, name: str, arguments: Arguments) -> Layer:
+    operands = Operands(cx)
+
+    def encode(value: Value) -> object:
+        if type(value) is Instance and _LAYER in value.slots and value.cls.site is None:
+            return value.slots[_LAYER][1]
+        return Blank.OTHER if type(value) is Unknown and value.kind is Kind.ANY else operands.encode(value)
+
+    keywords = tuple((key, encode(value)) for key, value in arguments.keywords.items())
+    return construct(name, tuple(map(encode, arguments.positional)), keywords, arguments.open)
+
+
+def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> Value:
+    initialise(cx, module, arguments)
+    layer = _described(cx, name, arguments.without("device", "dtype"))
+    dtype, device = (given(arguments.keywords.get(key)) for key in ("dtype", "device"))
+    like = Meta(
+        "floating"
+        if arguments.more_keywords
+        else (dtype_name(dtype) or "floating")
+        if dtype
+        else default_dtype(cx),
+        None,
+        True,
+        None if arguments.more_keywords else device_named(cx, device) if device else default_device(cx),
+    )
+    module.slots[_LAYER] = name, layer
+    for key, value in layer.settings:
+        if (known := _setting(value)) is not None:
+            module.slots[key] = known
+    for spec in layer.tensors:
+        _add_tensor(cx, module, name, spec, like)
+    if not layer.complete:
+        module.marks.add(INCOMPLETE)
+    if wrapped := [value for value in arguments.values() if is_module(value)]:
+        for inner in wrapped:  # an encoder copies the layer that it is given
+            assert isinstance(inner, Instance)
+            inner.outlives = True
+            for parameter in tensors(inner).names:
+                parameter.outlives = True
+        if not layer.tensors:
+            summarise(cx, module, name, True)
+    return NONE
+
+
+def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: Arguments) -> Value:
+    if name == "torch.nn.Identity":
+        return required(arguments, 0, "input")
+    operands = Operands(cx)
+    positional, keywords = operands.encode_call(arguments)
+    parameters = []
+    for spec in layer.tensors:
+        if spec.is_buffer or spec.present is False:
+            continue
+        held: Value = module
+        for step in spec.name.split("."):
+            held = cx.load(held, step)
+        tensor = tensor_of(cx, held)
+        if tensor is None:  # set to None after construction
+            tensor = created(cx, name, Meta("floating", spec.shape, True, None))
+        parameters.append(operands.operand(tensor, spec.present))
+    training = cx.truth(cx.load(module, "training"))
+    prediction = predict_layer(
+        name, layer, tuple(parameters), positional, keywords, training, default_dtype(cx)
+    )
+    if arguments.open or (not layer.complete and not parameters) or prediction.packing is Packing.UNKNOWN:
+        return pure_result(
+            cx, f"`{module.cls.name}` is not modelled for these arguments", [module, *arguments.values()]
+        )
+    if layer_depends_on_device(name):
+        prediction = portable(prediction, operands)
+    result = realise(cx, name, prediction, operands)
+    if type(result) is Tuple and name == "torch.nn.LSTM":
+        output, hidden, cell = result.items.values
+        return Tuple.of(output, Tuple.of(hidden, cell))
+    return result
+
+
+@method(Instance, MODULE, "forward")
+def _forward(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    if SUMMARY in module.slots:
+        return _run_summarised(cx, module, arguments)
+    if _LAYER in module.slots:
+        return _run_layer(cx, module, *module.slots[_LAYER], arguments)  # type: ignore[call-arg]
+    return opaque_result(
+        cx, f"the `forward` of `{module.cls.name}` is not known", [module, *arguments.values()]
+    )
+
+
+@method(Instance, MODULE, "reset_parameters", "flatten_parameters", "reset_running_stats")
+def _housekeeping(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    if _LAYER not in module.slots:
+        raise NotModelled
+    return NONE
+
+
+@function("torch.nn.Embedding.from_pretrained", "torch.nn.EmbeddingBag.from_pretrained")
+def _from_pretrained(cx: Host, arguments: Arguments) -> Value:
+    table = tensor_of(cx, required(arguments, 0, "embeddings"))
+    shape = table.meta.shape if table and table.meta.shape and len(table.meta.shape) == 2 else (None, None)
+    sizes = [unknown(cx) if size is None else Const(size) for size in shape]
+    is_bag = "Bag" in cx.site.text.partition("(")[0]
+    module = invoke(cx, external("torch.nn.EmbeddingBag" if is_bag else "torch.nn.Embedding"), *sizes)
+    assert isinstance(module, Instance)
+    module.marks.add("loaded")
+    frozen = flag(cx, arguments, 1, "freeze", True)
+    set_requires_grad(cx, module.slots["weight"], None if frozen is None else not frozen, "module")
+    return module
+
+
+def summarise(cx: Host, module: Instance, label: str, trainable: Tri) -> None:
+    summary = new_parameter(cx, label, Meta("floating", None, None, None), trainable)
+    summary.summary = True
+    adopt(module, "*", summary)
+    module.slots[SUMMARY] = summary
+    module.marks.add("loaded")
+
+
+def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str) -> Instance:
+    """A module whose parameters are not known one by one."""
+    module = Instance(cx.heap.epoch, stand_in(name, *ancestors, MODULE, is_open=True), cx.now())
+    summarise(cx, module, name, trainable)
+    return module
+
+
+def _run_summarised(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    records = mode_of(cx).records
+    parameters = [node_of(cx, parameter) for parameter in tensors(module).names]
+    given_values = [tensor_of(cx, value) or value for value in map(present, arguments.values())]
+    inputs = [node for value in reachable(cx, given_values) if (node := provenance(cx, value))]
+    flags = [node.requires_grad for node in parameters] + [both(node.requires_grad, None) for node in inputs]
+    live = [both(flag, records) for flag in flags]
+    tracked = any_of(live)
+    label = f"the `forward` of `{module.cls.name}` is not followed"
+    # Only the summary as a whole is certainly used.
+    edges = tuple(
+        edge if node.owner is module.slots[SUMMARY] else both(edge, None)
+        for node, edge in zip(parameters + inputs, live, strict=True)
+    )
+    node = Node(
+        cx.heap.epoch,
+        Origin.UNKNOWN,
+        label,
+        cx.now(),
+        tracked,
+        leaf_if_untracked(tracked),
+        (*parameters, *inputs),
+        edges,
+    )
+    node.frees = True
+    if tracked is not None:
+        node.origin, node.label = Origin.OPERATION, module.cls.name
+    if records is False and any_of(flags) is not False:
+        node.cut = Cut.MODE
+    result = unknown(cx, label, node=node)
+    if module.is_a(RETURNS_TENSOR):
+        return Tensor(cx.heap.epoch, node, Meta("floating", None, None, None))
+    return result
+
+
+RETURNS_TENSOR: Final = "a module that returns one tensor"

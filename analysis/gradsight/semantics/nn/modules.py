@@ -1,0 +1,338 @@
+"""The methods of `nn.Module`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from gradsight.model.events import Evaluated
+from gradsight.model.graph import Cut
+from gradsight.model.joins import Joiner
+from gradsight.model.tensors import Tensor, is_floating
+from gradsight.model.tri import Tri
+from gradsight.model.values import (
+    FALSE,
+    NONE,
+    REST,
+    TRUE,
+    Const,
+    Dict,
+    Instance,
+    Items,
+    Kind,
+    Maybe,
+    Tuple,
+    Value,
+    present,
+)
+from gradsight.semantics.autograd.backward import MODULE_HOOKS
+from gradsight.semantics.autograd.gradients import append_to_slot
+from gradsight.semantics.escapes import forget
+from gradsight.semantics.host import (
+    Arguments,
+    Host,
+    as_str,
+    flag,
+    invoke,
+    invoke_method,
+    is_none,
+    perhaps,
+    scalar,
+    unknown,
+)
+from gradsight.semantics.nn.registration import (
+    INCOMPLETE,
+    Listing,
+    T,
+    buffer_key,
+    children,
+    is_module,
+    modules,
+    tensors,
+)
+from gradsight.semantics.registry import (
+    MODULE,
+    NotModelled,
+    declare_class,
+    getter,
+    method,
+    new_instance,
+    required,
+)
+from gradsight.semantics.sequences import items_of, iterator_over
+from gradsight.semantics.tensors.conversions import (
+    FIXED_DESTINATIONS,
+    Destination,
+    destination_of,
+    legacy_type,
+)
+from gradsight.semantics.tensors.state import detached, set_meta
+from gradsight.semantics.tensors.writing import set_requires_grad
+
+declare_class(MODULE)
+_HOOKS: Final = ("forward hooks",)
+_PRE_HOOKS: Final = ("forward pre-hooks",)
+_UNLISTED: Final = "it belongs to a part of the module that is not known"
+
+
+@method(Instance, MODULE, "__init__")
+def initialise(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    cx.heap.write(module, "training", TRUE)
+    return NONE
+
+
+@getter(Instance, MODULE, "training")
+def _training(cx: Host, module: Instance) -> Value:
+    return scalar(cx, Kind.BOOL)  # its constructor was not followed
+
+
+def _run_hooks(
+    cx: Host, module: Instance, key: object, run: Callable[[Value, Value], Value], value: Value
+) -> Value:
+    if key not in module.slots:
+        return value
+    for hook in items_of(cx, present(module.slots[key])).values:
+        changed = run(present(hook), value)
+        value = value if is_none(changed) else changed
+    return value
+
+
+@method(Instance, MODULE, "__call__")
+def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    module.marks.add("called")
+    if _PRE_HOOKS in module.slots and not arguments.open:
+        inputs = _run_hooks(
+            cx,
+            module,
+            _PRE_HOOKS,
+            lambda hook, held: invoke(cx, hook, module, held),
+            Tuple(arguments.items()),
+        )
+        exact = type(inputs) is Tuple and inputs.items.exact
+        arguments = arguments.with_positional(items_of(cx, inputs).values if exact else [inputs])
+    output = cx.call(cx.load(module, "forward"), arguments)
+    if module.slots.get("training") == FALSE and type(output) is Tensor and output.node.requires_grad:
+        cx.facts.add(Evaluated(cx.now(), output.node))
+    return _run_hooks(
+        cx,
+        module,
+        _HOOKS,
+        lambda hook, held: invoke(cx, hook, module, Tuple(arguments.items()), held),
+        output,
+    )
+
+
+def _register_hook_method(name: str, key: tuple[str]) -> None:
+    @method(Instance, MODULE, name)
+    def register(cx: Host, module: Instance, arguments: Arguments) -> Value:
+        if arguments.keywords:
+            raise NotModelled
+        append_to_slot(cx, module, key, required(arguments, 0, "hook"))
+        return new_instance(cx, HANDLE, module=module, hook=required(arguments, 0, "hook"))
+
+
+HANDLE: Final = declare_class("torch.utils.hooks.RemovableHandle")
+
+
+@method(Instance, HANDLE, "remove", "__exit__")
+def _remove_hook(cx: Host, handle: Instance, arguments: Arguments) -> Value:
+    module = handle.slots["module"]
+    for key in (_HOOKS, _PRE_HOOKS):
+        if key in module.slots:
+            hooks = items_of(cx, present(module.slots[key])).values
+            kept = (hook for hook in hooks if present(hook) is not handle.slots["hook"])
+            cx.heap.write(module, key, Tuple(Items.of(kept)))
+    return NONE
+
+
+_register_hook_method("register_forward_hook", _HOOKS)
+_register_hook_method("register_forward_pre_hook", _PRE_HOOKS)
+
+
+@method(Instance, MODULE, "register_backward_hook", "register_full_backward_hook")
+def _register_backward_hook(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    append_to_slot(cx, cx.world, MODULE_HOOKS, Tuple.of(required(arguments, 0, "hook"), module))
+    return unknown(cx, kind=Kind.PLAIN)
+
+
+def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of_tensors: bool) -> Items:
+    def entry(name: str | None, value: Value) -> Value:
+        return Tuple.of(scalar(cx, Kind.STR) if name is None else Const(name), value) if named else value
+
+    values = []
+    for member, name in listing.names.items():
+        doubtful = type(member) is Tensor and member.is_parameter is None and of_tensors
+        values.append(Maybe(entry(name, member)) if doubtful else entry(name, member))
+    summarised = any(type(member) is Tensor and member.summary for member in listing.names)
+    if not listing.complete and not summarised:
+        other = unknown(cx, _UNLISTED)
+        other.inside = None if of_tensors else owner
+        values.append(Maybe(entry(None, other)))
+    closed = listing.complete and listing.exact
+    return Items(tuple(values), closed, len(values) if closed else 0)
+
+
+def _register_listing(name: str, find: Callable[[Instance, bool], Listing[T]], of_tensors: bool) -> None:
+    for spelling, named in ((name, False), (f"named_{name}", True)):
+
+        def listing(cx: Host, module: Instance, arguments: Arguments, named: bool = named) -> Value:
+            recurse = flag(cx, arguments, int(named), "recurse", True) is not False
+            found = find(module, recurse)
+            if named and (arguments.positional or "prefix" in arguments.keywords):
+                found.names = dict.fromkeys(found.names)
+            return iterator_over(cx, listed_items(cx, module, found, named, of_tensors), name)
+
+        method(Instance, MODULE, spelling)(listing)
+
+
+_register_listing("parameters", lambda module, recurse: tensors(module, recurse=recurse), True)
+_register_listing("buffers", lambda module, recurse: tensors(module, False, True, recurse), True)
+_register_listing("modules", lambda module, _: modules(module), False)
+_register_listing("children", lambda module, _: children(module), False)
+
+
+@getter(Instance, MODULE, "_modules", "_parameters", "_buffers", "__dict__")
+def _internals(cx: Host, module: Instance) -> Value:
+    module.marks.add(INCOMPLETE)
+    part = unknown(cx, "it is reached through the module's internal tables")
+    part.inside = module
+    forget(cx, [module], part.reason)
+    return part
+
+
+@method(Instance, MODULE, "register_parameter", "add_module", "register_module")
+def register_member(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    value = arguments.get(1, "param") or required(arguments, 1, "module")
+    store_named(cx, module, required(arguments, 0, "name"), value)
+    return NONE
+
+
+def store_named(cx: Host, owner: Value, name: Value, value: Value) -> None:
+    if (known := as_str(name)) is not None:
+        cx.store(owner, known, value)
+        return
+    if type(owner) is Instance:
+        owner.marks.add(INCOMPLETE)
+    forget(cx, [value], "it was stored under a name that is not known")
+
+
+@method(Instance, MODULE, "register_buffer")
+def _register_buffer(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    name, value = required(arguments, 0, "name"), required(arguments, 1, "tensor")
+    if (known := as_str(name)) is not None:
+        cx.heap.write(module, buffer_key(known), TRUE)
+    store_named(cx, module, name, value)
+    return NONE
+
+
+def _set_training(cx: Host, module: Instance, mode: Value) -> Value:
+    for member in children(module).names:
+        if member.cls.site is None:
+            _set_training(cx, member, mode)
+        else:
+            invoke_method(cx, member, "train", mode)
+    cx.heap.write(module, "training", mode)
+    if mode != TRUE:
+        module.marks.add("eval")
+    return module
+
+
+@method(Instance, MODULE, "train")
+def _train(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    if "switching" in module.marks:  # modules may hold each other
+        return module
+    module.marks.add("switching")
+    try:
+        return _set_training(cx, module, arguments.get(0, "mode") or TRUE)
+    finally:
+        module.marks.discard("switching")
+
+
+@method(Instance, MODULE, "eval")
+def _eval(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    invoke_method(cx, module, "train", FALSE)
+    return module
+
+
+@method(Instance, MODULE, "requires_grad_")
+def _requires_grad_(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    wanted: Tri = flag(cx, arguments, 0, "requires_grad", True)
+    for parameter in tensors(module).names:
+        set_requires_grad(cx, parameter, wanted, "module", parameter.is_parameter is True)
+    return module
+
+
+@method(Instance, MODULE, "apply")
+def _apply(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    action, listing = required(arguments, 0, "fn"), modules(module)
+    for member in reversed(listing.names):
+        invoke(cx, action, member)
+    if not listing.complete:
+        other = unknown(cx, _UNLISTED)
+        perhaps(cx, None, lambda: invoke(cx, action, other))
+    return module
+
+
+def move(cx: Host, module: Instance, to: Destination) -> Value:
+    """Unlike `Tensor.to`, this keeps the parameters and changes them in place."""
+    for tensor in tensors(module, buffers=True).names:
+        meta = to.meta(tensor.meta)
+        if to.sets_dtype is None or is_floating(tensor.meta.dtype) is False:
+            keeps = is_floating(tensor.meta.dtype) is False or to.sets_device
+            meta = meta._replace(dtype=tensor.meta.dtype if keeps else meta.dtype)
+        elif meta.dtype is None and is_floating(tensor.meta.dtype):
+            meta = meta._replace(dtype="floating")
+        set_meta(cx, tensor, meta)
+    return module
+
+
+method(Instance, MODULE, "to", "to_empty")(
+    lambda cx, module, args: move(cx, module, destination_of(cx, args))
+)
+method(Instance, MODULE, "type")(
+    lambda cx, module, arguments: move(cx, module, legacy_type(arguments.get(0)) or Destination(True))
+)
+for _name in ("float", "double", "half", "bfloat16", "cpu", "cuda"):
+    method(Instance, MODULE, _name)(lambda cx, module, _, to=FIXED_DESTINATIONS[_name]: move(cx, module, to))  # type: ignore[misc]
+method(Instance, MODULE, "share_memory")(lambda cx, module, _: module)
+method(Instance, MODULE, "compile")(lambda cx, module, _: NONE)
+method(Instance, MODULE, "extra_repr", "__repr__", "_get_name")(lambda cx, module, _: scalar(cx, Kind.STR))
+
+
+@method(Instance, MODULE, "state_dict")
+def _state_dict(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    keeps = flag(cx, arguments, None, "keep_vars", False)
+    if keeps is None or arguments.positional:
+        raise NotModelled
+    listing, state = tensors(module, buffers=True), Dict(cx.heap.epoch)
+    for tensor, name in listing.names.items():
+        value = tensor if keeps else detached(cx, tensor, "torch.nn.Module.state_dict", Cut.DETACH, True)
+        key = REST if name is None else name
+        state.slots[key] = Joiner(cx).values(state.slots.get(key, value), value) if keeps else value
+    if not (listing.complete and listing.exact) and not keeps:
+        state.slots[REST] = unknown(cx, "it comes from a `state_dict()`", Kind.BATCH)
+    return state
+
+
+@method(Instance, MODULE, "load_state_dict")
+def _load_state_dict(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    for member in modules(module).names:
+        member.marks.add("loaded")
+    if flag(cx, arguments, 2, "assign", False) is not False:
+        forget(cx, [module], "`load_state_dict(assign=True)` replaces parameters")
+    return unknown(cx, kind=Kind.PLAIN)
+
+
+@method(Instance, MODULE, "get_submodule", "get_parameter", "get_buffer")
+def _get_member(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    path = as_str(required(arguments, 0, "target"))
+    if path is None:
+        raise NotModelled
+    member: Value = module
+    for name in filter(None, path.split(".")):
+        member = (
+            cx.subscript(member, Const(int(name)))
+            if name.isdigit() and is_module(member)
+            else cx.load(member, name)
+        )
+    return member

@@ -1,0 +1,202 @@
+"""What a module has registered: its parameters, buffers and submodules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Final, Generic, TypeVar
+
+from gradsight.model.events import ModuleBuilt, Store, Stray, StrayFlag
+from gradsight.model.moments import Site
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import (
+    REST,
+    Dict,
+    Instance,
+    Kind,
+    List,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+    options_of,
+    present,
+)
+from gradsight.semantics.host import Host
+from gradsight.semantics.registry import MODULE
+from gradsight.semantics.tensors.members import resembles_flag
+from gradsight.semantics.tensors.state import SUMMARY, node_of
+
+MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
+INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes that are not known
+_STORED: Final = "stored at"
+T = TypeVar("T", bound=Value)
+
+
+def buffer_key(name: str) -> tuple[str, str]:
+    return "buffer", name
+
+
+def is_module(value: object) -> bool:
+    return type(value) is Instance and MODULE in value.cls.ancestors
+
+
+@dataclass(slots=True)
+class Listing(Generic[T]):
+    names: dict[T, str | None] = field(default_factory=dict)  # None where an index or key is unknown
+    complete: bool = True  # nothing is missing
+    exact: bool = True  # nothing is only perhaps there
+
+
+def _members(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | None, Value]]:
+    if module.cls.open or module.escaped or INCOMPLETE in module.marks:
+        listing.complete = False
+    for key, held in list(module.slots.items()):
+        if type(key) is str or key == SUMMARY:
+            yield (key if type(key) is str else None), held
+    members = module.slots.get(MEMBERS)
+    if type(members) is List:
+        items = members.items
+        listing.exact &= items.exact
+        for index, held in enumerate(items.values):
+            yield (str(index) if index < items.fixed else None), held
+    elif type(members) is Dict:
+        listing.exact &= REST not in members.slots
+        for key, held in list(members.slots.items()):
+            yield (key if type(key) is str else None), held
+
+
+def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | None, Value]]:
+    """A member that exists on some paths only counts as there: on the others nothing can observe it."""
+    for name, held in _members(module, listing):
+        options = options_of(present(held))
+        for option in options:
+            if type(option) is Tensor or is_module(option):
+                listing.exact &= len(options) == 1 and type(held) is not Maybe
+                yield name, option
+            elif type(option) is Unknown and option.kind is Kind.ANY and option.inside is not module:
+                listing.complete = False
+
+
+def _dotted(prefix: str | None, name: str | None) -> str | None:
+    return None if prefix is None or name is None else f"{prefix}.{name}" if prefix else name
+
+
+def children(module: Instance) -> Listing[Instance]:
+    listing: Listing[Instance] = Listing()
+    for name, member in _registered(module, listing):
+        if type(member) is Instance:
+            listing.names.setdefault(member, name)
+    return listing
+
+
+def modules(root: Instance) -> Listing[Instance]:
+    listing: Listing[Instance] = Listing()
+    pending: list[tuple[Instance, str | None]] = [(root, "")]
+    while pending:
+        module, name = pending.pop()
+        if module not in listing.names:
+            listing.names[module] = name
+            below = [
+                (m, _dotted(name, key)) for key, m in _registered(module, listing) if type(m) is Instance
+            ]
+            pending += reversed(below)
+    return listing
+
+
+def tensors(
+    root: Instance, parameters: bool = True, buffers: bool = False, recurse: bool = True
+) -> Listing[Tensor]:
+    owners = modules(root) if recurse else Listing({root: ""})
+    listing: Listing[Tensor] = Listing(complete=owners.complete, exact=owners.exact)
+    for module, prefix in owners.names.items():
+        for name, member in _registered(module, listing):
+            if type(member) is not Tensor:
+                continue
+            if name is not None and buffer_key(name) in module.slots:
+                wanted = buffers
+            else:
+                wanted = parameters and member.is_parameter is not False
+                listing.exact &= member.is_parameter is not None
+            if wanted:
+                listing.names.setdefault(member, _dotted(prefix, name))
+    return listing
+
+
+def adopt(module: Instance, name: str, value: Value) -> None:
+    """Notes the first module that registers a parameter or submodule."""
+    for option in options_of(present(value)):
+        if type(option) is Tensor and option.is_parameter is not False:
+            for tensor in option.candidates():
+                if tensor.holder is None and tensor.is_parameter:
+                    tensor.holder, tensor.name = module, name
+        elif (
+            type(option) is Instance and is_module(option) and option.holder is None and option is not module
+        ):
+            option.holder, option.name = module, name
+
+
+def grad_leaves(value: Value | None) -> tuple[Tensor, ...]:
+    if type(value) is Tensor:
+        return (value,) if value.node.requires_grad and value.node.is_leaf else ()
+    if type(value) is Instance and is_module(value):
+        return tuple(tensor for tensor in tensors(value).names if tensor.node.requires_grad)
+    return ()
+
+
+def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
+    """Called before an attribute of any instance is assigned."""
+    in_module = is_module(owner)
+    if in_module and (name == "requires_grad" or resembles_flag(name)) and type(value) is not Instance:
+        wanted, listing = cx.truth(value), tensors(owner)
+        flags = {tensor.node.requires_grad for tensor in listing.names}
+        needed = None if wanted is None or None in flags or not listing.complete else (not wanted) in flags
+        cx.facts.add(StrayFlag(cx.now(), owner, name, wanted, needed))
+    if type(value) is List or type(value) is Dict or type(value) is Tuple:
+        owner.slots[_STORED, name] = cx.site  # only read back, so it needs no journal
+    if in_module:
+        adopt(owner, name, value)
+    if type(value) is Tensor or (type(value) is Instance and is_module(value)):
+        old = owner.slots.get(name)
+        if old is value:
+            return
+        node = node_of(cx, value) if type(value) is Tensor else None
+        over_parameter = in_module and type(old) is Tensor and old.is_parameter is True
+        is_buffer = buffer_key(name) in owner.slots
+        replaced = () if is_buffer else grad_leaves(old)
+        brought = grad_leaves(value) if replaced or cx.loop or type(value) is Tensor else ()
+        if not is_buffer or brought:
+            cx.facts.add(Store(cx.now(), owner, name, value, node, replaced, brought, over_parameter))
+
+
+def _hidden(value: Value, depth: int = 0) -> Iterator[Tensor | Instance]:
+    if type(value) is Tensor:
+        if value.is_parameter:
+            yield value
+    elif type(value) is Instance:
+        if is_module(value):
+            yield value
+    elif depth < 3 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
+        for held in value.slots.values() if type(value) is Dict else value.items.values:
+            for option in options_of(present(held)):
+                yield from _hidden(option, depth + 1)
+
+
+def strays_of(module: Instance) -> list[Stray]:
+    """The modules and parameters that it keeps in plain containers."""
+    strays = []
+    for key, site in list(module.slots.items()):
+        if type(site) is Site:
+            container = present(module.slots.get(key[1], module))
+            if type(container) is List or type(container) is Tuple or type(container) is Dict:
+                kind = container.kind if type(container) is List else type(container).__name__.lower()
+                strays += [Stray(key[1], site, kind, m, grad_leaves(m)) for m in _hidden(container)]
+    return strays
+
+
+def note_built(cx: Host, module: Instance) -> None:
+    """Called when a module's constructor returns."""
+    strays = strays_of(module)
+    in_forward = any(frame.method == "forward" for frame in module.at.frame.chain())
+    if strays or in_forward:
+        cx.facts.add(ModuleBuilt(module.at, module, grad_leaves(module) if in_forward else (), tuple(strays)))

@@ -1,0 +1,220 @@
+"""Optimizers, `zero_grad` and gradient clipping."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Final
+
+from gradsight.model.events import Clear, Clip, OptimizerGiven, Step
+from gradsight.model.graph import Node
+from gradsight.model.tensors import RETAINS, Grad, Meta, Tensor
+from gradsight.model.tri import Tri, both
+from gradsight.model.values import (
+    NO_ITEMS,
+    NONE,
+    REST,
+    Const,
+    Dict,
+    Instance,
+    Items,
+    Kind,
+    List,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+    external,
+    options_of,
+    present,
+)
+from gradsight.semantics.autograd.modes import with_grad
+from gradsight.semantics.escapes import forget
+from gradsight.semantics.host import (
+    UNSEEN_PARAMETERS,
+    Arguments,
+    Host,
+    flag,
+    given,
+    invoke,
+    invoke_method,
+    new_list,
+    unknown,
+)
+from gradsight.semantics.nn.registration import tensors
+from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
+from gradsight.semantics.sequences import items_of
+from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grad
+from gradsight.semantics.tensors.writing import apply_gradient, cleared, note_write
+
+declare_class(OPTIMIZER)
+GROUPS: Final = "param_groups"
+_FUSED: Final = "fused"
+
+
+def _listed(cx: Host, items: Items) -> tuple[dict[Tensor, Tri], bool]:
+    """The tensors among the items, each with whether it certainly is one, and whether that is all."""
+    found: dict[Tensor, Tri] = {}
+    complete = True
+    for item in items.values:
+        for option in options_of(present(item)):
+            if type(option) is Tensor and option.is_parameter is not None:
+                found[option] = True if option is item else None
+            else:
+                complete = False
+                if type(option) is Tensor:
+                    found[option] = None
+    return found, complete
+
+
+def held_by(cx: Host, optimizer: Instance) -> tuple[dict[Tensor, Tri], bool]:
+    groups = present(optimizer.slots.get(GROUPS, NONE))
+    if type(groups) is not List:
+        return {}, False
+    found: dict[Tensor, Tri] = {}
+    complete = not optimizer.escaped
+    for group in map(present, groups.items.values):
+        members = present(group.slots.get("params", NONE)) if type(group) is Dict else None
+        more, whole = _listed(cx, members.items) if type(members) is List else ({}, False)
+        found.update(more)
+        complete &= whole
+    return found, complete
+
+
+def _with_unseen(cx: Host, held: dict[Tensor, Tri], complete: bool) -> dict[Tensor, Tri]:
+    return held if complete else {**held, cx.world.slots[UNSEEN_PARAMETERS]: True}
+
+
+def _states(cx: Host, held: Iterable[Tensor]) -> tuple[tuple[Tensor, Node, Grad], ...]:
+    return tuple((tensor, node_of(cx, tensor), grad_of(cx, tensor)) for tensor in held)
+
+
+def _add_group(
+    cx: Host, optimizer: Instance, source: Value, first: bool, options: Dict | None = None
+) -> None:
+    items = Items.of([source]) if type(source) is Tensor else items_of(cx, source)
+    # `named_parameters()` may be given too.
+    items = items._replace(values=tuple(_without_name(cx, item) for item in items.values))
+    group = Dict(cx.heap.epoch)
+    group.slots.update(options.slots if options else {})
+    group.slots.update({"params": new_list(cx, items), REST: unknown(cx, kind=Kind.PLAIN)})
+    invoke_method(cx, cx.load(optimizer, GROUPS), "append", group)
+    found, complete = _listed(cx, items)
+    for tensor in found:
+        for candidate in tensor.candidates():
+            candidate.optimizers += (optimizer,)
+    for item in map(present, items.values):
+        if type(item) is Unknown:
+            forget(cx, [item], "an optimizer holds it")
+    held = tuple((t, node_of(cx, t), t.slots.get(RETAINS, False)) for t, certain in found.items() if certain)
+    cx.facts.add(OptimizerGiven(cx.now(), optimizer, held, complete, first and complete and not items.values))
+
+
+def _without_name(cx: Host, item: Value) -> Value:
+    inner = present(item)
+    if type(inner) is Tuple and len(pair := inner.items.values) == 2:
+        return Maybe(pair[1]) if type(item) is Maybe else pair[1]
+    return item
+
+
+@method(Instance, OPTIMIZER, "__init__")
+def _construct(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
+    state = Dict(cx.heap.epoch, external("dict"))
+    for name, value in (
+        (GROUPS, new_list(cx, NO_ITEMS)),
+        ("state", state),
+        ("defaults", unknown(cx, kind=Kind.PLAIN)),
+    ):
+        cx.heap.write(optimizer, name, value)
+    if flag(cx, arguments, None, "fused", False) is not False:
+        optimizer.marks.add(_FUSED)
+    source = arguments.get(0, "params") or unknown(cx)
+    items = Items.of([source]) if type(source) is Tensor else items_of(cx, source)
+    groups = [option for item in items.values for option in options_of(present(item)) if type(option) is Dict]
+    for group in groups:
+        _add_group(cx, optimizer, cx.subscript(group, Const("params")), False, group)
+    if not groups or len(groups) < len(items.values):
+        rest = items._replace(values=tuple(item for item in items.values if type(present(item)) is not Dict))
+        _add_group(
+            cx, optimizer, new_list(cx, rest._replace(fixed=min(rest.fixed, len(rest.values)))), not groups
+        )
+    return NONE
+
+
+@method(Instance, OPTIMIZER, "add_param_group")
+def _add_param_group(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
+    group = required(arguments, 0, "param_group")
+    _add_group(
+        cx, optimizer, cx.subscript(group, Const("params")), False, group if type(group) is Dict else None
+    )
+    return NONE
+
+
+def clear_gradients(cx: Host, by: Value, held: dict[Tensor, Tri], complete: bool, to_none: Tri) -> Value:
+    held = _with_unseen(cx, held, complete)
+    at = cx.now()
+    cx.facts.add(Clear(at, _states(cx, held), complete, by))
+
+    def clear(grad: Grad) -> Grad:
+        remains = False if to_none else grad.present if to_none is False else both(grad.present, None)
+        return cleared(grad, remains)._replace(cleared=at)
+
+    for tensor, certain in held.items():
+        update_grad(cx, tensor, clear, certain)
+    return NONE
+
+
+@method(Instance, OPTIMIZER, "zero_grad")
+def _zero_grad(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
+    return clear_gradients(
+        cx, optimizer, *held_by(cx, optimizer), flag(cx, arguments, 0, "set_to_none", True)
+    )
+
+
+@method(Instance, MODULE, "zero_grad")
+def _zero_module(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    listing = tensors(module)
+    held = {tensor: tensor.is_parameter for tensor in listing.names}
+    return clear_gradients(cx, module, held, listing.complete, flag(cx, arguments, 0, "set_to_none", True))
+
+
+def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:
+    known = type(optimizer) is Instance and optimizer.is_a(OPTIMIZER)
+    held, complete = held_by(cx, optimizer) if known and type(optimizer) is Instance else ({}, False)
+    held = _with_unseen(cx, held, complete)
+    states = _states(cx, held)
+    cx.facts.add(Step(cx.now(), states, complete, optimizer, by_scaler))
+    # A fused step changes the parameters without their version counter noticing.
+    counted = type(optimizer) is Instance and _FUSED not in optimizer.marks
+    for tensor, _, grad in states:
+        if grad.present is not False:
+            if counted:
+                note_write(cx, tensor, "step", both(grad.present, held[tensor]))
+            apply_gradient(cx, tensor, held[tensor])
+
+
+@method(Instance, OPTIMIZER, "step")
+def _step(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
+    closure, loss = given(arguments.get(0, "closure")), NONE
+    for _ in range(2 if closure and optimizer.is_a("torch.optim.LBFGS") else 1):
+        if closure is not None:
+            loss = with_grad(cx, True, "step", lambda: invoke(cx, closure))  # type: ignore[assignment]
+        take_step(cx, optimizer)
+    return loss
+
+
+method(Instance, OPTIMIZER, "state_dict", "load_state_dict", "__setstate__")(
+    lambda cx, *_: unknown(cx, "it is an optimizer's state", Kind.BATCH)
+)
+
+
+@package("torch.optim.lr_scheduler")
+def _scheduler(cx: Host, name: str, arguments: Arguments) -> Value:
+    return unknown(cx, kind=Kind.PLAIN)
+
+
+@function(*(f"torch.nn.utils.clip_grad_{stem}" for stem in ("norm_", "norm", "value_")))
+def clip(cx: Host, arguments: Arguments) -> Value:
+    source = required(arguments, 0, "parameters")
+    found, complete = _listed(cx, Items.of([source]) if type(source) is Tensor else items_of(cx, source))
+    cx.facts.add(Clip(cx.now(), _states(cx, _with_unseen(cx, found, complete)), complete))
+    return created(cx, "torch.nn.utils.clip_grad_norm_", Meta("floating", (), True, None))

@@ -1,0 +1,111 @@
+"""`GradScaler`."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gradsight.model.events import ScalerCall
+from gradsight.model.graph import Node, Origin
+from gradsight.model.heap import ABSENT
+from gradsight.model.moments import Stamp
+from gradsight.model.tensors import Tensor
+from gradsight.model.tri import Tri, both
+from gradsight.model.values import NONE, Instance, Kind, Value, options_of
+from gradsight.semantics.autograd.backward import SCALE
+from gradsight.semantics.host import (
+    UNSEEN_PARAMETERS,
+    Arguments,
+    Host,
+    boolean,
+    flag,
+    invoke_method,
+    mode_of,
+    unknown,
+)
+from gradsight.semantics.optim.optimizers import held_by, take_step
+from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, required
+from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grad
+
+SCALER: Final = declare_class("torch.amp.GradScaler")
+_ENABLED: Final = ("enabled",)
+
+
+def _enabled(scaler: Instance) -> Tri:
+    enabled: Tri = scaler.slots.get(_ENABLED)
+    return enabled
+
+
+@method(Instance, SCALER, "__init__")
+def _construct(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
+    scaler.slots[_ENABLED] = (
+        flag(cx, arguments, 5, "enabled", True) if len(arguments.positional) != 5 else None
+    )
+    return NONE
+
+
+@method(Instance, SCALER, "scale")
+def _scale(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
+    loss = tensor_of(cx, required(arguments, 0, "outputs"))
+    if loss is None:
+        raise NotModelled
+    if _enabled(scaler) is False:
+        return loss
+    scaler.marks.add("scaled")
+    source = node_of(cx, loss)
+    tracked = both(source.requires_grad, mode_of(cx).records)
+    leaf = leaf_if_untracked(tracked)
+    node = Node(cx.heap.epoch, Origin.OPERATION, SCALE, cx.now(), tracked, leaf, (source,), (tracked,))
+    node.constants = (True,)  # a scaler that may be switched off is judged as if it were on
+    return Tensor(cx.heap.epoch, node, loss.meta)
+
+
+def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
+    if _enabled(scaler) is False:
+        return
+    unscaled, stepped = (scaler.slots.get((stage, optimizer)) for stage in ("unscale_", "step"))
+    cx.facts.add(
+        ScalerCall(
+            cx.now(),
+            name,
+            unscaled,
+            stepped,
+            scaler.slots.get(("updated",)),
+            "scaled" in scaler.marks or scaler.escaped,
+        )
+    )
+    cx.heap.write(scaler, (name, optimizer), Stamp.of(cx.now()))
+    held = [cx.world.slots[UNSEEN_PARAMETERS]]
+    for option in options_of(optimizer):
+        held += held_by(cx, option)[0] if type(option) is Instance else ()
+    for tensor in held:
+        update_grad(cx, tensor, lambda grad: grad._replace(scaled=False))
+
+
+@method(Instance, SCALER, "unscale_")
+def _unscale(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
+    _record(cx, scaler, required(arguments, 0, "optimizer"), "unscale_")
+    return NONE
+
+
+@method(Instance, SCALER, "step")
+def _step(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
+    optimizer = required(arguments, 0, "optimizer")
+    _record(cx, scaler, optimizer, "step")
+    if type(optimizer) is Instance and optimizer.is_a(OPTIMIZER) and optimizer.cls.site is None:
+        take_step(cx, optimizer, by_scaler=True)
+        return NONE
+    return invoke_method(cx, optimizer, "step")
+
+
+@method(Instance, SCALER, "update")
+def _update(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
+    for key in [key for key in scaler.slots if type(key) is tuple and len(key) == 2]:
+        cx.heap.write(scaler, key, ABSENT)
+    cx.heap.write(scaler, ("updated",), Stamp.of(cx.now()))
+    return NONE
+
+
+method(Instance, SCALER, "is_enabled")(lambda cx, scaler, _: boolean(cx, _enabled(scaler)))
+method(Instance, SCALER, "get_scale", "state_dict", "load_state_dict")(
+    lambda cx, *_: unknown(cx, kind=Kind.PLAIN)
+)

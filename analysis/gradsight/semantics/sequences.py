@@ -1,0 +1,231 @@
+"""Iteration: turns sequences into series of items and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from gradsight.model.events import Exhausted
+from gradsight.model.graph import Node, Origin
+from gradsight.model.joins import join_all
+from gradsight.model.moments import Stamp, happened_after
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import (
+    NO_ITEMS,
+    Instance,
+    Items,
+    Iterator,
+    Kind,
+    List,
+    Maybe,
+    Series,
+    Tuple,
+    Unknown,
+    Value,
+    present,
+)
+from gradsight.semantics.host import Host, unknown
+from gradsight.semantics.registry import MODULE
+from gradsight.semantics.tensors.state import node_of, provenance, undecided_node
+
+LONGEST_LISTED: Final = 64
+LONGEST_KEPT: Final = 2048
+POSITION: Final = "position"  # of an iterator; None when unknown
+CONSUMED: Final = "consumed"
+
+
+def part_of(cx: Host, whole: Unknown, reason: str = "") -> Unknown:
+    """An item or attribute of an unknown value."""
+    part = _part(cx, whole, reason)
+    part.inside = whole.inside
+    return part
+
+
+def _part(cx: Host, whole: Unknown, reason: str) -> Unknown:
+    kind = whole.kind if whole.kind in (Kind.ANY, Kind.BATCH, Kind.STR) else Kind.PLAIN
+    node = provenance(cx, whole)
+    reason = reason or whole.reason
+    if node is not None and (kind is Kind.ANY or node.requires_grad is not False):
+        return unknown(cx, reason, Kind.ANY, undecided_node(cx, reason, (node,)))
+    if node is not None and kind is Kind.BATCH:
+        node = Node(cx.heap.epoch, Origin.CREATED, node.label, node.at, False, True, node.inputs)
+    return unknown(cx, reason, kind, node)
+
+
+def another(cx: Host, value: Value) -> Value:
+    """A value like this one, about whose history nothing is certain."""
+    if type(value) is Unknown:
+        if value.kind in (Kind.ANY, Kind.BATCH):
+            return part_of(cx, value)
+        return unknown(cx, value.reason, value.kind, value.node)
+    if type(value) is Tuple:
+        values = tuple(v if type(v) is Maybe else another(cx, v) for v in value.items.values)
+        return Tuple(value.items._replace(values=values), value.fields, value.cls)
+    if type(value) is not Tensor:
+        return value
+    source = node_of(cx, value)
+    if source.is_leaf is not False and source.requires_grad is not False:
+        return value
+    live = (None if source.requires_grad else False,)
+    node = Node(
+        cx.heap.epoch, Origin.JOIN, "", cx.now(), source.requires_grad, source.is_leaf, (source,), live
+    )
+    node.grad_fn = source.grad_fn
+    tensor = Tensor(cx.heap.epoch, node, value.meta)
+    tensor.inference = value.inference
+    tensor.options = (value,)
+    return tensor
+
+
+def some_item(cx: Host, items: Items, start: int = 0) -> Value:
+    joined = join_all(cx, items.values[start:] or items.values[-1:])
+    if joined is None:
+        return unknown(cx, "it comes from a sequence whose items are not known")
+    return joined if items.closed else another(cx, joined)
+
+
+def item_at(cx: Host, items: Items, index: int | None) -> Value:
+    if index is None:
+        return some_item(cx, items)
+    if 0 <= index < items.fixed or (items.exact and -len(items.values) <= index < 0):
+        return items.values[index]
+    if index == -1 and items.fixed and type(last := items.values[-1]) not in (Maybe, Unknown):
+        return last
+    return some_item(cx, items, items.fixed if index >= 0 else 0)
+
+
+def bounded(cx: Host, items: Items) -> Items:
+    """Keeps a growing sequence small by merging its middle."""
+    if len(items.values) <= (LONGEST_KEPT if items.closed else 4 * LONGEST_LISTED):
+        return items
+    head, tail = items.values[:LONGEST_LISTED], items.values[LONGEST_LISTED:]
+    merged = join_all(cx, tail)
+    assert merged is not None
+    return Items((*head, Maybe(merged)), False, min(items.fixed, LONGEST_LISTED))
+
+
+def _has_identity(value: Value) -> bool:
+    if type(value) is Tuple:
+        return any(map(_has_identity, map(present, value.items.values)))
+    if type(value) is Tensor:
+        return (
+            value.is_parameter is not False or (value.node.is_leaf and value.node.requires_grad) is not False
+        )
+    return type(value) in (Instance, List)
+
+
+def listed(cx: Host, items: Items) -> Series:
+    values = items.values
+
+    def beyond(index: int) -> Value:
+        return some_item(cx, items._replace(closed=False), index)
+
+    # Visiting one object twice would show faults that the program does not have.
+    repeats = len(values) < 2 and not any(_has_identity(present(value)) for value in values)
+    return Series(
+        lambda index: values[index] if index < len(values) else beyond(index),
+        beyond,
+        len(values),
+        len(values) if items.closed else None,
+        items.fixed,
+        repeats,
+    )
+
+
+def stream(make: Callable[[], Value], length: int | None = None) -> Series:
+    """Items that are all alike."""
+    return Series(lambda _: make(), lambda _: make(), 0, length, 1 if length is None else length)
+
+
+def mapped(series: Series, change: Callable[[Value], Value]) -> Series:
+    def changed(value: Value) -> Value:
+        return Maybe(change(value.value)) if type(value) is Maybe else change(value)
+
+    return series._replace(at=lambda i: changed(series.at(i)), beyond=lambda i: changed(series.beyond(i)))
+
+
+def collected(series: Series) -> Items:
+    length = series.length
+    if length is not None and (length <= LONGEST_LISTED or length <= series.distinct):
+        return Items(tuple(map(series.at, range(length))), True, min(series.fixed, length))
+    shown = max(series.distinct, 1)
+    values = [series.at(index) for index in range(shown)]
+    if series.repeats and not series.distinct:
+        values.append(series.beyond(shown))
+    return Items(tuple(values), False, min(series.fixed, shown))
+
+
+def items_of(cx: Host, value: Value) -> Items:
+    """All the items, using an iterator up."""
+    if type(value) is List or type(value) is Tuple:
+        return value.items
+    items = collected(cx.series(value))
+    use_up(cx, value)
+    return items
+
+
+def new_iterator(cx: Host, start: Callable[[], Series], label: str = "") -> Iterator:
+    iterator = Iterator(cx.heap.epoch, start, cx.now(), label)
+    iterator.slots[POSITION] = 0
+    return iterator
+
+
+def iterator_over(cx: Host, items: Items, label: str = "") -> Iterator:
+    return new_iterator(cx, lambda: listed(cx, items), label)
+
+
+def started(cx: Host, iterator: Iterator) -> Series:
+    if iterator.series is None:
+        # A generator that iterates over itself must not start again.
+        iterator.series = stream(lambda: unknown(cx, "it comes from a recursive generator"))
+        iterator.series = iterator.start()
+    return iterator.series
+
+
+def use_up(cx: Host, value: Value) -> None:
+    if type(value) is Iterator:
+        cx.heap.write(value, CONSUMED, Stamp.of(cx.now()))
+
+
+def _holds_parameters(value: Value) -> bool:
+    if type(value) is Tuple:
+        return any(_holds_parameters(present(item)) for item in value.items.values)
+    if type(value) is Instance:
+        return value.is_a(MODULE)
+    return type(value) is Tensor and (value.is_parameter is True or value.summary)
+
+
+def remaining(cx: Host, iterator: Iterator) -> Series:
+    """What is left of an iterator, which is then at an unknown position."""
+    series = started(cx, iterator)
+    position: int | None = iterator.slots[POSITION]
+    cx.heap.write(iterator, POSITION, None)
+    consumed: Stamp | None = iterator.slots.get(CONSUMED)
+    if consumed is not None and happened_after(consumed, 0):
+        if series.distinct and _holds_parameters(present(series.at(0))):
+            cx.facts.add(Exhausted(cx.now(), iterator.at, consumed.at))
+            cx.heap.write(iterator, POSITION, 0)
+            # Going on as if it had worked keeps one mistake from showing as several.
+            return series
+        if series.distinct:
+            return listed(cx, NO_ITEMS)
+    if position == 0:
+        return series
+    if not series.distinct:
+        return stream(lambda: series.beyond(0))
+    items = collected(series)
+    if position is not None and position <= items.fixed:
+        return listed(cx, Items(items.values[position:], items.closed, items.fixed - position))
+    return listed(cx, Items(tuple(Maybe(another(cx, present(v))) for v in items.values), items.closed, 0))
+
+
+def advance(cx: Host, iterator: Iterator) -> tuple[Value, bool]:
+    """The next item, and whether there certainly is one."""
+    series = started(cx, iterator)
+    position: int | None = iterator.slots[POSITION]
+    if position is None or position >= series.fixed:
+        cx.heap.write(iterator, POSITION, None)
+        item = present(series.beyond(position or 0))
+        return (another(cx, item) if series.distinct else item), False
+    cx.heap.write(iterator, POSITION, position + 1)
+    return present(series.at(position)), series.length is not None or bool(series.distinct)

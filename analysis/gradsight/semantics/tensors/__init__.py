@@ -1,0 +1,1 @@
+"""What torch does to tensors: creation, operators, conversions and in-place writes."""

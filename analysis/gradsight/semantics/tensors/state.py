@@ -1,0 +1,193 @@
+"""Reads and changes a tensor's state, and makes the tensors that need no operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.joins import Joiner, join_all, join_grads, join_meta
+from gradsight.model.moments import Stamp, happened_after
+from gradsight.model.tensors import (
+    GRAD,
+    META,
+    NO_GRAD_YET,
+    NODE,
+    REBASED,
+    RETAINS,
+    UNKNOWN_GRAD,
+    UNKNOWN_META,
+    Grad,
+    Meta,
+    Storage,
+    Tensor,
+    ViewKind,
+)
+from gradsight.model.tri import Tri, either, negate
+from gradsight.model.values import Const, Either, Instance, Kind, Unknown, Value
+from gradsight.semantics.host import DEFAULT_DEVICE, DEFAULT_DTYPE, HIDDEN_BACKWARD, Host, as_str
+
+CPU: Final = Const("cpu")
+CUDA: Final = Const("cuda")
+SUMMARY: Final = ("summary",)  # of a module that is not followed: one Tensor for all its parameters
+_TENSOR_KINDS: Final = (Kind.ANY, Kind.BATCH)
+
+
+def default_dtype(cx: Host) -> str:
+    return as_str(cx.world.slots[DEFAULT_DTYPE]) or "floating"
+
+
+def default_device(cx: Host) -> Value:
+    device: Value = cx.world.slots[DEFAULT_DEVICE]
+    return device
+
+
+def may_be_tensor(value: Value) -> bool:
+    if type(value) is Either:
+        return any(map(may_be_tensor, value.options))
+    return type(value) is Tensor or (type(value) is Unknown and value.kind in _TENSOR_KINDS)
+
+
+def tensor_of(cx: Host, value: Value | None) -> Tensor | None:
+    """The value as a tensor, given that the program uses it as one."""
+    if type(value) is Tensor:
+        return value
+    if type(value) is Unknown and value.kind in _TENSOR_KINDS:
+        return as_tensor(cx, value)
+    if type(value) is Either:
+        joined = join_all(cx, filter(None, (tensor_of(cx, option) for option in value.options)))
+        return joined if type(joined) is Tensor else None
+    return None
+
+
+def as_tensor(cx: Host, value: Unknown) -> Tensor:
+    if value.tensor is None:
+        node = value.node
+        if node is None and value.kind is Kind.ANY:
+            node = Node(value.epoch, Origin.UNKNOWN, value.reason, cx.now(), None, None)
+        elif node is None:
+            node = Node(value.epoch, Origin.CREATED, value.reason or "data", cx.now(), False, True)
+        owner = node.owner
+        tensor = value.tensor = Tensor(value.epoch, node, UNKNOWN_META)
+        node.owner = owner or tensor
+        tensor.inference = None
+        if value.kind is Kind.ANY and node.requires_grad is None:
+            tensor.is_parameter = None
+            tensor.slots.update({GRAD: UNKNOWN_GRAD, RETAINS: None})
+        if type(value.inside) is Instance and type(summary := value.inside.slots.get(SUMMARY)) is Tensor:
+            tensor.options = (summary,)
+    assert isinstance(value.tensor, Tensor)
+    return value.tensor
+
+
+def node_of(cx: Host, tensor: Tensor) -> Node:
+    """The tensor's node. A view catches up here with what has happened to its base."""
+    node: Node = tensor.slots[NODE]
+    view = tensor.view
+    if view is None or REBASED not in view.base.slots:
+        return node
+    rebased = happened_after(view.base.slots[REBASED], node.at.time)
+    if rebased is False:
+        return node
+    base = view.base.node
+    if rebased and view.certain and view.kind is ViewKind.PLAIN and base.requires_grad:
+        renewed = Node(cx.heap.epoch, Origin.OPERATION, node.label, cx.now(), True, False, (base,), (True,))
+        renewed.at = renewed.at._replace(site=node.at.site)
+    else:
+        tracked = None if base.requires_grad is not node.requires_grad else node.requires_grad
+        leaf = True if tracked is False else node.is_leaf if tracked and not base.is_leaf else None
+        live = (None, None) if tracked is not False else (False, False)
+        reason = "it may be a view of a tensor that has changed since"
+        renewed = Node(cx.heap.epoch, Origin.UNKNOWN, reason, cx.now(), tracked, leaf, (node, base), live)
+    renewed.owner, renewed.scalar = tensor, node.scalar
+    cx.heap.write(tensor, NODE, renewed)
+    return renewed
+
+
+def provenance(cx: Host, value: Value) -> Node | None:
+    """The node of a tensor, or of a number or array that was computed from tensors."""
+    if type(value) is Tensor:
+        return node_of(cx, value)
+    if type(value) is Unknown:
+        return node_of(cx, value.tensor) if isinstance(value.tensor, Tensor) else value.node
+    return None
+
+
+def set_node(cx: Host, tensor: Tensor, node: Node, certain: bool = True) -> None:
+    node.owner, node.scalar = tensor, tensor.meta.scalar
+    for target, exact in ((tensor, certain), *((relative, False) for relative in tensor.relatives())):
+        merged = node
+        if not exact:
+            merged = Joiner(cx).nodes(target.node, node)
+            merged.owner = target
+        cx.heap.write(target, NODE, merged)
+        if target.view is None:
+            cx.heap.write(target, REBASED, Stamp.of(merged.at, certain=exact and not node.is_leaf))
+
+
+def set_meta(cx: Host, tensor: Tensor, meta: Meta) -> None:
+    if meta != tensor.meta:
+        cx.heap.write(tensor, META, meta)
+        for relative in tensor.relatives():
+            cx.heap.write(relative, META, join_meta(relative.meta, meta))
+
+
+def grad_of(cx: Host, tensor: Tensor) -> Grad:
+    if tensor.escaped:
+        return UNKNOWN_GRAD
+    grad: Grad = tensor.slots.get(GRAD, NO_GRAD_YET)
+    hidden = happened_after(cx.world.slots.get(HIDDEN_BACKWARD), max(grad.time, tensor.created.at.time))
+    if hidden is False or tensor.node.requires_grad is False:
+        return grad
+    return grad._replace(present=either(grad.present, None), fresh=either(grad.fresh, None))
+
+
+def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certain: Tri = True) -> None:
+    for target, exact in ((tensor, certain), *((relative, None) for relative in tensor.relatives())):
+        old = grad_of(cx, target)
+        new = change(old)
+        cx.heap.write(target, GRAD, (new if exact else join_grads(old, new))._replace(time=cx.clock))
+
+
+def leaf_if_untracked(requires_grad: Tri) -> Tri:
+    """A computed tensor is a leaf exactly when it does not require grad."""
+    return negate(requires_grad)
+
+
+def cut_node(cx: Host, label: str, cut: Cut, sources: Sequence[Node], requires_grad: Tri = False) -> Node:
+    """A leaf made from other values, with dead edges to them."""
+    origin = Origin.OPERATION if sources else Origin.CREATED
+    node = Node(cx.heap.epoch, origin, label, cx.now(), requires_grad, True, tuple(sources))
+    if any(source.requires_grad is not False for source in sources):
+        node.cut = cut
+    return node
+
+
+def detached(cx: Host, source: Tensor, label: str, cut: Cut, shares_version: bool) -> Tensor:
+    storage = source.storage
+    if not shares_version:
+        storage = Storage(cx.heap.epoch)
+        storage.grad_of, storage.data_of = source.storage.grad_of, source.storage.data_of or source
+    tensor = Tensor(cx.heap.epoch, cut_node(cx, label, cut, (node_of(cx, source),)), source.meta, storage)
+    tensor.inference = source.inference
+    return tensor
+
+
+def created(cx: Host, label: str, meta: Meta, requires_grad: Tri = False) -> Tensor:
+    return Tensor(
+        cx.heap.epoch, Node(cx.heap.epoch, Origin.CREATED, label, cx.now(), requires_grad, True), meta
+    )
+
+
+def new_parameter(cx: Host, label: str, meta: Meta, requires_grad: Tri = True) -> Tensor:
+    parameter = created(cx, label, meta, requires_grad)
+    parameter.is_parameter = True
+    cx.facts.parameters.append(parameter)
+    return parameter
+
+
+def undecided_node(cx: Host, reason: str, sources: Sequence[Node], requires_grad: Tri = None) -> Node:
+    """Of something computed from `sources` in a way that is not known."""
+    live = tuple(False if False in (source.requires_grad, requires_grad) else None for source in sources)
+    leaf = leaf_if_untracked(requires_grad)
+    return Node(cx.heap.epoch, Origin.UNKNOWN, reason, cx.now(), requires_grad, leaf, tuple(sources), live)

@@ -1,0 +1,143 @@
+"""In-place writes, and changes of `requires_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradsight.model.events import FlagWrite, InferenceUse, RefusedWrite, Step, WriteFault
+from gradsight.model.graph import Node, Origin
+from gradsight.model.moments import Stamp
+from gradsight.model.tensors import WRITTEN, Grad, Tensor, ViewKind, is_floating
+from gradsight.model.tracing import gradient_sources
+from gradsight.model.tri import Tri, any_of, both, either
+from gradsight.semantics.host import Host, mode_of
+from gradsight.semantics.tensors.state import grad_of, leaf_if_untracked, node_of, set_node, update_grad
+
+
+def note_write(cx: Host, tensor: Tensor, label: str, certain: Tri = True) -> None:
+    """Bumps the version, so that nodes which saved the tensor can tell."""
+    stamp = Stamp.of(cx.now(), label)
+    if not certain:
+        previous: Stamp | None = tensor.storage.slots.get(WRITTEN)
+        stamp = stamp._replace(earliest=previous.earliest if previous else 0)
+    cx.heap.write(tensor.storage, WRITTEN, stamp)
+
+
+def apply_gradient(cx: Host, tensor: Tensor, certain: Tri = True) -> None:
+    at = cx.now()
+
+    def applied(grad: Grad) -> Grad:
+        return grad._replace(fresh=False, applied=either(grad.applied, grad.fresh), stepped=at, scaled=False)
+
+    update_grad(cx, tensor, applied, certain)
+
+
+def note_set_by_hand(tensor: Tensor) -> None:
+    """A module whose weights are copied in or averaged is not meant to be trained from scratch."""
+    if tensor.holder is not None:
+        tensor.holder.marks.add("loaded")
+
+
+def note_update_by_hand(cx: Host, leaf: Tensor, sources: Sequence[Node]) -> None:
+    """A write to a leaf of something computed from its own gradient is an optimizer's step."""
+    grad = grad_of(cx, leaf)
+    if grad.read is not False and grad.filled is not None and leaf in gradient_sources(sources):
+        cx.facts.add(Step(cx.now(), ((leaf, leaf.node, grad),), False, None))
+        apply_gradient(cx, leaf)
+
+
+def _refusal(cx: Host, target: Tensor, node: Node, tracked_source: Tri) -> tuple[WriteFault, Node] | None:
+    view = target.view
+    if view is None:
+        return (WriteFault.LEAF, node) if node.requires_grad and node.is_leaf else None
+    if not view.certain:
+        return None
+    base = node_of(cx, view.base)
+    if view.kind is ViewKind.UNTRACKED:
+        return (WriteFault.UNTRACKED_VIEW, node) if node.requires_grad or tracked_source else None
+    if view.kind is ViewKind.ONE_OF_MANY and (node.requires_grad or tracked_source):
+        return WriteFault.ONE_OF_MANY, node
+    if base.requires_grad and base.is_leaf:
+        return WriteFault.VIEW_OF_LEAF, base
+    return (WriteFault.LEAF, node) if node.requires_grad and node.is_leaf else None
+
+
+def _write_to_gradient(cx: Host, owner: Tensor, zeroes: bool) -> None:
+    at = cx.now()
+    if zeroes:
+        update_grad(cx, owner, lambda grad: cleared(grad, grad.present)._replace(cleared=at))
+    else:
+        update_grad(cx, owner, lambda grad: grad._replace(applied=both(grad.applied, None), scaled=None))
+
+
+def cleared(grad: Grad, present: Tri) -> Grad:
+    return Grad(
+        present,
+        value=grad.value if present else None,
+        filled=grad.filled,
+        stepped=grad.stepped,
+        discarded=both(either(grad.fresh, grad.discarded), None if grad.read is not False else True),
+    )
+
+
+def write_in_place(
+    cx: Host, target: Tensor, label: str, sources: Sequence[Node], flows: Sequence[Tri], zeroes: bool = False
+) -> Node | None:
+    """Returns the target's new node, where the write is recorded in the graph."""
+    mode, old = mode_of(cx), node_of(cx, target)
+    live = [both(both(flow, s.requires_grad), mode.records) for s, flow in zip(sources, flows, strict=True)]
+    if target.inference and mode.inference is False:
+        cx.facts.add(InferenceUse(cx.now(), "written", target))
+    elif mode.records and (refusal := _refusal(cx, target, old, any_of(live))):
+        cx.facts.add(RefusedWrite(cx.now(), refusal[0], label, target, refusal[1]))
+        return None
+    note_write(cx, target, label)
+    if target.storage.grad_of is not None:
+        _write_to_gradient(cx, target.storage.grad_of, zeroes and target.view is None)
+    if sources:
+        note_set_by_hand(target.storage.data_of or (target.view.base if target.view else target))
+        note_update_by_hand(cx, target.storage.data_of or target, sources)
+    floating = is_floating(target.meta.dtype)
+    tracked = either(both(old.requires_grad, mode.records), both(any_of(live), floating))
+    if tracked is False:
+        if sources and old.requires_grad is False:
+            _remember_sources(cx, target, label, old, sources)
+        return None
+    inputs, edges = (old, *sources), (both(old.requires_grad, mode.records), *live)
+    rg = either(old.requires_grad, tracked)
+    leaf = both(old.is_leaf, leaf_if_untracked(tracked))
+    node = Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), rg, leaf, inputs, edges)
+    view = target.view
+    if view is not None:
+        base = node_of(cx, view.base)
+        links = (base.requires_grad, tracked)
+        rg = either(base.requires_grad, tracked)
+        copy = Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), rg, leaf, (base, node), links)
+        copy.grad_fn = "CopySlices" if tracked else None
+        set_node(cx, view.base, copy, view.certain)
+    set_node(cx, target, node)
+    return node
+
+
+def _remember_sources(cx: Host, target: Tensor, label: str, old: Node, sources: Sequence[Node]) -> None:
+    """Keeps dead edges through an untracked write, so that a cut can still be traced."""
+    if any(source.inputs or source.requires_grad for source in sources) and not target.is_parameter:
+        node = Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), False, True, (old, *sources))
+        set_node(cx, target, node)
+
+
+def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certain: bool = True) -> None:
+    old = node_of(cx, tensor)
+    if certain:
+        cx.facts.add(FlagWrite(cx.now(), tensor, old, tensor.meta.dtype, value, spelling))
+    if value and tensor.inference and mode_of(cx).inference is False:
+        cx.facts.add(InferenceUse(cx.now(), "flagged", tensor))
+    if old.is_leaf is False or (value is not None and old.requires_grad is value):
+        return
+    if old.is_leaf is None and spelling == "method" and value is not False:
+        # `requires_grad_()` is allowed on a non-leaf, where it changes nothing.
+        node = Node(cx.heap.epoch, Origin.FLAG, spelling, cx.now(), value, None, (old,), (None,))
+    else:
+        node = Node(cx.heap.epoch, Origin.FLAG, spelling, cx.now(), value, True, (old,))
+    node.name = old.name
+    set_node(cx, tensor, node, certain)

@@ -1,0 +1,235 @@
+"""Values of unknown type that are used as only a tensor, a module or an optimizer can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from gradsight.model.events import StrayFlag
+from gradsight.model.graph import Node, Origin
+from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
+from gradsight.model.values import (
+    NONE,
+    TRUTH,
+    Bound,
+    Device,
+    Instance,
+    Items,
+    Kind,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+    Wrapper,
+)
+from gradsight.semantics.autograd.backward import backward_on_number
+from gradsight.semantics.autograd.gradients import forget_unseen_gradients
+from gradsight.semantics.escapes import forget, opaque_result, plain_result, pure_result
+from gradsight.semantics.host import Arguments, Host, invoke_method, scalar, unknown
+from gradsight.semantics.operators.predict import knows
+from gradsight.semantics.optim.optimizers import clear_gradients, take_step
+from gradsight.semantics.registry import FUNCTIONS
+from gradsight.semantics.sequences import iterator_over, part_of
+from gradsight.semantics.tensors.members import resembles_flag
+from gradsight.semantics.tensors.state import SUMMARY, as_tensor, may_be_tensor
+
+# Tensor methods that strings, collections, modules, loggers or data frames have too.
+_AMBIGUOUS: Final = frozenset(
+    "add all any apply bfloat16 copy count cpu cuda diff double equal fill float get half histogram index "
+    "indices items keys log map multiply new next put register_hook requires_grad_ resize rename round "
+    "select set size sort split sub take to type update values where dim map_ share_memory_".split()
+)
+_MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
+_READ_ONLY: Final = frozenset(
+    "size dim numel keys items values get train eval state_dict startswith endswith lower upper format split "
+    "strip replace info debug warning error exception set_epoch get_last_lr __len__ set_description set_postfix".split()
+)
+_TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
+_PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
+
+
+def _is_tensor_member(owner: Unknown, name: str) -> bool:
+    if name in _TENSOR_ATTRIBUTES:
+        return True
+    if owner.tensor is not None and name in (
+        "data",
+        "device",
+        "dtype",
+        "T",
+        "mT",
+        "requires_grad_",
+        "register_hook",
+    ):
+        return True
+    if name in _AMBIGUOUS:
+        # What an untracked batch does to itself stays untracked either way.
+        return name in ("requires_grad_", "register_hook") and owner.kind is Kind.BATCH
+    qualified = f"torch.Tensor.{name}"
+    return not name.startswith("__") and name != "backward" and (qualified in FUNCTIONS or knows(qualified))
+
+
+def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
+    stored: Value | None = owner.slots.get(name)
+    if stored is not None:
+        return stored.value if type(stored) is Maybe else stored
+    if may_be_tensor(owner) and _is_tensor_member(owner, name):
+        return cx.load(as_tensor(cx, owner), name)
+    if name == "device" and may_be_tensor(owner):
+        return cx.load(as_tensor(cx, owner), name) if owner.tensor else _remember(owner, name, _device(cx))
+    part = unknown(cx, kind=Kind.PLAIN) if name in _PLAIN_ATTRIBUTES else part_of(cx, owner)
+    if part.kind is Kind.STR:
+        part.kind = Kind.PLAIN
+    part.attribute = owner, name
+    if owner.node is not None and name in OUTPUT_FIELDS and part.node is not None:
+        part.node = owner.node
+    return _remember(owner, name, part)
+
+
+OUTPUT_FIELDS: Final[set[str]] = set()  # fields that stand for the whole output of a library's model
+
+
+def _device(cx: Host) -> Value:
+    return Device(scalar(cx, Kind.STR))
+
+
+def _remember(owner: Unknown, name: str, value: Value) -> Value:
+    if type(value) is Unknown:
+        value.epoch = owner.epoch
+    owner.slots[name] = value  # as if it had always been there, so it needs no journal
+    return value
+
+
+def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
+    is_tensor = name in ("requires_grad", "grad") or (name == "data" and owner.tensor is not None)
+    if may_be_tensor(owner) and is_tensor:
+        cx.store(as_tensor(cx, owner), name, value)
+        return
+    if resembles_flag(name):
+        cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
+    if owner.kind is Kind.ANY:
+        forget(cx, [value], "it was stored in an object that is not known")
+    cx.heap.write(owner, name, value)
+
+
+def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
+    inside = owner.inside
+    summary = inside.slots.get(SUMMARY) if type(inside) is Instance else None
+    if summary is None and inside is not None:
+        forget(cx, [inside], "some of its parameters were reached in a way that is not followed")
+
+    def parameter() -> Value:
+        if summary is not None:
+            return summary  # type: ignore[no-any-return]
+        node = Node(
+            cx.heap.epoch,
+            Origin.UNKNOWN,
+            "it is a parameter of a module that is not known",
+            cx.now(),
+            None,
+            True,
+        )
+        tensor = Tensor(cx.heap.epoch, node, UNKNOWN_META)
+        tensor.is_parameter, tensor.escaped, tensor.summary = None, True, True
+        tensor.slots[GRAD] = UNKNOWN_GRAD
+        return tensor
+
+    item = Tuple.of(scalar(cx, Kind.STR), parameter()) if named else parameter()
+    return iterator_over(cx, Items((item if summary is None else Maybe(item),), False, 0), "parameters")
+
+
+def _backward(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
+    if owner.kind is Kind.FLOAT and owner.node is not None:
+        backward_on_number(cx, owner)
+        return NONE
+    # With an argument it may be an engine's `backward(loss)`.
+    if may_be_tensor(owner) and (owner.tensor is not None or not arguments.positional):
+        return cx.call(cx.load(as_tensor(cx, owner), "backward"), arguments)
+    return None
+
+
+def _step(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
+    if arguments.values() or owner.kind is not Kind.ANY:
+        return None
+    take_step(cx, owner)
+    return NONE
+
+
+def _moved(cx: Host, owner: Unknown, name: str, arguments: Arguments) -> Value:
+    """A tensor gives a copy or itself, and a module itself."""
+    if owner.tensor is not None and owner.kind is Kind.ANY:
+        return cx.call(cx.load(as_tensor(cx, owner), name), arguments)
+    if owner.kind is Kind.ANY:
+        moved = part_of(cx, owner)
+        if (
+            owner.node is not None
+            and owner.node.requires_grad is not None
+            and name in ("to", "cuda", "cpu", "float")
+        ):
+            return cx.call(cx.load(as_tensor(cx, owner), name), arguments)
+        return moved
+    if owner.tensor is not None and owner.tensor.slots["node"].requires_grad is not False:
+        return cx.call(cx.load(as_tensor(cx, owner), name), arguments)
+    moved = part_of(cx, owner)
+    moved.kind = Kind.BATCH
+    return moved
+
+
+_METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] = {
+    "backward": _backward,
+    "step": _step,
+    "zero_grad": lambda cx, owner, _: (
+        clear_gradients(cx, owner, {}, False, None) if owner.inside is None else None
+    ),
+    "parameters": lambda cx, owner, _: _parameters(cx, owner, False),
+    "named_parameters": lambda cx, owner, _: _parameters(cx, owner, True),
+}
+
+
+def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
+    owner, name = callee.attribute or (None, "")
+    values = arguments.values()
+    if owner is not None:
+        if name in _METHODS and (result := _METHODS[name](cx, owner, arguments)) is not None:
+            return result
+        if name in _MOVES and (may_be_tensor(owner) or owner.kind is Kind.PLAIN):
+            return _moved(cx, owner, name, arguments)
+        if owner.tensor is not None and name in _AMBIGUOUS and knows(f"torch.Tensor.{name}"):
+            return (
+                invoke_method(cx, as_tensor(cx, owner), name, *values)
+                if not arguments.keywords
+                else pure_result(cx, callee.reason, [owner, *values])
+            )
+        if name not in _READ_ONLY:
+            for key in [
+                key for key, held in owner.slots.items() if type(held) is Unknown and TRUTH in held.slots
+            ]:
+                cx.heap.write(owner.slots[key], TRUTH, None)
+    if callee.kind is not Kind.ANY:
+        if callee.kind is Kind.BATCH and any(map(may_be_tensor, values)):
+            return pure_result(cx, callee.reason, values)
+        return plain_result(
+            cx, name, [callee, *values], Kind.BATCH if callee.kind is Kind.BATCH else Kind.PLAIN
+        )
+    reason = _why_unknown(cx, callee)
+    if name in ("size", "dim"):
+        return unknown(cx, kind=Kind.PLAIN)
+    if name in _READ_ONLY and owner is not None:
+        return owner if name in ("train", "eval") else part_of(cx, owner, reason)
+    if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
+        return pure_result(cx, reason, [callee, *values])
+    if (
+        not any(map(may_be_tensor, values))
+        or any(type(v) in (Bound, Wrapper) for v in values)
+        or name == "backward"
+    ):
+        forget_unseen_gradients(cx)  # it is not a forward pass, so it may clear or apply them
+    return opaque_result(cx, reason, [callee, *values])
+
+
+def _why_unknown(cx: Host, callee: Unknown) -> str:
+    called = getattr(cx.site.node, "func", None)
+    text = cx.site.at(called).text if called is not None else ""
+    subject = f"`{text}`" if 0 < len(text) <= 40 and "\n" not in text else "a call"
+    return f"it comes from {subject}, which is not followed" + (
+        f": {callee.reason}" if 0 < len(callee.reason) < 90 and "which is not" not in callee.reason else ""
+    )
