@@ -39,7 +39,15 @@ def _with_assumptions(sightings: list[Sighting], options: set[str]) -> list[Sigh
     return result
 
 
-def _analyse(runner: Runner, options: EngineOptions) -> EntryReport:
+def _with_fixes(findings: list[Finding], sources: SourceStore) -> tuple[Finding, ...]:
+    if not findings:
+        return ()
+    from gradsight.rules.fixes.proposal import propose  # a clean check does not wait for these imports
+
+    return tuple(propose(finding, sources) for finding in findings)
+
+
+def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> EntryReport:
     expressions = options.detail >= Detail.EXPRESSIONS
     observer = Observations(options.focus, expressions) if options.detail >= Detail.ASSIGNMENTS else None
     findings: list[Finding] = []
@@ -56,7 +64,7 @@ def _analyse(runner: Runner, options: EngineOptions) -> EntryReport:
             backwards += [row for row in backward_reaches(facts, options.focus) if row.span not in known]
     return EntryReport(
         runner.file.path,
-        tuple(distinct_findings(findings)),
+        _with_fixes(distinct_findings(findings), sources),
         runner.reads,
         tuple(_with_assumptions(sightings, tested)),
         tuple(backwards),
@@ -68,4 +76,4 @@ def analyse_entry(
 ) -> EntryReport:
     """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true."""
     runner = Runner(path, sources, options, cancelled)
-    return on_deep_stack(lambda: _analyse(runner, options))
+    return on_deep_stack(lambda: _analyse(runner, sources, options))

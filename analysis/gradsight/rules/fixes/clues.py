@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gradsight.model.findings import Finding, Fix, Severity
+from gradsight.model.findings import Finding, Fix
 from gradsight.model.witness import NoError, Witness
 from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.editing.spots import Kind, Spot
@@ -30,7 +30,15 @@ class Clues:
 
     @property
     def raises(self) -> bool:
-        return self.finding.severity is Severity.ERROR
+        return bool(self.finding.phrase)
+
+    @property
+    def variant(self) -> str:
+        return self.finding.variant
+
+    @property
+    def no_error(self) -> NoError:
+        return NoError(self.place.span)
 
     def statements(self, kind: Kind = ast.stmt) -> list[Spot]:
         return [one for one in dict.fromkeys(spot.statement for spot in self.spots) if one.is_a(kind)]
@@ -44,7 +52,7 @@ class Clues:
 
     def or_error(self, silent: Witness | None) -> Witness | None:
         """The witness of an error is that it is gone."""
-        return NoError(self.place.span) if self.raises else silent
+        return self.no_error if self.raises else silent
 
 
 Candidates = Iterable[Fix | None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gradsight.model.findings import Finding, Fix, Label, Severity
+from gradsight.model.findings import Finding, Fix, Label
 from gradsight.model.witness import NoError
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.fixes import cuts, functions, lifetime, loop, modes, parameters, reading, writes
@@ -62,9 +62,7 @@ def propose(finding: Finding, sources: SourceStore) -> Finding:
         return finding
     proposer = PROPOSERS.get(finding.rule)
     if proposer is None:
-        return (
-            replace(finding, witness=NoError(place.span)) if finding.severity is Severity.ERROR else finding
-        )
+        return replace(finding, witness=NoError(place.span)) if finding.phrase else finding
     related = tuple(filter(None, (_spot(label, sources) for label in finding.related)))
     witness, candidates = proposer(Clues(finding, place, related))
     distinct: dict[tuple[Edit, ...], Fix] = {}
