@@ -1,0 +1,90 @@
+"""The gradient flow to one tensor, as plain data: the terminal and the editor's panel only draw it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from gradsight.model.findings import Finding
+from gradsight.model.tri import Tri
+from gradsight.source.spans import Span
+
+
+class State(str, Enum):
+    LEAF = "leaf"  # will get `.grad`
+    NON_LEAF = "non-leaf"
+    FROZEN = "frozen"
+    UNTRACKED = "untracked"  # data, and what is computed after a cut
+    UNKNOWN = "unknown"
+    UNREACHED = "unreached"  # a leaf that requires grad, and gets none from here
+
+
+class EdgeKind(str, Enum):
+    MUST = "must"  # the value flows along it, and a gradient flows back if the source is tracked
+    MAY = "may"
+    CUT = "cut"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Box:
+    id: str  # made of names rather than lines, so that it survives edits
+    label: str
+    detail: str  # the state in words
+    state: State
+    parent: str | None  # the group that holds it
+    span: Span | None
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FlowNode(Box):
+    """A tensor. Unnamed intermediates are folded into the edges."""
+
+    parameter: str | None = None  # the full name of a parameter or another trainable leaf
+    reached: Tri = None  # whether a gradient arrives from the target
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group(Box):
+    """A module, a call of a function, or a run of like blocks. Its findings are on its nodes."""
+
+    open: bool = False  # in the first view
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """Points the way that values go: from the inputs towards the target."""
+
+    source: str
+    target: str
+    kind: EdgeKind
+    reason: str = ""  # of a cut: "argmax", ".item()", "no_grad"
+    span: Span | None = None  # of a cut
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    title: str  # "loss.backward()"
+    summary: str  # "reaches 4 of 6 parameters"
+    span: Span  # the call or the tensor that was asked for
+    target: str  # the node that the flow leads to
+    nodes: tuple[FlowNode, ...]
+    groups: tuple[Group, ...]  # a parent comes before its children
+    edges: tuple[Edge, ...]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Place:
+    """Where a flow can be asked for."""
+
+    span: Span
+    text: str
+    is_backward: bool
+
+
+class NoFlow(Exception):
+    """There is no tensor at the place. The message lists some of the `places` that have one."""
+
+    def __init__(self, message: str, places: tuple[Place, ...] = ()) -> None:
+        super().__init__(message)
+        self.places = places
