@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from tests.differential.properties import replaced
+from tests.harness.syntax import first_line
 
 
 def shrink(source: str, still_fails: Callable[[str], bool]) -> str:
@@ -32,8 +33,7 @@ def _with_fewer_statements(source: str) -> Iterator[str]:
     lines = source.splitlines(keepends=True)
     found = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
     for node in sorted(found, key=lambda node: (-node.end_lineno, node.lineno)):
-        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-        before, after = lines[: first - 1], lines[node.end_lineno :]
+        before, after = lines[: first_line(node) - 1], lines[node.end_lineno :]
         if not (isinstance(node, ast.ImportFrom) and node.module == "outside"):
             yield "".join(before + after)
         if isinstance(node, ast.If | ast.For | ast.With):

@@ -12,7 +12,11 @@ Place = tuple[str, int]  # a file, and the first line of a statement
 def statements(source: str) -> dict[int, ast.stmt]:
     """The innermost statement on each line."""
     nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
-    return {line: node for node in nodes for line in range(node.lineno, node.end_lineno + 1)}
+    return {line: node for node in nodes for line in range(first_line(node), node.end_lineno + 1)}
+
+
+def first_line(statement: ast.stmt) -> int:
+    return min(part.lineno for part in (statement, *getattr(statement, "decorator_list", ())))
 
 
 def statement_start(source: str, line: int) -> int:
