@@ -36,7 +36,8 @@ def notebook(*cells: str | dict, **metadata: object) -> str:
 
 
 def environment(**changes: str) -> dict[str, str]:
-    dropped = ("NO_COLOR", "GITHUB_WORKSPACE", "CI_PROJECT_DIR", "GRADSIGHT_CACHE_DIR")
+    dropped = ["NO_COLOR", "GITHUB_WORKSPACE", "CI_PROJECT_DIR", "GRADSIGHT_CACHE_DIR"]
+    dropped += ["PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"]  # else each run compiles gradsight again
     kept = {name: value for name, value in os.environ.items() if name not in dropped}
     return {**kept, "GRADSIGHT_RAISE": "1", "PYTHONIOENCODING": "utf-8", **changes}
 

@@ -1,51 +1,84 @@
-"""From all that the analysis found to what the user asked to hear."""
+"""From all that the analysis found to what the user asked to hear.
+
+Findings with one root cause are merged last. A run on fewer files may keep another of them, so each must
+have met the suppressions and the baseline: then a clean full run means a clean run on any part.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from gradsight.engine.merging import merge_findings
 from gradsight.model.findings import Finding
 from gradsight.project.baseline import Baseline
 from gradsight.project.configuration import Configuration
 from gradsight.project.suppression import Suppressions
 from gradsight.source.excerpts import Excerpts
+from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.workspace.jobs import Result
+
+_Key = tuple[Span, str]
 
 
-def select_findings(
-    found: Iterable[Finding],
-    named: Collection[str],
-    fully_checked: Iterable[str],
-    configuration: Configuration,
-    sources: SourceStore,
-) -> list[Finding]:
-    """Sorted. Only a fully checked file can show that a suppression is unused."""
-    suppressions = Suppressions(sources)
-    findings = [
-        finding
-        for finding in found
-        if any(label.span.path in named for label in (finding.primary, *finding.related))
-        and not suppressions.silence(finding)
-    ]
-    findings += [hint for path in fully_checked for hint in suppressions.unused(path)]
-    findings.sort(key=lambda finding: (finding.primary.span, finding.rule, finding.message))
-    return list(_configured(findings, configuration))
+@dataclass(frozen=True, slots=True)
+class Selection:
+    findings: tuple[Finding, ...]
+    merged_away: tuple[Finding, ...]
+    baselined: int
 
 
-def _configured(findings: list[Finding], configuration: Configuration) -> Iterator[Finding]:
-    for finding in findings:
-        path = finding.primary.span.path
-        settings = configuration.for_file(path)
-        if settings.reports(finding.rule, path):
-            severity = dict(settings.severity).get(finding.rule)
-            yield finding if severity is None else replace(finding, severity=severity)
+@dataclass(frozen=True, slots=True)
+class Selector:
+    named: Collection[str]
+    configuration: Configuration
+    sources: SourceStore
+
+    def select(self, results: Sequence[Result], complete: bool, apply_baseline: bool) -> Selection:
+        """Only a `complete` run can show that a suppression is unused."""
+        suppressions = Suppressions(self.sources)
+
+        def wanted(findings: Iterable[Finding]) -> list[Finding]:
+            return self._configured(f for f in findings if self._concerns(f) and not suppressions.silence(f))
+
+        found = [wanted(result.report.findings) for result in results]
+        about_files = wanted(problem for result in results for problem in result.problems)
+        for result in results:
+            if complete and not result.problems and result.report.path in self.named:
+                about_files += self._configured(suppressions.unused(result.report.path))
+
+        by_place = {_key(finding): finding for findings in (*found, about_files) for finding in findings}
+        accepted = self._accepted(by_place) if apply_baseline else set()
+        reports = [
+            replace(result.report, findings=tuple(f for f in findings if _key(f) not in accepted))
+            for result, findings in zip(results, found, strict=True)
+        ]
+        shown = [*merge_findings(reports), *(f for f in about_files if _key(f) not in accepted)]
+        rest = sorted(by_place.keys() - accepted - set(map(_key, shown)))
+        return Selection(tuple(sorted(shown, key=_key)), tuple(by_place[key] for key in rest), len(accepted))
+
+    def _concerns(self, finding: Finding) -> bool:
+        return any(label.span.path in self.named for label in (finding.primary, *finding.related))
+
+    def _configured(self, findings: Iterable[Finding]) -> list[Finding]:
+        kept = []
+        for finding in findings:
+            path = finding.primary.span.path
+            settings = self.configuration.for_file(path)
+            if settings.reports(finding.rule, path):
+                severity = dict(settings.severity).get(finding.rule)
+                kept.append(finding if severity is None else replace(finding, severity=severity))
+        return kept
+
+    def _accepted(self, by_place: dict[_Key, Finding]) -> set[_Key]:
+        excerpts = Excerpts(self.sources)
+        paths = {self.configuration.for_file(path).baseline for path in self.named}
+        baselines = [Baseline(path, excerpts) for path in sorted(filter(None, paths))]
+        return {
+            key for key in sorted(by_place) if any(baseline.accepts(by_place[key]) for baseline in baselines)
+        }
 
 
-def outside_baselines(
-    findings: list[Finding], named: Iterable[str], configuration: Configuration, sources: SourceStore
-) -> list[Finding]:
-    excerpts = Excerpts(sources)
-    paths = {configuration.for_file(path).baseline for path in named}
-    baselines = [Baseline(path, excerpts) for path in sorted(filter(None, paths))]
-    return [finding for finding in findings if not any(baseline.accepts(finding) for baseline in baselines)]
+def _key(finding: Finding) -> _Key:
+    return finding.primary.span, finding.rule

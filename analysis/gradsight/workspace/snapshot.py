@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gradsight.engine.merging import merge_backwards, merge_explanations, merge_findings
+from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.model.explanations import BackwardReach, Explanation
 from gradsight.model.findings import Finding
@@ -18,7 +18,7 @@ from gradsight.workspace.disk_cache import FOLDER_NAME, prepare_folder
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.scheduling import Scheduler
-from gradsight.workspace.selection import outside_baselines, select_findings
+from gradsight.workspace.selection import Selector
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,7 @@ class Analysis:
     reads: frozenset[str] = frozenset()  # every path that was read or looked for, present or not
     failures: tuple[Failure, ...] = ()
     baselined: int = 0  # how many findings a baseline hid
+    merged_away: tuple[Finding, ...] = ()  # other places where the root cause of a finding shows
 
 
 class Workspace:
@@ -93,20 +94,17 @@ class Workspace:
     def _merged(self, files: list[str], results: list[Result], failures: list[Failure]) -> Analysis:
         named = frozenset(files)
         reports = [result.report for result in results]
-        found = [*merge_findings(reports), *(problem for result in results for problem in result.problems)]
-        sound = [] if failures else [result.report.path for result in results if not result.problems]
-        selected = select_findings(found, named, named.intersection(sound), self._configuration, self.sources)
-        findings = selected
-        if self.options.apply_baseline:
-            findings = outside_baselines(selected, files, self._configuration, self.sources)
+        selector = Selector(named, self._configuration, self.sources)
+        selection = selector.select(results, not failures, self.options.apply_baseline)
         return Analysis(
             tuple(files),
-            tuple(findings),
+            selection.findings,
             tuple(row for row in merge_explanations(reports) if row.span.path in named),
             tuple(row for row in merge_backwards(reports) if row.span.path in named),
             named.union((failure.path for failure in failures), *(report.reads for report in reports)),
             tuple(failures),
-            len(selected) - len(findings),
+            selection.baselined,
+            selection.merged_away,
         )
 
     def _importers(self, files: list[str], given: set[str]) -> set[str]:

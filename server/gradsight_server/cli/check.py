@@ -131,9 +131,10 @@ def _accept(analysis: Analysis, workspace: Workspace, paths: list[str]) -> None:
     known = workspace.settings(paths[0]).baseline
     path = known or os.path.abspath(DEFAULT_BASELINE)
     checked = set(analysis.files).difference(failure.path for failure in analysis.failures)
-    write_baseline(path, analysis.findings, checked, Excerpts(workspace.sources))
+    findings = (*analysis.findings, *analysis.merged_away)
+    write_baseline(path, findings, checked, Excerpts(workspace.sources))
     advice = "" if known else f" Use it with `--baseline {DEFAULT_BASELINE}`."
-    note(f"Wrote {counted(len(analysis.findings), 'finding')} to {shown_path(path)}.{advice}")
+    note(f"Wrote {counted(len(findings), 'finding')} to {shown_path(path)}.{advice}")
 
 
 def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace) -> None:
