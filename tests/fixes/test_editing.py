@@ -2,18 +2,23 @@
 
 import ast
 import random
+import re
 from pathlib import Path
 
 import pytest
 
 from gradsight.model.findings import Finding, Label, Severity
 from gradsight.probe.places import follow
+from gradsight.rules import checks
 from gradsight.rules.editing import expressions, names, statements
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.fixes.proposal import PROPOSERS, propose
 from gradsight.source.editing import apply_edits, edited_files
 from gradsight.source.file import parse_source
 from gradsight.source.store import SourceStore
+
+CHECKS = "".join(path.read_text(encoding="utf-8") for path in Path(checks.__file__).parent.glob("*.py"))
+VARIANTS = sorted({"", "shared", "outside", "buffer", *re.findall(r'variant="([\w ]+)"', CHECKS)})
 
 
 def find(content, text):
@@ -122,8 +127,10 @@ def test_any_rule_at_any_place_gives_edits_that_parse():
             primary, *related = (
                 Label(spot.span, "") for spot in chance.choices(spots, k=chance.randint(1, 3))
             )
-            severity = chance.choice([Severity.ERROR, Severity.WARNING])
-            for fix in propose(Finding(rule, severity, "", primary, related=tuple(related)), sources).fixes:
+            form = {"variant": chance.choice(VARIANTS), "phrase": chance.choice(["", "raises"])}
+            for fix in propose(
+                Finding(rule, Severity.ERROR, "", primary, related=tuple(related), **form), sources
+            ).fixes:
                 ast.parse(edited_files(sources, fix.edits)["/main.py"])
                 proposed += 1
     assert proposed > 200

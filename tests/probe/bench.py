@@ -61,10 +61,10 @@ class Bench:
             self.path, 0, *(number for lines in points for number in (len(lines), len(lines[-1]) + 1))
         )
 
-    def trial(self, at: str, shows: Quality | Fault | None, definition: str = "", device=None) -> Trial:
+    def trial(self, at: str, shows: Quality | Fault | None, definition="", device=None, **how) -> Trial:
         """`shows` is None for an error."""
         span = self.span(at)
-        witness: Witness = NoError(span)
+        witness: Witness = NoError(span, **how)
         if shows is not None:
             witness = ValueIs(span, shows) if isinstance(shows, Quality) else FreeOf(shows)
         entry = Entry(self.path, definition)

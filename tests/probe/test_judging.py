@@ -4,6 +4,7 @@ import pytest
 
 from gradsight.model.witness import Fault, Quality
 from gradsight.probe.verdict import Status
+from gradsight.source.spans import Edit
 
 pytestmark = pytest.mark.torch
 
@@ -34,7 +35,7 @@ def test_a_fresh_leaf_silences_the_error_and_is_rejected(bench):
         """,
     )
     masked = bench.verify("loss.backward()", None, {".detach()": ".detach().requires_grad_()"})
-    assert_rejected(masked, "gets no gradient")
+    assert_rejected(masked, "no gradient reaches `net.0.weight`")
     assert_verified(bench.verify("loss.backward()", None, {".detach()": ""}), "4 of 4 parameters")
 
 
@@ -84,7 +85,7 @@ def test_a_leaf_may_not_lose_its_gradient_after_the_first_step(bench):
             opt.step()
     """)
     verdict = bench.verify("backward()", None, {"opt.step()": "opt.step(); rate = rate.detach()"})
-    assert_rejected(verdict, "`raw` would lose its gradient")
+    assert_rejected(verdict, "no gradient would reach `raw`")
 
 
 def test_a_detach_may_cut_a_backward_that_was_not_meant_for_those_leaves(bench):
@@ -100,8 +101,11 @@ def test_a_detach_may_cut_a_backward_that_was_not_meant_for_those_leaves(bench):
             (-judge(fake)).mean().backward()
             second.step()
     """)
-    assert_verified(bench.verify("(-judge(fake))", None, {"judge(fake).": "judge(fake.detach())."}))
-    assert_rejected(bench.verify("(-judge(fake))", None, {".tanh()": ".tanh().detach()"}), "would lose")
+    trial = bench.trial("(-judge(fake))", None, keeps_gradients=False)
+    assert_verified(trial.test([Edit(bench.span("judge(fake)"), "judge(fake.detach())")]).verdict)
+    assert_rejected(
+        bench.verify("(-judge(fake))", None, {".tanh()": ".tanh().detach()"}), "would reach `maker"
+    )
 
 
 def test_an_edit_that_changes_the_loss_is_rejected(bench):
@@ -114,6 +118,35 @@ def test_an_edit_that_changes_the_loss_is_rejected(bench):
     """)
     assert_rejected(bench.verify("backward()", None, {"y += 1": "y = y + 1"}), "value of the loss")
     assert_verified(bench.verify("backward()", None, {"w.exp()": "w.exp().clone()"}))
+
+
+def test_a_detach_may_not_take_a_term_out_of_the_gradient(bench):
+    bench.write("""
+        w = torch.ones(2, requires_grad=True)
+        opt = torch.optim.SGD([w], lr=0.1)
+        terms = []
+        for power in (2, 3):
+            terms.append(w.pow(power).sum())
+        (sum(terms) + w.sum()).backward()
+    """)
+    verdict = bench.verify(
+        "w.pow(power).sum()", Quality.UNTRACKED, {"(power).sum()": "(power).sum().detach()"}
+    )
+    assert_rejected(verdict, "changes the first gradient of `w`")
+
+
+def test_a_parameter_may_not_train_through_a_copy_made_once(bench):
+    bench.write("""
+        w = torch.ones(2, requires_grad=True)
+        opt = torch.optim.SGD([w], lr=0.1)
+        wide = w.detach().double().requires_grad_()
+        for _ in range(3):
+            opt.zero_grad()
+            wide.square().sum().backward()
+            opt.step()
+    """)
+    verdict = bench.verify("backward()", Fault.IDLE, {".detach().double().requires_grad_()": ".double()"})
+    assert_rejected(verdict, "a copy that its updates miss")
 
 
 def test_unseeded_data_is_not_taken_for_a_changed_loss(bench):

@@ -14,7 +14,7 @@ class NoError:
 
     span: Span
     fragment: str = ""  # of the message that it raises before the fix; empty for any
-    keeps_gradients: bool = False  # the first backward, which ends well, gives what it gave before
+    keeps_gradients: bool = True  # the gradients that came before the error must stay as they were
 
 
 class Quality(str, Enum):
@@ -46,6 +46,7 @@ class Fault(str, Enum):
     DISCARDED = "discarded"  # what a backward computed is cleared before any update applies it
     UNCLIPPED = "unclipped"  # a clip has no effect on the update, or acts on scaled gradients
     SCALED = "scaled"  # a step applies gradients that a `GradScaler` has not unscaled
+    OUTDATED = "outdated"  # a loss uses a value that was computed from a parameter before its last update
     NOT_FINITE = "not finite"  # a gradient holds NaN or infinity
     IDLE = "idle"  # a parameter gets no gradient, or gets one and never moves
 

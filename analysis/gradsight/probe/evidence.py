@@ -27,6 +27,7 @@ _FAULTS = {
     Fault.DISCARDED: ("gradients cleared unused", "all applied"),
     Fault.UNCLIPPED: ("clip without effect", "clips the update"),
     Fault.SCALED: ("scaled gradients applied", "unscaled first"),
+    Fault.OUTDATED: ("computed from old parameters", "from the current ones"),
     Fault.NOT_FINITE: ("gradients not finite", "finite"),
     Fault.IDLE: ("untrained", "trained"),
 }
@@ -47,6 +48,8 @@ def fails(witness: Witness, report: Report) -> bool:
             return is_cut and _had_its_chance(report)
         case ValueIs(quality=Quality.TRAINED | Quality.REACHED):
             return watched["failed"] > 0 and _had_its_chance(report)
+        case ValueIs(quality=Quality.LASTING) if report["failure"]:
+            return watched["failed"] > 0 or "empty parameter list" in report["failure"]["message"]
         case ValueIs():
             return watched["failed"] > 0
         case FreeOf(Fault.DISCARDED):

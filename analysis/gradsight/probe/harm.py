@@ -11,6 +11,7 @@ from gradsight.probe.runner.protocol import Leaf, Report
 _NEW_FAULTS = {
     Fault.NOT_FINITE: "gets a gradient that is not finite",
     Fault.REUSED: "is updated with stale gradients",
+    Fault.OUTDATED: "reaches the loss only through a copy that its updates miss",
     Fault.SCALED: "is updated with scaled gradients",
 }
 
@@ -19,12 +20,12 @@ def harm(witness: Witness, before: Report, after: Report, known: frozenset[Fault
     """Empty if there is none. `known` are faults that other findings report already."""
     old, new = before["training"], after["training"]
     if lost := _lost(witness, before, after):
-        return f"{some_of(lost)} would lose its gradient"
+        return f"no gradient would reach {some_of(lost)} any more"
     if isinstance(witness, NoError) and (untrained := _untrained(before, after)):
         return untrained
     for fault, consequence in _NEW_FAULTS.items():
         if fault not in known and (names := with_fault(after, fault) - with_fault(before, fault)):
-            return f"{some_of(sorted(names))} then {consequence}"
+            return f"`{min(names)}` then {consequence}"
     if new["discarded"] and not old["discarded"] and old["accumulations"] > 1:
         return "a backward's gradients would be cleared before any step uses them"
     if new["idle_clips"] and not old["idle_clips"] and old["clips"]:
@@ -42,7 +43,7 @@ def _meant_to_lose(witness: Witness, before: Report) -> set[str]:
         case ValueIs(quality=Quality.FROZEN):
             return set(before["watched"][0]["leaves"])
         case ValueIs(quality=Quality.UNTRACKED):
-            return {name for name in before["watched"][0]["leaves"] if not leaves[name]["expected"]}
+            return {name for name in before["watched"][0]["leaves"] if not leaves[name]["held"]}
     return set()
 
 
@@ -74,7 +75,7 @@ def _untrained(before: Report, after: Report) -> str:
     if new["accumulations"]:
         missed = [name for name, leaf in new["leaves"].items() if leaf["expected"] and not leaf["reached"]]
         if missed:
-            return f"the error is gone, but {some_of(missed)} gets no gradient"
+            return f"the error is gone, but no gradient reaches {some_of(missed)}"
     fed = {name for name, leaf in new["leaves"].items() if leaf["nonzero"]}
     if tried and not (fed.intersection(old["leaves"]) if old["leaves"] else fed):
         return "the error is gone, but nothing gets a gradient"
@@ -88,11 +89,19 @@ def changed_result(witness: Witness, before: Report, after: Report) -> str:
         return ""  # initialisation itself may change
     if old["losses"] and new["losses"] and not any(_alike(old["losses"][0], loss) for loss in new["losses"]):
         return "it changes the value of the loss"
-    if isinstance(witness, NoError) and witness.keeps_gradients and old["accumulations"]:
+    if _keeps_gradients(witness):
+        meant = _meant_to_lose(witness, before)
         for name, leaf in old["leaves"].items():
-            if name in new["leaves"] and not _alike(leaf["first"], new["leaves"][name]["first"]):
-                return f"it changes the gradient of `{name}` in the first step"
+            now = new["leaves"].get(name)
+            if leaf["first"] and now and name not in meant and not _alike(leaf["first"], now["first"]):
+                return f"it changes the first gradient of `{name}`"
     return ""
+
+
+def _keeps_gradients(witness: Witness) -> bool:
+    if isinstance(witness, NoError):
+        return witness.keeps_gradients
+    return isinstance(witness, ValueIs) and witness.quality in (Quality.UNTRACKED, Quality.PRESENT)
 
 
 def _alike(old: float, new: float) -> bool:

@@ -72,7 +72,7 @@ class Interceptor:
             leaves = [leaf for leaf in leaves if any(leaf is chosen for chosen in kwargs["inputs"])]
         self._in_backward += 1
         try:
-            with self._ledger.accumulating(leaves):
+            with self._ledger.accumulating(roots, leaves):
                 return real(listed, *args, **kwargs)
         finally:
             self._in_backward -= 1
@@ -93,9 +93,10 @@ class Interceptor:
             self._in_backward -= 1
 
     def _call(self, real: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        for parameter in vars(module).get("_parameters", {}).values():
-            if isinstance(parameter, torch.nn.Parameter):
-                self._ledger.account(parameter).used = True
+        own = [p for p in vars(module).get("_parameters", {}).values() if isinstance(p, torch.nn.Parameter)]
+        for account in map(self._ledger.account, own):
+            account.layer = own
+            account.ran_with_grad |= torch.is_grad_enabled()
         self.running.append(module)
         try:
             return real(module, *self.adapt(module, args), **kwargs)

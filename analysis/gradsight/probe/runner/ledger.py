@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Callable
@@ -13,6 +14,7 @@ import torch
 from .protocol import Leaf, Training
 
 _MOST_SEARCHES, _MOST_LOSSES = 48, 4
+_VIEWS = re.compile(r"(View|T|Transpose|Permute|Select|Slice|Expand|Unsqueeze|Squeeze|Alias)Backward")
 _UNNAMED = "a layer without a name"
 
 
@@ -21,12 +23,13 @@ class Account:
     tensor: Any
     name: str | None = None
     held: bool = False  # by an optimizer
-    used: bool = False  # its layer ran
+    layer: list[Any] = field(default_factory=list)  # the parameters of its layer, once that has run
+    ran_with_grad: bool = False
     reached: list[int] = field(default_factory=list)
     nonzero: bool = False
     first: float = 0.0
     starved: bool = False
-    updated: bool = False
+    updates: int = 0
     passed_over: bool = False  # something else was updated while it had a gradient
     size: float | None = None  # at the last backward: a change shows an update made by hand
     pending: list[int] = field(default_factory=list)  # the backward calls in `.grad` that nothing applied
@@ -46,20 +49,21 @@ def magnitude(tensor: Any) -> float:
     return float(values.abs().sum(dtype=torch.float64)) if values.numel() else 0.0
 
 
-def leaves_below(roots: Iterable[Any]) -> list[Any]:
-    tensors = [root for root in roots if isinstance(root, torch.Tensor) and root.requires_grad]
-    leaves = [root for root in tensors if root.grad_fn is None]
-    waiting = [root.grad_fn for root in tensors if root.grad_fn is not None]
+def _nodes_below(roots: Iterable[Any]) -> Iterator[Any]:
+    waiting = [root.grad_fn for root in roots if root.grad_fn is not None]
     seen = set(waiting)
     while waiting:
         node = waiting.pop()
-        if hasattr(node, "variable"):
-            leaves.append(node.variable)
+        yield node
         for following, _ in node.next_functions:
             if following is not None and following not in seen:
                 seen.add(following)
                 waiting.append(following)
-    return leaves
+
+
+def leaves_below(roots: list[Any]) -> list[Any]:
+    leaves = [root for root in roots if root.requires_grad and root.grad_fn is None]
+    return leaves + [node.variable for node in _nodes_below(roots) if hasattr(node, "variable")]
 
 
 class Ledger:
@@ -99,6 +103,15 @@ class Ledger:
             self.name_leaves()
         return accounts
 
+    def _notice_outdated(self, roots: list[Any]) -> None:
+        """Looks for operations that took a leaf before its last update and still are in the graph."""
+        for node in _nodes_below(roots):
+            for following, _ in () if _VIEWS.match(type(node).__name__) else node.next_functions:
+                if hasattr(following, "variable"):
+                    account = self.account(following.variable)
+                    if node.metadata.setdefault(id(account), account.updates) < account.updates:
+                        account.faults.add("outdated")
+
     def begin(self, roots: list[Any]) -> None:
         self.backwards += 1
         while self.before_backward:
@@ -107,9 +120,10 @@ class Ledger:
             self._losses.append(sum(magnitude(root) for root in roots))
 
     @contextlib.contextmanager
-    def accumulating(self, leaves: list[Any]) -> Iterator[None]:
+    def accumulating(self, roots: list[Any], leaves: list[Any]) -> Iterator[None]:
         """Around a `backward`."""
         self._notice_manual_updates()
+        self._notice_outdated(roots)
         accounts = [account for account in self._open(leaves) if account.reached[-1:] != [self.backwards]]
         for account in accounts:
             account.reached.append(self.backwards)
@@ -123,6 +137,7 @@ class Ledger:
             if account.tensor.grad is not None:
                 account.pending.append(self.backwards)
                 self._receive(account, account.tensor.grad)
+                account.first = account.first or magnitude(account.tensor.grad)
             elif account.tensor.requires_grad:
                 account.starved = True
         self.scaling = False
@@ -142,8 +157,6 @@ class Ledger:
     def _receive(self, account: Account, gradient: Any) -> None:
         size = magnitude(gradient)
         account.nonzero = account.nonzero or size > 0
-        if self.backwards == 1:
-            account.first = size
         if not math.isfinite(size) and not account.scaled:  # a scaler expects overflows
             account.faults.add("not finite")
 
@@ -170,7 +183,7 @@ class Ledger:
         self._applied.update(account.pending)
         self._useful_clips.update(account.clips)
         account.pending, account.clips, account.size = [], [], None
-        account.applied = account.updated = True
+        account.applied, account.updates = True, account.updates + 1
 
     def _count_update(self) -> None:
         self.updates += 1
@@ -214,12 +227,13 @@ class Ledger:
     def close(self) -> Training:
         self._notice_manual_updates()
         self.name_leaves()
-        leaves: dict[str, Leaf] = {}
+        named: dict[str, list[Account]] = {}
         for account in self._accounts.values():
             if account.name is not None:
-                self._enter(account, leaves)
+                named.setdefault(account.name, []).append(account)
             elif account.nonzero and isinstance(account.tensor, torch.nn.Parameter):
-                leaves[_UNNAMED] = _blank_leaf(nonzero=True)
+                named[_UNNAMED] = [Account(account.tensor.detach(), nonzero=True)]
+        leaves = {name: self._summary(accounts) for name, accounts in named.items()}
         return Training(
             backwards=self.backwards,
             accumulations=self._accumulations,
@@ -231,29 +245,36 @@ class Ledger:
             leaves=leaves,
         )
 
-    def is_idle(self, account: Account) -> bool:
+    def is_stuck(self, account: Account) -> bool:
+        """It has had a gradient, and no update."""
         should_move = account.passed_over or (self.has_optimizer and not self.updates)
-        return not account.nonzero or (should_move and not account.updated)
+        return account.nonzero and should_move and not account.updates
 
-    def _enter(self, account: Account, leaves: dict[str, Leaf]) -> None:
-        leaf = leaves.setdefault(str(account.name), _blank_leaf(nonzero=False))
-        leaf["parameter"] |= account.held or isinstance(account.tensor, torch.nn.Parameter)
-        trainable = account.tensor.requires_grad and (account.held or not self.has_optimizer)
-        is_bare = account.held and not isinstance(account.tensor, torch.nn.Parameter)
-        leaf["expected"] |= (account.used or is_bare) and trainable
-        leaf["first"] += account.first
-        leaf["starved"] |= account.starved and not account.nonzero
-        leaf["reached"] = sorted({*leaf["reached"], *account.reached})
-        leaf["nonzero"] |= account.nonzero
-        idle = {"idle"} if self.is_idle(account) and account.tensor.requires_grad else set()
-        leaf["faults"] = sorted({*leaf["faults"], *account.faults, *idle})
+    def _is_expected(self, account: Account) -> bool:
+        """A layer is judged as a whole, since a gradient of a gradient may rightly miss its bias."""
+        if not account.tensor.requires_grad or any(self.account(other).reached for other in account.layer):
+            return False
+        if account.held:
+            return bool(account.layer) or not isinstance(account.tensor, torch.nn.Parameter)
+        return account.ran_with_grad and not self.has_optimizer
+
+    def _summary(self, accounts: list[Account]) -> Leaf:
+        nonzero = any(account.nonzero for account in accounts)
+        trainable = [account for account in accounts if account.tensor.requires_grad]
+        faults = {fault for account in accounts for fault in account.faults}
+        if trainable and (not nonzero or any(map(self.is_stuck, trainable))):
+            faults.add("idle")
+        return Leaf(
+            parameter=any(a.held or isinstance(a.tensor, torch.nn.Parameter) for a in accounts),
+            held=any(account.held for account in accounts),
+            expected=any(map(self._is_expected, accounts)),
+            reached=sorted({ordinal for account in accounts for ordinal in account.reached}),
+            nonzero=nonzero,
+            first=accounts[0].first,
+            starved=not nonzero and any(account.starved for account in accounts),
+            faults=sorted(faults),
+        )
 
 
 def _differ(old: float | None, new: float) -> bool:
     return old != new and not math.isnan(new)
-
-
-def _blank_leaf(nonzero: bool) -> Leaf:
-    return Leaf(
-        parameter=False, expected=False, reached=[], nonzero=nonzero, first=0, starved=False, faults=[]
-    )

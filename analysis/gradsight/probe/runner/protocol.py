@@ -82,10 +82,11 @@ class Leaf(TypedDict):
     """All the tensors that required grad under one name."""
 
     parameter: bool  # an `nn.Parameter`, or held by an optimizer
-    expected: bool  # its layer, if any, ran; and it is held by an optimizer if there is any
+    held: bool  # by an optimizer
+    expected: bool  # a gradient is due to it, and the rest of its layer has had none either
     reached: list[int]  # the backward calls, from 1, whose graph held it
     nonzero: bool  # some gradient of it was
-    first: float  # the size of its gradient from the first backward
+    first: float  # the size of its first `.grad`
     starved: bool  # a backward through it left its `.grad` unset
     faults: list[str]  # values of `Fault`
 

@@ -113,7 +113,7 @@ class Watch:
         elif self._kind == "trained":
             accounts = [self._ledger.account(tensor) for tensor in trainable if tensor.is_leaf]
             fed = [account for account in accounts if account.nonzero]
-            self._count(bool(fed) and not any(map(self._ledger.is_idle, fed)))
+            self._count(bool(fed) and not any(map(self._ledger.is_stuck, fed)))
 
     def _judge_kept(self) -> None:
         while self._kept:

@@ -60,7 +60,11 @@ def as_operand(spot: Spot) -> str:
 
 def append(spot: Spot, suffix: str) -> list[Edit]:
     """`x` to `x.detach()`."""
-    return wrap(spot, "", suffix) if spot.is_a(_ATOMS) else wrap(spot, "(", ")" + suffix)
+    if spot.is_a(_ATOMS):
+        return wrap(spot, "", suffix)
+    if spot.parent and spot.parent.is_a(ast.Attribute) and (dot := _dot(spot.parent)):
+        return [Edit(start_of(dot), suffix)]  # it has its parentheses already
+    return wrap(spot, "(", ")" + suffix)
 
 
 def name_span(spot: Spot) -> Span:
@@ -73,13 +77,16 @@ def rename(spot: Spot, name: str) -> list[Edit]:
     return [Edit(name_span(spot), name)]
 
 
-def drop_suffix(spot: Spot) -> Edits:
-    """`x.detach()` or `x.data` to `x`."""
+def _dot(spot: Spot) -> Span | None:
     word = name_span(spot)
     dot = replaced(word, column=word.column - 1, end_column=word.column)
-    if dot.column < 1 or spot.source.text_at(dot) != ".":
-        return None
-    return [Edit(between(dot, end_of(spot.span)), "")]
+    return dot if dot.column >= 1 and spot.source.text_at(dot) == "." else None
+
+
+def drop_suffix(spot: Spot) -> Edits:
+    """`x.detach()` or `x.data` to `x`."""
+    dot = _dot(spot)
+    return None if dot is None else [Edit(between(dot, end_of(spot.span)), "")]
 
 
 def unwrap(call: Spot, suffix: str = "") -> Edits:

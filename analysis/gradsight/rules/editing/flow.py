@@ -90,8 +90,29 @@ def model_calls(spot: Spot) -> Iterator[Spot]:
     for call in spot.walk(ast.Call):
         callee = call.part("func")
         is_own = callee.is_a(ast.Name) or (callee.receiver is not None and callee.receiver.text == "self")
-        if is_own and not is_imported(callee) and not hasattr(builtins, callee.text):
+        if (
+            is_own
+            and not is_imported(callee)
+            and not _is_class(callee)
+            and not hasattr(builtins, callee.text)
+        ):
             yield call
+
+
+def _is_class(callee: Spot) -> bool:
+    return any(
+        one.node.name == callee.text for one in Spot.top(callee.source).children() if one.is_a(ast.ClassDef)
+    )
+
+
+def is_list(spot: Spot) -> bool:
+    """It is written as one, or the file appends to something of its name."""
+    calls = Spot.top(spot.source).walk(ast.Call, into_functions=True)
+    grown = {call.receiver.name for call in calls if call.name == "append" and call.receiver}
+    is_variable = spot.is_a(_VARIABLES)
+    return value_behind(spot).is_a((ast.List, ast.Tuple, ast.ListComp)) or (
+        is_variable and spot.name in grown
+    )
 
 
 def backwards(spot: Spot) -> list[Spot]:

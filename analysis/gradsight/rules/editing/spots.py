@@ -94,7 +94,11 @@ class Spot:
         return self in other.outwards()
 
     def precedes(self, other: Spot) -> bool:
-        return self.source is other.source and self.span < other.span
+        return self.source is other.source and self._start < other._start
+
+    @property
+    def _start(self) -> tuple[int, int]:
+        return self.node.lineno, self.node.col_offset
 
     @property
     def statement(self) -> Spot:

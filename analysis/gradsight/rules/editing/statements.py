@@ -122,7 +122,7 @@ def remove(spot: Spot, keep_comment: bool = True) -> Edits:
 
 def move(spot: Spot, *, before: Spot | None = None, after: Spot | None = None) -> Edits:
     lines = lines_of(spot.statement)
-    if lines is None:
+    if lines is None or any(anchor and anchor.scope != spot.scope for anchor in (before, after)):
         return None
     placed = insert_before(before, *lines) if before else insert_after(after, *lines) if after else None
     return joined(remove(spot, keep_comment=False), placed)

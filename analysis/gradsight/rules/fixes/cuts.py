@@ -118,9 +118,9 @@ def mendings(cut: Spot) -> Iterator[tuple[str, Edits]]:
         yield "Pass `use_reentrant=False`", set_keyword(cut, "use_reentrant", "False")
     elif cut.is_call(*_COPIES) and cut.node.args:
         argument = cut.parts("args")[0]
-        if not argument.is_a(_SEQUENCES):
+        if not flow.is_list(argument):
             yield f"Remove the `{cut.name}` around {quoted(argument)}", _uncopy(cut)
-        if cut.name != "Variable" and not argument.is_a(ast.BinOp):
+        if cut.name != "Variable" and not argument.is_a((ast.BinOp, ast.Constant)):
             yield "Use `torch.stack`", _stack(cut)
 
 
@@ -161,14 +161,21 @@ def _cuts(clues: Clues) -> list[Spot]:
     return [spot for spot in spots if not spot.is_call("backward") and any(True for _ in mendings(spot))]
 
 
+def _may_be_another_result(cut: Spot) -> bool:
+    """Among several numbers and a tensor that go out together, the wrong one may have been picked."""
+    results = cut.parent.parts("elts") if cut.parent and cut.parent.is_a(ast.Tuple) else []
+    numbers = [result for result in results if result.is_call("item")]
+    return 1 < len(numbers) < len(results)
+
+
 def rejoining(clues: Clues, masked: bool = False) -> Iterator[Fix | None]:
     cuts = _cuts(clues)
     for unmasking in _unmaskings(clues) if masked or clues.calls("requires_grad_", *_COPIES) else [[]]:
         for title, edits in mendings(cuts[0]) if cuts else ():
             alike = [spot for spot in cuts[0].statement.calls("item") if cuts[0].name == "item"]
             others = [next(mendings(cut), ("", None))[1] for cut in dict.fromkeys([*cuts[1:], *alike])]
-            yield fix(title, _overlaid(unmasking, edits))
-            if others:
+            yield fix(title, _overlaid(unmasking, edits), intent=_may_be_another_result(cuts[0]))
+            if others and not _may_be_another_result(cuts[0]):
                 yield fix(f"{title}, and the cuts beside it", _overlaid(unmasking, edits, *others))
         for candidate in reenabling(clues):
             if candidate is not None:
@@ -193,7 +200,8 @@ def _term_is_tracked(clues: Clues) -> Witness:
 
 def graph_cut(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
-        yield from rejoining(clues)
+        if clues.variant != "never tracked":
+            yield from rejoining(clues)
         keyword = clues.cause.keyword("requires_grad")
         if keyword and keyword.part("value").is_constant(False) and not clues.cause.is_call("Parameter"):
             yield fix("Pass `requires_grad=True`", replace(keyword.part("value"), "True"))

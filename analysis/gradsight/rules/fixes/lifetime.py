@@ -179,7 +179,7 @@ def _outside_the_loop(clues: Clues) -> list[Spot]:
             if statement in starts or made & flow.texts(flow.read(statement)):
                 made |= flow.texts(flow.assigned(statement))
                 result.append(statement)
-        if result and not made & flow.texts(flow.assigned(loop)):
+        if result and all(map(flow.assigned, result)) and not made & flow.texts(flow.assigned(loop)):
             return result
     return []
 
@@ -217,51 +217,49 @@ def _detaching_before_second_use(clues: Clues, first: Spot) -> Iterator[Fix | No
             yield fix(title, *(append(use, ".detach()") for use in tracked))
 
 
-def backward_twice(clues: Clues) -> Proposal:
+def _sharing(clues: Clues) -> Proposal:
+    """Two backward passes in one step."""
     place = clues.place
-    others = [call for call in clues.calls("backward", "grad") if call.statement != place.statement]
-    chain = _outside_the_loop(clues)
-    if (
-        others
-        and not chain
-        and (others[0].precedes(place) or others[0].scope != place.scope or not place.loops)
-    ):
-        first = others[0]
-        steps = [step for step in place.scope.calls("step") if first.precedes(step) and step.precedes(place)]
-        detached = _detaching_before_second_use(clues, first) if steps else ()
-        retained = fix("Keep the graph for the second backward", set_keyword(first, "retain_graph", "True"))
-        return NoError(place.span), (*detached, retained)
-    if chain:
-        # A model that the loop calls again gives an old value here, such as a baseline: a constant.
-        again = {
-            call.part("func").text
-            for call in flow.model_calls(place.loops[-1])
-            if place.loops[0].contains(call)
-        }
-        sources = [*flow.leading_up_to(chain[0]), *chain]
-        is_old = any(call.part("func").text in again for one in sources for call in flow.model_calls(one))
-        last = (
-            chain[-1]
-            if len(flow.assigned(chain[0])) > 1 or chain[0].part("value").name[:1].isupper()
-            else chain[0]
-        )
-        title = f"Detach {quoted(flow.assigned(last)[0])}"
-        constant = fix(title, append(last.part("value"), ".detach()"), intent=not is_old)
-        fixes = [constant, _recomputing(chain, place, intent=is_old)]
-        return NoError(place.span, keeps_gradients=not is_old), fixes if is_old else fixes[::-1]
+    firsts = [call for call in clues.related if call.is_call("backward", "grad")]
+    if not firsts:
+        return clues.no_error, ()
+    steps = [step for step in place.scope.calls("step") if firsts[0].precedes(step) and step.precedes(place)]
+    detached = list(_detaching_before_second_use(clues, firsts[0])) if steps else []
+    retained = fix("Keep the graph for the second backward", set_keyword(firsts[0], "retain_graph", "True"))
+    return NoError(place.span, keeps_gradients=not detached), (*detached, retained)
+
+
+def _hoisted(chain: list[Spot], place: Spot) -> Proposal:
+    """From a model that the loop calls again it is an old value, such as a baseline, and so a constant."""
+    again = {call.part("func").text for call in flow.model_calls(place.loops[0])}
+    sources = [*flow.leading_up_to(chain[0]), *chain]
+    is_old = any(call.part("func").text in again for one in sources for call in flow.model_calls(one))
+    is_tensor = len(flow.assigned(chain[0])) == 1 and not chain[0].part("value").name[:1].isupper()
+    last = chain[0] if is_tensor else chain[-1]
+    title = f"Detach {quoted(flow.assigned(last)[0])}"
+    fixes = [
+        fix(title, append(last.part("value"), ".detach()"), intent=not is_old),
+        _recomputing(chain, place, is_old),
+    ]
+    return NoError(place.span, keeps_gradients=not is_old), fixes if is_old else fixes[::-1]
+
+
+def backward_twice(clues: Clues) -> Proposal:
+    if clues.variant == "shared":
+        return _sharing(clues)
+    is_built_once = getattr(clues.cause.scope.node, "name", "") == "__init__"
+    if clues.variant == "outside" and not is_built_once and (chain := _outside_the_loop(clues)):
+        return _hoisted(chain, clues.place)
 
     def candidates() -> Iterator[Fix | None]:
-        for statement in clues.statements(ast.Assign):
-            if getattr(statement.scope.node, "name", "") == "__init__":
-                yield fix(
-                    "Compute first, then wrap in `Parameter`", parameter_outside(statement.part("value"))
-                )
-                if "self." in statement.part("value").text:
-                    yield fix("Compute it on each use, as a property", _as_property(statement))
+        statement = clues.cause.statement
+        if is_built_once and statement.is_a(ast.Assign):
+            yield fix("Compute first, then wrap in `Parameter`", parameter_outside(statement.part("value")))
+            yield fix("Compute it on each use, as a property", _as_property(statement))
         yield from _detaching_between_steps(clues)
         yield from _detaching_kept_state(clues)
 
-    return NoError(place.span, keeps_gradients=True), candidates()
+    return clues.no_error, candidates()
 
 
 def step_before_backward(clues: Clues) -> Proposal:

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.model.findings import Fix
-from gradsight.model.witness import Fault, FreeOf, NoError, Witness
+from gradsight.model.witness import Fault, FreeOf
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import replace, wrap, wrap_in_call
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.editing.statements import insert_after, insert_before, lift, move, remove
 from gradsight.rules.fixes.clues import Clues, Proposal, fix
-from gradsight.rules.fixes.parameters import exhausted_parameters, updating_in_place
+from gradsight.rules.fixes.parameters import updating_in_place
 
 _CLIPS = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
 _METHODS = ("backward", "step", "zero_grad", "update")
@@ -54,31 +54,22 @@ def _first_backward(step: Spot) -> Spot | None:
 
 
 def zero_grad(clues: Clues) -> Proposal:
-    steps = [step for step in clues.calls("step") if step.receiver]
-    clearings = clues.calls("zero_grad")
-    step = steps[0] if steps else None
-    # A clearing that runs at least as often as the step is there, so it is in the wrong place.
-    misplaced = [
-        call
-        for call in clearings
-        if step and (call.loops[:1] == step.loops[:1] or step.loops[:1] == call.loops[1:2] != [])
-    ]
-    misplaced = [call for call in misplaced if step and not _is_rarer(call, step)]
-    if step and misplaced:
-        backward = _first_backward(step)
-        early = move(misplaced[0], before=backward) if backward and backward.precedes(misplaced[0]) else None
-        return FreeOf(Fault.DISCARDED), [
-            fix("Clear the gradients before `backward`", early),
-            fix("Clear the gradients after the step", move(misplaced[0], after=_last_of_update(step))),
-        ]
-    return FreeOf(Fault.REUSED), (*_calling(clues), *(_clearing(step) if step else _clearing_by_hand(clues)))
+    step = next((step for step in clues.calls("step") if step.receiver), None)
+    if clues.variant == "missing":
+        return FreeOf(Fault.REUSED), (
+            *_calling(clues),
+            *(_clearing(step) if step else _clearing_by_hand(clues)),
+        )
 
+    def candidates() -> Iterator[Fix | None]:
+        clearing = next(iter(clues.calls("zero_grad")), None)
+        if step is None or clearing is None:
+            return
+        if clues.variant == "early" and (backward := _first_backward(step)):
+            yield fix("Clear the gradients before `backward`", move(clearing, before=backward))
+        yield fix("Clear the gradients after the step", move(clearing, after=_last_of_update(step)))
 
-def _is_rarer(call: Spot, step: Spot) -> bool:
-    branch = call.statement.parent
-    return (
-        branch is not None and branch.is_a(ast.If) and not any(step.beside(one) for one in call.siblings[:1])
-    )
+    return FreeOf(Fault.DISCARDED), candidates()
 
 
 def _last_of_update(step: Spot) -> Spot:
@@ -170,11 +161,18 @@ def _adding_step(clues: Clues) -> Iterator[Fix | None]:
 def clip_ineffective(clues: Clues) -> Proposal:
     clips = clues.calls(*_CLIPS)
     if not clips:
-        return exhausted_parameters(clues)
+        return None, ()
     clip = clips[0]
 
     def candidates() -> Iterator[Fix | None]:
-        steps = clues.calls("step") or [step for step in clip.scope.calls("step") if clip.beside(step)]
+        steps = [
+            step for step in (*clues.calls("step"), *clip.scope.calls("step")) if step.scope == clip.scope
+        ]
+        steps = [
+            step
+            for step in dict.fromkeys(steps)
+            if step.receiver and (clip.beside(step) or step.beside(clip))
+        ]
         for step in steps[:2]:
             unit = clip.beside(step) or clip.statement
             optimizer, receiver = _optimizer_of(step), step.receiver.text if step.receiver else ""
@@ -191,26 +189,20 @@ def clip_ineffective(clues: Clues) -> Proposal:
             elif not unit.calls("step", "backward", "zero_grad"):
                 first = insert_before(step, *unscale) if unscale else []
                 yield fix("Clip between `backward` and the step", first, move(unit, before=step))
-        for argument in clip.parts("args")[:1]:
-            made = flow.value_behind(argument)
-            if made != argument and made.is_a((ast.Call, ast.GeneratorExp)) and made.name != "list":
-                yield fix("Make it a list", wrap_in_call(made, "list"))
 
     return clues.or_error(FreeOf(Fault.UNCLIPPED)), candidates()
 
 
 def scaler_order(clues: Clues) -> Proposal:
-    place, scope = clues.place, clues.place.scope
-    if clues.calls(*_CLIPS) and not clues.raises:
+    scope = clues.place.scope
+    if clues.variant == "clip":
         return clip_ineffective(clues)
     scalers = [call.receiver.text for call in scope.calls("scale", "unscale_", "update") if call.receiver]
     steps = scope.calls("step")
     scaled = [step for step in steps if step.receiver and step.receiver.text in scalers]
     plain = [step for step in clues.calls("step") if step not in scaled]
     extra = [step for step in plain if _optimizer_of(step) in map(_optimizer_of, scaled)]
-    witness: Witness = (
-        NoError(place.span) if clues.raises else FreeOf(Fault.REUSED if extra else Fault.SCALED)
-    )
+    fault = {"twice": Fault.REUSED, "step": Fault.SCALED}.get(clues.variant)
 
     def candidates() -> Iterator[Fix | None]:
         yield from _calling(clues)
@@ -241,4 +233,4 @@ def scaler_order(clues: Clues) -> Proposal:
             if backward.receiver is not None:
                 yield fix("Scale the loss", wrap_in_call(backward.receiver, f"{scalers[0]}.scale"))
 
-    return witness, candidates()
+    return FreeOf(fault) if fault else clues.no_error, candidates()

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from gradsight.model.findings import Fix
-from gradsight.model.witness import Quality, ValueIs
+from gradsight.model.witness import Fault, FreeOf, Quality, ValueIs
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import (
     Edits,
@@ -92,7 +92,8 @@ def reenabling(clues: Clues) -> Iterator[Fix | None]:
     holder, failing = switch.statement, clues.place.statement
     # A step beside an `eval()` may be the mistake itself, rather than the mode.
     doubtful = bool(failing.scope.calls("step") and switch.scope.calls("eval"))
-    is_within = holder.contains(failing) and not holder.is_a(ast.Expr)
+    is_raised_here = clues.variant != "part"
+    is_within = is_raised_here and holder.contains(failing) and not holder.is_a(ast.Expr)
     if switch.name == "inference_mode" and failing.scope != switch.scope:
         yield _to_no_grad(switch)
     leaks = holder.is_a(ast.Expr) and holder.scope.is_a(FUNCTIONS) and holder.scope != failing.scope
@@ -102,7 +103,8 @@ def reenabling(clues: Clues) -> Iterator[Fix | None]:
     if holder.is_a(ast.With) and not is_within and len(holder.node.items) == 1:
         body = holder.parts("body")
         starts = [index for index, one in enumerate(body) if any(flow.model_calls(one))][::-1] or [0]
-        for start in [*starts[:2], 0]:
+        # Only an optimizer tells the probe which of several models are meant to train.
+        for start in [*starts[:2], 0] if failing.scope.calls("step") else [0]:
             what = "this block" if start == 0 else f"{quoted(body[start])} and what follows"
             yield fix(f"Take {what} out of `{switch.name}`", lift(body[start:]))
     is_caller = failing.scope.is_a(FUNCTIONS) and bool(holder.calls(*_called_names(failing.scope)))
@@ -146,7 +148,10 @@ def _without_line(spot: Spot) -> Edits:
 
 
 def grad_mode_off(clues: Clues) -> Proposal:
-    return clues.or_error(None), (*guard_hook(clues), *reenabling(clues))
+    return FreeOf(Fault.IDLE) if clues.variant == "part" else clues.no_error, (
+        *guard_hook(clues),
+        *reenabling(clues),
+    )
 
 
 def inference_tensor(clues: Clues) -> Proposal:
@@ -193,8 +198,8 @@ def _flag_assignment(statement: Spot) -> tuple[Spot, Spot, Spot] | None:
 
 def freeze_ineffective(clues: Clues) -> Proposal:
     flag = _flag_assignment(clues.place.statement)
-    if flag is None:
-        return clues.or_error(None), ()
+    if flag is None or clues.variant == "alias":
+        return None, ()
     owner, attribute, value = flag
     # A freeze that works must not be left with a thaw that does not.
     statements = Spot.top(owner.source).walk(ast.Assign, into_functions=True)

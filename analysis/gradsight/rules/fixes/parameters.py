@@ -46,6 +46,13 @@ def unregistered_parameter(clues: Clues) -> Proposal:
     if store is None:
         return clues.or_error(None), (one for s in clues.statements() for one in make_leaf(s))
     target, value = store
+    if clues.variant == "overwritten":
+        name, imports = spell(value, "torch.nn.Parameter")
+        # A new parameter would escape an optimizer that exists by then, and would cut a computed value off.
+        intent = getattr(value.scope.node, "name", "") != "__init__"
+        return clues.no_error, [
+            fix("Wrap it in `Parameter`", imports, wrap_in_call(value, name), intent=intent)
+        ]
 
     def candidates() -> Iterator[Fix | None]:
         yield fix("Convert first, then wrap in `Parameter`", parameter_outside(value))
@@ -211,6 +218,14 @@ def missing_from_optimizer(clues: Clues) -> Proposal:
             return
         # With several optimizers, only the author knows whose they are.
         intent = len(_optimizers(Spot.top(optimizer.source))) > 1
+        late = clues.cause.beside(optimizer) if clues.variant == "late" else None
+        if (
+            late
+            and optimizer.precedes(late)
+            and late.is_a(ast.Assign)
+            and not any(one.is_a(ast.Name) for one in flow.assigned(late))
+        ):
+            yield fix("Build the optimizer afterwards", move(optimizer, after=late))
         given, variable = optimizer.parts("args")[0], flow.target_of(optimizer.statement)
         for target, is_tensor in _left_out(clues, optimizer):
             title = f"Give {quoted(target)} to the optimizer"
@@ -251,7 +266,7 @@ def non_leaf_to_optimizer(clues: Clues) -> Proposal:
                 is_copy = flagged or value.is_call("clone", "to", "cuda", "double", "float", "half")
                 yield fix(f"Make {quoted(target)} a new leaf", append(value, suffix), intent=not is_copy)
 
-    return clues.or_error(None), candidates()
+    return clues.no_error, candidates()
 
 
 def _as_update(statement: Spot) -> Edits:

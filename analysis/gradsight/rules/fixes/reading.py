@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from gradsight.model.findings import Fix
 from gradsight.model.witness import Quality, ValueIs, Witness
 from gradsight.rules.editing import flow
-from gradsight.rules.editing.expressions import append, replace, set_keyword, wrap
-from gradsight.rules.editing.names import fresh_name, is_imported
+from gradsight.rules.editing.expressions import append, replace, set_keyword
+from gradsight.rules.editing.names import fresh_name
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.editing.statements import enclose, insert_after, insert_before, move
 from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
@@ -17,6 +17,7 @@ from gradsight.rules.fixes.cuts import rejoining
 from gradsight.rules.fixes.leaves import make_leaf, track
 from gradsight.rules.fixes.lifetime import detaching_what_is_kept
 from gradsight.rules.fixes.modes import guard_hook
+from gradsight.rules.fixes.parameters import updating_in_place
 
 _VARIABLES = (ast.Name, ast.Attribute)
 
@@ -40,6 +41,9 @@ def grad_of_non_leaf(clues: Clues) -> Proposal:
         tensor = read and read.receiver
         own = flow.definition(tensor) if tensor and tensor.is_a(_VARIABLES) else None
         origins = [one for one in dict.fromkeys([own, clues.cause.statement]) if one and flow.target_of(one)]
+        if updates := [one for origin in origins for one in updating_in_place(origin)]:
+            yield from updates  # retaining the gradient would hide a graph that grows with every step
+            return
         for origin in origins:
             direct = list(make_leaf(origin))
             yield from direct[:2]
@@ -75,13 +79,12 @@ def grad_never_computed(clues: Clues) -> Proposal:
         yield from rejoining(clues)
         loops = [loop for loop in read.loops if loop.is_a(ast.For) and loop.part("iter").calls("parameters")]
         if loops and loops[0].part("target").same_as(read.receiver):
-            is_frozen = any(
-                "False" in statement.text for statement in clues.statements((ast.Assign, ast.Expr))
-            )
             guarded = enclose(loops[0].parts("body"), f"if {read.text} is not None:")
-            yield fix("Skip the parameters that have no gradient", guarded, intent=not is_frozen)
-        else:
+            yield fix("Skip the parameters that have no gradient", guarded, intent=clues.variant != "frozen")
+        elif clues.variant == "untracked":
             yield track(read.receiver)
+        elif clues.variant == "unreached":
+            yield from _flagging_earlier(read.receiver)
 
     return _is_present(clues, read), candidates()
 
@@ -118,13 +121,13 @@ def grad_wrt_bad_input(clues: Clues) -> Proposal:
         for call in clues.calls("grad")[:1]:
             keyword = call.keyword("inputs")
             for inputs in [keyword.part("value")] if keyword else call.parts("args")[1:2]:
-                yield from _mending_inputs(inputs)
+                yield from _mending_inputs(inputs, clues.variant == "unused")
             yield fix("Pass `allow_unused=True`", set_keyword(call, "allow_unused", "True"), intent=True)
 
     return clues.or_error(None), candidates()
 
 
-def _mending_inputs(inputs: Spot) -> Iterator[Fix | None]:
+def _mending_inputs(inputs: Spot, is_unused: bool) -> Iterator[Fix | None]:
     value = flow.value_behind(inputs)
     everything = value.parts("args")[0] if value.is_call("list", "tuple") and value.node.args else value
     if everything.is_call("parameters"):
@@ -132,16 +135,27 @@ def _mending_inputs(inputs: Spot) -> Iterator[Fix | None]:
         chosen = f"[{name} for {name} in {everything.text} if {name}.requires_grad]"
         yield fix("Leave out the frozen parameters", replace(value, chosen))
         return
-    for tensor in inputs.parts("elts") or [inputs]:
-        if not tensor.is_a(_VARIABLES):
-            continue
-        users = [one for one in flow.leading_up_to(inputs) if tensor.text in flow.texts(flow.read(one))]
-        users = [one for one in users if tensor.text not in flow.texts(flow.assigned(one))]
-        flags = [one for one in inputs.earlier if one.text.startswith(f"{tensor.text}.requires_grad")]
-        if flags and users and users[0].precedes(flags[-1]):
-            yield fix("Set `requires_grad` before the forward pass", move(flags[-1], before=users[0]))
-        elif not flags:
-            yield track(tensor)
+    for tensor in value.parts("elts") or [inputs]:
+        if tensor.is_a(_VARIABLES):
+            yield from _flagging_earlier(tensor) if is_unused else [track(tensor)]
+
+
+def _flagging_earlier(tensor: Spot) -> Iterator[Fix | None]:
+    flags = [one for one in tensor.earlier if one.text.startswith(f"{tensor.text}.requires_grad")]
+    users = [one for one in tensor.earlier if any(flow.model_calls(one)) or one.is_a(flow.ASSIGNMENTS)]
+    users = [
+        one for one in users if tensor.text in flow.texts(flow.read(one)) - flow.texts(flow.assigned(one))
+    ]
+    if flags and users and users[0].precedes(flags[-1]):
+        yield fix("Set `requires_grad` before the forward pass", move(flags[-1], before=users[0]))
+
+
+def _keepers(made: Spot) -> list[Spot]:
+    """The statement that makes a value, and those in its scope that pass it on."""
+    names = flow.texts(flow.assigned(made.statement))
+    statements = made.scope.walk((*flow.ASSIGNMENTS, ast.Expr))
+    passing = [one for one in statements if made.precedes(one) and names & flow.texts(flow.read(one))]
+    return [made.statement, *passing]
 
 
 def needs_detach(clues: Clues) -> Proposal:
@@ -151,17 +165,12 @@ def needs_detach(clues: Clues) -> Proposal:
             tensor = (tensor.receiver if tensor.is_call("cpu") else None) or tensor
             yield fix("Detach it first", append(tensor, ".detach()"))
             return
-        for spot in clues.related:
-            yield from detaching_what_is_kept(spot.statement, stores=True)
-        is_outside = place.is_a(ast.Call) and is_imported(place.part("func"))
         arguments = [spot for spot in place.parts("args") if not spot.is_a((ast.Constant, ast.Starred))]
-        for argument in arguments[:3] if is_outside else ():
-            is_list = flow.value_behind(argument).is_a((ast.List, ast.ListComp))
-            if is_list:
-                yield fix(
-                    f"Detach the items of {quoted(argument)}", wrap(argument, "[t.detach() for t in ", "]")
-                )
-            else:
+        is_direct = clues.variant == "numpy" and not any(map(flow.is_list, arguments))
+        for argument in arguments[:2] if is_direct or clues.cause.scope == place.scope else ():
+            if not flow.is_list(argument):
                 yield fix(f"Detach {quoted(argument)}", append(argument, ".detach()"))
+        for statement in dict.fromkeys(one for spot in clues.related for one in _keepers(spot)):
+            yield from detaching_what_is_kept(statement, stores=True)
 
-    return clues.or_error(None), candidates()
+    return clues.no_error, candidates() if clues.variant != "out" else ()

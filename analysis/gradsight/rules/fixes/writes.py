@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gradsight.model.findings import Fix
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import Edits, append, between, end_of, joined, rename, replace, wrap
+from gradsight.rules.editing.names import is_imported
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.editing.statements import insert_before
 from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
@@ -124,49 +125,31 @@ def _is_update(statement: Spot) -> bool:
 
 
 def inplace_on_leaf(clues: Clues) -> Proposal:
+    statement, origin = clues.place.statement, clues.cause
+    tensor = _written(statement)
+
     def candidates() -> Iterator[Fix | None]:
-        statement = clues.place.statement
-        tensor = _written(statement)
-        origin = flow.value_behind(tensor) if tensor and tensor.is_a(ast.Name) else None
-        is_local = origin is not None and origin != tensor and origin.scope == statement.scope
-        feeds_backward = any(
-            statement.precedes(one)
-            for one in statement.scope.walk((ast.Return, ast.Call))
-            if one.is_a(ast.Return) or one.name == "backward"
-        )
-        is_computed = any(
-            use.is_a(ast.Name) and use.text in flow.local_names(use) | _outer_values(use) and use != tensor
-            for use in _operands(statement)
-        )
-        if is_local and origin and feeds_backward and is_computed and not _is_update(statement):
+        if tensor is None or (
+            clues.variant == "buffer" and not _is_update(statement) and _is_computed(statement)
+        ):
             # A total or a buffer: the write belongs in the graph.
-            if is_flagged(origin) and origin.name != "Parameter":
+            if clues.variant == "buffer" and is_flagged(origin):
                 yield fix("Start from a plain tensor", without_flag(origin))
-            yield from _out_of_place(clues.place)
-            return
-        if tensor is None:
             yield from _out_of_place(clues.place)
             return
         run = [statement]
         for other in statement.later:
-            if _written(other) is None or (_is_update(statement) != _is_update(other)):
-                break
-            if not _is_update(other) and any(flow.model_calls(other)):
+            is_alike = _is_update(other) if _is_update(statement) else not any(flow.model_calls(other))
+            if _written(other) is None or not is_alike:
                 break
             run.append(other)
         yield fix("Write under `no_grad`", under(run, "no_grad"))
 
-    return clues.or_error(None), candidates()
+    return clues.no_error, candidates()
 
 
-def _operands(statement: Spot) -> list[Spot]:
-    """The variables that the written value is made of."""
-    if getattr(statement.node, "value", None) is None:
-        return []
+def _is_computed(statement: Spot) -> bool:
+    """Whether the written value is made of the program's variables, rather than of constants."""
     value = statement.part("value")
     parts = value.parts("args") if statement.is_a(ast.Expr) else [value]
-    return [use for part in parts for use in flow.read(part)]
-
-
-def _outer_values(spot: Spot) -> set[str]:
-    return flow.texts(flow.assigned(Spot.top(spot.source)))
+    return any(not is_imported(use) for part in parts for use in part.walk(ast.Name))
