@@ -6,6 +6,7 @@ import argparse
 import re
 import sys
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable
 
@@ -80,6 +81,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shrink", type=int, default=5, metavar="N", help="failures to shrink of each kind")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "The recursion limit")  # the engine raises it
     hunt = Hunt(options.shrink)
 
     @seed(options.seed)

@@ -30,7 +30,7 @@ _GRAMMAR = {
     "var": _options("a | b | c | d"),
     "new": _options("""
         torch.rand(2, 2, requires_grad=True) | torch.rand(2, 2) | nn.Parameter(torch.rand(2, 2))
-        torch.ones(2, 2).requires_grad_() | torch.zeros(2, 2) | torch.rand(2, 2, requires_grad=True) * 2
+        torch.ones(2, 2).requires_grad_() | torch.zeros(2, 2) | (torch.rand(2, 2, requires_grad=True) * 2)
         torch.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=<bool>) | torch.eye(2)
     """),
     "bool": _options("True | False"),

@@ -8,6 +8,8 @@ from tests.differential import properties
 from tests.differential.shrinking import shrink
 from tests.differential.strategy import programs
 
+pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit")  # the engine raises it
+
 # `python -m tests.differential` shrinks failures; here it would only make a failing run slow.
 QUICK = settings(
     max_examples=200,
