@@ -16,7 +16,8 @@ class State(str, Enum):
     FROZEN = "frozen"
     UNTRACKED = "untracked"  # data, and what is computed after a cut
     UNKNOWN = "unknown"
-    UNREACHED = "unreached"  # a leaf that requires grad, and gets none from here
+    UNREACHED = "unreached"  # a leaf that is meant to be trained, and that no backward reaches
+    IDLE = "idle"  # a leaf that gets no gradient from here, as a generator in the critic's step
 
 
 class EdgeKind(str, Enum):
@@ -46,9 +47,10 @@ class FlowNode(Box):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Group(Box):
-    """A module, a call of a function, or a run of like blocks. Its findings are on its nodes."""
+    """A module, or a run of like blocks or quiet steps. Its findings are on its nodes."""
 
     open: bool = False  # in the first view
+    is_module: bool = True  # False for a run, which only folds neighbours away
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,7 @@ class Edge:
 @dataclass(frozen=True, slots=True)
 class Flow:
     title: str  # "loss.backward()"
-    summary: str  # "reaches 4 of 6 parameters"
+    summary: str  # "6 parameters: 4 reached, 2 frozen"
     span: Span  # the call or the tensor that was asked for
     target: str  # the node that the flow leads to
     nodes: tuple[FlowNode, ...]
@@ -88,3 +90,13 @@ class NoFlow(Exception):
     def __init__(self, message: str, places: tuple[Place, ...] = ()) -> None:
         super().__init__(message)
         self.places = places
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """With no line it means the last `backward()` of the file, or of the cell."""
+
+    path: str  # absolute
+    cell: int = 0
+    line: int | None = None
+    column: int | None = None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.model.explanations import BackwardReach, Explanation
 from gradsight.model.findings import Finding
+from gradsight.model.flow import Flow, Query
 from gradsight.project.configuration import Configuration, is_package
 from gradsight.project.discovery import discover, walk
 from gradsight.project.settings import Options, Settings
@@ -90,6 +91,25 @@ class Workspace:
         results.sort(key=lambda result: result.report.path)
         failures.sort(key=lambda failure: failure.path)
         return self._merged(files, results, failures)
+
+    def flow(self, path: str, cell: int = 0, line: int | None = None, column: int | None = None) -> Flow:
+        """To a tensor, or with no line to the last `backward()`. Raises `NoFlow` if there is none."""
+        from gradsight.workspace.flow import find_flow  # slow to import, and `check` never needs it
+
+        path = os.path.abspath(path)
+
+        def entries() -> Iterator[str]:
+            yield path
+            yield from sorted(self._importers([path], {path}))
+
+        def findings_of(job: Job) -> Iterable[Finding]:
+            outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run([job])
+            results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+            read = {job.path}.union(*(result.report.reads for result in results))
+            return Selector(read, self._configuration, self.sources).select(results, False, False).findings
+
+        jobs = (self._job(entry, Detail.FINDINGS, frozenset()) for entry in entries())
+        return find_flow(Query(path, cell, line, column), jobs, self.sources, findings_of, self._cancelled)
 
     def _merged(self, files: list[str], results: list[Result], failures: list[Failure]) -> Analysis:
         named = frozenset(files)

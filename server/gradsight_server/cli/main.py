@@ -21,6 +21,7 @@ COMMANDS = {
     "check": "report gradient bugs",
     "explain": "show what is inferred for each tensor, and why",
     "fix": "apply the fixes that a run on torch verifies",
+    "graph": "draw the gradient flow to a `backward()` call or a tensor",
     "rule": "list the rules, or explain one",
     "server": "run the language server on standard input and output",
 }

@@ -1,0 +1,128 @@
+"""Makes the first view small: folds repeated blocks and long quiet stretches, and opens the way to trouble."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from itertools import groupby, takewhile
+from typing import Final
+
+from gradsight.engine.flow.sketch import Cluster, Part, Sketch, Vertex
+from gradsight.model.flow import State
+
+_MOST_BOXES: Final = 40  # in the first view
+_ROOMY: Final = 20  # up to here, a healthy model is opened just to show its outline
+_MOST_PARTS: Final = 24  # in one group, before its quiet stretches are folded
+_SHORTEST_RUN: Final = 3
+
+
+def _first_use(part: Part) -> tuple[bool, int]:
+    """Parameters are made long before they are used, so they count only where nothing else does."""
+    return min((vertex.parameter is not None, vertex.time) for vertex in part.vertices())
+
+
+def _spots(sketch: Sketch) -> Iterator[tuple[Vertex, ...]]:
+    """What the reader should see, most urgent first. A place that is in twelve blocks counts once."""
+    vertices = list(sketch.root.vertices())
+    found: dict[Hashable, tuple[Vertex, ...]] = {}
+    for vertex in vertices:
+        for finding in vertex.alarms:
+            found.setdefault(finding, (vertex,))
+    for vertex in vertices:
+        if vertex.state is State.UNREACHED:
+            found.setdefault(vertex.span, (vertex,))
+    for link in sketch.links:
+        if link.cut:
+            found.setdefault(link.cut, (link.source, link.target))
+    yield from found.values()
+
+
+def _way_to(spot: tuple[Vertex, ...]) -> list[Cluster]:
+    """The groups to open. One that is alike throughout says as much when it is closed."""
+    if len(spot) > 1:
+        return [outer for outer in spot[0].around() if outer in spot[1].around()]
+    vertex = spot[0]
+
+    def is_mixed(cluster: Cluster) -> bool:
+        if vertex.parameter is None:
+            return not cluster.is_layer
+        trouble = vertex.state, vertex.alarms
+        others = (other for other in cluster.vertices() if other.parameter is not None)
+        return cluster.parent is None or any((other.state, other.alarms) != trouble for other in others)
+
+    return list(takewhile(is_mixed, vertex.around()))
+
+
+def _fold(cluster: Cluster, run: list[Part], kind: str) -> None:
+    label = f"{run[0].label} … {run[-1].label}"
+    folded = Cluster(label=label, span=run[0].span, kind=kind, is_run=True, parent=cluster)
+    folded.id = f"{run[0].id}…"
+    start = cluster.parts.index(run[0])
+    cluster.parts[start : start + len(run)] = [folded]
+    for part in run:
+        folded.add(part)
+
+
+def _runs(cluster: Cluster, likeness: Callable[[Part], Hashable]) -> list[list[Part]]:
+    """The stretches of neighbours that have the same likeness, unless that is false."""
+    stretches = (list(parts) for key, parts in groupby(cluster.parts, likeness) if key)
+    return [run for run in stretches if _SHORTEST_RUN <= len(run) < len(cluster.parts)]
+
+
+def _fold_repeats(cluster: Cluster, notable: set[Part]) -> None:
+    def likeness(part: Part) -> Hashable:
+        if not isinstance(part, Cluster) or part in notable or not part.label.isdecimal():
+            return None
+        return part.kind, frozenset(vertex.state for vertex in part.vertices() if vertex.parameter)
+
+    for run in _runs(cluster, likeness):
+        assert isinstance(run[0], Cluster)
+        _fold(cluster, run, f"{len(run)} \N{MULTIPLICATION SIGN} {run[0].kind or 'module'}")
+
+
+def _fold_crowd(cluster: Cluster, notable: set[Part], needed: set[Part]) -> None:
+    """Plain steps go first, then quiet modules, and at last all but the target."""
+    rounds: list[Callable[[Part], bool]] = [
+        lambda part: part not in notable and isinstance(part, Vertex) and part.parameter is None,
+        lambda part: part not in notable,
+        lambda part: part not in needed,
+    ]
+    for may_fold, most in zip(rounds, (_MOST_PARTS, _MOST_PARTS, _MOST_BOXES), strict=True):
+        for run in sorted(_runs(cluster, may_fold), key=len, reverse=True):
+            if len(cluster.parts) > most:
+                _fold(cluster, run, f"{len(run)} steps")
+
+
+def _boxes(cluster: Cluster) -> int:
+    return sum(_boxes(part) if isinstance(part, Cluster) and part.is_open else 1 for part in cluster.parts)
+
+
+def _open_within(root: Cluster, way: list[Cluster], most: int) -> None:
+    for cluster in way:
+        if not cluster.is_open:
+            if _boxes(root) + len(cluster.parts) - 1 > most:
+                return
+            cluster.is_open = True
+
+
+def order_parts(root: Cluster) -> None:
+    for cluster in root.clusters():
+        cluster.parts.sort(key=_first_use)
+
+
+def choose_first_view(sketch: Sketch) -> None:
+    root, spots = sketch.root, list(_spots(sketch))
+    needed: set[Part] = {sketch.target, *sketch.target.around()}
+    notable = needed.union(*((vertex, *vertex.around()) for spot in spots for vertex in spot))
+    needed.update(part for spot in spots[:4] for vertex in spot for part in (vertex, *vertex.around()))
+    for cluster in list(root.clusters()):
+        _fold_repeats(cluster, notable)
+        _fold_crowd(cluster, notable, needed)
+    for cluster in sketch.target.around():
+        cluster.is_open = True
+    for spot in spots:
+        _open_within(root, _way_to(spot), _MOST_BOXES)
+    closed = [part for part in root.parts if isinstance(part, Cluster) and not part.is_run]
+    for model in closed:
+        is_mixed = len({vertex.state for vertex in model.vertices() if vertex.parameter}) > 1
+        if not model.is_layer and (is_mixed or (len(closed) == 1 and not spots)):
+            _open_within(root, [model], _ROOMY)

@@ -1,0 +1,55 @@
+"""Draws the gradient flow to a `backward()` call or a tensor, without running the program."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from gradsight.model.flow import NoFlow
+from gradsight.project.errors import UsageError
+from gradsight_server.cli.arguments import add_common, workspace_from
+from gradsight_server.cli.explain import parse_place
+from gradsight_server.cli.graphs.data import as_json
+from gradsight_server.cli.graphs.dot import as_dot
+from gradsight_server.cli.graphs.mermaid import as_mermaid
+from gradsight_server.cli.graphs.tree import as_tree, fit_encoding
+from gradsight_server.cli.graphs.view import View, expanded
+from gradsight_server.cli.terminal import Style, emit
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "place",
+        metavar="FILE[:LINE[:COL]]",
+        help="with no line, the last `backward()`; in a notebook, 'FILE:cell N[:LINE[:COL]]'",
+    )
+    add("--output-format", choices=("text", "mermaid", "dot", "json"), default="text")
+    add(
+        "--expand", action="append", default=[], metavar="MODULE", help="open this group, as in model.encoder"
+    )
+    add("--expand-all", action="store_true", help="open every group")
+    add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    workspace = workspace_from(arguments)
+    place = parse_place(arguments.place, workspace)
+    if os.path.isdir(place.path):
+        raise UsageError(f"{arguments.place} is a folder; name one file")
+    try:
+        flow = workspace.flow(place.path, place.cell or 0, place.line, place.column)
+    except NoFlow as error:
+        raise UsageError(f"{arguments.place}: {error}") from error
+    flow = expanded(flow, arguments.expand, arguments.expand_all)
+    match arguments.output_format:
+        case "json":
+            emit(as_json(flow))
+        case "mermaid":
+            emit(as_mermaid(View(flow)))
+        case "dot":
+            emit(as_dot(View(flow)))
+        case _:
+            emit(fit_encoding(as_tree(View(flow), Style.of(sys.stdout)), sys.stdout.encoding))
+    return 0

@@ -1,0 +1,1 @@
+"""The formats in which `gradsight graph` draws a flow."""
