@@ -1,0 +1,42 @@
+VENV ?= .venv
+PYTHON := $(VENV)/bin/python
+# Bytecode halves the start-up of the many commands that the tests run.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint test-packages operator-table
+
+$(VENV)/runtime: pyproject.toml
+	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/development: $(VENV)/runtime
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+## Check the examples, which have gradient bugs on purpose; needs no torch
+demo: $(VENV)/runtime
+	$(VENV)/bin/gradsight check --exit-zero examples
+
+test: $(VENV)/development test-packages
+	PATH="$(abspath $(VENV))/bin:$$PATH" $(PYTHON) -m pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/development
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+## Unpack the libraries that tests read with jedi; they are never imported
+test-packages: .test-packages/done
+.test-packages/done: | $(VENV)/runtime
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --upgrade \
+		--target .test-packages/lib/python3/site-packages lightning==2.6.6 timm==1.0.32 transformers==5.27.1
+	touch $@
+
+## Regenerate the operator table from real torch, and list what it does not cover
+operator-table: $(VENV)/development
+	$(PYTHON) -m tools.operator_table generate
+	$(PYTHON) -m tools.operator_table coverage
+
+include vscode-client/editor.mk
