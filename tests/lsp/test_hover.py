@@ -49,7 +49,7 @@ STATES = source("""
                 "**True**",
                 "**False**: it is computed",
                 "**MulBackward0**",
-                "**is not filled** by backward: a non-leaf needs `retain_grad()`",
+                "**is not filled** by backward, unless `retain_grad()`",
                 "**needs** `.detach()`",
             ],
         ),
@@ -96,7 +96,7 @@ def test_a_module_and_an_optimizer_list_their_parameters(editor, project):
     lost = "self.lost = nn.Parameter(torch.ones(1)).double()\n        self.offset ="
     uri = editor.open(project / "a.py", NETWORK.replace("self.offset =", lost))
     sections = {part.split("**")[1]: part for part in editor.hover(uri, "net = ").split("\n\n")}
-    assert "`body.weight`, `body.bias`" in sections["4 trainable"]
+    assert all(f"`{name}`" in sections["4 trainable"] for name in ("body.weight", "body.bias", "spare"))
     assert "`offset`" in sections["1 frozen"]
     assert "lost`" in sections["1 unregistered, so missing from `parameters()`"]
     held = editor.hover(uri, "optimizer =")
@@ -138,7 +138,9 @@ MARKUP = [
 
 
 def live_markup(markdown: str) -> list[str]:
-    blocks = MarkdownIt().parse(markdown)
+    parser = MarkdownIt()
+    parser.validateLink = lambda _: True  # as editors do, for `file:`
+    blocks = parser.parse(markdown)
     tokens = [*blocks, *(child for block in blocks for child in block.children or ())]
     return [
         token.attrs.get("href", token.type)

@@ -43,9 +43,10 @@ def test_a_client_that_cannot_be_asked_sends_its_settings(start, project):
 def test_the_lens_counts_what_backward_reaches_and_names_what_it_misses(editor, project):
     uri = editor.open(project / "a.py", NETWORK)
     (lens,) = editor.lenses(uri)
-    assert lens["title"] == "reaches 3 of 4 parameters · misses spare"
+    assert lens["title"] == "reaches 3 of 4 parameters · misses net.spare"
     editor.run(lens)
-    assert editor.messages() == ["Missed: spare. Reached: body.weight, body.bias, head.weight."]
+    (message,) = editor.messages()
+    assert message.startswith("Missed: net.spare. Reached: net.body.")
     editor.replace(uri, "+ self.offset", "+ self.spare")
     assert [lens["title"] for lens in editor.lenses(uri)] == ["reaches 4 of 4 parameters"]
     editor.configure(codeLens=False)

@@ -21,6 +21,14 @@ function notices(results) {
     .join("\n\n---\n\n");
 }
 
+// VS Code's extension page shows no image from inside the package, so the README carries its own.
+function readmeWithImages() {
+  return readFileSync("README.md", "utf8").replace(
+    /\]\((\S+\.png)\)/g,
+    (_, file) => `](data:image/png;base64,${readFileSync(file, "base64")})`,
+  );
+}
+
 if (process.argv.includes("--tests")) {
   await build({
     ...node,
@@ -36,4 +44,5 @@ if (process.argv.includes("--tests")) {
     build({ ...shipped, entryPoints: ["webview/panel.ts", "webview/panel.css"], target: "chrome122" }),
   ]);
   writeFileSync("dist/NOTICES.txt", notices(results));
+  writeFileSync("dist/README.md", readmeWithImages());
 }

@@ -7,7 +7,7 @@ export interface Place {
   range: { start: { line: number; character: number }; end: { line: number; character: number } };
 }
 
-export type State = "leaf" | "non-leaf" | "frozen" | "untracked" | "unknown" | "unreached";
+export type State = "leaf" | "non-leaf" | "frozen" | "untracked" | "unknown" | "unreached" | "idle";
 
 export interface Note {
   severity: "error" | "warning" | "hint";
@@ -56,6 +56,8 @@ export interface Flow {
 export interface FlowResult {
   flow: Flow | null;
   problem: string | null;
+  /** Where to ask again for the same flow. */
+  anchor?: Omit<Place, "name">;
 }
 
 /** `fresh` is false when the same flow is redrawn after an edit, so that the view stays as it is. */

@@ -2,7 +2,12 @@
 
 import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
-import { type Position, RequestType, type TextDocumentIdentifier } from "vscode-languageclient/node";
+import {
+  LSPErrorCodes,
+  type Position,
+  RequestType,
+  type TextDocumentIdentifier,
+} from "vscode-languageclient/node";
 import type { FlowResult, FromPanel, Place, ToPanel } from "./flow";
 import type { Server } from "./server";
 
@@ -12,7 +17,7 @@ export interface Target {
 }
 
 const FlowRequest = new RequestType<
-  { textDocument: TextDocumentIdentifier; position: Position },
+  { textDocument: TextDocumentIdentifier; position: Position; orLast: boolean },
   FlowResult | null,
   void
 >("gradsight/flow");
@@ -20,7 +25,8 @@ const FlowRequest = new RequestType<
 export class FlowPanel implements vscode.Disposable {
   private panel?: vscode.WebviewPanel;
   /** An offset, since edits report where they happen in offsets. */
-  private anchor?: { document: vscode.TextDocument; offset: number; column?: vscode.ViewColumn };
+  private anchor?: { document: vscode.TextDocument; offset: number };
+  private column?: vscode.ViewColumn;
   private fresh = true;
   private latestRequest = 0;
   private readonly subscriptions: vscode.Disposable;
@@ -37,11 +43,9 @@ export class FlowPanel implements vscode.Disposable {
   }
 
   async show({ uri, position }: Target): Promise<void> {
-    const document = await vscode.workspace.openTextDocument(vscode.Uri.parse(uri));
-    const offset = document.offsetAt(new vscode.Position(position.line, position.character));
-    const column =
+    this.column =
       vscode.window.activeNotebookEditor?.viewColumn ?? vscode.window.activeTextEditor?.viewColumn;
-    this.anchor = { document, offset, column };
+    this.anchorAt(uri, position);
     this.fresh = true;
     if (this.panel) {
       this.panel.reveal(undefined, true);
@@ -73,6 +77,13 @@ export class FlowPanel implements vscode.Disposable {
     return panel;
   }
 
+  private anchorAt(uri: string, { line, character }: Position): void {
+    const document = vscode.workspace.textDocuments.find((open) => open.uri.toString() === uri);
+    this.anchor = document
+      ? { document, offset: document.offsetAt(new vscode.Position(line, character)) }
+      : this.anchor;
+  }
+
   private follow({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
     if (this.anchor?.document !== document) {
       return;
@@ -101,7 +112,11 @@ export class FlowPanel implements vscode.Disposable {
         document,
         document.positionAt(offset),
       );
-      result = await client.sendRequest(FlowRequest, params).catch((error) => {
+      result = await client.sendRequest(FlowRequest, { ...params, orLast: this.fresh }).catch((error) => {
+        if (error.code === LSPErrorCodes.ContentModified) {
+          return null;
+        }
+
         this.log.error(`The gradient flow failed: ${error}`);
         return { flow: null, problem: "gradsight failed to work out this flow; its log has the details." };
       });
@@ -109,6 +124,9 @@ export class FlowPanel implements vscode.Disposable {
     // Null means that an edit overtook the request; another refresh follows.
     if (result && request === this.latestRequest) {
       const message: ToPanel = { ...result, fresh: this.fresh };
+      if (this.fresh && result.anchor) {
+        this.anchorAt(result.anchor.uri, result.anchor.range.start);
+      }
       this.fresh = false;
       await this.panel?.webview.postMessage(message);
     }
@@ -121,7 +139,7 @@ export class FlowPanel implements vscode.Disposable {
       range.end.line,
       range.end.character,
     );
-    const viewColumn = this.anchor?.column ?? vscode.ViewColumn.One;
+    const viewColumn = this.column ?? vscode.ViewColumn.One;
     await vscode.commands.executeCommand("vscode.open", vscode.Uri.parse(uri), { viewColumn, selection });
   }
 }

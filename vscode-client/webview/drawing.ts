@@ -18,6 +18,7 @@ export const MARKS: Record<State, string> = {
   untracked: "□",
   unknown: "?",
   unreached: "✕",
+  idle: "◌",
 };
 export const CUT_MARK = "✂";
 
@@ -88,7 +89,12 @@ function drawBox(parent: Element, box: Box, at: Rectangle, isTarget: boolean, ac
     transform: `translate(${x} ${y})`,
   });
   node.dataset.id = box.id;
-  const rx = box.state === "leaf" ? 16 : box.state === "non-leaf" || box.state === "unknown" ? 5 : 0;
+  const rx =
+    box.state === "leaf" || box.state === "idle"
+      ? 16
+      : box.state === "non-leaf" || box.state === "unknown"
+        ? 5
+        : 0;
   if (isGroup(box)) {
     add(node, "rect", { x: 3, y: 3, width, height, rx });
   }

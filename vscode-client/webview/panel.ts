@@ -14,6 +14,7 @@ const LEGEND: Record<State, string> = {
   frozen: "frozen",
   untracked: "untracked",
   unknown: "unknown",
+  idle: "not trained by this backward",
   unreached: "no gradient reaches it",
 };
 const ZOOM_STEP = 1.3;

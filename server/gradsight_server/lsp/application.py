@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from lsprotocol import types
 
-from gradsight_server.lsp import actions, hover, inline, probing, status, synchronising
+from gradsight_server.lsp import actions, flow, hover, inline, probing, status, synchronising
 from gradsight_server.lsp.diagnostics import PULL_OPTIONS, Publisher
 from gradsight_server.lsp.preferences import folders, lookup
 from gradsight_server.lsp.session import Session
@@ -28,6 +28,7 @@ def create_server(end: Callable[[int], None]) -> Transport:
     actions.register(session)
     probing.register(session, prober)
     status.register(session)
+    flow.register(session)
     was_shut_down = False
 
     def finish() -> None:

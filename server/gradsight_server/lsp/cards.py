@@ -19,8 +19,8 @@ from gradsight_server.lsp.markup import code, counted, escaped, listed, prose, s
 Linker = Callable[[Span], str]  # a Markdown link that names the place: "line 3", "model.py:3"
 
 _MOST_REASONS = 6
-_MOST_PLACES = 6
-_MOST_NAMES_AT_A_PLACE = 3
+_MOST_PLACES = 8
+_WIDTH_OF_NAMES = 48
 
 
 def card(row: Explanation, link: Linker) -> str:
@@ -58,12 +58,12 @@ def _tensor(name: str, facts: TensorFacts, link: Linker) -> list[str]:
         f"`.grad` {_grad(facts)}",
         f"`.numpy()` {_numpy(facts)}",
     ]
-    reasons = [f"{link(label.span)}: {prose(label.message)}" for label in facts.why]
+    reasons = [f"{link(label.span)} · {prose(label.message)}" for label in facts.why]
     if len(reasons) > _MOST_REASONS:  # the nearest steps and the origin say the most
         left_out = len(reasons) - _MOST_REASONS + 1
         reasons[_MOST_REASONS - 3 : -2] = [f"… {left_out} more steps"]
     contexts = [
-        f"{link(context.span) + ': ' if context.span else ''}{prose(context.description)}: "
+        f"{link(context.span) + ' · ' if context.span else ''}{prose(context.description)}: "
         f"`requires_grad` {_answer(context.requires_grad)}, `is_leaf` {_answer(context.is_leaf)}"
         for context in facts.contexts
     ]
@@ -119,7 +119,7 @@ def _grad(facts: TensorFacts) -> str:
     if facts.requires_grad is False:
         return "**is not filled** by backward: it does not require grad"
     if facts.keeps_grad is False:
-        advice = ": a non-leaf needs `retain_grad()` for that" if facts.is_leaf is False else ""
+        advice = ", unless `retain_grad()` is called" if facts.is_leaf is False else ""
         return f"**is not filled** by backward{advice}"
     if facts.reached is False:
         return "**is not filled**: no `backward()` in the program reaches it"
@@ -168,12 +168,17 @@ def _parameters(state: str, parameters: Sequence[NamedParameter], link: Linker) 
 
 
 def _by_place(parameters: Sequence[NamedParameter], link: Linker) -> list[str]:
-    names: dict[Span, list[str]] = {}
-    for parameter in parameters:
-        names.setdefault(parameter.span, []).append(code(parameter.name))
-    groups = list(names.items())
-    rows = [f"{link(span)}: {listed(made, _MOST_NAMES_AT_A_PLACE)}" for span, made in groups[:_MOST_PLACES]]
-    if rest := sum(len(made) for _, made in groups[_MOST_PLACES:]):
+    lines: dict[tuple[str, int, int], list[NamedParameter]] = {}
+    for parameter in sorted(parameters, key=lambda parameter: parameter.span):
+        lines.setdefault((parameter.span.path, parameter.span.cell, parameter.span.line), []).append(
+            parameter
+        )
+    groups = list(lines.values())
+    rows = [
+        f"{link(made[0].span)} · {listed([code(parameter.name) for parameter in made], _WIDTH_OF_NAMES)}"
+        for made in groups[:_MOST_PLACES]
+    ]
+    if rest := sum(map(len, groups[_MOST_PLACES:])):
         rows.append(f"and {rest} more")
     return rows
 

@@ -16,8 +16,8 @@ from gradsight_server.lsp.session import Session
 SHOW_REACH = "gradsight.showReach"
 SHOW_FLOW = "gradsight.showFlow"  # a command of the VS Code extension
 
-_NAMES_IN_A_LENS = 3
-_NAMES_IN_A_MESSAGE = 40
+_WIDTH_IN_A_LENS = 50
+_WIDTH_IN_A_MESSAGE = 300
 
 
 def register(session: Session) -> None:
@@ -73,14 +73,14 @@ def _title(reach: BackwardReach) -> str:
     noun = "parameter" if reach.complete else "known parameter"
     title = f"reaches {'at least ' if reach.undecided else ''}{len(reach.reached)} of {counted(total, noun)}"
     if reach.missed:
-        title += f" · misses {listed([parameter.name for parameter in reach.missed], _NAMES_IN_A_LENS)}"
+        title += f" · misses {listed([parameter.name for parameter in reach.missed], _WIDTH_IN_A_LENS)}"
     return notice(title)
 
 
 def _details(reach: BackwardReach) -> str:
     groups = (("Missed", reach.missed), ("Undecided", reach.undecided), ("Reached", reach.reached))
     return " ".join(
-        f"{heading}: {listed([parameter.name for parameter in parameters], _NAMES_IN_A_MESSAGE)}."
+        f"{heading}: {listed([parameter.name for parameter in parameters], _WIDTH_IN_A_MESSAGE)}."
         for heading, parameters in groups
         if parameters
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 
 _QUOTED = re.compile(r"`([^`]+)`")
 # Besides Markdown's own marks: what would start a bare link, an entity or a VS Code icon.
@@ -43,9 +44,11 @@ def notice(message: str) -> str:
     return message.replace("](", "] (")
 
 
-def listed(names: Sequence[str], limit: int) -> str:
-    shown = ", ".join(names[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+def listed(names: Sequence[str], width: int) -> str:
+    """As many as fit in about `width` characters, and at least one."""
+    fitting = max(1, sum(end <= width for end in accumulate(map(len, names))))
+    shown = ", ".join(names[:fitting])
+    return shown if len(names) <= fitting else f"{shown} and {len(names) - fitting} more"
 
 
 def counted(number: int, noun: str) -> str:

@@ -49,7 +49,7 @@ class Prober:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._turn = asyncio.Lock()
-        self._warm: tuple[tuple[str | None, ProbeOptions], Repairer] | None = None
+        self._warm: tuple[object, Repairer] | None = None
         self._observed_in: dict[str, Unsaved] = {}
         self._observed: dict[Span, str] = {}
 
@@ -131,7 +131,7 @@ class Prober:
     def _repairer(self, report: Report) -> Repairer:
         from gradsight.workspace.repair import Repairer  # slow to import, and no hover needs it
 
-        wanted = report.settings.python, probe_options(report)
+        wanted = report.settings.python, probe_options(report), report.settings.source_roots
         if self._warm is None or self._warm[0] != wanted:
             self.close()
             self._warm = wanted, Repairer(*wanted)

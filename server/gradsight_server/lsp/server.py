@@ -9,8 +9,9 @@ import sys
 import threading
 from typing import NoReturn
 
-_STACK_BYTES = 128 * 2**20  # the interpreter recurses deeply, and a thread's own stack can be tiny
-_COLLECT_AFTER_ALLOCATIONS = 50_000
+_STACK_BYTES = 32 * 2**20  # parsing recurses deeply, and a thread's own stack can be tiny
+# An analysis leaves its whole heap as garbage: collect seldom while it runs, but then all generations soon.
+_GC_THRESHOLDS = (100_000, 0, 0)
 
 
 def serve() -> NoReturn:
@@ -28,7 +29,7 @@ def serve() -> NoReturn:
 
     server = create_server(_end)
     gc.freeze()
-    gc.set_threshold(_COLLECT_AFTER_ALLOCATIONS)
+    gc.set_threshold(*_GC_THRESHOLDS)
     gc.enable()
 
     server.start_io(sys.stdin.buffer, protocol_output)

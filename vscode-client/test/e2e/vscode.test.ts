@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import * as path from "node:path";
 import { after, before, test } from "node:test";
+import { createVSIX } from "@vscode/vsce";
 import { scratchProject, VENV } from "./setup";
 import { Workbench } from "./workbench";
 
@@ -17,7 +18,16 @@ before(async () => {
   const script = `#!/bin/sh\ntouch "${started}"\nexec "${VENV}/bin/python" "$@"\n`;
   writeFileSync(path.join(project, ".venv/bin/python"), script, { mode: 0o755 });
   symlinkSync(path.join(VENV, "lib"), path.join(project, ".venv/lib"));
-  await code.start(project);
+  symlinkSync(VENV, path.join(scratch, "kernel"));
+  const packagePath = path.join(scratch, "python.vsix");
+  await createVSIX({
+    cwd: path.resolve("test/e2e/python-extension"),
+    packagePath,
+    dependencies: false,
+    allowMissingRepository: true,
+    skipLicense: true,
+  });
+  await code.start(project, packagePath);
 });
 after(() => code.stop());
 
@@ -101,11 +111,65 @@ step("the lens names what backward misses, and a reason links to another file", 
   await code.cursorOnLine(18);
 });
 
+step(
+  "the flow panel opens from the lens, clicks through to a line and follows edits",
+  "flow-edited",
+  async () => {
+    const { panel, page } = code;
+    const box = (label: string) => panel.locator(".box", { has: panel.locator(".name", { hasText: label }) });
+    await code.open("train.py");
+    await page.locator(".codelens-decoration a:visible", { hasText: /Show.Gradient.Flow/ }).click();
+    await panel.locator(".reason-tag", { hasText: "argmax" }).waitFor();
+    assert.match((await box("router").first().getAttribute("class")) ?? "", /unreached/);
+    await code.screenshot("flow");
+
+    const boxes = await panel.locator(".box").count();
+    await panel.locator(".expand-tag").first().click();
+    assert.ok((await panel.locator(".box").count()) > boxes);
+    const view = () => panel.locator("#picture").getAttribute("transform");
+    const fitted = await view();
+    await panel.locator("#zoom-in").click();
+    const zoomed = await view();
+
+    await panel
+      .locator("#canvas")
+      .dragTo(panel.locator("#canvas"), { sourcePosition: { x: 5, y: 5 }, targetPosition: { x: 60, y: 60 } });
+    assert.equal(new Set([fitted, zoomed, await view()]).size, 3);
+    await panel.locator("#fit").click();
+
+    await panel.locator(".reason-tag", { hasText: "argmax" }).click();
+    await page.locator(".tab.active", { hasText: "model.py" }).waitFor();
+    await code.cursorOnLine(18);
+    await box("penalty").click();
+    await code.cursorOnLine(12);
+    await page.keyboard.press("End");
+    await page.keyboard.insertText("\n    penalty = scores.var()");
+    await panel.locator(".reason-tag").waitFor({ state: "hidden" });
+    assert.equal(await panel.locator("#title").innerText(), "loss.backward()");
+    assert.equal(await panel.locator(".box.unreached").count(), 0);
+  },
+);
+
+step("the flow panel opens from a hover, and takes the light theme", "flow-light", async () => {
+  const card = await code.hover("F.cross_entropy", "entropy", "Show Gradient Flow");
+  await card.getByText("Show Gradient Flow").click();
+  await code.panel.locator("#title", { hasText: /^entropy$/ }).waitFor();
+  await code.command("Preferences: Toggle between Light/Dark Themes");
+  await code.panel.locator("body.vscode-light").waitFor();
+  await code.command("File: Save All");
+});
+
 step("a notebook's cells are one program", "notebook", async () => {
   await code.command("View: Close All Editors");
   await code.open("explore.ipynb");
   await code.page.locator(".notebookOverlay .squiggly-warning").waitFor();
   await code.hover("print(", "hidden", "cell 2, line 4");
+});
+
+step("a notebook is probed with its kernel's interpreter", "kernel", async () => {
+  await code.choose(await code.quickFix("print(", "hidden", "Verify and fix"));
+  await code.line("hidden.retain_grad()").waitFor();
+  await code.status(/kernel\/bin\/python/);
 });
 
 step("the server restarts on request", "restart", async () => {

@@ -44,7 +44,7 @@ export class Workbench {
   constructor(private readonly scratch: string) {}
 
   /** Opens the folder in Restricted Mode. */
-  async start(folder: string): Promise<void> {
+  async start(folder: string, ...extensions: string[]): Promise<void> {
     const data = path.join(this.scratch, "data");
     mkdirSync(path.join(data, "User"), { recursive: true });
     writeFileSync(path.join(data, "User/settings.json"), JSON.stringify(QUIET_SETTINGS));
@@ -61,7 +61,8 @@ export class Workbench {
       `--user-data-dir=${data}`,
       `--extensions-dir=${path.join(this.scratch, "extensions")}`,
     ];
-    execFileSync(node, [...command, "--install-extension", VSIX], { env, stdio: "pipe" });
+    const installs = [VSIX, ...extensions].map((file) => `--install-extension=${file}`);
+    execFileSync(node, [...command, ...installs], { env, stdio: "pipe" });
     const local = [
       "--bind-addr=127.0.0.1:0",
       "--auth=none",
