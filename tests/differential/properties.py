@@ -92,13 +92,17 @@ def replaced(source: str, value: ast.expr, text: str) -> str:
 
 
 def judge_opacity(source: str) -> list[Failure]:
-    """The program gives no rule that it would not give without its calls of `opaque`.
+    """The program gives no finding that it would not give without its calls of `opaque`.
 
-    Rules are compared, not places: a fault that is reported once may move to its next occurrence.
+    The same fault may move to its next occurrence, or be put down to another cause. So a finding is new
+    only if both its rule and its places are.
     """
-    plain = {finding.rule for finding in analyse(source.replace("opaque(", "("), Detail.FINDINGS).alarms}
+    plain = analyse(source.replace("opaque(", "("), Detail.FINDINGS)
+    rules = {finding.rule for finding in plain.alarms}
+    places = {place for finding in plain.alarms for place in plain.places(finding)}
+    opaque = analyse(source, Detail.FINDINGS)
     return [
         Failure(f"added {finding.rule}", finding.primary.span.line, finding.message)
-        for finding in analyse(source, Detail.FINDINGS).alarms
-        if finding.rule not in plain
+        for finding in opaque.alarms
+        if finding.rule not in rules and not opaque.places(finding) & places
     ]

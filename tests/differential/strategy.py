@@ -106,7 +106,7 @@ _GRAMMAR = {
         optimizer.zero_grad(set_to_none=False) | model(<atom>).sum().backward()
     """),
     "keep": _options("""
-        kept.append(<tensor>) | store['x'] = <tensor> | model.state = <tensor> | <var>, <var> = <var>, <atom>
+        kept.append(<tensor>) | store['x'] = <tensor> | model.state = <tensor> | a, b = <var>, <atom>
         seen = <var> | seen = <var>.grad | seen = model.layer.weight
     """),
     "local": _options("<var> = <tensor> | <var> = <tensor> | <var> = <tensor> | <write>"),

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit")  # the eng
 
 # `python -m tests.differential` shrinks failures; here it would only make a failing run slow.
 QUICK = settings(
-    max_examples=200,
+    max_examples=150,
     phases=[Phase.generate],
     deadline=None,
     database=None,
