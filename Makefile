@@ -3,7 +3,7 @@ PYTHON := $(VENV)/bin/python
 # Bytecode halves the start-up of the many commands that the tests run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-packages operator-table
+.PHONY: demo test test-renderers lint test-packages operator-table
 
 $(VENV)/runtime: pyproject.toml
 	python3 -m venv $(VENV)
@@ -20,6 +20,11 @@ demo: $(VENV)/runtime
 
 test: $(VENV)/development test-packages
 	PATH="$(abspath $(VENV))/bin:$$PATH" $(PYTHON) -m pytest -q -n 2 --dist loadfile
+
+## Draw what `gradsight graph` prints with real Graphviz (install it first) and real Mermaid
+test-renderers: $(VENV)/development
+	cd tests/renderers && npm ci --ignore-scripts --no-audit --no-fund
+	$(PYTHON) -m pytest -q tests/renderers/test_renderers.py
 
 lint: $(VENV)/development
 	$(VENV)/bin/ruff check
