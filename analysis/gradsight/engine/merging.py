@@ -25,9 +25,10 @@ def _preference(finding: Finding) -> tuple[object, ...]:
         _GRAVITY[finding.severity],
         finding.device is not None,
         bool(entry and entry.definition),
+        (entry.path != finding.primary.span.path, entry.path, entry.definition) if entry else (),
+        finding.time,
         finding.primary.span,
         finding.rule,
-        (entry.path != finding.primary.span.path, entry.path, entry.definition) if entry else (),
         finding.related,
         finding.message,
     )

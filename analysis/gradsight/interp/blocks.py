@@ -11,6 +11,7 @@ from gradsight.interp.context import Context, Exit, site_of
 from gradsight.interp.paths import enter_guard, gather, with_cleanup
 from gradsight.interp.scopes import store_name
 from gradsight.model.joins import Joiner
+from gradsight.model.tensors import Tensor
 from gradsight.model.tri import Tri, all_of, any_of, both
 from gradsight.model.values import NONE, Const, Either, Instance, Iterator, Kind, List, Tuple, Unknown, Value
 from gradsight.semantics.host import MODE, PathEnded, invoke_method, mode_of, unknown
@@ -151,6 +152,8 @@ def _matches(cx: Context, pattern: ast.pattern, subject: Value) -> Tri:
             return fits is not False and both(
                 fits, all_of([_matches(cx, p, cx.load(subject, a)) for a, p in parts])
             )
+        case ast.MatchSequence() | ast.MatchMapping() if isinstance(subject, Const | Tensor):
+            return False
         case ast.MatchSequence() if isinstance(subject, Tuple | List) and subject.items.exact:
             if not any(type(part) is ast.MatchStar for part in pattern.patterns):
                 pairs = zip(pattern.patterns, subject.items.values, strict=False)

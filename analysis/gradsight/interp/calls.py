@@ -14,6 +14,8 @@ from gradsight.interp.paths import for_each_option, gather
 from gradsight.model.heap import DEAD
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import Frame, Site
+from gradsight.model.tensors import Tensor
+from gradsight.model.tracing import ancestry
 from gradsight.model.values import (
     ITEMS,
     NO_ITEMS,
@@ -40,7 +42,7 @@ from gradsight.model.values import (
     Wrapper,
 )
 from gradsight.semantics.dispatch import call_external
-from gradsight.semantics.escapes import opaque_result
+from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
 from gradsight.semantics.nn.registration import is_module, note_built
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
@@ -291,7 +293,14 @@ def _generator(cx: Context, function: Function, scope: Scope, receiver: Value | 
         def keep(value: Value) -> None:
             cx.heap.write(produced, ITEMS, bounded(cx, produced.items.plus(Items.of([value]))))
 
+        began = cx.clock
         drive(keep)
+        # It has run ahead of its consumer, so what that changes in between says nothing about these nodes.
+        made = [tensor.node for tensor in reachable(cx, [produced]) if type(tensor) is Tensor]
+        for node in ancestry(
+            (n for n in made if n.at.time > began), lambda _, source, live: source.at.time > began
+        ):
+            node.saved = ()
         return listed(cx, produced.items)
 
     generator = new_iterator(cx, start)

@@ -9,7 +9,7 @@ from gradsight.interp.context import Context
 from gradsight.interp.operators import symbol
 from gradsight.interp.paths import for_each_option
 from gradsight.interp.truth import note_tested
-from gradsight.model.joins import Joiner, join_all, kind_of
+from gradsight.model.joins import Joiner, join_all, kind_of, parameter_in
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     NONE,
@@ -131,14 +131,25 @@ def store_item(cx: Context, owner: Value, index: Value, value: Value) -> Value:
     return NONE
 
 
+def _exists_only_there(cx: Context, item: Value) -> bool:
+    """It is a parameter that was made on a branch that has ended, so no other path can observe it."""
+    parameter = parameter_in(item)
+    guard = parameter.created.at.guard if parameter else None
+    return guard is not None and all(guard is not open_guard for open_guard in cx.now().guards_since(0))
+
+
 def _series_of_options(cx: Context, options: tuple[Value, ...]) -> Series:
     parts = [series(cx, option) for option in options]
     if not any(part.distinct for part in parts) and all(part.length != 0 for part in parts):
         return stream(lambda: join_all(cx, [part.beyond(0) for part in parts]) or NONE)
-    joiner, items = Joiner(cx), collected(parts[0])
-    for part in parts[1:]:
-        items = joiner.items(items, collected(part))
-    return listed(cx, items)
+    listed_parts = [collected(part) for part in parts]
+    joiner, items = Joiner(cx), listed_parts[0]
+    for more in listed_parts[1:]:
+        items = joiner.items(items, more)
+    certain = {item for part in listed_parts for item in part.values}
+    values = (present(v) if present(v) in certain and _exists_only_there(cx, v) else v for v in items.values)
+    kept = tuple(values)
+    return listed(cx, items if kept == items.values else Items(kept, False, 0))
 
 
 def series(cx: Context, value: Value) -> Series:

@@ -117,6 +117,7 @@ class Interpreter:
         self.guard: Guard | None = None
         self.loop: LoopPass | None = None
         self.catching = False
+        self.dropped: object = None
         self.site = Site(file, ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
         watched = observer is not None and observer.watches(file)
         self.activation = Activation(scopes.module_scope(self, file, "__main__"), Frame(""), watched=watched)

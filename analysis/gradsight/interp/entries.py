@@ -33,7 +33,7 @@ from gradsight.model.values import (
 from gradsight.model.values import Iterator as AbstractIterator
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
 from gradsight.semantics.escapes import forget, forget_contents, forget_flag, mark_outliving, reachable
-from gradsight.semantics.frameworks import hook_of, run_hook
+from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import FUNCTION
@@ -42,7 +42,7 @@ from gradsight.semantics.tensors.state import as_tensor
 TOP_LEVEL_STEPS: Final = 120_000
 DEFINITION_STEPS: Final = 6_000
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
-_ABOUT_GRADIENTS: Final = re.compile(r"torch|\bnn\b|backward|grad")
+_ABOUT_GRADIENTS: Final = re.compile(r"torch|\bnn\b|backward|grad|loss|_step")
 _WORD: Final = re.compile(r"[A-Za-z_]\w*")
 _SELF_STORE: Final = re.compile(r"\bself\.(\w+)\s*(?:[-+*/|&]?=(?!=)|,.*=)")
 
@@ -75,7 +75,9 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
             cx.site = Site(function.scope.file, parameter)
             return as_tensor(cx, unknown(cx, reason))
         kind = _ANNOTATED.get(name, kind)
-    return unknown(cx, reason, kind or Kind.ANY)
+    value = unknown(cx, reason, kind or Kind.ANY)
+    value.from_caller = True
+    return value
 
 
 def _arguments(cx: Context, function: Function, skipped: int) -> Arguments:
@@ -108,7 +110,9 @@ def _call(
     if hook is not None and instance is not None:
         _guarded(cx, lambda: run_hook(cx, instance, hook, call))
     else:
-        _guarded(cx, lambda: mark_outliving(cx, [call()]))
+        _guarded(
+            cx, lambda: note_result(cx, call(), instance if function.name.endswith(".forward") else None)
+        )
 
 
 def _construct(cx: Context, cls: Class) -> Instance | None:
@@ -130,6 +134,14 @@ def _construct(cx: Context, cls: Class) -> Instance | None:
     return built[0] if built and type(built[0]) is Instance else None
 
 
+def _apply(cx: Context, cls: Class, forward: Function) -> None:
+    """Uses a custom Function with the fewest arguments that it takes."""
+    skipped = 0 if "setup_context" in cls.slots else 1
+    cx.budget, cx.site = Budget(DEFINITION_STEPS), forward.site
+    if not (forward.defaults or forward.node.args.vararg or forward.node.args.kwarg):
+        _guarded(cx, lambda: cx.call(cx.load(cls, "apply"), _arguments(cx, forward, skipped)))
+
+
 def _age(cx: Context, instance: Instance) -> None:
     """Other methods may have run since the constructor, in any order."""
     reason = "another method may have changed it"
@@ -144,12 +156,11 @@ def _age(cx: Context, instance: Instance) -> None:
         held = instance.slots.get(name)
         if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
             cx.heap.write(instance, name, unknown(cx, reason))
-    for held in list(instance.slots.values()):
-        if (type(held) is List and not held.items.values) or (type(held) is Dict and not held.slots):
-            forget_contents(cx, held, reason)
     training = scalar(cx, Kind.BOOL)
     for value in reachable(cx, [instance]):
-        if type(value) is Instance and "training" in value.slots:
+        if (type(value) is List and not value.items.values) or (type(value) is Dict and not value.slots):
+            forget_contents(cx, value, reason)
+        elif type(value) is Instance and "training" in value.slots:
             cx.heap.write(value, "training", training)
         elif (
             type(value) is Tensor
@@ -163,6 +174,11 @@ def _age(cx: Context, instance: Instance) -> None:
 def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> None:
     reached, defined = cx.program.reached, cx.program.defined
     instance = None if FUNCTION in cls.ancestors else _construct(cx, cls)
+    forward = next((method for method in cls.methods if method.name.endswith(".forward")), None)
+    if FUNCTION in cls.ancestors and forward is not None and forward.node not in reached:
+        start = cx.heap.snapshot()
+        _apply(cx, cls, forward)
+        cx.heap.rewind(start)
     methods = sorted((m for m in cls.methods if m.node not in reached), key=order)  # type: ignore[arg-type]
     if not methods:
         mark_outliving(cx, [instance] if instance else [])

@@ -24,7 +24,7 @@ from gradsight.model.values import (
     NONE,
     Dict,
     Items,
-    Iterator,
+    List,
     Maybe,
     Scope,
     Series,
@@ -33,7 +33,12 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.host import PathEnded, new_list
 from gradsight.semantics.python import dicts
-from gradsight.semantics.sequences import another, bounded, iterator_over, mapped, use_up
+from gradsight.semantics.sequences import (
+    bounded,
+    listed,
+    new_iterator,
+    use_up,
+)
 
 _MOST_GENERAL_PASSES: Final = 4
 _LONGEST_UNROLLED: Final = 48
@@ -140,9 +145,6 @@ def iterate(
 ) -> bool:
     cx.site = site
     series = cx.series(source)
-    if type(source) is Iterator and source.drive is not None:
-        # A generator has run ahead of this loop, so the order of its work and the body's is lost.
-        series = mapped(series, lambda item: another(cx, item))
 
     def run() -> bool:
         alive = _Loop(cx, site, body).over(series)
@@ -184,7 +186,9 @@ def run_while(cx: Context, node: ast.While) -> bool:
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
-def _comprehend(cx: Context, node: Comprehension, emit: Callable[[], None]) -> None:
+def _comprehend(
+    cx: Context, node: Comprehension, home: Activation, first: Value, emit: Callable[[], None]
+) -> None:
     def clause(index: int, source: Value | None = None) -> bool:
         if index == len(node.generators):
             emit()
@@ -202,27 +206,37 @@ def _comprehend(cx: Context, node: Comprehension, emit: Callable[[], None]) -> N
 
         return iterate(cx, site_of(cx, generator.iter), source or cx.eval(generator.iter), body, [])
 
-    first, outer = cx.eval(node.generators[0].iter), cx.activation
-    scope = Scope(cx.heap.epoch, outer.scope.file, outer.scope)
-    cx.activation = Activation(scope, outer.frame, outer.function, outer.watched)
+    outer, site = cx.activation, cx.site
+    scope = Scope(cx.heap.epoch, home.scope.file, home.scope)
+    cx.activation = Activation(scope, home.frame, home.function, home.watched)
     try:
         clause(0, first)
     finally:
-        cx.activation = outer
-        outer.scope.captured |= scope.captured
+        cx.activation, cx.site = outer, site
+        home.scope.captured |= scope.captured
 
 
 def eval_comprehension(cx: Context, node: Comprehension) -> Value:
+    home, first = cx.activation, cx.eval(node.generators[0].iter)
+    cx.site = site_of(cx, node)
     if isinstance(node, ast.DictComp):
         table = Dict(cx.heap.epoch)
-        _comprehend(cx, node, lambda: dicts.assign(cx, table, cx.eval(node.key), cx.eval(node.value)))
+        _comprehend(
+            cx, node, home, first, lambda: dicts.assign(cx, table, cx.eval(node.key), cx.eval(node.value))
+        )
         return table
-    result = new_list(cx, NO_ITEMS, "set" if type(node) is ast.SetComp else "list")
 
-    def emit() -> None:
-        value = cx.eval(node.elt)
-        cx.heap.write(result, ITEMS, bounded(cx, result.items.plus(Items((value,), True, 1))))
+    def collect() -> List:
+        result = new_list(cx, NO_ITEMS, "set" if type(node) is ast.SetComp else "list")
 
-    _comprehend(cx, node, emit)
-    cx.site = site_of(cx, node)
-    return iterator_over(cx, result.items) if type(node) is ast.GeneratorExp else result
+        def emit() -> None:
+            value = cx.eval(node.elt)
+            cx.heap.write(result, ITEMS, bounded(cx, result.items.plus(Items((value,), True, 1))))
+
+        _comprehend(cx, node, home, first, emit)
+        return result
+
+    if type(node) is not ast.GeneratorExp:
+        return collect()
+    home.scope.captured = True  # it runs when it is first used
+    return new_iterator(cx, lambda: listed(cx, collect().items))

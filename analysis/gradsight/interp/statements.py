@@ -8,6 +8,9 @@ from typing import Final
 from gradsight.interp.branches import note_dropped_mode
 from gradsight.interp.context import Context, Exit, site_of
 from gradsight.model.events import Discarded
+from gradsight.model.graph import Node
+from gradsight.model.tensors import Tensor
+from gradsight.model.tracing import gradient_sources
 from gradsight.model.values import NONE, Bound, External, Unknown, Value
 from gradsight.semantics.host import Arguments
 
@@ -20,11 +23,19 @@ def _is_uncalled(value: Value) -> bool:
     return type(value) is Unknown
 
 
+def _is_clipped_copy(node: Node) -> bool:
+    return node.label.endswith((".clamp", ".clip")) and bool(gradient_sources([node]))
+
+
 def run_expression(cx: Context, node: ast.Expr) -> bool:
     expression = node.value
     if type(expression) is ast.Constant:
         return True
+    cx.dropped = expression
     value = cx.eval(expression)
+    if type(value) is Tensor and _is_clipped_copy(value.node) and value.node.at.site.node is expression:
+        cx.site = site_of(cx, expression)
+        cx.facts.add(Discarded(cx.now(), "clamp"))
     note_dropped_mode(cx, expression, value)
     if type(expression) is ast.Attribute and expression.attr in _MEANT_TO_BE_CALLED and _is_uncalled(value):
         # An attribute of something unknown may be read for what a property does, but not among gradients.

@@ -74,6 +74,17 @@ class Backward(Event):
 
 
 @dataclass(slots=True, eq=False)
+class ForwardResult(Event):
+    """What a `forward` with no caller in sight returns, and what a backward from there would meet."""
+
+    module: Instance
+    roots: tuple[Node, ...]
+    complete: bool
+    reach: dict[Node, Tri]
+    modified: Broken | None
+
+
+@dataclass(slots=True, eq=False)
 class Watch(Event):
     """`retain_grad()` or `register_hook()`."""
 

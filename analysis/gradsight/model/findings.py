@@ -49,6 +49,7 @@ class Finding:
     witness: Witness | None = None
     entry: Entry | None = None
     root: Span | None = None  # findings with the same root are one mistake, which is reported once
+    time: int = 0  # of such findings, the one that a run meets first speaks for all
     variant: str = ""  # which form of the rule fired; for fixes, not for users
     phrase: str = ""  # part of the message that torch will raise
     device: str | None = None  # "cuda" when the fault shows only there

@@ -26,7 +26,8 @@ from gradsight.model.values import (
 )
 
 MOST_OPTIONS: Final = 8
-MOST_MIRRORS: Final = 64
+MOST_MIRRORS: Final = 24
+WIDEST_JOIN: Final = 16
 
 
 class Machine(Protocol):
@@ -101,6 +102,14 @@ def _join_modes(left: Mode, right: Mode) -> Mode:
         autocast=_same(left.autocast, right.autocast),
         assumed=left.assumed or right.assumed,
     )
+
+
+def parameter_in(item: Value) -> Tensor | None:
+    """The parameter that an item of `parameters()` or `named_parameters()` stands for."""
+    value = present(item)
+    if type(value) is Tuple and len(value.items.values) == 2 and kind_of(value.items.values[0]) is Kind.STR:
+        value = value.items.values[1]
+    return value if type(value) is Tensor and value.is_parameter else None
 
 
 class Joiner:
@@ -191,6 +200,7 @@ class Joiner:
             return None
         reason = next((side.reason for side in unknowns if side.reason), "")
         merged = Unknown(self.machine.heap.epoch, kind, reason)
+        merged.from_caller = any(side.from_caller for side in unknowns)
         bounds = lower_bound(left), lower_bound(right)
         if bounds[0] is not None and bounds[1] is not None:
             merged.least = min(bounds[0], bounds[1])
@@ -238,10 +248,11 @@ class Joiner:
         tails = left.values[shared:], right.values[shared:]
         fixed = min(left.fixed, right.fixed)
         # Parameters keep their identity, since an optimizer will ask for each.
-        if any(type(v) is Tensor and v.is_parameter for v in map(present, tails[0] + tails[1])):
-            common = {id(v) for v in tails[0]} & {id(v) for v in tails[1]}
-            merged = {id(present(v)): v if id(v) in common else Maybe(v) for v in tails[0] + tails[1]}
-            values += merged.values()
+        if any(map(parameter_in, tails[0] + tails[1])):
+            sides = [{parameter_in(v) or present(v): v for v in tail} for tail in tails]
+            for key, value in (sides[0] | sides[1]).items():
+                everywhere = all(key in side and type(side[key]) is not Maybe for side in sides)
+                values.append(value if everywhere else Maybe(value))
             fixed = min(fixed, shared)
         else:
             paired = min(map(len, tails))
@@ -283,7 +294,13 @@ class Joiner:
             joined.slots[GRAD] = join_grads(*(side.slots.get(GRAD, NO_GRAD_YET) for side in (left, right)))
         if RETAINS in left.slots or RETAINS in right.slots:
             joined.slots[RETAINS] = _same(left.slots.get(RETAINS, False), right.slots.get(RETAINS, False))
-        for option in (left, right):
+        joined.width = left.width + right.width
+        if joined.width > WIDEST_JOIN:
+            # Following writes to so many would cost more than it tells, so their gradients are given up.
+            for option in joined.candidates():
+                option.escaped |= option.node.requires_grad is not False and option.node.is_leaf is not False
+            joined.options, joined.width = (), 1
+        for option in joined.options:
             if len(option.mirrors) >= MOST_MIRRORS:
                 option.mirrors = option.mirrors[:8] + option.mirrors[-8:]  # those between were temporaries
             option.mirrors += (joined,)

@@ -109,6 +109,7 @@ class Tensor(Cell, Value):
         "storage",
         "summary",
         "view",
+        "width",
     )
 
     def __init__(self, epoch: int, node: Node, meta: Meta, storage: Storage | None = None) -> None:
@@ -124,6 +125,7 @@ class Tensor(Cell, Value):
         self.summary = False  # it stands for all the parameters of a module that is not followed
         # A join is a tensor of its own: writes to it are exact, and weak for its options, and back.
         self.options: tuple[Tensor, ...] = ()
+        self.width = 1  # how many tensors it may be
         self.mirrors: tuple[Tensor, ...] = ()
         self.choice: Choice | None = None
         # These hold on any path, and so are not journaled.

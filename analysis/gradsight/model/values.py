@@ -72,7 +72,7 @@ TRUTH: Final = ("truth",)  # in an unknown's slots: the answer that this path ha
 class Unknown(Cell, Value):
     """A symbol: the same one tested twice gives the same answer. Slots remember its attributes."""
 
-    __slots__ = ("attribute", "inside", "kind", "least", "negates", "node", "reason", "tensor")
+    __slots__ = ("attribute", "from_caller", "inside", "kind", "least", "negates", "node", "reason", "tensor")
 
     def __init__(self, epoch: int, kind: Kind, reason: str = "", node: Node | None = None) -> None:
         self.epoch = epoch
@@ -82,6 +82,7 @@ class Unknown(Cell, Value):
         self.node = node  # the tensors that it was computed from
         self.least: int | None = None  # a lower bound, of a counter
         self.attribute: tuple[Unknown, str] | None = None  # where it was loaded from
+        self.from_caller = False  # it is, or is part of, an argument of an entry point
         self.inside: Value | None = None  # the known object that it is some part of
         self.negates: Value | None = None
         self.tensor: Cell | None = None  # its identity as a Tensor, once it is used as one

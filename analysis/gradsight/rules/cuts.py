@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.model.events import Backward, Facts
+from gradsight.model.events import Backward, Facts, ForwardResult
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tracing import ancestry, cuts_behind, gradient_sources, untracked_ancestry
 from gradsight.rules.evidence import (
+    depends_on_caller,
     derived,
     in_sight,
+    is_used_only_by_forward,
     may_be_ruled_out,
     reached_nodes,
     reached_tensors,
@@ -120,9 +122,10 @@ class Lost(NamedTuple):
     diagnosis: Diagnosis
 
 
-def _cuts_feeding(backward: Backward) -> Iterator[Node]:
+def _cuts_feeding(backward: Backward | ForwardResult) -> Iterator[Node]:
     """The cuts nearest to the loss on its dead edges."""
     dead = [source for node in backward.reach for source, live in node.edges() if live is False]
+    dead += [root for root in backward.roots if root.requires_grad is False]
     for node in ancestry(
         dead, lambda node, source, _: node.requires_grad is False and source.requires_grad is False
     ):
@@ -152,6 +155,31 @@ def lost_parameters(facts: Facts) -> list[Lost]:
                 for tensor in lost:
                     unreached.pop(tensor, None)
     return found
+
+
+def lost_in_forward(facts: Facts) -> Iterator[tuple[Node, list[Tensor]]]:
+    """The same for a module with no caller in sight. A `detach` or `no_grad` there may well be meant."""
+    results = [] if facts.partial or facts.of(Backward) else facts.of(ForwardResult)
+    for result in (result for result in results if result.complete):
+        reached = {node.owner for node in result.reach}
+        for cut in _cuts_feeding(result):
+            if (
+                cut.cut in (Cut.COPY, Cut.NUMBER, Cut.ARRAY)
+                and cut.at.time > result.module.at.time
+                and cut.at.mode.assumed
+            ):
+                if cut.cut is Cut.NUMBER and not cut.label.endswith(("item", "float")):
+                    continue
+                behind = (
+                    owner_of(node) for node in ancestry(cut.inputs, lambda _, source, live: live is True)
+                )
+                lost = [
+                    t
+                    for t in behind
+                    if t and t not in reached and not t.escaped and is_used_only_by_forward(t)
+                ]
+                if lost and not depends_on_caller(facts, cut.at):
+                    yield cut, lost
 
 
 _SCALING: Final = frozenset({"mul", "truediv", "div", "neg", "scale", "float", "to", "double", "squeeze"})
@@ -196,9 +224,7 @@ def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
             pair for root in backward.roots if root.requires_grad is not False for pair in _terms(root)
         ):
             cuts = cuts_behind(term) or [
-                cut
-                for cut in cuts_behind(term, certain=False)
-                if cut.cut in (Cut.NUMBER, Cut.GRADIENT) and _is_computed_loss(cut)
+                cut for cut in cuts_behind(term, certain=False) if _is_likely_tracked(cut)
             ]
             if cuts and not any(_is_meant(facts, cut, term, roots) for cut in cuts):
                 found.append(
@@ -207,8 +233,11 @@ def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
     return found
 
 
-def _is_computed_loss(cut: Node) -> bool:
-    return cut.cut is Cut.GRADIENT or all(source.inputs for source in cut.inputs)
+def _is_likely_tracked(cut: Node) -> bool:
+    """What is cut is not known to require grad, but is a parameter, or a loss that was computed here."""
+    if any(getattr(source.owner, "summary", False) for source in cut.inputs):
+        return True
+    return cut.cut is Cut.GRADIENT or (cut.cut is Cut.NUMBER and all(source.inputs for source in cut.inputs))
 
 
 def _is_meant(facts: Facts, cut: Node, term: Node, roots: set[Node]) -> bool:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import TypeVar
 
-from gradsight.model.events import Backward, Clear, Event, Facts, GradRead, Step
+from gradsight.model.events import Backward, Clear, Event, Facts, FlagWrite, GradRead, GradsUsed, Step
 from gradsight.model.graph import Node
 from gradsight.model.moments import Frame, Moment, Site
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.values import Value
+from gradsight.model.tensors import Grad, Tensor, owner_of
+from gradsight.model.values import Class, Value
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
@@ -41,12 +42,24 @@ def entry_frame(frame: Frame) -> Frame:
     return frames[-2] if len(frames) > 1 else frames[-1]
 
 
-def depends_on_caller(facts: Facts, at: Moment) -> bool:
-    """No caller is in sight, and one that switches gradients off would make this harmless."""
+def depends_on_caller(facts: Facts, at: Moment, even_in_forward: bool = False) -> bool:
+    """No caller is in sight, one might switch gradients off, and nothing here shows that they are wanted."""
     if not at.mode.assumed:
         return False
     entry = entry_frame(at.frame)
-    return not any(entry_frame(backward.at.frame) is entry for backward in facts.of(Backward))
+    if entry.method == "forward" and not even_in_forward:
+        return any(
+            "training" in guard.site.at(getattr(guard.site.node, "test", guard.site.node)).text
+            for guard in at.guards_since(0)
+        )
+    flagged = [
+        write
+        for write in facts.of(FlagWrite)
+        if write.value
+        and write.tensor.created.label != "torch.nn.Parameter"
+        and not write.tensor.is_parameter
+    ]
+    return not any(entry_frame(event.at.frame) is entry for event in (*facts.of(Backward), *flagged))
 
 
 def may_be_ruled_out(at: Moment, since: int) -> bool:
@@ -90,3 +103,32 @@ def cleared_by(facts: Facts) -> set[Value]:
 def stepped_tensors(facts: Facts) -> dict[Tensor, Step]:
     """Those that some step holds while they require grad."""
     return {t: step for step in facts.of(Step) for t, node, _ in step.grads if node.requires_grad}
+
+
+def is_used_only_in(cls: Class, attribute: str, methods: tuple[str, ...]) -> bool:
+    """Whether the class's file mentions the attribute in no other place."""
+    if cls.site is None:
+        return False
+    inside = [m.node for m in cls.methods if m.name.rpartition(".")[2] in methods]
+    mention = re.compile(rf"\.{re.escape(attribute)}\b")
+    lines = [number for number, line in enumerate(cls.site.file.lines, 1) if mention.search(line)]
+    return all(any(node.lineno <= line <= (node.end_lineno or line) for node in inside) for line in lines)
+
+
+def is_used_only_by_forward(parameter: Tensor) -> bool:
+    """With no caller in sight, another method could still give the parameter a path to some loss."""
+    names = [parameter.name, *(holder.name for holder in parameter.holders())]
+    for name, holder in zip(names, parameter.holders(), strict=False):
+        if holder.cls.site is not None:
+            methods = ("__init__", "forward", "reset_parameters")
+            return bool(parameter.is_parameter and name) and is_used_only_in(holder.cls, name or "", methods)
+    return False
+
+
+def judged_grads(event: GradsUsed) -> list[Grad]:
+    """Those of the trainable tensors. The unseen parameters speak for all that are not known."""
+    return [
+        grad
+        for tensor, node, grad in event.grads
+        if node.requires_grad is not False and (event.complete or not (tensor.summary and tensor.escaped))
+    ]

@@ -35,6 +35,7 @@ def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Findi
         tuple(label for label in labels if label.span != place),
         tuple(notes),
         entry=entry,
+        time=report.at.time,
         variant=report.variant,
         phrase=report.raises,
         device="cuda" if report.on_cuda else None,

@@ -20,8 +20,9 @@ def outermost_birth(tensor: Tensor) -> Site:
 
 
 def _is_orphan(facts: Facts, tensor: Tensor) -> bool:
-    held = any(relative.optimizers for relative in (tensor, *tensor.relatives()))
-    return not held and in_sight(tensor) and tensor not in read_tensors(facts)
+    return (
+        not (tensor.optimizers or tensor.options) and in_sight(tensor) and tensor not in read_tensors(facts)
+    )
 
 
 @derived

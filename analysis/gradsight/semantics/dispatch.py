@@ -10,7 +10,6 @@ from typing import Final
 import gradsight.semantics
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import NONE, Class, External, Instance, Kind, Value, external
-from gradsight.semantics.autograd.gradients import forget_unseen_gradients
 from gradsight.semantics.distributions import DISTRIBUTION
 from gradsight.semantics.escapes import opaque_result, plain_result, pure_result
 from gradsight.semantics.host import Arguments, Host, unknown
@@ -30,6 +29,7 @@ from gradsight.semantics.registry import (
 )
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.state import may_be_tensor
+from gradsight.semantics.unseen import note_unfollowed_call
 
 for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.semantics."):
     importlib.import_module(_module.name)
@@ -150,6 +150,5 @@ def call_external(cx: Host, name: str, arguments: Arguments) -> Value:
             return pure_result(cx, reason, values)
     if not values and name.startswith("torch."):
         return plain_result(cx, name, [], Kind.BATCH)
-    if not any(type(value) is Tensor for value in values):
-        forget_unseen_gradients(cx)
+    note_unfollowed_call(cx, name.rpartition(".")[2], values)
     return opaque_result(cx, reason, values)

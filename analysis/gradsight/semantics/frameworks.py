@@ -5,11 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Dict, Instance, Tuple, Value, options_of, present
+from gradsight.model.events import ForwardResult
+from gradsight.model.values import (
+    Bound,
+    Dict,
+    Function,
+    Instance,
+    Kind,
+    Tuple,
+    Unknown,
+    Value,
+    options_of,
+    present,
+)
 from gradsight.semantics.autograd.backward import Request, run_backward
 from gradsight.semantics.autograd.modes import Switch, under
+from gradsight.semantics.autograd.walk import walk
+from gradsight.semantics.escapes import mark_outliving, reachable
 from gradsight.semantics.host import Host
+from gradsight.semantics.registry import MODULE
+from gradsight.semantics.tensors.state import provenance, tensor_of
 
 
 class Hook(NamedTuple):
@@ -33,11 +48,30 @@ def _loss(result: Value) -> Value:
     return present(result.items.values[0]) if type(result) is Tuple and result.items.values else result
 
 
-def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]) -> None:
-    site = cx.site
-    result = under(cx, Switch("framework", site, hook.gradients), call)
-    manual = "automatic_optimization" in instance.slots
-    if hook.backpropagates and not manual:
-        losses = [loss for option in options_of(result) if type(loss := _loss(option)) is Tensor]
+def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]) -> Value:
+    result = under(cx, Switch("framework", cx.site, hook.gradients), call)
+    if hook.backpropagates and "automatic_optimization" not in instance.slots:
+        losses = [loss for option in options_of(result) if (loss := tensor_of(cx, _loss(option)))]
         if len(losses) == 1:
+            made = losses[0].node.at
+            cx.site = made.site if made.frame.receiver is instance else cx.site
             run_backward(cx, Request(losses)).by_framework = True
+    return result
+
+
+def note_result(cx: Host, result: Value, module: Instance | None) -> None:
+    """Records what an entry point hands to its unknown caller. That of a `forward` is there to be trained."""
+    values = reachable(cx, [result])
+    cx.facts.escaped_nodes.update(node for value in values if (node := provenance(cx, value)))
+    for value in values:
+        if type(value) is Instance:
+            value.marks.add("returned")
+    mark_outliving(cx, [value for value in values if type(value) in (Function, Bound)])
+    if module is not None and module.is_a(MODULE):
+        roots = tuple(node for value in values if (node := provenance(cx, value)))
+        known = not any(
+            type(value) is Unknown and value.kind is Kind.ANY and not provenance(cx, value)
+            for value in values
+        )
+        walked = walk(roots)
+        cx.facts.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified))

@@ -37,7 +37,7 @@ CONSUMED: Final = "consumed"
 def part_of(cx: Host, whole: Unknown, reason: str = "") -> Unknown:
     """An item or attribute of an unknown value."""
     part = _part(cx, whole, reason)
-    part.inside = whole.inside
+    part.inside, part.from_caller = whole.inside, whole.from_caller
     return part
 
 
@@ -178,7 +178,9 @@ def started(cx: Host, iterator: Iterator) -> Series:
     if iterator.series is None:
         # A generator that iterates over itself must not start again.
         iterator.series = stream(lambda: unknown(cx, "it comes from a recursive generator"))
+        site, cx.site = cx.site, iterator.at.site
         iterator.series = iterator.start()
+        cx.site = site
     return iterator.series
 
 

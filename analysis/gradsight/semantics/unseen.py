@@ -7,12 +7,16 @@ from typing import Final
 
 from gradsight.model.events import StrayFlag
 from gradsight.model.graph import Node, Origin
+from gradsight.model.moments import Stamp
 from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
+from gradsight.model.tri import either
 from gradsight.model.values import (
     NONE,
     TRUTH,
     Bound,
+    Const,
     Device,
+    Function,
     Instance,
     Items,
     Kind,
@@ -21,17 +25,33 @@ from gradsight.model.values import (
     Unknown,
     Value,
     Wrapper,
+    options_of,
 )
 from gradsight.semantics.autograd.backward import backward_on_number
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
 from gradsight.semantics.escapes import forget, opaque_result, plain_result, pure_result
-from gradsight.semantics.host import Arguments, Host, invoke_method, scalar, unknown
+from gradsight.semantics.host import (
+    HIDDEN_BACKWARD,
+    UNSEEN_PARAMETERS,
+    Arguments,
+    Host,
+    invoke_method,
+    scalar,
+    unknown,
+)
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import clear_gradients, take_step
 from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import iterator_over, part_of
 from gradsight.semantics.tensors.members import resembles_flag
-from gradsight.semantics.tensors.state import SUMMARY, as_tensor, may_be_tensor
+from gradsight.semantics.tensors.state import (
+    SUMMARY,
+    as_tensor,
+    may_be_tensor,
+    provenance,
+    undecided_node,
+    update_grad,
+)
 
 # Tensor methods that strings, collections, modules, loggers or data frames have too.
 _AMBIGUOUS: Final = frozenset(
@@ -185,6 +205,36 @@ _METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] =
 }
 
 
+def _is_trainer_part(value: Value) -> bool:
+    """Whether it has been used as a model or an optimizer, or may hold one."""
+    if type(value) is Unknown:
+        return not value.slots.keys().isdisjoint(("step", "zero_grad", "parameters", "train", "param_groups"))
+    return type(value) in (Bound, Wrapper, Function, Instance)
+
+
+def note_unfollowed_call(cx: Host, name: str, values: list[Value]) -> bool:
+    """Forgets what the call may do to the gradients of unseen models. Tells whether it is a forward pass."""
+    takes_tensors = any(map(may_be_tensor, values))
+    if not takes_tensors or any(map(_is_trainer_part, values)) or "backward" in name or "step" in name:
+        forget_unseen_gradients(cx)
+        return False
+    if cx.site.node is cx.dropped:
+        update_grad(
+            cx, cx.world.slots[UNSEEN_PARAMETERS], lambda grad: grad._replace(fresh=either(grad.fresh, None))
+        )
+        return False
+    return True
+
+
+def _forward_pass(cx: Host, callee: Unknown, reason: str, values: list[Value]) -> Value:
+    """What a caller passes in and is called on tensors is taken for a model, which leaves their flags alone."""
+    nodes = [node for value in values for option in options_of(value) if (node := provenance(cx, option))]
+    if any(node.is_leaf is not True for node in nodes):
+        cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
+    cx.facts.escaped_nodes.update(nodes)
+    return unknown(cx, reason, node=undecided_node(cx, reason, nodes))
+
+
 def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
     owner, name = callee.attribute or (None, "")
     values = arguments.values()
@@ -217,12 +267,9 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
     if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
         return pure_result(cx, reason, [callee, *values])
-    if (
-        not any(map(may_be_tensor, values))
-        or any(type(v) in (Bound, Wrapper) for v in values)
-        or name == "backward"
-    ):
-        forget_unseen_gradients(cx)  # it is not a forward pass, so it may clear or apply them
+    is_forward = note_unfollowed_call(cx, name, values)
+    if is_forward and callee.from_caller and all(may_be_tensor(v) or isinstance(v, Const) for v in values):
+        return _forward_pass(cx, callee, reason, values)
     return opaque_result(cx, reason, [callee, *values])
 
 

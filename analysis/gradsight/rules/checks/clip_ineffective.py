@@ -43,6 +43,7 @@ from collections.abc import Iterator
 from gradsight.model.events import (
     Backward,
     Clip,
+    Discarded,
     Facts,
     Step,
 )
@@ -50,6 +51,7 @@ from gradsight.model.findings import Severity
 from gradsight.rules.evidence import (
     by_site,
     cleared_by,
+    judged_grads,
     reached_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
@@ -64,9 +66,13 @@ def _another_step_follows(facts: Facts, clip: Clip) -> bool:
 
 @rule(Family.LOOP, Severity.WARNING, once_per_cause=False)
 def check(facts: Facts) -> Iterator[Report]:
+    for event in facts.of(Discarded):
+        if event.what == "clamp":
+            message = "this clips a copy of the gradient and drops it, so it has no effect"
+            yield Report(event.at, message, "use the in-place `clamp_`", variant="copy")
     for clips in by_site(facts.of(Clip)):
         clip = clips[-1]
-        grads = [grad for event in clips for _, node, grad in event.grads if node.requires_grad is not False]
+        grads = [grad for event in clips for grad in judged_grads(event)]
         if not grads or any(grad.fresh is not False for grad in grads) or "inf" in clip.at.site.text:
             continue
         if not clip.complete and _another_step_follows(facts, clip):

@@ -102,7 +102,11 @@ def check(facts: Facts) -> Iterator[Report]:
                 raises="Legacy autograd function",
                 variant="instance",
             )
-        elif returned is not None and applied.backward is not None and any(applied.tracked):
+        elif (
+            returned is not None
+            and applied.backward is not None
+            and any(flag is not False for flag in applied.tracked)
+        ):
             if len(returned) < applied.inputs or False in returned[applied.inputs :]:
                 failing = next(
                     (b for b in facts.of(Backward) if any(n.label == f"{name}.apply" for n in b.reach)), None
@@ -117,6 +121,7 @@ def check(facts: Facts) -> Iterator[Report]:
                     ],
                     raises="returned an incorrect number of gradients" if failing else "",
                     variant="count",
+                    site=None if failing else applied.backward,
                 )
     for defined in facts.of(ClassDefined):
         if (method := _ignored_backward(defined.cls)) is not None:

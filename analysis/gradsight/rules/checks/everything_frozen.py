@@ -37,8 +37,10 @@ from gradsight.model.events import (
     Facts,
     FlagWrite,
     OptimizerGiven,
+    Step,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.graph import Origin
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.evidence import (
     may_be_ruled_out,
@@ -58,6 +60,17 @@ def check(facts: Facts) -> Iterator[Report]:
             yield Report(
                 backward.at, message, way_out, diagnosis.causes, raises=NO_GRAD_FN, variant="backward"
             )
+    frozen = {step.optimizer: step for step in facts.of(Step) if step.complete and step.grads}
+    for step in facts.of(Step):
+        if any(
+            node.requires_grad is not False or node.origin is not Origin.FLAG for _, node, _ in step.grads
+        ):
+            frozen.pop(step.optimizer, None)
+    for step in frozen.values():
+        if len({other.optimizer for other in facts.of(Step)}) == 1:
+            causes = [(step.grads[0][1].at.site, "`requires_grad` is switched off here")]
+            message = "every parameter of this optimizer is frozen, so the step changes nothing"
+            yield Report(step.at, message, way_out, causes, variant="step", claims_absence=True)
     for event in facts.of(OptimizerGiven):
         freezes = [
             w

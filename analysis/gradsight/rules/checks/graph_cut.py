@@ -42,10 +42,11 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Cut
-from gradsight.rules.cuts import Why, lost_parameters, untracked_losses
+from gradsight.rules.cuts import Why, lost_in_forward, lost_parameters, untracked_losses
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
     NO_GRAD_FN,
+    cut_reason,
     named,
 )
 
@@ -79,6 +80,15 @@ def check(facts: Facts) -> Iterator[Report]:
             yield Report(
                 backward.at, message, way_out, diagnosis.causes, raises=phrase, variant="never tracked"
             )
+    for cut_node, parameters in lost_in_forward(facts):
+        yield Report(
+            cut_node.at,
+            f"this cuts the only path to {named(parameters)}, which will not be trained",
+            _WAYS_OUT[cut_node.cut or Cut.COPY],
+            [(cut_node.at.site, cut_reason(cut_node))],
+            variant=(cut_node.cut or Cut.COPY).value,
+            claims_absence=True,
+        )
     for backward, parameters, diagnosis in lost_parameters(facts):
         if diagnosis.why is Why.CUT and (cut := diagnosis.node.cut) is not None:
             yield Report(

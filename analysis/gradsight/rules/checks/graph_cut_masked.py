@@ -67,7 +67,10 @@ def _masks(facts: Facts, backward: Backward) -> list[Node]:
         ):
             return []
         before, is_root = leaf.inputs[0], leaf in backward.roots
-        if not is_root and not (in_sight(tensor) and cuts_behind(before)):
+        if not is_root and not (
+            in_sight(tensor)
+            and any(source.is_leaf is False for cut in cuts_behind(before) for source in cut.inputs)
+        ):
             return []
         if is_root and not before.inputs:
             return []

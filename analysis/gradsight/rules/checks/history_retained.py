@@ -63,7 +63,14 @@ _SCALING: Final = frozenset({"mul", "truediv", "div", "add", "mean", "sum", "to"
 def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
     loop = kept.at.loop
-    inside = [b for b in facts.of(Backward) if loop and any(p.started == loop.started for p in b.at.passes())]
+    inside = [
+        b
+        for b in facts.of(Backward)
+        if loop
+        and b.accumulates
+        and b.retains_graph is False
+        and any(p.started == loop.started for p in b.at.passes())
+    ]
     chain = set(
         islice(
             ancestry([kept.item], lambda node, _, live: live is not False and node.operator in _SCALING), 6
@@ -76,6 +83,16 @@ def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
         if not chain.isdisjoint(node for node in islice(roots, 8) if node.scalar or node in backward.roots):
             return True
     return False
+
+
+def _is_used_later(facts: Facts, kept: Kept) -> bool:
+    started = kept.at.loop.loop_started if kept.at.loop else 0
+    after = (
+        b
+        for b in facts.of(Backward)
+        if b.at.time > kept.at.time and all(p.loop_started != started for p in b.at.passes())
+    )
+    return any(kept.item in backward.reach for backward in after)
 
 
 def _is_carried(events: list[Kept]) -> bool:
@@ -102,6 +119,7 @@ def check(facts: Facts) -> Iterator[Report]:
             outlasts = kept.at.loop is not None and kept.container.created < kept.at.loop.loop_started
             if (
                 outlasts
+                and not _is_used_later(facts, kept)
                 and kept.item.scalar is not False
                 and all(_was_backpropagated(facts, event) for event in events)
             ):

@@ -37,8 +37,10 @@ from collections.abc import Iterator
 from gradsight.model.events import (
     Backward,
     Facts,
+    ForwardResult,
 )
 from gradsight.model.findings import Severity
+from gradsight.rules.evidence import depends_on_caller
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
     MODIFIED,
@@ -48,11 +50,13 @@ from gradsight.rules.wording import (
 
 @rule(Family.IN_PLACE, Severity.ERROR)
 def check(facts: Facts) -> Iterator[Report]:
-    for backward in facts.of(Backward):
+    for backward in (*facts.of(Backward), *facts.of(ForwardResult)):
         if (broken := backward.modified) is not None and broken.stamp.label != "step":
             write = broken.stamp.at
+            if isinstance(backward, ForwardResult) and depends_on_caller(facts, write):
+                continue
             yield Report(
-                backward.at,
+                backward.at if isinstance(backward, Backward) else write,
                 f"a tensor that the backward of {operator_name(broken.node)} needs has been changed in place",
                 "use the out-of-place form, or `.clone()` the tensor before the change",
                 [(write.site, "it is changed here"), (broken.node.at.site, "it is saved here")],

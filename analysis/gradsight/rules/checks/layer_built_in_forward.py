@@ -50,6 +50,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 
 from gradsight.model.events import (
     Facts,
@@ -58,7 +59,9 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.model.moments import Site
+from gradsight.model.tracing import ancestry
 from gradsight.model.values import Instance
+from gradsight.rules.evidence import read_tensors
 from gradsight.rules.reporting import Family, Report, rule
 
 
@@ -68,8 +71,30 @@ def _is_conditional(site: Site, definition: Site) -> bool:
     return any(node.lineno <= line <= (node.end_lineno or line) for node in branches)
 
 
+def _fresh_parameters(facts: Facts) -> Iterator[Report]:
+    """A parameter with random values that `forward` makes and does not keep."""
+    for tensor in facts.parameters:
+        made = tensor.created
+        if made.label != "torch.nn.Parameter" or made.at.frame.method != "forward" or not made.inputs:
+            continue
+        is_random = any(
+            "rand" in node.operator or node.operator == "empty" for node in islice(ancestry([made]), 4)
+        )
+        if (
+            is_random
+            and tensor.node.requires_grad
+            and not (tensor.holder or tensor.optimizers or tensor.escaped)
+        ):
+            if tensor not in read_tensors(facts):
+                message = "this parameter is made anew on every `forward`, so it is never trained"
+                yield Report(
+                    made.at, message, "create it once in `__init__`", variant="parameter", claims_absence=True
+                )
+
+
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
+    yield from _fresh_parameters(facts)
     stores = facts.of(Store)
     for built in facts.of(ModuleBuilt):
         module, frames = built.module, list(built.at.frame.chain())

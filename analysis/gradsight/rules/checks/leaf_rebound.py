@@ -37,15 +37,21 @@ Silent when the new tensor is made a leaf again with `requires_grad_()`.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from gradsight.model.events import (
+    Backward,
     Facts,
     GradRead,
+    Step,
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Node
 from gradsight.model.moments import Moment
+from gradsight.model.tensors import owner_of
+from gradsight.model.tracing import ancestry
 from gradsight.rules.cuts import Why, rebound_leaf, untracked_losses
+from gradsight.rules.evidence import stepped_tensors
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -62,11 +68,43 @@ def _report(at: Moment, node: Node, consequence: str, raises: str) -> Report:
     )
 
 
+def _replaced_behind_optimizer(facts: Facts) -> Iterator[tuple[Node, Step]]:
+    held = {
+        t.name: (t, step)
+        for t, step in stepped_tensors(facts).items()
+        if t.name and "." not in t.name and not t.holder
+    }
+    for backward in facts.of(Backward) if held else ():
+        for node in backward.reach:
+            new = owner_of(node)
+            if node.is_leaf and new is not None and new.name in held and not (new.optimizers or new.options):
+                old, step = held[new.name]
+                derives = any(earlier.owner is old for earlier in islice(ancestry([node]), 12))
+                if (
+                    derives
+                    and step.at.time > backward.at.time
+                    and all(n.owner is not old for n in backward.reach)
+                ):
+                    yield node, step
+
+
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
 def check(facts: Facts) -> Iterator[Report]:
     for read in facts.of(GradRead):
         if read.grad.present is False and not read.guarded and rebound_leaf(read.node):
             yield _report(read.at, read.node, "its `.grad` is None", "NoneType" if read.crash else "")
+    for node, step in _replaced_behind_optimizer(facts):
+        yield Report(
+            node.at,
+            f"`{getattr(node.owner, 'name', node.name)}` is replaced by a new tensor, while the optimizer goes on stepping the old one",
+            "change the leaf in place under `torch.no_grad()`",
+            [
+                (node.at.site, "this makes a new tensor in place of the leaf"),
+                (step.at.site, "this updates the old one"),
+            ],
+            variant="optimizer",
+            claims_absence=True,
+        )
     for backward, diagnosis in untracked_losses(facts):
         if diagnosis.why is Why.REBOUND:
             yield _report(backward.at, diagnosis.node, "the loss does not require grad", NO_GRAD_FN)

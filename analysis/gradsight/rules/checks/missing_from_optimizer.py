@@ -37,8 +37,8 @@ assert not decoder.bias.equal(before)
 
 ## Limits
 
-Leaving out part of one model may be meant, so that is a hint. Modules that are loaded, copied, averaged or
-put in eval mode are taken to be fixed on purpose.
+It is a hint where leaving them out may be meant: the start or the larger part of one model, a network that
+only runs beside the trained one, and modules that are loaded, copied, averaged or put in eval mode.
 """
 
 from __future__ import annotations
@@ -46,11 +46,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.model.events import (
+    Backward,
     Facts,
+    ModuleBuilt,
     OptimizerGiven,
+    Store,
 )
 from gradsight.model.findings import Severity
-from gradsight.model.tensors import Tensor
+from gradsight.model.graph import Node
+from gradsight.model.tensors import Tensor, owner_of
+from gradsight.model.tracing import ancestry
 from gradsight.model.values import Instance
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
@@ -64,32 +69,66 @@ def _root(tensor: Tensor) -> Instance | None:
     return next(reversed(list(tensor.holders())), None)
 
 
+def _uses(facts: Facts, tensors: set[Tensor]) -> set[Node]:
+    """The operations of the first backward that reaches these tensors, which take one of them directly."""
+    reach = next((b.reach for b in facts.of(Backward) if any(node.owner in tensors for node in b.reach)), {})
+    return {node for node in reach if any(source.owner in tensors for source in node.inputs)}
+
+
+def _feeds(facts: Facts, first: set[Tensor], second: set[Tensor]) -> bool:
+    before = ancestry(_uses(facts, second), lambda _, source, live: live is not False)
+    return any(node.owner in first for node in before)
+
+
+def _looks_forgotten(facts: Facts, missing: list[Tensor], held: set[Tensor]) -> bool:
+    first = missing[0]
+    loaded = any("loaded" in holder.marks for holder in first.holders())
+    if first.holder is not None and _root(first) in map(_root, held):
+        # Training only a head, or only adapters, leaves out the start or most of the model.
+        return len(missing) < len(held) and _feeds(facts, held, set(missing)) and not loaded
+    if loaded or any("eval" in holder.marks for holder in first.holders()):
+        return False
+    # A network beside the trained one, rather than before or after it, gives targets.
+    return (
+        first.created.label == "torch.nn.Parameter"
+        or _feeds(facts, held, set(missing))
+        or _feeds(facts, set(missing), held)
+    )
+
+
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     given = facts.of(OptimizerGiven)
-    held = [tensor for event in given for tensor, _, _ in event.held if tensor.is_parameter]
+    held = {tensor for event in given for tensor, _, _ in event.held if tensor.is_parameter}
     if not held or any(why is Idle.OTHER_MODEL for _, why in idle_optimizers(facts)):
         return
-    replaced = {tensor for _, _, orphans in replacements(facts) for tensor in orphans}
+    # Other rules tell why these are missing.
+    explained = {tensor for _, _, orphans in replacements(facts) for tensor in orphans}
+    explained |= {
+        tensor for built in facts.of(ModuleBuilt) for stray in built.strays for tensor in stray.parameters
+    }
+    explained |= {
+        owner
+        for store in facts.of(Store)
+        if store.node and not store.node.is_leaf
+        for node in store.node.inputs
+        if (owner := owner_of(node)) and not owner.holder
+    }
     groups: dict[object, list[Tensor]] = {}
     for tensor in trained_by_nobody(facts):
         in_forward = any(frame.method == "forward" for frame in tensor.created.at.frame.chain())
-        if tensor not in replaced and not (in_forward and _root(tensor) not in map(_root, held)):
+        if tensor not in explained and not (in_forward and _root(tensor) not in map(_root, held)):
             groups.setdefault(_root(tensor) or tensor, []).append(tensor)
     for tensors in groups.values():
-        first = tensors[0]
-        shares_model = first.holder is not None and _root(first) in map(_root, held)
-        late = first.created.at.time > given[-1].at.time
-        fixed = any(holder.marks & {"loaded", "eval"} for holder in first.holders())
-        if fixed and not shares_model and not late:
-            continue
+        first, one = tensors[0], len(tensors) == 1
+        late = first.created.at.time > given[-1].at.time and _root(first) in map(_root, held)
         event = next((e for e in given if any(_root(t) is _root(first) for t, _, _ in e.held)), given[0])
         yield Report(
             event.at,
-            f"{named(tensors)} get{'s' * (len(tensors) == 1)} gradients, but no optimizer holds {'it' if len(tensors) == 1 else 'them'}",
+            f"{named(tensors)} get{'s' * one} gradients, but no optimizer holds {'it' if one else 'them'}",
             "give them to the optimizer, or freeze them with `requires_grad_(False)` if they are meant to stay fixed",
             [(birthplace(first), "created after the optimizer" if late else "created here")],
             variant="late" if late else "left out",
-            is_hint=(shares_model and not late) or (fixed and not shares_model),
+            is_hint=not (late or _looks_forgotten(facts, tensors, held)),
             claims_absence=True,
         )

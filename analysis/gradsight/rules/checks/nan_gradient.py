@@ -26,6 +26,7 @@ assert x.grad.isfinite().all()
 ## Limits
 
 Values are not tracked, so only these forms are known: the program's own test shows that it expects a zero.
+It is a hint when it is not known whether the input requires grad.
 """
 
 from __future__ import annotations
@@ -73,7 +74,7 @@ def _unguarded_branch(where: Node) -> Node | None:
         return None
     tested = tests[0].inputs[0]
     watched = {tested, *(tested.inputs[:1] if tested.operator == "abs" else ())}
-    branches = ancestry([where], lambda _, source, live: live is True and source not in watched)
+    branches = ancestry([where], lambda _, source, live: live is not False and source not in watched)
     return next((node for node in islice(branches, 8) if _singular_input(node) in watched), None)
 
 
@@ -81,7 +82,9 @@ def _unguarded_branch(where: Node) -> Node | None:
 def check(facts: Facts) -> Iterator[Report]:
     for event in facts.of(Operation):
         node = event.node
-        if not node.requires_grad or not (node in reached_nodes(facts) or node.at.mode.assumed):
+        if not node.inputs:
+            continue
+        if node.requires_grad is False or not (node in reached_nodes(facts) or node.at.mode.assumed):
             continue
         if node.operator == "where" and (branch := _unguarded_branch(node)) is not None:
             yield Report(
@@ -90,6 +93,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 "make the input safe first, for example with `.clamp(min=1e-12)`",
                 [(branch.at.site, "this branch is differentiated even where it is not chosen")],
                 variant="where",
+                is_hint=not node.requires_grad,
             )
         elif node.operator == "sqrt" and (source := node.inputs[0]).operator in (
             "clamp",
@@ -105,4 +109,15 @@ def check(facts: Facts) -> Iterator[Report]:
                     "clamp to a small positive number",
                     [(source.at.site, "this lets exact zeros through")],
                     variant="clamp",
+                    is_hint=not node.requires_grad,
+                )
+        elif node.operator in ("acos", "asin") and node.inputs[0].operator in ("clamp", "clip"):
+            if _numbers(node.inputs[0]) == [-1, 1]:
+                yield Report(
+                    event.at,
+                    f"the input of `{node.operator}` is clamped to ±1, where its gradient is infinite",
+                    "clamp to a slightly smaller range",
+                    [(node.inputs[0].at.site, "this lets exactly ±1 through")],
+                    variant="angle",
+                    is_hint=not node.requires_grad,
                 )

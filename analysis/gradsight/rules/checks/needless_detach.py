@@ -50,8 +50,8 @@ from gradsight.rules.wording import (
 
 def _is_needless(node: Node) -> bool:
     source = node.inputs[0]
-    untracked = source.requires_grad is False and source.cut in (Cut.MODE, Cut.DETACH)
-    switched_here = source.cut is Cut.DETACH or source.at.mode.since > node.at.frame.started
+    untracked = source.requires_grad is False and source.cut in (Cut.MODE, Cut.DETACH, Cut.DISCRETE)
+    switched_here = source.cut is not Cut.MODE or source.at.mode.since >= node.at.frame.started
     return untracked and switched_here and source.at.frame is node.at.frame
 
 

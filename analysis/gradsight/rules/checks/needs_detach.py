@@ -39,6 +39,7 @@ from gradsight.model.events import (
     Export,
     Facts,
     Kept,
+    Store,
 )
 from gradsight.model.findings import Severity
 from gradsight.model.tracing import ancestry
@@ -74,7 +75,7 @@ _FORMS: Final = {
 def check(facts: Facts) -> Iterator[Report]:
     for export in facts.of(Export):
         made = maker(export.node)
-        if depends_on_caller(facts, export.at) or depends_on_caller(facts, made.at):
+        if any(depends_on_caller(facts, at, even_in_forward=True) for at in (export.at, made.at)):
             continue
         if may_be_ruled_out(export.at, made.at.time):
             continue
@@ -83,4 +84,6 @@ def check(facts: Facts) -> Iterator[Report]:
         causes = [(made.at.site, "this requires grad" if made.is_leaf else "this is part of a graph")]
         if total := next((node for node in islice(ancestry([made]), 6) if node in totals), None):
             causes.insert(0, (totals[total], "this running total keeps the graph"))
+        if stored := next((store for store in facts.of(Store) if store.node is export.node), None):
+            causes.insert(0, (stored.at.site, "a tensor with its graph is stored here"))
         yield Report(export.at, message, way_out, causes, raises=phrase, variant=export.how)

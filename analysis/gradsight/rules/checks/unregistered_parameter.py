@@ -51,7 +51,6 @@ starts to train, and older checkpoints lack its key.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -66,6 +65,7 @@ from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tracing import ancestry, cuda_copy
 from gradsight.rules.evidence import (
     in_sight,
+    is_used_only_in,
     reached_tensors,
     read_tensors,
 )
@@ -94,15 +94,14 @@ def _lost_original(store: Store, made: Node) -> Tensor | None:
 
 
 def _is_only_used_in_forward(store: Store) -> bool:
-    mention = re.compile(rf"\.{re.escape(store.name)}\b")
-    spans = [
-        range(method.node.lineno, (method.node.end_lineno or 0) + 1)
-        for method in store.owner.cls.methods
-        if method.name.endswith((".__init__", ".forward"))
-    ]
-    lines = {n: line for n, line in enumerate(store.at.site.file.lines, 1) if mention.search(line)}
-    inside = all(any(number in span for span in spans) for number in lines)
-    return inside and len(lines) > 1 and not any("[" in line.partition("self.")[0] for line in lines.values())
+    """No list is made of it and no other method sees it, so nothing can give it to an optimizer."""
+    lines = [line for line in store.at.site.file.lines if f"self.{store.name}" in line]
+    listed = any("[" in line.partition("self.")[0] or ".append(" in line for line in lines)
+    return (
+        len(lines) > 1
+        and not listed
+        and is_used_only_in(store.owner.cls, store.name, ("__init__", "forward"))
+    )
 
 
 def _plain_leaf(facts: Facts, store: Store, tensor: Tensor) -> Iterator[Report]:

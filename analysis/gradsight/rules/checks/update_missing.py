@@ -49,7 +49,10 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.rules.evidence import (
+    by_site,
+    cleared_by,
     in_sight,
+    judged_grads,
     read_tensors,
     stepped_tensors,
 )
@@ -71,7 +74,7 @@ def _never_stepped(facts: Facts) -> Iterator[Report]:
             if b.at.loop and b.accumulates and any(b.reach.get(t.node) for t in held)
         ]
         clear = next((clear for clear in facts.of(Clear) if clear.by is optimizer), None)
-        if filling and (clear is not None or not stepped):
+        if filling and (clear is not None or not (stepped or "returned" in optimizer.marks)):
             backward = next((b for b in filling if clear is None or b.at.time > clear.at.time), filling[0])
             yield Report(
                 backward.at,
@@ -83,10 +86,33 @@ def _never_stepped(facts: Facts) -> Iterator[Report]:
             )
 
 
+def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
+    """An unknown optimizer is cleared and then stepped in a loop, with only forward passes in between."""
+    for steps in () if facts.of(Backward) else by_site(facts.of(Step)):
+        step = steps[0]
+        definition = step.at.frame.definition
+        if (
+            step.complete
+            or step.at.loop is None
+            or step.optimizer not in cleared_by(facts)
+            or definition is None
+        ):
+            continue
+        idle = all(grad.fresh is False and grad.cleared for event in steps for grad in judged_grads(event))
+        if idle and "backward" not in definition.file.text(definition.node):
+            yield Report(
+                step.at,
+                "no backward runs between `zero_grad()` and this step, so it changes nothing",
+                "call `backward()` on the loss before the step",
+                variant="backward",
+                claims_absence=True,
+            )
+
+
 @rule(Family.LOOP, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for event in facts.of(Discarded):
-        if event.what != "mode":
+        if event.what in ("backward", "step", "zero_grad"):
             yield Report(
                 event.at,
                 f"`{event.what}` is not called, so this line does nothing",
@@ -96,6 +122,7 @@ def check(facts: Facts) -> Iterator[Report]:
     if facts.partial:
         return
     yield from _never_stepped(facts)
+    yield from _no_backward_in_sight(facts)
     for step, why in idle_optimizers(facts):
         if why is Idle.NO_BACKWARD:
             later = [

@@ -41,6 +41,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.model.events import (
+    Backward,
     Clear,
     Facts,
     Step,
@@ -50,6 +51,8 @@ from gradsight.model.tensors import Grad
 from gradsight.rules.evidence import (
     by_site,
     is_unseen,
+    judged_grads,
+    read_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
 
@@ -87,9 +90,38 @@ def _never_cleared(facts: Facts, step: Step) -> Iterator[Report]:
         return
 
 
+def _nowhere_cleared(facts: Facts, step: Step) -> Iterator[Report]:
+    """A step behind a condition, in a loop that has no way at all of clearing these gradients."""
+    loop = step.at.loop
+    if loop is None or facts.partial or _loop_clears(facts, step) or step.optimizer is None:
+        return
+    for tensor, node, grad in step.grads:
+        if (
+            grad.filled is None
+            or grad.fresh is not True
+            or grad.doubled
+            or not list(step.at.guards_since(loop.started))
+        ):
+            continue
+        in_loop = any(other.site == loop.site for other in grad.filled.passes())
+        by_hand = tensor in read_tensors(facts) or (
+            grad.cleared is not None and grad.cleared.time > loop.loop_started
+        )
+        if node.requires_grad and in_loop and not by_hand and not tensor.escaped:
+            yield Report(
+                step.at,
+                "this step applies gradients that an earlier step has already applied",
+                "call `zero_grad()` after each step",
+                [(grad.filled.site, "this adds to the gradients of the previous step")],
+                variant="missing",
+                claims_absence=True,
+            )
+            return
+
+
 def _cleared_too_soon(facts: Facts, steps: list[Step]) -> Iterator[Report]:
     def emptied(step: Step) -> Grad | None:
-        grads = [grad for _, node, grad in step.grads if node.requires_grad is not False]
+        grads = judged_grads(step)
         return (
             next((grad for grad in grads if grad.discarded), None)
             if all(g.fresh is False for g in grads)
@@ -149,6 +181,8 @@ def check(facts: Facts) -> Iterator[Report]:
     for steps in by_site(facts.of(Step)):
         yield from _cleared_too_soon(facts, steps)
         for step in steps:
-            yield from _never_cleared(facts, step)
+            if step.at.loop is not None or not any(b.modified or b.freed for b in facts.of(Backward)):
+                yield from _never_cleared(facts, step)
+        yield from _nowhere_cleared(facts, steps[-1])
     for clear in facts.of(Clear):
         yield from _accumulation_lost(facts, clear)

@@ -30,7 +30,7 @@ assert level.grad != 0
 
 ## Limits
 
-Reported only for a tensor that an optimizer steps, and that no backward reaches by any other path.
+Reported only for a tensor that an optimizer steps or a `forward` uses, and that no backward reaches by any other path.
 """
 
 from __future__ import annotations
@@ -40,33 +40,46 @@ from collections.abc import Iterator
 from gradsight.model.events import (
     Backward,
     Facts,
+    ForwardResult,
 )
 from gradsight.model.findings import Severity
-from gradsight.model.tensors import owner_of
+from gradsight.model.graph import Node
+from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     in_sight,
+    is_used_only_by_forward,
     stepped_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
+    birthplace,
     named,
     operator_name,
 )
 
 
-@rule(Family.CUT, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    backwards = facts.of(Backward)
-    blocks = [(backward, node) for backward in backwards for node in backward.reach if node.zero_gradient]
-    if not blocks or facts.partial:
-        return
-    roots = [root for backward in backwards for root in backward.roots]
+def _stuck(roots: list[Node], blocks: list[Node]) -> Iterator[tuple[Node, list[Tensor]]]:
     around = ancestry(roots, lambda node, _, live: live is not False and not node.zero_gradient)
     trained = {node.owner for node in around}
-    for backward, block in blocks:
+    for block in blocks:
         behind = (owner_of(node) for node in ancestry([block], lambda _, source, live: live is True))
-        stuck = [t for t in behind if t in stepped_tensors(facts) and t not in trained and t and in_sight(t)]
+        yield block, [tensor for tensor in behind if tensor and tensor not in trained and not tensor.escaped]
+
+
+@rule(Family.CUT, Severity.WARNING)
+def check(facts: Facts) -> Iterator[Report]:
+    ends: list[Backward | ForwardResult] = [*facts.of(Backward)] or [
+        r for r in facts.of(ForwardResult) if r.complete
+    ]
+    blocks = [node for end in ends for node in end.reach if node.zero_gradient]
+    for block, behind in (
+        _stuck([root for end in ends for root in end.roots], blocks) if blocks and not facts.partial else ()
+    ):
+        if facts.of(Backward):
+            stuck = [tensor for tensor in behind if tensor in stepped_tensors(facts) and in_sight(tensor)]
+        else:
+            stuck = [tensor for tensor in behind if is_used_only_by_forward(tensor)]
         if stuck:
             yield Report(
                 block.at,
@@ -74,7 +87,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 "use a smooth function, a straight-through estimator, or reparameterised noise",
                 [
                     (block.at.site, "this passes zeros back"),
-                    (backward.at.site, "the only path from this loss leads through it"),
+                    (birthplace(stuck[0]), "its only path leads through it"),
                 ],
                 variant=block.operator,
                 claims_absence=True,

@@ -54,7 +54,9 @@ def store_gradient(cx: Host, tensor: Tensor, value: Value) -> None:
         return  # as after `p.grad *= scale`
     present_now = True if type(value) is Tensor else None
     update_grad(
-        cx, tensor, lambda _: Grad(present_now, None, None, None, None, None, None, stored, discarded=None)
+        cx,
+        tensor,
+        lambda _: Grad(present_now, None, None, None, None, None, None, stored, cleared=at, discarded=None),
     )
 
 

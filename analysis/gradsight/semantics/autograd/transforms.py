@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 
 from gradsight.model.events import Checkpointed
 from gradsight.model.graph import Cut, Node, Origin
@@ -11,7 +13,7 @@ from gradsight.model.tri import any_of
 from gradsight.model.values import Kind, Tuple, Value, Wrapper, present
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.escapes import mark_outliving, pure_result
-from gradsight.semantics.host import Arguments, Host, PathEnded, flag, invoke, mode_of, unknown
+from gradsight.semantics.host import Arguments, Host, PathEnded, as_int, flag, invoke, mode_of, unknown
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of
@@ -68,12 +70,24 @@ def _checkpoint(cx: Host, arguments: Arguments) -> Value:
 
 @function("torch.utils.checkpoint.checkpoint_sequential")
 def _checkpoint_sequential(cx: Host, arguments: Arguments) -> Value:
-    if flag(cx, arguments, 3, "use_reentrant", True) is not False:
-        raise NotModelled
-    value = required(arguments, 2, "input")
-    for stage in items_of(cx, required(arguments, 0, "functions")).values:
-        value = invoke(cx, present(stage), value)
-    return value
+    stages, segments = items_of(cx, required(arguments, 0, "functions")), as_int(arguments.get(1, "segments"))
+    reentrant, value = flag(cx, arguments, 3, "use_reentrant", True), required(arguments, 2, "input")
+
+    def chain(part: Sequence[Value]) -> Value:
+        def run(cx: Host, inputs: Arguments) -> Value:
+            return reduce(lambda held, stage: invoke(cx, present(stage), held), part, required(inputs, 0))
+
+        return Wrapper(run, tuple(part))
+
+    start = 0
+    if reentrant is not False:
+        if not (reentrant and segments and stages.exact):
+            raise NotModelled
+        size = len(stages.values) // segments
+        for _ in range(segments - 1):  # the last segment runs as it is
+            value = _reentrant(cx, chain(stages.values[start : start + size]), Arguments([value]))
+            start += size
+    return invoke(cx, chain(stages.values[start:]), value)
 
 
 def _transformed_result(cx: Host, name: str, values: list[Value]) -> Value:

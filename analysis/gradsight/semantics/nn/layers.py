@@ -110,7 +110,7 @@ def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> 
     )
     module.slots[_LAYER] = name, layer
     for key, value in layer.settings:
-        if (known := _setting(value)) is not None:
+        if (known := _setting(value)) is not None and all(key != spec.name for spec in layer.tensors):
             module.slots[key] = known
     for spec in layer.tensors:
         _add_tensor(cx, module, name, spec, like)

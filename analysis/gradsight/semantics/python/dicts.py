@@ -80,7 +80,10 @@ def assign(cx: Host, target: Dict, key: Value, value: Value) -> None:
         return
     joiner = Joiner(cx)
     candidates = [key_of(option) for option in options_of(key)]
-    for name in [*target.slots, REST] if REST in candidates else candidates:
+    if REST in candidates:
+        # A large table is being filled with new keys, not overwritten.
+        candidates = [*(name for name in target.slots if name is not REST and len(target.slots) <= 8), REST]
+    for name in candidates:
         old = target.slots.get(name)
         merged = value if old is None else joiner.values(present(old), value)
         cx.heap.write(target, name, Maybe(merged) if old is None or type(old) is Maybe else merged)

@@ -33,7 +33,7 @@ _TAKE_SIZES: Final = frozenset(
     {"view", "reshape", "permute", "expand", "repeat", "zeros", "ones", "empty", "rand", "randn", "einsum"}
     | {"new_zeros", "new_ones", "new_empty", "meshgrid", "tile"}
 )
-_WATCHED: Final = frozenset({"where", "sqrt"})
+_WATCHED: Final = frozenset({"where", "sqrt", "acos", "asin"})
 _PLACEMENT: Final = frozenset({"requires_grad", "device", "out", "pin_memory", "layout", "generator"})
 
 

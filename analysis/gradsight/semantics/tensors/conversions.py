@@ -107,6 +107,8 @@ def _dtype_changes(old: str | None, to: Destination) -> Tri:
 
 def convert(cx: Host, source: Tensor, label: str, to: Destination) -> Tensor:
     old = source.meta
+    if old.dtype is None and source.node.requires_grad:
+        old = old._replace(dtype="floating")
     cast = _dtype_changes(old.dtype, to)
     moves = negate(same_device(old.device, to.device)) if to.sets_device else False
     if moves is None and cx.cuda is FALSE and is_cuda(to.device) is None and to.sets_dtype is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gradsight.model.events import Export, Operation, StrayFlag
 from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.tensors import RETAINS, Meta, Tensor, is_floating
+from gradsight.model.tensors import RETAINS, Meta, Tensor, ViewKind, is_floating
 from gradsight.model.tri import Tri, both, negate
 from gradsight.model.values import (
     NONE,
@@ -243,6 +243,8 @@ def rows_of(cx: Host, tensor: Tensor) -> Series:
         value = apply_operator(cx, "torch.Tensor.__getitem__", Arguments([tensor, counter(cx, 0)]))
         if type(value) is Tensor and value.created.origin is Origin.OPERATION:
             value.created.label = "torch.Tensor.__iter__"
+            if value.view is not None and value.view.kind is ViewKind.PLAIN:
+                value.view = value.view._replace(kind=ViewKind.ONE_OF_MANY)
             value.created.grad_fn = "UnbindBackward0" if value.created.grad_fn else None
         return value
 

@@ -78,7 +78,12 @@ class Operands:
         self.certain.append(certain)
         tracked = both(both(node_of(self.cx, tensor).requires_grad, self.records), certain)
         meta = tensor.meta
-        return Operand(tracked, meta.dtype, meta.shape, meta.contiguous)
+        return Operand(
+            tracked,
+            meta.dtype or ("floating" if tensor.node.requires_grad else None),
+            meta.shape,
+            meta.contiguous,
+        )
 
     def _unknown(self, value: Unknown, certain: Tri) -> Argument:
         if value.kind is not Kind.ANY and value.kind is not Kind.BATCH:

@@ -25,7 +25,14 @@ from gradsight.model.tensors import (
 )
 from gradsight.model.tri import Tri, either, negate
 from gradsight.model.values import Const, Either, Instance, Kind, Unknown, Value
-from gradsight.semantics.host import DEFAULT_DEVICE, DEFAULT_DTYPE, HIDDEN_BACKWARD, Host, as_str
+from gradsight.semantics.host import (
+    DEFAULT_DEVICE,
+    DEFAULT_DTYPE,
+    HIDDEN_BACKWARD,
+    UNSEEN_PARAMETERS,
+    Host,
+    as_str,
+)
 
 CPU: Final = Const("cpu")
 CUDA: Final = Const("cuda")
@@ -137,7 +144,7 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
         return UNKNOWN_GRAD
     grad: Grad = tensor.slots.get(GRAD, NO_GRAD_YET)
     hidden = happened_after(cx.world.slots.get(HIDDEN_BACKWARD), max(grad.time, tensor.created.at.time))
-    if hidden is False or tensor.node.requires_grad is False:
+    if hidden is False or tensor.node.requires_grad is False or tensor is cx.world.slots[UNSEEN_PARAMETERS]:
         return grad
     return grad._replace(present=either(grad.present, None), fresh=either(grad.fresh, None))
 
