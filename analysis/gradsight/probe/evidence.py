@@ -105,7 +105,9 @@ def is_cured(witness: Witness, before: Report, after: Report) -> bool:
 
 def _cured_leaves(fault: Fault, before: Report, after: Report) -> list[str]:
     leaves = after["training"]["leaves"]
-    gone = with_fault(before, fault) - with_fault(after, fault) - with_fault(after, Fault.IDLE)
+    gone = with_fault(before, fault) - with_fault(after, fault)
+    if fault is not Fault.NOT_FINITE:  # where the right gradient may be zero
+        gone -= with_fault(after, Fault.IDLE)
     return sorted(name for name in gone if name in leaves)
 
 

@@ -76,8 +76,10 @@ def _untrained(before: Report, after: Report) -> str:
         missed = [name for name, leaf in new["leaves"].items() if leaf["expected"] and not leaf["reached"]]
         if missed:
             return f"the error is gone, but no gradient reaches {some_of(missed)}"
+    if starved := [name for name, leaf in new["leaves"].items() if leaf["starved"]]:
+        return f"the error is gone, but no gradient reaches {some_of(starved)}"
     fed = {name for name, leaf in new["leaves"].items() if leaf["nonzero"]}
-    if tried and not (fed.intersection(old["leaves"]) if old["leaves"] else fed):
+    if tried and old["leaves"] and fed.isdisjoint(old["leaves"]):
         return "the error is gone, but nothing gets a gradient"
     return ""
 

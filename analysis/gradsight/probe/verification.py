@@ -152,6 +152,10 @@ class _Comparison:
         known = frozenset(other.witness.fault for other in others if isinstance(other.witness, FreeOf))
         if damage := harm(self.witness, before, after, known):
             return Status.REJECTED, damage, None
+        training = after["training"]
+        is_fed = any(leaf["nonzero"] for leaf in training["leaves"].values())
+        if self.setup.guess is not None and training["accumulations"] and not is_fed:
+            return Status.UNVERIFIED, "the synthesized inputs give no gradients", None
         return Status.VERIFIED, evidence.cure(self.witness, before, after, sources), None
 
     def _stops_at(self, other: Finding, failure: Failure) -> bool:

@@ -43,18 +43,18 @@ class Repairer:
         self._python, self._options, self._import_paths = python, options, tuple(import_paths)
         self._laboratories: dict[str, Laboratory] = {}
         self._lock = threading.Lock()
-        self._closing = False
+        self._closing = threading.Event()
 
     def with_options(self, options: ProbeOptions, import_paths: Sequence[str] = ()) -> Repairer:
         """For another part of the workspace. It shares this one's workers."""
         other = Repairer(self._python, options, import_paths)
-        other._laboratories, other._lock = self._laboratories, self._lock
+        other._laboratories, other._lock, other._closing = self._laboratories, self._lock, self._closing
         return other
 
     @contextlib.contextmanager
     def _session(self, near: str, progress: Progress, cancelled: IsCancelled) -> Iterator[Session]:
         def is_cancelled() -> bool:
-            return self._closing or bool(cancelled and cancelled())
+            return self._closing.is_set() or bool(cancelled and cancelled())
 
         while not self._lock.acquire(timeout=0.05):
             if is_cancelled():
@@ -134,11 +134,11 @@ class Repairer:
 
     def close(self) -> None:
         """Cancels what is running, and ends the workers."""
-        self._closing = True
+        self._closing.set()
         with self._lock:
             for laboratory in self._laboratories.values():
                 laboratory.close()
-            self._closing = False
+            self._closing.clear()
 
 
 def _ignore(message: str) -> None:

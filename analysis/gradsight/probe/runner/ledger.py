@@ -15,7 +15,7 @@ from .protocol import Leaf, Training
 
 _MOST_SEARCHES, _MOST_LOSSES = 48, 4
 _VIEWS = re.compile(r"(View|T|Transpose|Permute|Select|Slice|Expand|Unsqueeze|Squeeze|Alias)Backward")
-_UNNAMED = "a layer without a name"
+_UNNAMED = "a tensor without a name"
 
 
 @dataclass(eq=False)
@@ -231,8 +231,9 @@ class Ledger:
         for account in self._accounts.values():
             if account.name is not None:
                 named.setdefault(account.name, []).append(account)
-            elif account.nonzero and isinstance(account.tensor, torch.nn.Parameter):
-                named[_UNNAMED] = [Account(account.tensor.detach(), nonzero=True)]
+            elif account.starved or (account.nonzero and isinstance(account.tensor, torch.nn.Parameter)):
+                trace = Account(account.tensor.detach(), nonzero=account.nonzero, starved=account.starved)
+                named.setdefault(_UNNAMED, []).append(trace)
         leaves = {name: self._summary(accounts) for name, accounts in named.items()}
         return Training(
             backwards=self.backwards,

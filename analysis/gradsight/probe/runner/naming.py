@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from .absent import Absent
+
 _MOST_ITEMS, _MOST_OBJECTS, _DEEPEST = 256, 20_000, 24
 _MODULE_TABLES = ("_parameters", "_modules", "_buffers")
 
@@ -39,6 +41,7 @@ def walk(roots: Iterable[tuple[str, Any]], user_modules: Container[str] = ()) ->
     seen: dict[int, Any] = {}
 
     def visit(name: str, value: Any, in_module: bool, depth: int) -> None:
+        value = value.tensor_ if isinstance(value, Absent) else value
         if isinstance(value, torch.Tensor):
             if id(value) not in found or (in_module and not found[id(value)][2]):
                 found[id(value)] = (name, value, in_module)

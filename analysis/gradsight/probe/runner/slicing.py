@@ -22,7 +22,7 @@ from .ledger import Ledger
 from .loading import Loader
 from .protocol import Guess, Place, Skip
 from .stand_ins import Network, StandIns
-from .synthesis import real_tensors
+from .synthesis import real_tensors, with_tensors
 
 _MOST_SKIPS = 200
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "from_numpy", "Variable")
@@ -116,11 +116,14 @@ class Slice:
         return functools.partial(self._call, function, module)
 
     def _call(self, function: Any, module: str, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = with_tensors((args, kwargs))
         if not holds_absent([args, kwargs]):
             return function(*args, **kwargs)
         name = getattr(function, "__name__", "")
         if isinstance(function, type) and issubclass(function, nn.Module):
             return self._layer(function, args, kwargs)
+        if "grad_scaler" in module and name in ("step", "unscale_") and args:
+            return function(self.world.optimizer())
         if module.startswith("torch.optim"):
             options = {key: value for key, value in kwargs.items() if not holds_absent(value)}
             rates = [0.01 if isinstance(arg, Absent) else arg for arg in args[1:2]]
@@ -134,8 +137,6 @@ class Slice:
             options = {key: value for key, value in kwargs.items() if not isinstance(value, Absent)}
             return function(*self._sized(args), **self._sized(options))
         if name in _FROM_DATA or name.endswith("Tensor"):
-            if args and isinstance(args[0], Absent) and args[0].tensor_ is not None:
-                return function(args[0].tensor_, *args[1:], **kwargs)
             result = self.world.absent()
             result.requires_grad = kwargs.get("requires_grad")
             return result

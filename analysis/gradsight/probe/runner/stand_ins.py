@@ -60,6 +60,8 @@ class StandIns:
         self.synthesizer = Synthesizer(guess)
         self.made: dict[str, Any] = {}  # what the probe has built for the program, by name
         self._note = note
+        self._optimizer: Any = None
+        self._stepper: list[Absent] = []
 
     def absent(self, name: str = "", given: bool = False) -> Absent:
         return Absent(self, name, given=given)
@@ -119,18 +121,28 @@ class StandIns:
             result = getattr(self.network(owner), name)(*args, **kwargs)
             return owner if result is owner.network_ else result
         if name in _OF_AN_OPTIMIZER and owner.given_:
-            return self._optimize(owner, name, args)
+            # A scheduler has a `step` too, so the first stand-in to clear or step is the optimizer.
+            self._stepper = self._stepper or [owner]
+            if name == "step" and self._stepper[0] is not owner:
+                return None
+            return self._optimize(name, args)
         if name == "backward" and owner.given_ and real_tensors(args):  # `accelerator.backward(loss)`
             return args[0].backward()
         return NotImplemented
 
-    def _optimize(self, owner: Absent, method: str, args: tuple[Any, ...]) -> Any:
-        """One optimizer serves for all, since nothing tells which of them holds what."""
+    def optimizer(self) -> Any:
+        """One serves for all, since nothing tells which of them holds what."""
+        self._note("SGD stands in for an optimizer")
+        if self._optimizer is None:
+            self._optimizer = torch.optim.SGD([{"params": []}], lr=0.01)
         modules = [module for module in self.made.values() if isinstance(module, nn.Module)]
-        parameters = list({id(p): p for module in modules for p in module.parameters()}.values())
-        if method == "step" and (args or not any(p.grad is not None for p in parameters)):
-            return None if not args or not callable(args[0]) or isinstance(args[0], Absent) else args[0]()
-        if parameters:
-            self._note("SGD stands in for an optimizer")
-            getattr(torch.optim.SGD(parameters, lr=0.01), method)()
-        return None
+        parameters = {id(parameter): parameter for module in modules for parameter in module.parameters()}
+        self._optimizer.param_groups[0]["params"] = list(parameters.values())
+        return self._optimizer
+
+    def _optimize(self, method: str, args: tuple[Any, ...]) -> Any:
+        if method == "zero_grad":
+            return self.optimizer().zero_grad()
+        if args and isinstance(args[0], types.FunctionType):
+            return self.optimizer().step(args[0])
+        return None if args else self.optimizer().step()  # with an argument it is a scheduler's or a scaler's

@@ -26,6 +26,11 @@ def _replaced(value: Any, make: Callable[[Absent], Any]) -> Any:
     return value
 
 
+def with_tensors(value: Any) -> Any:
+    """Each absent value in it that has become a tensor is replaced by that."""
+    return _replaced(value, lambda absent: absent if absent.tensor_ is None else absent.tensor_)
+
+
 def real_tensors(value: Any) -> list[Any]:
     if isinstance(value, Absent):
         return [] if value.tensor_ is None else [value.tensor_]
@@ -68,7 +73,7 @@ class Synthesizer:
             return args
         shape = self._input_shape(layer)
         if shape is None:
-            return tuple(_replaced(args, lambda absent: absent if absent.tensor_ is None else absent.tensor_))
+            return tuple(with_tensors(args))
         like = next(layer.parameters(), None)
         inputs = 3 if isinstance(layer, nn.MultiheadAttention) else 1 + isinstance(layer, _TWO_SEQUENCES)
 

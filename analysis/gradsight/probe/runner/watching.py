@@ -30,9 +30,10 @@ class Watch:
         self.seen = False
 
     def __enter__(self) -> None:
-        self.seen = True
+        return None
 
     def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
+        self.seen = True
         self._count(not isinstance(error, Exception))
         if isinstance(error, Exception):
             self._error = self._error or message_of(error)
@@ -51,7 +52,7 @@ class Watch:
             self._count(shown is not None)
         elif self._kind == "untracked":
             self._count(all(tensor.grad_fn is None for tensor in tensors_in(shown)))
-            self._below = self._below or leaves_below(tensors_in(shown))
+            self._below += leaves_below(tensors_in(shown)) if self._failed < _MOST_KEPT else []
         elif self._kind in ("tracked", "reached"):
             self._await_gradient(shown)
         elif self._kind == "lasting":

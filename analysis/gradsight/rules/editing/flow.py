@@ -53,11 +53,22 @@ def definition(variable: Spot) -> Spot | None:
     return outer[0] if outer else None
 
 
+def bindings(statement: Spot) -> list[tuple[Spot, Spot]]:
+    """Each target of a plain assignment with its value, through `a, b = x, y` too."""
+    target = None if statement.is_a(ast.AugAssign) else target_of(statement)
+    if target is None:
+        return []
+    value = statement.part("value")
+    targets, values = target.parts("elts"), value.parts("elts")
+    return list(zip(targets, values, strict=True)) if len(targets) == len(values) > 0 else [(target, value)]
+
+
 def value_behind(spot: Spot) -> Spot:
     """The expression that a variable was given, else the expression itself."""
     origin = definition(spot) if spot.is_a(_VARIABLES) else None
-    target = origin and target_of(origin)
-    return origin.part("value") if origin and target and target.same_as(spot) else spot
+    return next(
+        (value for target, value in (bindings(origin) if origin else ()) if target.same_as(spot)), spot
+    )
 
 
 def local_names(spot: Spot) -> set[str]:

@@ -93,7 +93,9 @@ def _stack(call: Spot) -> Edits:
 
 
 def _uncopy(call: Spot) -> Edits:
-    inner = call.parts("args")[0]
+    inner: Spot | None = call.parts("args")[0]
+    while inner is not None and _is_suffix_cut(inner):
+        inner = inner.receiver
     return remove(call) if _is_idle_without(call, inner) else unwrap(call)
 
 
@@ -120,13 +122,17 @@ def mendings(cut: Spot) -> Iterator[tuple[str, Edits]]:
         argument = cut.parts("args")[0]
         if not flow.is_list(argument):
             yield f"Remove the `{cut.name}` around {quoted(argument)}", _uncopy(cut)
-        if cut.name != "Variable" and not argument.is_a((ast.BinOp, ast.Constant)):
+        if cut.name != "Variable" and not (
+            argument.is_a((ast.BinOp, ast.Constant)) or _is_suffix_cut(argument)
+        ):
             yield "Use `torch.stack`", _stack(cut)
 
 
 def _unmaskings(clues: Clues) -> list[Edits]:
     """Ways to remove what makes a cut value require grad again; one empty way if nothing does."""
-    for statement in clues.statements((ast.Assign, ast.Expr)):
+    for statement in clues.statements((ast.Assign, ast.Expr, ast.Return)):
+        if statement.node.value is None:
+            continue
         value, target = statement.part("value"), flow.target_of(statement)
         if target and target.name == "requires_grad" and value.is_constant(True):
             return [remove(statement)]
@@ -186,6 +192,8 @@ def rejoining(clues: Clues, masked: bool = False) -> Iterator[Fix | None]:
 def _term_is_tracked(clues: Clues) -> Witness:
     """Of the cut, or where a fix may remove that, of the next use of its result."""
     cuts = _cuts(clues)
+    if clues.variant == "mode":  # the first cause is the switch, the second what runs under it
+        return ValueIs(clues.spots[min(1, len(clues.related))].span, Quality.TRACKED)
     if not cuts:
         return FreeOf(Fault.IDLE)
     outer = (_chain_around(cuts[0]) or cuts)[0]

@@ -82,9 +82,7 @@ def track(variable: Spot) -> Fix | None:
     """Makes a plain tensor require grad from where it is made."""
     title = f"Make {quoted(variable)} require grad"
     origin = flow.definition(variable)
-    target = origin and flow.target_of(origin)
-    if origin and target and target.same_as(variable) and not origin.is_a(ast.AugAssign):
-        value = origin.part("value")
+    if (value := flow.value_behind(variable)) != variable:
         if value.calls("Parameter"):
             return None  # it is frozen on purpose
         if keyword := value.keyword("requires_grad"):

@@ -128,7 +128,7 @@ def _detaching_between_steps(clues: Clues) -> Iterator[Fix | None]:
 
 def _detaching_kept_state(clues: Clues) -> Iterator[Fix | None]:
     """For state that a method keeps on `self` from one call to the next."""
-    for statement in clues.statements(flow.ASSIGNMENTS):
+    for statement in clues.cause.scope.walk(flow.ASSIGNMENTS):
         method, owner = statement.scope, statement.inside(ast.ClassDef)
         if owner is None or not method.is_a(FUNCTIONS) or method.node.name == "__init__":
             continue
@@ -248,6 +248,16 @@ def backward_twice(clues: Clues) -> Proposal:
     if clues.variant == "shared":
         return _sharing(clues)
     is_built_once = getattr(clues.cause.scope.node, "name", "") == "__init__"
+    place = clues.place
+    is_indexed = any(place.walk(ast.Subscript)) or place.name == "grad"
+    if clues.variant == "outside" and is_indexed and not place.scope.calls("step"):  # a Jacobian's rows
+        retained = (
+            [fix("Keep the graph for the next pass", set_keyword(place, "retain_graph", "True"))]
+            if place.is_a(ast.Call)
+            else []
+        )
+        chain = _outside_the_loop(clues)
+        return clues.no_error, [*retained, _recomputing(chain, place, intent=False) if chain else None]
     if clues.variant == "outside" and not is_built_once and (chain := _outside_the_loop(clues)):
         return _hoisted(chain, clues.place)
 

@@ -9,7 +9,7 @@ from gradsight.model.findings import Fix
 from gradsight.model.witness import Fault, FreeOf
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import replace, wrap, wrap_in_call
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.spots import FUNCTIONS, Spot
 from gradsight.rules.editing.statements import insert_after, insert_before, lift, move, remove
 from gradsight.rules.fixes.clues import Clues, Proposal, fix
 from gradsight.rules.fixes.parameters import updating_in_place
@@ -40,7 +40,7 @@ def _before(spot: Spot) -> list[Spot]:
         if outer == spot.scope or outer in spot.loops[:1]:
             break
         if outer.is_a(ast.stmt):
-            found[:0] = outer.earlier
+            found[:0] = [one for one in outer.earlier if not one.is_a((*FUNCTIONS, ast.ClassDef))]
     return found
 
 

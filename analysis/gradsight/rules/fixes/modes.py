@@ -92,7 +92,7 @@ def reenabling(clues: Clues) -> Iterator[Fix | None]:
     holder, failing = switch.statement, clues.place.statement
     # A step beside an `eval()` may be the mistake itself, rather than the mode.
     doubtful = bool(failing.scope.calls("step") and switch.scope.calls("eval"))
-    is_raised_here = clues.variant != "part"
+    is_raised_here = clues.variant in ("backward", "watch")
     is_within = is_raised_here and holder.contains(failing) and not holder.is_a(ast.Expr)
     if switch.name == "inference_mode" and failing.scope != switch.scope:
         yield _to_no_grad(switch)

@@ -22,7 +22,7 @@ from gradsight.rules.editing.expressions import (
 )
 from gradsight.rules.editing.names import fresh_name, is_imported, spell
 from gradsight.rules.editing.spots import FUNCTIONS, Spot
-from gradsight.rules.editing.statements import insert_after, move
+from gradsight.rules.editing.statements import insert_after, lines_of, move, remove
 from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
 from gradsight.rules.fixes.leaves import is_flagged, make_leaf, parameter_outside, without_flag
 from gradsight.rules.fixes.modes import is_under_no_grad, under
@@ -129,7 +129,8 @@ def layer_built_in_forward(clues: Clues) -> Proposal:
     )
     if layer is None:
         return clues.or_error(None), ()
-    return ValueIs(layer.span, Quality.LASTING), [_hoisted(layer)]
+    is_stored = any(target.is_a(ast.Attribute) for target, _ in flow.bindings(layer.statement))
+    return FreeOf(Fault.IDLE) if is_stored else ValueIs(layer.span, Quality.LASTING), [_hoisted(layer)]
 
 
 def _hoisted(layer: Spot) -> Fix | None:
@@ -146,7 +147,9 @@ def _hoisted(layer: Spot) -> Fix | None:
         return None
     target = flow.target_of(layer.statement) if layer.parent == layer.statement else None
     if target is not None and target.is_a(ast.Attribute):
-        return fix("Build it in `__init__`", move(layer, after=starts[0].parts("body")[-1]))
+        moved = lines_of(layer.statement)
+        built = insert_after(starts[0].parts("body")[-1], *moved) if moved else None
+        return fix("Build it in `__init__`", built, remove(layer, keep_comment=False))
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", layer.name).lower()
     attribute = f"self.{fresh_name(layer, f'{target.name}_layer' if target else words)}"
     lines = [f"{attribute} = {' '.join(layer.text.split())}"]
@@ -204,11 +207,11 @@ def _left_out(clues: Clues, optimizer: Spot) -> Iterator[tuple[Spot, bool]]:
     classes = {owner.node.name for spot in clues.spots if (owner := spot.inside(ast.ClassDef))}
     given = flow.texts(flow.read(optimizer))
     for statement in optimizer.scope.walk(ast.Assign):
-        target, value = flow.target_of(statement), statement.part("value")
-        is_named = statement in clues.statements() or bool(value.calls(*classes))
-        is_made = value.is_a(ast.Call) and not (statement.contains(optimizer) or flow.backwards(statement))
-        if target and is_named and is_made and f"{target.text}.parameters" not in given:
-            yield target, bool(value.calls("Parameter", "requires_grad_")) or is_flagged(value)
+        for target, value in flow.bindings(statement):
+            is_named = any(map(value.contains, clues.related)) or bool(value.calls(*classes))
+            is_made = value.is_a(ast.Call) and not (value.contains(optimizer) or flow.backwards(value))
+            if is_named and is_made and f"{target.text}.parameters" not in given:
+                yield target, bool(value.calls("Parameter", "requires_grad_")) or is_flagged(value)
 
 
 def missing_from_optimizer(clues: Clues) -> Proposal:
