@@ -174,19 +174,31 @@ def _may_be_another_result(cut: Spot) -> bool:
     return 1 < len(numbers) < len(results)
 
 
+def _mending_cuts(cuts: list[Spot], unmasking: Edits) -> Iterator[Fix | None]:
+    first = cuts[0]
+    detaches = [cut for cut in cuts if cut.name == "detach" and _is_suffix_cut(cut)]
+    if first in detaches and len({_chain_around(cut)[0] for cut in detaches}) > 1:  # one is a target
+        for cut in detaches:
+            title = f"Remove `.detach()` from {quoted(cut.receiver or cut)}"
+            yield fix(title, _overlaid(unmasking, _drop_suffixes(cut)), intent=True)
+        return
+    alike = first.statement.calls("item") if first.name == "item" else []
+    rest = [cut for cut in dict.fromkeys([*cuts, *alike]) if cut != first and cut not in detaches]
+    others = [next(mendings(cut), ("", None))[1] for cut in rest]
+    intent = _may_be_another_result(first)
+    for title, edits in mendings(first):
+        yield fix(title, _overlaid(unmasking, edits), intent=intent)
+        if others and not intent:
+            yield fix(f"{title}, and the cuts beside it", _overlaid(unmasking, edits, *others))
+
+
 def rejoining(clues: Clues, masked: bool = False) -> Iterator[Fix | None]:
     cuts = _cuts(clues)
     for unmasking in _unmaskings(clues) if masked or clues.calls("requires_grad_", *_COPIES) else [[]]:
-        for title, edits in mendings(cuts[0]) if cuts else ():
-            alike = [spot for spot in cuts[0].statement.calls("item") if cuts[0].name == "item"]
-            others = [next(mendings(cut), ("", None))[1] for cut in dict.fromkeys([*cuts[1:], *alike])]
-            yield fix(title, _overlaid(unmasking, edits), intent=_may_be_another_result(cuts[0]))
-            if others and not _may_be_another_result(cuts[0]):
-                yield fix(f"{title}, and the cuts beside it", _overlaid(unmasking, edits, *others))
-        for candidate in reenabling(clues):
-            if candidate is not None:
-                edits = _overlaid(unmasking, list(candidate.edits))
-                yield fix(candidate.title, edits, intent=candidate.needs_intent)
+        yield from _mending_cuts(cuts, unmasking) if cuts else ()
+        for candidate in filter(None, reenabling(clues)):
+            edits = _overlaid(unmasking, list(candidate.edits))
+            yield fix(candidate.title, edits, intent=candidate.needs_intent)
 
 
 def _term_is_tracked(clues: Clues) -> Witness:

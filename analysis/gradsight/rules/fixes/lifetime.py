@@ -126,6 +126,22 @@ def _detaching_between_steps(clues: Clues) -> Iterator[Fix | None]:
                 yield fix(title, insert_after(anchor, *lines))
 
 
+def _emptying_lists(place: Spot) -> Fix | None:
+    """For the lists that the loop fills and the loss is made of."""
+    feeding = {
+        text for one in (*flow.leading_up_to(place), place.statement) for text in flow.texts(flow.read(one))
+    }
+    for loop in place.loops[:1]:
+        filled = flow.texts(filter(None, (call.receiver for call in loop.calls("append"))))
+        lists = sorted((filled & feeding) - flow.texts(flow.assigned(loop)))
+        if lists and not any(
+            one.is_a(ast.Subscript) and one.part("value").text in lists for one in loop.walk()
+        ):
+            title = f"Empty `{'`, `'.join(lists)}` after each step"
+            return fix(title, insert_after(place.siblings[-1], *(f"{name}.clear()" for name in lists)))
+    return None
+
+
 def _detaching_kept_state(clues: Clues) -> Iterator[Fix | None]:
     """For state that a method keeps on `self` from one call to the next."""
     for statement in clues.cause.scope.walk(flow.ASSIGNMENTS):
@@ -267,6 +283,7 @@ def backward_twice(clues: Clues) -> Proposal:
             yield fix("Compute first, then wrap in `Parameter`", parameter_outside(statement.part("value")))
             yield fix("Compute it on each use, as a property", _as_property(statement))
         yield from _detaching_between_steps(clues)
+        yield _emptying_lists(clues.place)
         yield from _detaching_kept_state(clues)
 
     return clues.no_error, candidates()

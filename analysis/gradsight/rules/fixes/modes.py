@@ -13,6 +13,7 @@ from gradsight.rules.editing.expressions import (
     Edits,
     append,
     between,
+    drop_suffix,
     end_of,
     joined,
     name_span,
@@ -90,8 +91,8 @@ def reenabling(clues: Clues) -> Iterator[Fix | None]:
     if switch is None:
         return
     holder, failing = switch.statement, clues.place.statement
-    # A step beside an `eval()` may be the mistake itself, rather than the mode.
-    doubtful = bool(failing.scope.calls("step") and switch.scope.calls("eval"))
+    # A step in evaluation code may be the mistake itself, rather than the mode.
+    doubtful = any(one.calls("step") for one in failing.later)
     is_raised_here = clues.variant in ("backward", "watch")
     is_within = is_raised_here and holder.contains(failing) and not holder.is_a(ast.Expr)
     if switch.name == "inference_mode" and failing.scope != switch.scope:
@@ -198,9 +199,13 @@ def _flag_assignment(statement: Spot) -> tuple[Spot, Spot, Spot] | None:
 
 def freeze_ineffective(clues: Clues) -> Proposal:
     flag = _flag_assignment(clues.place.statement)
-    if flag is None or clues.variant == "alias":
+    if flag is None:
         return None, ()
     owner, attribute, value = flag
+    if clues.variant == "alias":
+        tensor = owner.receiver if owner.name in ("data", "detach") else None
+        witness = ValueIs(tensor.span, Quality.FROZEN) if tensor else None
+        return witness, [fix("Set the flag on the parameter itself", drop_suffix(owner)) if tensor else None]
     # A freeze that works must not be left with a thaw that does not.
     statements = Spot.top(owner.source).walk(ast.Assign, into_functions=True)
     alike = [

@@ -181,9 +181,29 @@ def _named_optimizer(clues: Clues) -> Spot | None:
     return next((call for statement in simple for call in _optimizers(statement)), None)
 
 
+def _for_the_trained_model(optimizer: Spot, made: Spot) -> Fix | None:
+    given, target = optimizer.parts("args")[0], flow.target_of(made.statement)
+    lines = lines_of(optimizer.statement)
+    if (
+        not (lines and target and given.is_call("parameters") and given.receiver)
+        or made.scope != optimizer.scope
+    ):
+        return None
+    if given.receiver.same_as(target):
+        return None
+    title = f"Give the optimizer {quoted(target)}"
+    intent = len(_optimizers(Spot.top(optimizer.source))) > 1
+    if made.precedes(optimizer):
+        return fix(title, replace(given.receiver, target.text), intent=intent)
+    lines = [line.replace(given.text, f"{target.text}.parameters()") for line in lines]
+    return fix(title, remove(optimizer, keep_comment=False), insert_after(made, *lines), intent=intent)
+
+
 def stale_optimizer(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         optimizer = _named_optimizer(clues)
+        if optimizer and clues.variant == "other model":
+            yield _for_the_trained_model(optimizer, clues.cause)
         for statement in clues.statements(ast.Assign):
             target, value = flow.target_of(statement), statement.part("value")
             if target is None or (optimizer and optimizer.statement == statement):
@@ -309,16 +329,16 @@ def updating_in_place(statement: Spot) -> Iterator[Fix | None]:
 
 
 def leaf_rebound(clues: Clues) -> Proposal:
-    rebindings = [
-        (statement, target)
-        for statement in clues.statements(ast.Assign)
-        if (target := flow.target_of(statement)) and target.text in flow.texts(flow.read(statement))
-    ]
-    if not rebindings:
-        return clues.or_error(None), ()
-    statement, target = rebindings[0]
-    fixes = updating_in_place(statement) if _as_update(statement) else ()
-    return ValueIs(target.span, Quality.TRAINED), fixes
+    def candidates() -> Iterator[Fix | None]:
+        statement = clues.cause.statement
+        yield from updating_in_place(statement)
+        for target, value in flow.bindings(statement) if not is_under_no_grad(statement) else ():
+            is_last = not any(target.text in flow.texts(flow.assigned(one)) for one in statement.later)
+            if is_last and not statement.scope.calls("step"):  # an optimizer would keep the old leaf
+                yield fix(f"Make {quoted(target)} a new leaf", append(value, ".detach().requires_grad_()"))
+
+    is_read = clues.place.is_a(ast.Attribute)
+    return ValueIs(clues.place.span, Quality.PRESENT) if is_read else clues.no_error, candidates()
 
 
 def exhausted_parameters(clues: Clues) -> Proposal:

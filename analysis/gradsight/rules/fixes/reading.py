@@ -158,18 +158,33 @@ def _keepers(made: Spot) -> list[Spot]:
     return [made.statement, *passing]
 
 
+def _feeds_a_loss(array: Spot) -> bool:
+    """Then a detach ends the error, and may leave a part of the loss that trains nothing."""
+    statement, scope = array.statement, array.scope
+    if statement.calls("step"):
+        return False  # an action for an environment
+    is_forward = getattr(scope.node, "name", "") == "forward"
+    ends = [
+        *flow.backwards(scope),
+        *(scope.walk(ast.Return) if is_forward or scope.calls("from_numpy") else ()),
+    ]
+    return any(statement in (end.statement, *flow.leading_up_to(end)) for end in ends)
+
+
 def needs_detach(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         place = clues.place
         if place.is_call("numpy") and (tensor := place.receiver):
             tensor = (tensor.receiver if tensor.is_call("cpu") else None) or tensor
-            yield fix("Detach it first", append(tensor, ".detach()"))
+            yield fix("Detach it first", append(tensor, ".detach()"), intent=_feeds_a_loss(place))
             return
         arguments = [spot for spot in place.parts("args") if not spot.is_a((ast.Constant, ast.Starred))]
         is_direct = clues.variant == "numpy" and not any(map(flow.is_list, arguments))
         for argument in arguments[:2] if is_direct or clues.cause.scope == place.scope else ():
             if not flow.is_list(argument):
-                yield fix(f"Detach {quoted(argument)}", append(argument, ".detach()"))
+                yield fix(
+                    f"Detach {quoted(argument)}", append(argument, ".detach()"), intent=_feeds_a_loss(place)
+                )
         for statement in dict.fromkeys(one for spot in clues.related for one in _keepers(spot)):
             yield from detaching_what_is_kept(statement, stores=True)
 

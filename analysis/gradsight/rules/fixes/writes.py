@@ -129,10 +129,12 @@ def inplace_on_leaf(clues: Clues) -> Proposal:
     tensor = _written(statement)
 
     def candidates() -> Iterator[Fix | None]:
-        if tensor is None or (
-            clues.variant == "buffer" and not _is_update(statement) and _is_computed(statement)
+        in_forward = getattr(statement.scope.node, "name", "") == "forward"
+        is_math = tensor is None or (not _is_update(statement) and _is_computed(statement))
+        if is_math and (
+            tensor is None or clues.variant == "buffer" or (in_forward and tensor.is_a(ast.Name))
         ):
-            # A total or a buffer: the write belongs in the graph.
+            # The write belongs in the graph.
             if clues.variant == "buffer" and is_flagged(origin):
                 yield fix("Start from a plain tensor", without_flag(origin))
             yield from _out_of_place(clues.place)
@@ -143,13 +145,22 @@ def inplace_on_leaf(clues: Clues) -> Proposal:
             if _written(other) is None or not is_alike:
                 break
             run.append(other)
-        yield fix("Write under `no_grad`", under(run, "no_grad"))
+        # What `forward` computes may need its gradient; a stored mask does not.
+        intent = (
+            in_forward
+            and is_math
+            and not all(part.is_a(ast.Attribute) for part in _written_values(statement))
+        )
+        yield fix("Write under `no_grad`", under(run, "no_grad"), intent=intent)
 
     return clues.no_error, candidates()
 
 
+def _written_values(statement: Spot) -> list[Spot]:
+    value = statement.part("value")
+    return value.parts("args") if statement.is_a(ast.Expr) else [value]
+
+
 def _is_computed(statement: Spot) -> bool:
     """Whether the written value is made of the program's variables, rather than of constants."""
-    value = statement.part("value")
-    parts = value.parts("args") if statement.is_a(ast.Expr) else [value]
-    return any(not is_imported(use) for part in parts for use in part.walk(ast.Name))
+    return any(not is_imported(use) for part in _written_values(statement) for use in part.walk(ast.Name))
