@@ -73,6 +73,7 @@ class Flow:
     nodes: tuple[FlowNode, ...]
     groups: tuple[Group, ...]  # a parent comes before its children
     edges: tuple[Edge, ...]
+    assumes: tuple[str, ...] = ()  # what it takes for granted
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -10,7 +10,7 @@ from gradsight.engine.flow.sketch import Sketch
 from gradsight.engine.flow.sketching import sketch_flow
 from gradsight.engine.flow.watching import Watcher
 from gradsight.engine.reports import EngineOptions, Standing
-from gradsight.engine.runs import Runner, on_deep_stack
+from gradsight.engine.runs import Run, Runner, on_deep_stack
 from gradsight.model.flow import Place, Query
 from gradsight.source.store import SourceStore
 
@@ -27,6 +27,14 @@ class Answer:
         return self.fit, -self.standing
 
 
+def _assumptions(run: Run) -> tuple[str, ...]:
+    if run.standing is Standing.NO_CALLER:
+        return ("no caller is known, so gradients are taken to be on",)
+    if run.standing is Standing.OTHER_OPTIONS:
+        return ("the command-line options are not the defaults",)
+    return ("the command-line options have their defaults",) if run.facts.options_tested else ()
+
+
 def _answer(runner: Runner, query: Query) -> Answer:
     answer, watcher = Answer(), Watcher(query.path)
     for run in runner.runs(watcher):
@@ -36,6 +44,7 @@ def _answer(runner: Runner, query: Query) -> Answer:
         fitting = {rank: subject for subject in found if (rank := fit(subject, query))}
         if fitting and (best := max(fitting), -run.standing) > answer.merit:
             answer.sketch = sketch_flow(fitting[best], run.facts, seen)
+            answer.sketch.assumes = _assumptions(run)
             answer.fit, answer.standing = best, run.standing
     return answer
 

@@ -129,4 +129,5 @@ def finish(sketch: Sketch, findings: Iterable[Finding]) -> Flow:
             Edge(source.id, target.id, kind, *(cut or ("", None)))
             for (source, target, cut), kind in sketch.links.items()
         ),
+        sketch.assumes,
     )

@@ -1,4 +1,4 @@
-"""Makes the first view small: folds repeated blocks and long quiet stretches, and opens the way to trouble."""
+"""Makes the first view small: folds repeated blocks and quiet stretches, and opens the way to trouble."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from gradsight.model.flow import State
 _MOST_BOXES: Final = 40  # in the first view
 _ROOMY: Final = 20  # up to here, a healthy model is opened just to show its outline
 _MOST_PARTS: Final = 24  # in one group, before its quiet stretches are folded
+_MOST_KEPT: Final = 12  # troubled boxes that are never folded away, however crowded it is
 _SHORTEST_RUN: Final = 3
 
 
@@ -80,16 +81,25 @@ def _fold_repeats(cluster: Cluster, notable: set[Part]) -> None:
 
 
 def _fold_crowd(cluster: Cluster, notable: set[Part], needed: set[Part]) -> None:
-    """Plain steps go first, then quiet modules, and at last all but the target."""
-    rounds: list[Callable[[Part], bool]] = [
-        lambda part: part not in notable and isinstance(part, Vertex) and part.parameter is None,
-        lambda part: part not in notable,
-        lambda part: part not in needed,
+    """The preparation of data goes first, then as few as will do of ever more interesting steps."""
+
+    def is_data(part: Part) -> bool:
+        return isinstance(part, Vertex) and part.state is State.UNTRACKED and part not in needed
+
+    def is_plain_step(part: Part) -> bool:
+        return isinstance(part, Vertex) and part.parameter is None and part not in notable
+
+    rounds: list[tuple[Callable[[Part], bool], int]] = [
+        (is_data, _MOST_PARTS),
+        (is_plain_step, _MOST_PARTS),
+        (lambda part: part not in notable, _MOST_PARTS),
+        (lambda part: part not in needed, _MOST_BOXES),
     ]
-    for may_fold, most in zip(rounds, (_MOST_PARTS, _MOST_PARTS, _MOST_BOXES), strict=True):
+    for may_fold, most in rounds:
         for run in sorted(_runs(cluster, may_fold), key=len, reverse=True):
-            if len(cluster.parts) > most:
-                _fold(cluster, run, f"{len(run)} steps")
+            if (excess := len(cluster.parts) - most) > 0:
+                earliest = run if may_fold is is_data else run[: max(excess + 1, _SHORTEST_RUN)]
+                _fold(cluster, earliest, f"{len(earliest)} steps")
 
 
 def _boxes(cluster: Cluster) -> int:
@@ -113,7 +123,8 @@ def choose_first_view(sketch: Sketch) -> None:
     root, spots = sketch.root, list(_spots(sketch))
     needed: set[Part] = {sketch.target, *sketch.target.around()}
     notable = needed.union(*((vertex, *vertex.around()) for spot in spots for vertex in spot))
-    needed.update(part for spot in spots[:4] for vertex in spot for part in (vertex, *vertex.around()))
+    alarming = [spot[0] for spot in spots if spot[0].alarms or spot[0].state is State.UNREACHED]
+    needed.update(part for vertex in alarming[:_MOST_KEPT] for part in (vertex, *vertex.around()))
     for cluster in list(root.clusters()):
         _fold_repeats(cluster, notable)
         _fold_crowd(cluster, notable, needed)

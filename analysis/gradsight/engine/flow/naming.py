@@ -63,10 +63,13 @@ def layer_of(node: Node) -> Instance | None:
 
 
 class Names:
-    def __init__(self, seen: Seen, nodes: Collection[Node]) -> None:
+    def __init__(self, seen: Seen, nodes: Collection[Node], time: int) -> None:
+        self._time = time
         self._bindings: defaultdict[Node | Instance, list[Binding]] = defaultdict(list)
         self._uses: defaultdict[tuple[Frame, str], set[Node]] = defaultdict(set)
         for value, binding in seen.named():
+            if binding.name == "_":
+                continue
             self._bindings[value].append(binding)
             if isinstance(value, Node) and value in nodes:
                 self._uses[binding.frame, binding.name].add(value)
@@ -74,17 +77,20 @@ class Names:
     def _is_scratch(self, binding: Binding) -> bool:
         return len(self._uses[binding.frame, binding.name]) > 1 and module_of(binding.frame) is not None
 
+    def _rank(self, binding: Binding) -> tuple[bool, bool, int]:
+        """The caller's name for a result says more than the callee's, unless it is given only afterwards."""
+        return binding.time > self._time, binding.is_argument, binding.depth
+
     def of_node(self, node: Node) -> Name | None:
-        """The caller's name for a result says more than the callee's."""
         bindings = self._bindings.get(node, [])
         assigned = [binding for binding in bindings if not binding.is_argument]
         if not assigned and node.origin is Origin.FLAG:
             return self.of_node(node.inputs[0])
         if not node.inputs:
-            best = min(assigned or bindings, key=lambda binding: binding.depth, default=None)
+            best = min(bindings, key=self._rank, default=None)
             return best and Name(best.name, best.site, best.frame, False)
         if lasting := [binding for binding in assigned if not self._is_scratch(binding)]:
-            best = min(lasting, key=lambda binding: binding.depth)
+            best = min(lasting, key=self._rank)
             return Name(best.name, best.site, best.frame, False)
         if not assigned:
             return None
@@ -98,5 +104,5 @@ class Names:
         if module.holder is not None and module.name:
             stores = (binding.site for binding in bindings if binding.name.endswith(f".{module.name}"))
             return module.name, next(stores, module.at.site)
-        best = min(bindings, key=lambda binding: binding.depth, default=None)
+        best = min(bindings, key=self._rank, default=None)
         return (best.name, best.site) if best else (module.cls.name, module.at.site)

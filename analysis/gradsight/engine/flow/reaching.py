@@ -69,6 +69,7 @@ class Reach:
         self._drawn = drawn = max(passes, key=lambda run: sum(v is not False for v in run.expected.values()))
         self._others = [(run, set(map(_model_of, run.expected))) for run in passes if run is not drawn]
         self.roots = drawn.event.roots if drawn.event else (subject.node,) if subject.node else ()
+        self.time = (drawn.event or self.roots[0]).at.time
         # The parameters to show even if nothing connects them.
         self.expected = [tensor for tensor in drawn.expected if tensor.optimizers or not _is_replaced(tensor)]
         self._trained_by: dict[Tensor | None, Backward] = {

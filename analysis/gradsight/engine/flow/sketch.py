@@ -86,3 +86,4 @@ class Sketch:
     root: Cluster
     target: Vertex
     links: dict[Link, EdgeKind]
+    assumes: tuple[str, ...] = ()

@@ -83,7 +83,7 @@ class _Sketcher:
     def __init__(self, reach: Reach, seen: Seen) -> None:
         self.reach = reach
         self.order = sorted(ancestry(reach.roots, _carries_values), key=lambda node: node.at.time)
-        self.names = Names(seen, set(self.order))
+        self.names = Names(seen, set(self.order), reach.time)
         self.root = Cluster(label="", is_open=True)
         self.clusters: dict[Instance, Cluster] = {}
         self.vertices: dict[Hashable, Vertex] = {}
@@ -130,7 +130,8 @@ class _Sketcher:
 
     def trainable(self, tensor: Tensor, name: Name | None = None) -> Vertex:
         site, home = birthplace(tensor), self.cluster(tensor.holder)
-        label = name.text if name and not tensor.holder else tensor.name or site.text
+        name = None if tensor.holder else name or self.names.of_node(tensor.created)
+        label, site = (name.text, name.site) if name else (tensor.name or site.text, site)
         verdict = self.reach.of_trainable(tensor, self.states[tensor])
         shown = "all parameters" if tensor.summary else label
         vertex = self.vertex(tensor, shown, site, home, verdict, tensor.created.at.time)
@@ -251,5 +252,7 @@ def _root_name(subject: Subject, node: Node, names: Names) -> Name:
     if subject.node is not None:
         is_named_here = name is not None and (name.site == subject.site or name.text == subject.site.text)
         return name if name and is_named_here else Name(subject.site.text, subject.site, node.at.frame, False)
-    site = receiver(subject.site) if node.origin is Origin.JOIN else node.at.site
-    return name or Name(site.text, site, node.at.frame, False)
+    site, frame = receiver(subject.site), subject.backwards[0].at.frame
+    if site == subject.site or site.text.endswith("autograd"):  # the call does not spell out its root
+        site, frame = node.at.site, node.at.frame
+    return name or Name(site.text, site, frame, False)

@@ -22,6 +22,7 @@ class Binding(NamedTuple):
 
     site: Site
     frame: Frame
+    time: int
 
     @property
     def is_argument(self) -> bool:
@@ -29,7 +30,10 @@ class Binding(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.site.node.arg if isinstance(self.site.node, ast.arg) else self.site.text
+        match self.site.node:
+            case ast.arg(arg=name) | ast.Name(id=name):
+                return name
+        return self.site.text
 
     @property
     def depth(self) -> int:
@@ -80,11 +84,12 @@ class Watcher:
             for option in value.options:
                 self.see(cx, site, option, is_target)
         elif type(value) is Instance:
-            if is_target and is_module(value):
-                self._seen.bindings.append((value, Binding(site, cx.now().frame)))
+            if binds and is_module(value) and (at := cx.now()).frame.receiver is not value:
+                self._seen.bindings.append((value, Binding(site, at.frame, at.time)))
         elif held := _held(cx, value):
             if binds:
-                self._seen.bindings.append((held, Binding(site, cx.now().frame)))
+                at = cx.now()
+                self._seen.bindings.append((held, Binding(site, at.frame, at.time)))
             if is_asked:
                 self._seen.values.setdefault((site, is_target), []).append(held)
 

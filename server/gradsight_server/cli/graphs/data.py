@@ -38,6 +38,7 @@ def as_json(flow: Flow) -> str:
             "title": flow.title,
             "summary": flow.summary,
             **json_place(flow.span),
+            "assumes": list(flow.assumes),
             "target": flow.target,
             "nodes": nodes,
             "groups": [{**_box(group), "open": group.open} for group in flow.groups],

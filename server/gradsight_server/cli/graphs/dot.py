@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from typing import Final
 
 from gradsight.model.flow import Box, Edge, EdgeKind, Group, State
-from gradsight_server.cli.graphs.view import ALARM_COLOUR, CUT_COLOUR, CUT_MARK, LOOKS, View
+from gradsight_server.cli.graphs.view import ALARM_COLOUR, CUT_COLOUR, CUT_MARK, FRAME_COLOUR, LOOKS, View
 from gradsight_server.cli.terminal import printable
 
+# Graphviz reads entities in plain strings too, but only of 16 bits. No console's encoding spoils them.
+_AS_ENTITY: Final = re.compile("[&\x80-\uffff]")
 _FONT: Final = 'fontname="Helvetica", fontsize=11'
 _STYLES: Final = {State.LEAF: ",rounded", State.IDLE: ",rounded", State.UNKNOWN: ",dashed"}
 
 
 def _quoted(*lines: str) -> str:
-    """In ASCII, so that no console's encoding can spoil it. Graphviz reads entities in plain strings too."""
-    escaped = (
-        printable(line).replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"') for line in lines
-    )
-    return '"{}"'.format("\\n".join(escaped)).encode("ascii", "xmlcharrefreplace").decode()
+    escaped = (printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines)
+    return '"{}"'.format(_AS_ENTITY.sub(lambda match: f"&#{ord(match[0])};", "\\n".join(escaped)))
 
 
 def _node(view: View, box: Box) -> str:
@@ -40,7 +40,7 @@ def _edge(view: View, edge: Edge) -> str:
 
 
 def as_dot(view: View) -> str:
-    title = _quoted(view.flow.title, view.flow.summary, " ")
+    title = _quoted(view.flow.title, view.flow.summary, *view.assumptions, " ")
     lines = [
         "digraph flow {",
         f"  graph [label={title}, labelloc=t, ranksep=0.3, {_FONT}];",
@@ -51,7 +51,7 @@ def as_dot(view: View) -> str:
         if box is None:
             line = "}"
         elif isinstance(box, Group) and box.open:
-            frame = f'label={_quoted(box.label)}; labeljust=l; style=rounded; color="#8c959f";'
+            frame = f'label={_quoted(box.label)}; labeljust=l; style=rounded; color="{FRAME_COLOUR}";'
             line = f"subgraph cluster_{view.keys[box.id]} {{ {frame}"
         else:
             line = _node(view, box)

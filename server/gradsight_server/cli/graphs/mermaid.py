@@ -6,7 +6,7 @@ import re
 from typing import Final
 
 from gradsight.model.flow import Box, Edge, EdgeKind, Group, State
-from gradsight_server.cli.graphs.view import ALARM_COLOUR, CUT_COLOUR, CUT_MARK, LOOKS, View
+from gradsight_server.cli.graphs.view import ALARM_COLOUR, CUT_COLOUR, CUT_MARK, FRAME_COLOUR, LOOKS, View
 from gradsight_server.cli.terminal import printable
 
 # Mermaid reads Markdown, HTML and some of its own keywords even inside quotes, so little is left as it is.
@@ -23,7 +23,9 @@ _SHAPES: Final = {
 
 def _quoted(*lines: str) -> str:
     escaped = (_SPECIAL.sub(lambda match: f"#{ord(match[0])};", printable(line)) for line in lines)
-    return f'"{"<br>".join(escaped) or " "}"'
+    # Mermaid 11 looks for `$$` mathematics after it has read the entities.
+    text = "<br>".join(escaped).replace("#36;", "#36;#8203;")
+    return f'"{text or " "}"'
 
 
 def _class_name(state: State) -> str:
@@ -54,13 +56,15 @@ def _styles(view: View) -> list[str]:
         for key, box in view.boxes.items()
         if view.has_alarm(box)
     ]
+    frames = (group for _, group in view.nested() if isinstance(group, Group) and group.open)
+    lines += [f"style {view.keys[group.id]} fill:none,stroke:{FRAME_COLOUR}" for group in frames]
     if cuts := [str(index) for index, edge in enumerate(view.edges) if edge.kind is EdgeKind.CUT]:
         lines.append(f"linkStyle {','.join(cuts)} stroke:{CUT_COLOUR},stroke-width:2px")
     return [*lines, "style caption fill:none,stroke:none"]
 
 
 def as_mermaid(view: View) -> str:
-    lines = ["flowchart TB"]
+    lines = ["flowchart TB", '  %%{init: {"flowchart": {"wrappingWidth": 400}}}%%']
     for depth, box in view.nested():
         if box is None:
             line = "end"
@@ -69,6 +73,7 @@ def as_mermaid(view: View) -> str:
         else:
             line = _node(view, box)
         lines.append("  " * depth + line)
-    caption = f"{view.keys[view.target]} ~~~ caption[{_quoted(view.flow.title, view.flow.summary)}]"
+    title = _quoted(view.flow.title, view.flow.summary, *view.assumptions)
+    caption = f"{view.keys[view.target]} ~~~ caption[{title}]"
     lines += [f"  {line}" for line in (*(_edge(view, edge) for edge in view.edges), caption, *_styles(view))]
     return "".join(f"{line}\n" for line in lines)

@@ -27,7 +27,7 @@ def _joint(edge: Edge, style: Style) -> str:
 
 
 def _name(view: View, box: Box, style: Style) -> str:
-    return style(f"{LOOKS[box.state].mark} {printable(view.dotted(box))}", _ROLES.get(box.state, "bold"))
+    return style(f"{LOOKS[box.state].mark} {printable(view.full_name(box))}", _ROLES.get(box.state, "bold"))
 
 
 def _branches(view: View, top: str, printed: set[str], style: Style) -> Iterator[str]:
@@ -53,7 +53,8 @@ def _branches(view: View, top: str, printed: set[str], style: Style) -> Iterator
 
 def as_tree(view: View, style: Style) -> str:
     flow, printed = view.flow, set[str]()
-    lines = [f"{style(printable(flow.title), 'bold')} at {_line_of(flow.span)}: {flow.summary}", ""]
+    lines = [f"{style(printable(flow.title), 'bold')} at {_line_of(flow.span)}: {flow.summary}"]
+    lines += [*(style(line, "dim") for line in view.assumptions), ""]
     lines += _branches(view, view.target, printed, style)
     if apart := [key for key in view.boxes if key not in printed]:
         lines += ["", "Not connected:"]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from gradsight.model.findings import Finding
-from gradsight.model.flow import Box, Edge, EdgeKind, Flow, Group, State
+from gradsight.model.flow import Box, Edge, EdgeKind, Flow, FlowNode, Group, State
 from gradsight.project.errors import UsageError, suggestion
 from gradsight.source.spans import Span
 
@@ -32,6 +32,7 @@ LOOKS: Final = {
 CUT_MARK: Final = "✂"
 FINDING_MARK: Final = "⚠"
 CUT_COLOUR: Final = "#8250df"
+FRAME_COLOUR: Final = "#8c959f"
 ALARM_COLOUR: Final = "#cf222e"
 
 
@@ -44,15 +45,18 @@ class _Hierarchy:
         parent = self._groups[box.parent] if box.parent else None
         return [*self.around(parent), parent] if parent else []
 
-    def dotted(self, box: Box) -> str:
-        """Such as `model.encoder.0`."""
-        return ".".join([*(group.label for group in self.around(box) if group.is_module), box.label])
+    def full_name(self, box: Box) -> str:
+        """Such as "model.encoder.0", or for a variable "x in model.encoder"."""
+        modules = [group.label for group in self.around(box) if group.is_module]
+        if modules and isinstance(box, FlowNode) and box.parameter is None:
+            return f"{box.label} in {'.'.join(modules)}"
+        return ".".join([*modules, box.label])
 
 
 def expanded(flow: Flow, names: Collection[str], everything: bool) -> Flow:
     """With the named modules open, and the way to them."""
     hierarchy = _Hierarchy(flow)
-    known = {group: hierarchy.dotted(group) for group in flow.groups if group.is_module}
+    known = {group: hierarchy.full_name(group) for group in flow.groups if group.is_module}
     opened = set(flow.groups) if everything else set()
     for name in names:
         meant = [group for group, dotted in known.items() if f".{dotted}".endswith(f".{name}")]
@@ -68,7 +72,8 @@ class View:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         hierarchy = _Hierarchy(flow)
-        self.dotted = hierarchy.dotted
+        self.assumptions = [f"assumes: {assumption}" for assumption in flow.assumes]
+        self.full_name = hierarchy.full_name
         self.boxes: dict[str, Box] = {}
         self.findings: defaultdict[str, dict[Finding, None]] = defaultdict(dict)
         shown_as = {}
