@@ -12,7 +12,7 @@ from gradsight.engine.inventory import module_facts, optimizer_facts
 from gradsight.engine.merging import combined_answer, common
 from gradsight.engine.reasons import change_of, reasons
 from gradsight.engine.reports import Sighting, Standing
-from gradsight.model.events import Backward, Facts
+from gradsight.model.events import Backward, Facts, FlagWrite, Store
 from gradsight.model.explanations import (
     CallContext,
     Change,
@@ -123,6 +123,7 @@ class Observations:
     def __init__(self, focus: frozenset[str], sees_expressions: bool) -> None:
         self.focus, self.sees_expressions = focus, sees_expressions
         self.places: dict[tuple[Site, bool], _Place] = {}
+        self.inventories: dict[object, ModuleFacts] = {}
 
     def watches(self, file: SourceFile) -> bool:
         return file.path in self.focus
@@ -140,7 +141,21 @@ class Observations:
         ):
             place = self.places.setdefault((site, is_target), _Place())
             if place.other is None and not (type(site.node) is ast.Name and site.node.id == "self"):
-                place.other = module_facts(value) if value.is_a(MODULE) else optimizer_facts(cx, value)
+                place.other = self._inventory(cx, value)
+
+    def _inventory(self, cx: Host, value: Instance) -> ModuleFacts | OptimizerFacts:
+        if not value.is_a(MODULE):
+            return optimizer_facts(cx, value)
+        # A model is named in many places, and changes only when something is stored or flagged.
+        key = (
+            value,
+            *(len(cx.facts.of(kind)) for kind in (Store, FlagWrite)),
+            len(cx.facts.parameters),
+            value.escaped,
+        )
+        if key not in self.inventories:
+            self.inventories[key] = module_facts(value)
+        return self.inventories[key]
 
     def _see_tensor(self, cx: Host, site: Site, value: Tensor | Unknown, is_target: bool) -> None:
         place = self.places.get((site, is_target)) or self.places.setdefault((site, is_target), _Place())
@@ -156,17 +171,16 @@ class Observations:
             meta[:2],
         )
         if len(place.states) < _MOST_STATES or answer not in place.answers:
+            is_new = answer not in place.answers
             place.answers.add(answer)
-            change = (
-                change_of(node, _start_of_statement(node, site))
-                if is_target and node and self.sees_expressions
-                else None
-            )
+            change = place.states[-1].change if place.states else None
+            if is_new and is_target and self.sees_expressions:
+                change = change_of(node, _start_of_statement(node, site)) if node else None
             place.states.append(_State(value, node, cx.now(), meta, grad, retains, change))
 
     def take(self, facts: Facts, standing: Standing) -> Iterator[Sighting]:
         """Sums up what has been seen since the last call."""
-        places, self.places = self.places, {}
+        places, self.places, self.inventories = self.places, {}, {}
         for (site, is_target), place in places.items():
             if place.states:
                 summary, shown = (

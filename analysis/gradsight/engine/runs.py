@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +12,7 @@ from typing import Final, NamedTuple, TypeVar
 from gradsight.engine.reports import EngineOptions, Standing
 from gradsight.interp.context import Observer, Program
 from gradsight.interp.driver import Interpreter
+from gradsight.interp.effort import Effort
 from gradsight.interp.entries import run_entries
 from gradsight.model.events import Facts
 from gradsight.resolve.imports import ImportResolver
@@ -19,6 +22,7 @@ from gradsight.source.store import SourceStore
 T = TypeVar("T")
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
+_ALLOCATIONS_PER_COLLECTION: Final = 100_000
 _STARTING: Final = threading.Lock()
 
 
@@ -42,6 +46,8 @@ def on_deep_stack(work: Callable[[], T]) -> T:
 
     with _STARTING:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+        # Nearly all that a run allocates stays alive until it ends, so frequent collections find nothing.
+        gc.set_threshold(max(gc.get_threshold()[0], _ALLOCATIONS_PER_COLLECTION))
         previous = threading.stack_size(_STACK_BYTES)
         thread = threading.Thread(target=target, daemon=True)
         thread.start()
@@ -70,8 +76,11 @@ class Runner:
     def runs(self, observer: Observer | None = None) -> Iterator[Run]:
         """Each entry point's facts. They must be used before the next is asked for, which changes objects."""
         uses_options = False
+        marker = os.path.join(os.path.dirname(self.file.path), "__init__.py")
+        self.resolver.looked_for.add(marker)
+        in_package = self.sources.exists(marker)
         for follows_defaults in (True, False):
-            program = Program(self.sources, self.resolver)
+            program = Program(self.sources, self.resolver, Effort(self.file, in_package))
             interpreter = Interpreter(
                 self.file,
                 program,

@@ -10,6 +10,7 @@ from typing import Final
 
 from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.effort import certainly_has_weights
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.model.heap import DEAD
 from gradsight.model.joins import Joiner
@@ -44,8 +45,10 @@ from gradsight.model.values import (
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
+from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.nn.registration import is_module, note_built
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
+from gradsight.semantics.registry import MODULE
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator, some_item
 from gradsight.semantics.unseen import call_unknown
 from gradsight.source.file import SourceFile
@@ -158,8 +161,15 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
         return opaque_result(
             cx, f"`{cls.name}` is constructed in a way that is not followed", arguments.values()
         )
-    instance = Instance(cx.heap.epoch, cls, cx.now())
     site, initialiser = cx.site, class_member(cls.mro, "__init__")
+    if (
+        MODULE in cls.ancestors
+        and not _is_entry(cx, cls)
+        and cx.program.effort.skips_module(cls, initialiser)
+    ):
+        opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
+        return summarised_module(cx, cls.name, certainly_has_weights(cls) or None, loaded=False)
+    instance = Instance(cx.heap.epoch, cls, cx.now())
     if initialiser is not None and not (cls.open and cls.site is not None and type(initialiser) is External):
         call(cx, initialiser, arguments.with_positional([instance, *arguments.positional]))
     elif cls.open:
@@ -308,18 +318,37 @@ def _generator(cx: Context, function: Function, scope: Scope, receiver: Value | 
     return generator
 
 
+def _is_entry(cx: Context, definition: Function | Class) -> bool:
+    """An entry point is called from its own header."""
+    return cx.activation.frame.call is None and cx.site == definition.site
+
+
 def call_function(cx: Context, function: Function, arguments: Arguments) -> Value:
     cx.spend()
+    effort = cx.program.effort
     reason = _refusal(cx, function)
     if reason is None and _is_placeholder(function.node):
         reason = f"`{function.name}` is left to a subclass"
+    has_tensors = any(type(value) is Tensor or is_module(value) for value in arguments.values())
+    builds = function.name.endswith(".__init__")  # half an object would be worse than none
+    if (
+        reason is None
+        and not builds
+        and not _is_entry(cx, function)
+        and effort.skips_function(function, has_tensors)
+    ):
+        reason = f"`{function.name}` is analysed by itself, and not again for this call"
     if reason is not None:
         return opaque_result(cx, reason, arguments.values())
     scope = _bind(cx, function, arguments)
     receiver = arguments.get(0) if function.owner is not None else None
     if _is_generator(function):
         return _generator(cx, function, scope, receiver)
-    return _run_body(cx, function, scope, receiver, None)
+    spent = cx.budget.spent
+    try:
+        return _run_body(cx, function, scope, receiver, None)
+    finally:
+        effort.spent[function.node] += cx.budget.spent - spent
 
 
 def eval_yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:

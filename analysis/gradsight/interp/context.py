@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from gradsight.interp.effort import Effort
 from gradsight.model.heap import Snapshot
 from gradsight.model.moments import Frame, Guard, Site
 from gradsight.model.values import Class, Function, Scope, Value
@@ -70,6 +71,7 @@ class Program:
 
     sources: SourceStore
     resolver: ImportResolver
+    effort: Effort
     modules: dict[str, Scope] = field(default_factory=dict)
     reached: set[ast.AST] = field(default_factory=set)
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators

@@ -23,6 +23,7 @@ from gradsight.interp import (
     truth,
 )
 from gradsight.interp.context import Activation, Budget, Context, Observer, OutOfSteps, Program
+from gradsight.interp.effort import is_about_torch
 from gradsight.model.cancellation import Cancelled
 from gradsight.model.events import Facts
 from gradsight.model.heap import Cell, Heap
@@ -147,6 +148,8 @@ class Interpreter:
         return value
 
     def run(self, body: list[ast.stmt]) -> bool:
+        if not is_about_torch(self.activation.scope.file):
+            self.program.effort.without_torch += len(body)
         try:
             for statement in body:
                 self.spend()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Final
 
 from gradsight.interp.context import Activation, Budget, Context, OutOfSteps
+from gradsight.interp.effort import is_about_torch
 from gradsight.model.events import Facts
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Frame, Mode, Site, Stamp
@@ -42,7 +43,6 @@ from gradsight.semantics.tensors.state import as_tensor
 TOP_LEVEL_STEPS: Final = 120_000
 DEFINITION_STEPS: Final = 6_000
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
-_ABOUT_GRADIENTS: Final = re.compile(r"torch|\bnn\b|backward|grad|loss|_step")
 _WORD: Final = re.compile(r"[A-Za-z_]\w*")
 _SELF_STORE: Final = re.compile(r"\bself\.(\w+)\s*(?:[-+*/|&]?=(?!=)|,.*=)")
 
@@ -219,9 +219,9 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     """Gives the facts of each entry point, and whether it is the top level, before the next one runs."""
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
+    cx.program.effort.begin(file.tree)
     _guarded(cx, lambda: cx.run(file.tree.body))
-    text = "\n".join(file.lines)
-    waiting = _unreached(cx, file.path) if _ABOUT_GRADIENTS.search(text) else []
+    waiting = _unreached(cx, file.path) if is_about_torch(file) else []
     functions = [
         f
         for d in waiting
@@ -237,7 +237,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     _guarded(cx, lambda: forget(cx, list(functions), "it may have changed before this function is called"))
     cx.heap.write(cx.world, MODE, Mode(assumed=True))
     forget_unseen_gradients(cx)
-    mentions = Counter(_WORD.findall(text))
+    mentions = Counter(_WORD.findall("\n".join(file.lines)))
 
     def order(definition: Function | Class) -> tuple[bool, bool, bool]:
         """Those that nothing in the file calls go first, since they may reach the others."""
@@ -250,6 +250,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
             if node is None or node in cx.program.reached:
                 continue
             start, cx.facts = cx.heap.snapshot(), Facts(file.path)
+            cx.program.effort.begin(node)
             if type(definition) is Class:
                 cx.program.reached.add(node)
                 if any(method.node not in cx.program.reached for method in definition.methods):

@@ -197,13 +197,14 @@ def summarise(cx: Host, module: Instance, label: str, trainable: Tri) -> None:
     summary.summary = True
     adopt(module, "*", summary)
     module.slots[SUMMARY] = summary
-    module.marks.add("loaded")
 
 
-def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str) -> Instance:
+def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str, loaded: bool = True) -> Instance:
     """A module whose parameters are not known one by one."""
     module = Instance(cx.heap.epoch, stand_in(name, *ancestors, MODULE, is_open=True), cx.now())
     summarise(cx, module, name, trainable)
+    if loaded:
+        module.marks.add("loaded")
     return module
 
 
