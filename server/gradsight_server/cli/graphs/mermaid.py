@@ -23,8 +23,8 @@ _SHAPES: Final = {
 
 def _quoted(*lines: str) -> str:
     escaped = (_SPECIAL.sub(lambda match: f"#{ord(match[0])};", printable(line)) for line in lines)
-    # Mermaid 11 looks for `$$` mathematics after it has read the entities.
-    text = "<br>".join(escaped).replace("#36;", "#36;#8203;")
+    # Mermaid 11 looks for `$$` mathematics and `fa:fa-` icons after it has read the entities.
+    text = "<br>".join(escaped).replace("#36;", "#36;#8203;").replace("#58;fa", "#58;#8203;fa")
     return f'"{text or " "}"'
 
 
