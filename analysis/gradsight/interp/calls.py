@@ -50,7 +50,7 @@ from gradsight.semantics.nn.registration import is_module, note_built
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator, some_item
-from gradsight.semantics.unseen import call_unknown
+from gradsight.semantics.unseen import call_unknown, forward_pass
 from gradsight.source.file import SourceFile
 
 DEEPEST_CALL: Final = 60
@@ -338,6 +338,8 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
         and effort.skips_function(function, has_tensors)
     ):
         reason = f"`{function.name}` is analysed by itself, and not again for this call"
+        if function.name.endswith(".forward"):
+            return forward_pass(cx, reason, arguments.after(1).values())
     if reason is not None:
         return opaque_result(cx, reason, arguments.values())
     scope = _bind(cx, function, arguments)

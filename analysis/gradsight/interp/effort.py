@@ -19,7 +19,7 @@ from gradsight.source.file import SourceFile
 
 _ABOUT_TORCH: Final = re.compile(r"torch|\bnn\.|backward\(|\bgrad\b|_grad\b|training_step|compute_loss")
 _TRAINS: Final = re.compile(
-    r"\.backward\(|autograd\.grad|\bgrad\(|\.step\(|zero_grad|training_step|compute_loss|__main__|\.fit\(|\btrain\w*\(\w"
+    r"\.backward\(|autograd\.grad|\bgrad\(|\.step\(|zero_grad|training_step|compute_loss|__main__|\.fit\(|(?<![.\w])train\w*\((?!self)\w"
 )
 _HAS_WEIGHTS: Final = re.compile(r"^ {8}self\.\w+ = nn\.(Linear|Conv\w+|Embedding)\(", re.MULTILINE)
 _STEPS_PER_DEFINITION: Final = 120

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Final
 
+from gradsight.model.events import FlagWrite, Store
 from gradsight.model.graph import Node, Origin
 from gradsight.model.moments import Stamp
 from gradsight.model.tensors import RETAINS, Tensor, is_floating
@@ -36,6 +37,7 @@ from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import node_of, provenance, set_node, undecided_node
 
+_FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
 
 
@@ -67,7 +69,9 @@ def _captured(function: Function) -> list[Value]:
     return [scope.slots[name] for name in names if (scope := _holder(function.scope, name))]
 
 
-def reachable(cx: Host, values: Iterable[Value], into_optimizers: bool = True) -> list[Value]:
+def reachable(
+    cx: Host, values: Iterable[Value], into_optimizers: bool = True, seen_at: int | None = None
+) -> list[Value]:
     """The objects that code holding these values can get at."""
     found: dict[int, Value] = {}
     pending = list(values)
@@ -76,6 +80,8 @@ def reachable(cx: Host, values: Iterable[Value], into_optimizers: bool = True) -
         if isinstance(value, Const) or id(value) in found:
             continue
         found[id(value)] = value
+        if seen_at is not None and type(value) is Instance and value.slots.get(_FORGOTTEN) == seen_at:
+            continue
         if type(value) is Tensor:
             pending += value.options
         elif type(value) is Unknown:
@@ -158,8 +164,11 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
 def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
     """Hands the values to code that is not followed. Returns the nodes that it may compute from."""
     values = [value for value in values if not isinstance(value, Const)]
+    if not values:
+        return []
     # An optimizer is handed over to be stepped or scheduled, not to have its parameters frozen.
-    direct = reachable(cx, values, into_optimizers=False)
+    changes = len(cx.facts.parameters) + len(cx.facts.of(FlagWrite)) + len(cx.facts.of(Store))
+    direct = reachable(cx, values, into_optimizers=False, seen_at=changes)
     everything = direct
     if any(type(value) is Instance and value.is_a(OPTIMIZER) for value in direct):
         everything = reachable(cx, values)
@@ -171,6 +180,8 @@ def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
         ):
             cx.heap.write(value, "training", scalar(cx, Kind.BOOL))
     for value in everything:
+        if type(value) is Instance and value.is_a(MODULE) and everything is direct:
+            cx.heap.write(value, _FORGOTTEN, changes)
         if type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
             value.escaped = True
     for value in values:

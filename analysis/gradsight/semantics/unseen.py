@@ -25,11 +25,10 @@ from gradsight.model.values import (
     Unknown,
     Value,
     Wrapper,
-    options_of,
 )
 from gradsight.semantics.autograd.backward import backward_on_number
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
-from gradsight.semantics.escapes import forget, opaque_result, plain_result, pure_result
+from gradsight.semantics.escapes import forget, opaque_result, plain_result, pure_result, reachable
 from gradsight.semantics.host import (
     HIDDEN_BACKWARD,
     UNSEEN_PARAMETERS,
@@ -226,9 +225,9 @@ def note_unfollowed_call(cx: Host, name: str, values: list[Value]) -> bool:
     return True
 
 
-def _forward_pass(cx: Host, callee: Unknown, reason: str, values: list[Value]) -> Value:
-    """What a caller passes in and is called on tensors is taken for a model, which leaves their flags alone."""
-    nodes = [node for value in values for option in options_of(value) if (node := provenance(cx, option))]
+def forward_pass(cx: Host, reason: str, values: list[Value]) -> Value:
+    """Of a model that is not followed, which leaves the flags of its inputs alone."""
+    nodes = [node for value in reachable(cx, values) if (node := provenance(cx, value))]
     if any(node.is_leaf is not True for node in nodes):
         cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
     cx.facts.escaped_nodes.update(nodes)
@@ -269,7 +268,8 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return pure_result(cx, reason, [callee, *values])
     is_forward = note_unfollowed_call(cx, name, values)
     if is_forward and callee.from_caller and all(may_be_tensor(v) or isinstance(v, Const) for v in values):
-        return _forward_pass(cx, callee, reason, values)
+        # What a caller passes in, and is called on tensors, is taken for a model.
+        return forward_pass(cx, reason, values)
     return opaque_result(cx, reason, [callee, *values])
 
 

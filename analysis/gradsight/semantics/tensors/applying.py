@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Final
 
 from gradsight.model.events import Export, InferenceUse, Operation
@@ -77,6 +78,11 @@ def portable(prediction: Prediction, operands: Operands) -> Prediction:
     """Keeps only what holds on a GPU too, unless the operands are known to be on the CPU."""
     if any(type(value) is Tensor and is_cuda(value.meta.device) is False for value in operands.values):
         return prediction
+    return _on_any_device(prediction)
+
+
+@lru_cache(maxsize=1024)
+def _on_any_device(prediction: Prediction) -> Prediction:
     outputs = tuple(output._replace(grad_fn=None, saved=None) for output in prediction.outputs)
     return prediction._replace(outputs=outputs, saved=(None,) * len(prediction.saved))
 
