@@ -13,6 +13,7 @@ import json
 import os
 import platform
 import select
+import shutil
 import signal
 import sys
 import threading
@@ -76,7 +77,11 @@ def serve(forking: bool) -> None:
     gc.freeze()
     while (request := channel.receive()) is not None:
         if forking:
-            channel.send(status=_run_in_child(execute, request, channel))
+            status = _run_in_child(execute, request, channel)
+            try:
+                channel.send(status=status)
+            except OSError:  # gradsight was killed, and cannot tidy up
+                shutil.rmtree(request["scratch"], ignore_errors=True)
         else:
             threading.Thread(target=_end_when_told, args=(channel,), daemon=True).start()
             execute(request)
