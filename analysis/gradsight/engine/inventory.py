@@ -67,6 +67,12 @@ def _family(tensor: Tensor) -> set[object]:
     return {*list(tensor.holders())[-1:], *tensor.optimizers}
 
 
+def is_replaced(tensor: Tensor) -> bool:
+    """As the weight of a layer is when it is tied to another's."""
+    held = tensor.holder.slots.get(tensor.name, tensor) if tensor.holder else tensor
+    return type(held) is Tensor and tensor not in held.candidates()
+
+
 def parameter_reach(backward: Backward) -> dict[Tensor, Tri]:
     """For each trainable tensor of the models that the loss is computed from, whether it gets a gradient."""
     reach: dict[Tensor, Tri] = {}
@@ -80,6 +86,9 @@ def parameter_reach(backward: Backward) -> dict[Tensor, Tri]:
             and node.origin is not Origin.JOIN
         ):
             reach[tensor] = reach.get(tensor) or certain
+    if backward.targets:
+        wanted = {target.tensor for target in backward.targets}
+        reach = {tensor: tensor in wanted and certain for tensor, certain in reach.items()}
     behind = (
         owner_of(node)
         for node in ancestry(backward.roots, lambda node, *_: node.origin is not Origin.GRADIENT)
@@ -88,7 +97,11 @@ def parameter_reach(backward: Backward) -> dict[Tensor, Tri]:
     used = reach if reach else [tensor for tensor in behind if tensor]
     families = {member for tensor in used for member in _family(tensor)}
     for tensor in backward.trainable:
-        if tensor not in reach and not families.isdisjoint(_family(tensor)):
+        if (
+            tensor not in reach
+            and (tensor.optimizers or not is_replaced(tensor))
+            and not families.isdisjoint(_family(tensor))
+        ):
             reach[tensor] = None if tensor.escaped else False
     return {tensor: certain for tensor, certain in reach.items() if tensor.is_parameter or tensor.optimizers}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from gradsight.engine.reports import EntryReport, Sighting
 from gradsight.model.explanations import Answer, BackwardReach, Explanation, GradState, TensorFacts
@@ -61,12 +61,16 @@ def common(values: Iterable[T]) -> T | None:
 
 def combined_answer(answers: Iterable[Answer]) -> Answer:
     seen = set(answers)
-    return "varies" if "varies" in seen or {True, False} <= seen else common(seen)
+    if "varies" in seen or {True, False} <= seen:
+        return "varies"
+    return seen.pop() if len(seen) == 1 else None
 
 
 def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
     first = next((facts for facts in all_facts if facts.requires_grad is None), all_facts[0])
     if len(all_facts) > 1:
+        names = ("grad_fn", "keeps_grad", "is_parameter", "dtype", "shape", "device", "change")
+        shared: dict[str, Any] = {name: common(getattr(facts, name) for facts in all_facts) for name in names}
         first = replace(
             first,
             requires_grad=combined_answer(facts.requires_grad for facts in all_facts),
@@ -75,10 +79,7 @@ def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
             reached=any_of(facts.reached for facts in all_facts),
             contexts=tuple(dict.fromkeys(context for facts in all_facts for context in facts.contexts)),
             assumes=tuple(dict.fromkeys(text for facts in all_facts for text in facts.assumes)),
-            **{
-                name: common(getattr(facts, name) for facts in all_facts)
-                for name in ("grad_fn", "keeps_grad", "is_parameter", "dtype", "shape", "device", "change")
-            },
+            **shared,
         )
     disagree = len({(context.requires_grad, context.is_leaf) for context in first.contexts}) > 1
     return first if disagree or not first.contexts else replace(first, contexts=())

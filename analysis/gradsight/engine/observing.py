@@ -67,9 +67,8 @@ class _Place:
 
 
 def _is_tensor(value: Tensor | Unknown) -> bool:
-    if type(value) is Tensor or value.tensor is not None:
+    if isinstance(value, Tensor) or value.tensor is not None:
         return True
-    assert isinstance(value, Unknown)
     if value.attribute is not None and (value.node is None or value.node.requires_grad is None):
         return False
     if value.node is None:
@@ -159,7 +158,7 @@ class Observations:
 
     def _see_tensor(self, cx: Host, site: Site, value: Tensor | Unknown, is_target: bool) -> None:
         place = self.places.get((site, is_target)) or self.places.setdefault((site, is_target), _Place())
-        tensor = value if type(value) is Tensor else value.tensor
+        tensor = value if isinstance(value, Tensor) else value.tensor
         if isinstance(tensor, Tensor):
             node: Node | None = node_of(cx, tensor)
             meta, grad, retains = tensor.meta, grad_of(cx, tensor).present, tensor.slots.get(RETAINS, False)

@@ -53,7 +53,7 @@ def _step(node: Node) -> str:
     if node.cut is not None and not (node.requires_grad and node.cut is Cut.MODE):
         return f"leaf: {cut_reason(node)}"
     if node.requires_grad and node.is_leaf:
-        return f"a view made under {mode_name(node.at.mode)}: it reports its base's flag, but no gradient flows through it"
+        return f"a view made under {mode_name(node.at.mode)}: it shows its base's flag but passes no gradient"
     if node.requires_grad:
         return f"non-leaf: made by {operator_name(node)}" + (
             f" ({node.conversion.change})" if node.conversion else ""
@@ -91,7 +91,8 @@ def reasons(node: Node) -> tuple[Label, ...]:
             steps.append(
                 (
                     moved,
-                    f"on CUDA {operator_name(moved)} makes a non-leaf copy; on the CPU it returns the leaf itself",
+                    f"on CUDA {operator_name(moved)} makes a non-leaf copy; on the CPU it returns the leaf "
+                    "itself",
                 )
             )
         else:

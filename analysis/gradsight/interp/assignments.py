@@ -32,8 +32,9 @@ def _give_name(site: Site, value: Value) -> None:
 
 
 def _unpacked(cx: Context, value: Value, count: int, star: int | None) -> list[Value]:
-    if type(value) is Either and type(value := usable_options(value, "[]")) is Either:
-        assert isinstance(value, Either)
+    if type(value) is Either:
+        value = usable_options(value, "[]")
+    if type(value) is Either:
         fitting = [o for o in value.options if star is not None or not _has_other_length(o, count)] or list(
             value.options
         )

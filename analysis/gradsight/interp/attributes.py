@@ -168,8 +168,8 @@ def _super_attribute(cx: Context, proxy: Super, name: str) -> Value:
     # An ancestor that is not modelled may stand before the one that has the member.
     member = class_member(later, name)
     if name == "__init__" and cls.open and type(member) is not Function:
-        if member is not None and member_of(later[0].name, name) is member:
-            return Bound(member, receiver)
+        if (modelled := member_of(later[0].name, name) if later else None) is not None:
+            return Bound(modelled, receiver)
         return unknown(cx, f"the base class of `{cls.name}` is not followed")
     if member is not None and not (cls.open and name == "forward" and type(member) is External):
         return _bind(cx, member, receiver, cls, name)

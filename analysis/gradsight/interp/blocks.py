@@ -20,8 +20,8 @@ from gradsight.semantics.python.typetests import is_instance
 
 # Handlers for these say nothing about the errors that gradient bugs raise.
 _UNRELATED: Final = frozenset(
-    "KeyboardInterrupt StopIteration ImportError ModuleNotFoundError OSError IOError FileNotFoundError KeyError "
-    "IndexError EOFError OutOfMemoryError ZeroDivisionError SystemExit".split()
+    "KeyboardInterrupt StopIteration ImportError ModuleNotFoundError OSError IOError FileNotFoundError "
+    "KeyError IndexError EOFError OutOfMemoryError ZeroDivisionError SystemExit".split()
 )
 
 

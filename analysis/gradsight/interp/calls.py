@@ -110,10 +110,8 @@ def eval_call(cx: Context, node: ast.Call) -> Value:
 
 def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
     while type(callee) is Bound:
-        callee, arguments = (
-            callee.function,
-            arguments.with_positional([callee.receiver, *arguments.positional]),
-        )
+        arguments = arguments.with_positional([callee.receiver, *arguments.positional])
+        callee = callee.function
     if type(callee) is External:
         return _super(cx, arguments) if callee.name == "super" else call_external(cx, callee.name, arguments)
     if type(callee) is Function:

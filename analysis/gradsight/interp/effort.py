@@ -2,7 +2,7 @@
 
 A program, and any code that trains, is followed as far as its budget goes. A package's other code is only
 built and run forward, and each of its definitions is an entry point of its own. There a definition that
-has already been explored is not explored again and again for every caller, nor is a large one in another file.
+has already been explored is not explored again for every caller, nor is a large one in another file.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from gradsight.source.file import SourceFile
 
 _ABOUT_TORCH: Final = re.compile(r"torch|\bnn\.|backward\(|\bgrad\b|_grad\b|training_step|compute_loss")
 _TRAINS: Final = re.compile(
-    r"\.backward\(|autograd\.grad|\bgrad\(|\.step\(|zero_grad|training_step|compute_loss|__main__|\.fit\(|(?<![.\w])train\w*\((?!self)\w"
+    r"\.backward\(|autograd\.grad|\bgrad\(|\.step\(|zero_grad|training_step|compute_loss|__main__|\.fit\(|"
+    r"(?<![.\w])train\w*\((?!self)\w"
 )
 _HAS_WEIGHTS: Final = re.compile(r"^ {8}self\.\w+ = nn\.(Linear|Conv\w+|Embedding)\(", re.MULTILINE)
 _STEPS_PER_DEFINITION: Final = 120

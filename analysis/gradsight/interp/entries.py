@@ -203,7 +203,8 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
 
 
 def _unreached(cx: Context, path: str) -> list[Function | Class]:
-    reached, found = cx.program.reached, []
+    reached = cx.program.reached
+    found: list[Function | Class] = []
     for node, (definition, _) in cx.program.defined.items():
         if node in reached or definition.site is None or definition.site.file.path != path:
             continue
@@ -225,7 +226,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     functions = [
         f
         for d in waiting
-        for f in (d.methods if type(d) is Class else [d])
+        for f in (d.methods if isinstance(d, Class) else [d])
         if f.node not in cx.program.reached
     ]
     _guarded(cx, lambda: mark_outliving(cx, functions))

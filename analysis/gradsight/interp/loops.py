@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from gradsight.interp.branches import branch, condition
@@ -114,7 +115,7 @@ class _Loop:
             if not self.unrolls(series):
                 index = self.passes
                 if series.repeats or index < series.distinct:
-                    self.generalise(start, lambda: series.beyond(index))
+                    self.generalise(start, partial(series.beyond, index))
                 else:
                     widen(cx, start)
                 break

@@ -110,7 +110,7 @@ def _identical(left: Value, right: Value) -> Tri:
     if isinstance(left, Const) and isinstance(right, Const):
         return left == right
     if left is right:
-        return True
+        return None if type(left) is Tensor and left.escaped and left.is_parameter else True
     if isinstance(left, Const):
         left, right = right, left
     if type(left) is Unknown:
@@ -120,7 +120,11 @@ def _identical(left: Value, right: Value) -> Tri:
     if type(right) is Unknown or any(type(v) is External and not is_modelled(v.name) for v in (left, right)):
         return None
     if type(left) is Tensor and type(right) is Tensor:
-        return None if right in left.relatives() or None in (left.is_parameter, right.is_parameter) else False
+        return (
+            None
+            if right in left.relatives() or left.escaped or None in (left.is_parameter, right.is_parameter)
+            else False
+        )
     return (
         None
         if type(left) is type(right) and type(left) not in (Instance, External, Class, List, Dict)

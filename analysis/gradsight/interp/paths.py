@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from gradsight.interp.context import Context, Exit
 from gradsight.model.joins import Joiner
@@ -61,7 +62,7 @@ def for_each_option(cx: Context, value: Either, action: Callable[[Value], Value]
     options, condition = value.options, None
     if (choice := value.choice) and Either not in (type(choice.when_true), type(choice.when_false)):
         options, condition = (choice.when_true, choice.when_false), choice.condition
-    return alternatives(cx, [lambda option=option: action(option) for option in options], condition)  # type: ignore[misc]
+    return alternatives(cx, [partial(action, option) for option in options], condition)
 
 
 def with_cleanup(cx: Context, body: Callable[[], bool], cleanup: Callable[[], bool]) -> bool:

@@ -73,15 +73,20 @@ def join_meta(left: Meta, right: Meta) -> Meta:
 
 def join_grads(left: Grad, right: Grad) -> Grad:
     newer, older = (left, right) if left.time >= right.time else (right, left)
-    flags = [_same(a, b) for a, b in zip(left[:7], right[:7], strict=True)]
     return Grad(
-        *flags[:7],  # type: ignore[arg-type]
-        value=_same(left.value, right.value),  # type: ignore[misc]
-        filled=newer.filled or older.filled,
-        stepped=newer.stepped or older.stepped,
-        cleared=newer.cleared or older.cleared,
-        discarded=_same(left.discarded, right.discarded),
-        time=older.time,
+        left.present if left.present is right.present else None,
+        left.fresh if left.fresh is right.fresh else None,
+        left.applied if left.applied is right.applied else None,
+        left.doubled if left.doubled is right.doubled else None,
+        left.scaled if left.scaled is right.scaled else None,
+        left.tracked if left.tracked is right.tracked else None,
+        left.read if left.read is right.read else None,
+        left.value if left.value is right.value else None,
+        newer.filled or older.filled,
+        newer.stepped or older.stepped,
+        newer.cleared or older.cleared,
+        left.discarded if left.discarded is right.discarded else None,
+        older.time,
     )
 
 

@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 from dataclasses import asdict
+from pathlib import Path
 
 from gradsight import __version__
 from gradsight.resolve.description import Installed
@@ -43,6 +44,7 @@ class InstalledTypes:
             parts = dotted.split(".")
             outside = parts[0] == "torch" or parts[0] in sys.stdlib_module_names
             known = not outside and all(map(str.isidentifier, parts)) and self.is_installed(parts[0])
+            known = known and _may_use_torch(parts[0], self._folders)
             self._described[dotted] = self._answer(dotted) if known else None
         return self._described[dotted]
 
@@ -66,6 +68,16 @@ class InstalledTypes:
                 _store(path, answer)
         _answers[key] = answer
         return answer[0]
+
+
+@functools.cache
+def _may_use_torch(name: str, folders: tuple[str, ...]) -> bool:
+    """A package whose metadata never mentions torch has no modules or optimizers to ask jedi about."""
+    found = [path for folder in folders for path in Path(folder).glob(f"{name}-*.dist-info/METADATA")]
+    try:
+        return not found or any(b"torch" in path.read_bytes().lower() for path in found)
+    except OSError:
+        return True
 
 
 def _stamp(path: str) -> int:

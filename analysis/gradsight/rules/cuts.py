@@ -226,7 +226,7 @@ def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
             cuts = cuts_behind(term) or [
                 cut for cut in cuts_behind(term, certain=False) if _is_likely_tracked(cut)
             ]
-            if cuts and not any(_is_meant(facts, cut, term, roots) for cut in cuts):
+            if cuts and not any(_is_meant(facts, cut, total, term, roots) for cut in cuts):
                 found.append(
                     (backward, total, diagnose_cut(min(cuts, key=lambda cut: cut.cut is Cut.DETACH)))
                 )
@@ -240,10 +240,12 @@ def _is_likely_tracked(cut: Node) -> bool:
     return cut.cut is Cut.GRADIENT or (cut.cut is Cut.NUMBER and all(source.inputs for source in cut.inputs))
 
 
-def _is_meant(facts: Facts, cut: Node, term: Node, roots: set[Node]) -> bool:
-    """The value is trained elsewhere, and is here for show or to shift the loss without changing its slope."""
+def _is_meant(facts: Facts, cut: Node, total: Node, term: Node, roots: set[Node]) -> bool:
+    """The value is trained elsewhere, and is here for show or only to shift the loss."""
     if cut.cut is Cut.GRADIENT:
         return False
+    if any(addend in source.inputs for source in cut.inputs for addend in total.inputs):
+        return True  # a straight-through estimator
     if any(source in roots or (source.scalar and source in reached_nodes(facts)) for source in cut.inputs):
         return True
     # What an earlier pass of a loop left behind is a running statistic, such as a baseline.

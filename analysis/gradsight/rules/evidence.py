@@ -43,7 +43,7 @@ def entry_frame(frame: Frame) -> Frame:
 
 
 def depends_on_caller(facts: Facts, at: Moment, even_in_forward: bool = False) -> bool:
-    """No caller is in sight, one might switch gradients off, and nothing here shows that they are wanted."""
+    """An unseen caller might switch gradients off, and nothing here shows that they are wanted."""
     if not at.mode.assumed:
         return False
     entry = entry_frame(at.frame)
@@ -63,7 +63,7 @@ def depends_on_caller(facts: Facts, at: Moment, even_in_forward: bool = False) -
 
 
 def may_be_ruled_out(at: Moment, since: int) -> bool:
-    """A function called after `since` tests something undecided on the way here, perhaps for this very case."""
+    """A function called after `since` makes an undecided test on the way, perhaps for this very case."""
     return any(guard.frame.started >= since and guard.frame.name for guard in at.guards_since(since))
 
 

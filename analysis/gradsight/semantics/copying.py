@@ -124,7 +124,7 @@ def _copy(cx: Host, arguments: Arguments) -> Value:
     if type(value) is Dict or type(value) is Instance:
         shallow = (
             Dict(cx.heap.epoch, value.factory)
-            if type(value) is Dict
+            if isinstance(value, Dict)
             else Instance(cx.heap.epoch, value.cls, cx.now())
         )
         shallow.slots.update(value.slots)

@@ -90,7 +90,7 @@ def reachable(
             if value.inside is not None:
                 pending.append(value.inside)
         elif type(value) is Instance or type(value) is Dict:
-            if into_optimizers or type(value) is Dict or not value.is_a(OPTIMIZER):
+            if into_optimizers or isinstance(value, Dict) or not value.is_a(OPTIMIZER):
                 pending += [slot for slot in value.slots.values() if isinstance(slot, Value)]
         elif type(value) is List or type(value) is Tuple:
             pending += value.items.values

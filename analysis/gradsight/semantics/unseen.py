@@ -61,7 +61,8 @@ _AMBIGUOUS: Final = frozenset(
 _MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
 _READ_ONLY: Final = frozenset(
     "size dim numel keys items values get train eval state_dict startswith endswith lower upper format split "
-    "strip replace info debug warning error exception set_epoch get_last_lr __len__ set_description set_postfix".split()
+    "strip replace info debug warning error exception set_epoch get_last_lr __len__ "
+    "set_description set_postfix".split()
 )
 _TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
 _PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})

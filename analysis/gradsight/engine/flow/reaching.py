@@ -53,11 +53,6 @@ def _model_of(tensor: Tensor) -> object:
     return [tensor, *tensor.holders()][-1]
 
 
-def _is_replaced(tensor: Tensor) -> bool:
-    """As the weight of a layer is when it is tied to another's."""
-    return tensor.holder is not None and tensor.holder.slots.get(tensor.name, tensor) is not tensor
-
-
 class Reach:
     """A call in a loop runs many times. The pass that trains most is drawn, and the others qualify it."""
 
@@ -71,7 +66,7 @@ class Reach:
         self.roots = drawn.event.roots if drawn.event else (subject.node,) if subject.node else ()
         self.time = (drawn.event or self.roots[0]).at.time
         # The parameters to show even if nothing connects them.
-        self.expected = [tensor for tensor in drawn.expected if tensor.optimizers or not _is_replaced(tensor)]
+        self.expected = list(drawn.expected)
         self._trained_by: dict[Tensor | None, Backward] = {
             owner_of(node): event for event in reversed(facts.of(Backward)) for node in event.reach
         }

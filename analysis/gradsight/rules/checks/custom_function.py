@@ -113,7 +113,8 @@ def check(facts: Facts) -> Iterator[Report]:
                 )
                 yield Report(
                     (failing or applied).at,
-                    f"`{name}.backward` returns {len(returned)} gradient{'s' * (len(returned) != 1)} for {applied.inputs} inputs",
+                    f"`{name}.backward` returns {len(returned)} gradient{'s' * (len(returned) != 1)} for "
+                    f"{applied.inputs} inputs",
                     "return one value for each argument of `apply`, and None for those without a gradient",
                     [
                         (applied.backward, "this returns the wrong number of values"),

@@ -107,7 +107,8 @@ def check(facts: Facts) -> Iterator[Report]:
             if not may_be_ruled_out(watch.at, found.node.at.mode.since):
                 yield Report(
                     watch.at,
-                    f"{quoted(receiver(watch.at.site))} is computed under {mode_name(found.node.at.mode)}, so `{watch.method}()` raises",
+                    f"{quoted(receiver(watch.at.site))} is computed under {mode_name(found.node.at.mode)}, "
+                    f"so `{watch.method}()` raises",
                     "call it only `if tensor.requires_grad`, or run this with gradients on",
                     found.causes,
                     raises=WATCH_REFUSALS[watch.method],
@@ -121,7 +122,8 @@ def check(facts: Facts) -> Iterator[Report]:
             is_decorator = switch.file.lines[switch.node.lineno - 1].lstrip().startswith("@")
             yield Report(
                 node.at,
-                f"{named(parameters)} only run{'s' * (len(parameters) == 1)} under {mode_name(node.at.mode)}, and will not be trained",
+                f"{named(parameters)} only run{'s' * (len(parameters) == 1)} under "
+                f"{mode_name(node.at.mode)}, and will not be trained",
                 "compute this with gradients on, or freeze these parameters if they are meant to stay fixed",
                 [*causes, (backward.at.site, "this backward does not reach them")],
                 variant="part",

@@ -71,7 +71,8 @@ def check(facts: Facts) -> Iterator[Report]:
         )
         yield Report(
             write.at,
-            f"{name} is a leaf that requires grad, and cannot be changed in place{' through a view' * through_view}",
+            f"{name} is a leaf that requires grad, and cannot be changed in "
+            f"place{' through a view' * through_view}",
             "create it without `requires_grad`, or compute a new tensor"
             if is_total
             else "do this under `with torch.no_grad():`",

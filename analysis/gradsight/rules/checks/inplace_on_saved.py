@@ -50,7 +50,8 @@ from gradsight.rules.wording import (
 
 @rule(Family.IN_PLACE, Severity.ERROR)
 def check(facts: Facts) -> Iterator[Report]:
-    for backward in (*facts.of(Backward), *facts.of(ForwardResult)):
+    ends: list[Backward | ForwardResult] = [*facts.of(Backward), *facts.of(ForwardResult)]
+    for backward in ends:
         if (broken := backward.modified) is not None and broken.stamp.label != "step":
             write = broken.stamp.at
             if isinstance(backward, ForwardResult) and depends_on_caller(facts, write):

@@ -57,7 +57,8 @@ def check(facts: Facts) -> Iterator[Report]:
         several = write.fault is WriteFault.ONE_OF_MANY
         yield Report(
             write.at,
-            f"this changes in place a view that {'is one of several outputs' if several else 'was made with gradients off'}",
+            "this changes in place a view that "
+            f"{'is one of several outputs' if several else 'was made with gradients off'}",
             "use the out-of-place operator, or `.clone()` the view first",
             [(view.at.site, "the view is made here")],
             raises="is a view and is being modified inplace" if several else "is being modified inplace",

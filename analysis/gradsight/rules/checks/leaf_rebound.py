@@ -96,7 +96,8 @@ def check(facts: Facts) -> Iterator[Report]:
     for node, step in _replaced_behind_optimizer(facts):
         yield Report(
             node.at,
-            f"`{getattr(node.owner, 'name', node.name)}` is replaced by a new tensor, while the optimizer goes on stepping the old one",
+            f"`{getattr(node.owner, 'name', node.name)}` is replaced by a new tensor, while the optimizer "
+            "goes on stepping the old one",
             "change the leaf in place under `torch.no_grad()`",
             [
                 (node.at.site, "this makes a new tensor in place of the leaf"),

@@ -126,7 +126,8 @@ def check(facts: Facts) -> Iterator[Report]:
         yield Report(
             event.at,
             f"{named(tensors)} get{'s' * one} gradients, but no optimizer holds {'it' if one else 'them'}",
-            "give them to the optimizer, or freeze them with `requires_grad_(False)` if they are meant to stay fixed",
+            "give them to the optimizer, or freeze them with `requires_grad_(False)` if they are meant to "
+            "stay fixed",
             [(birthplace(first), "created after the optimizer" if late else "created here")],
             variant="late" if late else "left out",
             is_hint=not (late or _looks_forgotten(facts, tensors, held)),

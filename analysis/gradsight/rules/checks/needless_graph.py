@@ -66,7 +66,8 @@ def check(facts: Facts) -> Iterator[Report]:
                 is_hint=True,
                 claims_absence=True,
             )
-    for detaches in by_site(event for event in facts.of(Operation) if event.node.cut is Cut.DETACH):
+    cuts: list[Operation] = [step for step in facts.of(Operation) if step.node.cut is Cut.DETACH]
+    for detaches in by_site(cuts):
         sources = [event.node.inputs[0] for event in detaches]
         if (
             all(source.is_leaf is False and not source.at.mode.assumed for source in sources)

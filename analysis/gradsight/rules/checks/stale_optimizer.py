@@ -70,7 +70,8 @@ def check(facts: Facts) -> Iterator[Report]:
     for store, step, orphans in replacements(facts):
         yield Report(
             store.at,
-            f"the optimizer still holds what {quoted(store.at.site, 'this attribute')} was before, so {named(orphans)} will not be trained",
+            f"the optimizer still holds what {quoted(store.at.site, 'this attribute')} was before, so "
+            f"{named(orphans)} will not be trained",
             "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
             [
                 (store.at.site, "the replacement is not known to the optimizer"),
@@ -85,7 +86,8 @@ def check(facts: Facts) -> Iterator[Report]:
             orphans = trained_by_nobody(facts)
             yield Report(
                 step.at,
-                f"this optimizer holds none of the parameters that the loss reaches, such as `{orphans[0].full_name}`",
+                "this optimizer holds none of the parameters that the loss reaches, such as "
+                f"`{orphans[0].full_name}`",
                 "build the optimizer from the model that is trained, after that model exists",
                 [
                     (outermost_birth(orphans[0]), "the parameters that get gradients are created here"),

@@ -82,7 +82,7 @@ def check(facts: Facts) -> Iterator[Report]:
             made = member.created.at if isinstance(member, Tensor) else member.at
             if member.holder is not None or member.escaped or made.time < built.at.time:
                 continue
-            own = [p for p in stray.parameters if p is member or member in p.holders()]
+            own = [p for p in stray.parameters if member in (p, *p.holders())]
             if (
                 not own
                 or any(p.optimizers or p.escaped for p in own)
@@ -93,7 +93,8 @@ def check(facts: Facts) -> Iterator[Report]:
             what = "parameters" if isinstance(member, Tensor) else "layers"
             yield Report(
                 made,
-                f"the {what} in the plain {stray.container} `{stray.attribute}` are not registered, so they will not be trained",
+                f"the {what} in the plain {stray.container} `{stray.attribute}` are not registered, so they "
+                "will not be trained",
                 f"keep them in an `{container}`",
                 [
                     (stray.stored, f"a module does not look inside a {stray.container}"),

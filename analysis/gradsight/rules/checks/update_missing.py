@@ -78,7 +78,8 @@ def _never_stepped(facts: Facts) -> Iterator[Report]:
             backward = next((b for b in filling if clear is None or b.at.time > clear.at.time), filling[0])
             yield Report(
                 backward.at,
-                f"{f'`{optimizer.name}`' if optimizer.name else 'the optimizer'} is never stepped, so these gradients are not applied",
+                f"{f'`{optimizer.name}`' if optimizer.name else 'the optimizer'} is never stepped, so these "
+                "gradients are not applied",
                 "call its `step()` after the backward",
                 [(given.at.site, "the optimizer is created here")],
                 variant="step",
@@ -132,7 +133,8 @@ def check(facts: Facts) -> Iterator[Report]:
             ]
             yield Report(
                 step.at,
-                "no backward gives this optimizer's parameters a gradient before it steps, so it changes nothing",
+                "no backward gives this optimizer's parameters a gradient before it steps, so it changes "
+                "nothing",
                 "call `backward()` on the loss between `zero_grad()` and `step()`",
                 later[:1],
                 variant="backward",

@@ -30,7 +30,8 @@ assert level.grad != 0
 
 ## Limits
 
-Reported only for a tensor that an optimizer steps or a `forward` uses, and that no backward reaches by any other path.
+Reported only for a tensor that an optimizer steps or a `forward` uses,
+and that no backward reaches by any other path.
 """
 
 from __future__ import annotations
@@ -83,7 +84,8 @@ def check(facts: Facts) -> Iterator[Report]:
         if stuck:
             yield Report(
                 block.at,
-                f"the gradient of {operator_name(block)} is zero everywhere, so {named(stuck)} will not be trained",
+                f"the gradient of {operator_name(block)} is zero everywhere, so {named(stuck)} will not be "
+                "trained",
                 "use a smooth function, a straight-through estimator, or reparameterised noise",
                 [
                     (block.at.site, "this passes zeros back"),

@@ -119,6 +119,8 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
         tensor = owner_of(node)
         if tensor is None or tensor.node.requires_grad is False:
             continue
+        if node.is_leaf and tensor.view is not None and node.origin is Origin.OPERATION:
+            continue  # a view made with gradients off only looks like a leaf
         keeps = tensor.slots.get(RETAINS, False)
         if request.accumulates and request.inputs is None:
             keeps = either(keeps, node.is_leaf)
@@ -156,23 +158,27 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
 
 
 def _run_hooks(cx: Host, event: Backward, request: Request) -> None:
-    def call(hook: Value, *arguments: Value) -> None:
-        with_grad(cx, request.creates, "backward", lambda: invoke(cx, hook, *arguments))
+    def call(happens: Tri, hook: Value, *arguments: Value) -> None:
+        perhaps(
+            cx,
+            happens,
+            lambda: with_grad(cx, request.creates, "backward", lambda: invoke(cx, hook, *arguments)),
+        )
 
-    tracked = both(request.creates, None)
+    label, tracked = "a gradient passed to a hook", both(request.creates, None)
     for node, certain in event.reach.items():
         tensor = owner_of(node)
         if tensor is not None and HOOKS in tensor.slots:
             for hook in items_of(cx, present(tensor.slots[HOOKS])).values:
-                gradient = created(cx, "a gradient passed to a hook", tensor.meta, tracked)
-                perhaps(
-                    cx, None if request.inputs else certain, lambda h=present(hook), g=gradient: call(h, g)
-                )  # type: ignore[misc]
+                call(
+                    None if request.inputs else certain,
+                    present(hook),
+                    created(cx, label, tensor.meta, tracked),
+                )
     if MODULE_HOOKS in cx.world.slots:
         for pair in items_of(cx, present(cx.world.slots[MODULE_HOOKS])).values:
             hook, module = (present(part) for part in items_of(cx, present(pair)).values)
-            grads = [unknown(cx, "a gradient passed to a hook", Kind.BATCH) for _ in range(2)]
-            perhaps(cx, None, lambda h=hook, m=module, g=grads: call(h, m, *g))  # type: ignore[misc]
+            call(None, hook, module, unknown(cx, label, Kind.BATCH), unknown(cx, label, Kind.BATCH))
 
 
 def _graph_flags(cx: Host, arguments: Arguments, index: int) -> tuple[Tri, Tri]:

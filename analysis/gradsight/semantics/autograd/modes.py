@@ -140,3 +140,9 @@ def _is_grad_enabled(cx: Host, arguments: Arguments) -> Value:
 def _is_inference_mode_enabled(cx: Host, arguments: Arguments) -> Value:
     mode = mode_of(cx)
     return boolean(cx, None if mode.assumed else mode.inference)
+
+
+@function("torch.autograd.graph.saved_tensors_hooks", "torch.autograd.graph.save_on_cpu")
+def _saved_tensor_hooks(cx: Host, arguments: Arguments) -> Value:
+    """As under autocast, what is saved may be a copy."""
+    return _manager(cx, "autocast", None, Arguments())

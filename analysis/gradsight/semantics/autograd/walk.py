@@ -31,11 +31,11 @@ def _needed(order: list[Node], targets: Collection[Node]) -> dict[Node, Tri]:
 
 def _own_fault(node: Node) -> Broken | None:
     stamp = node.slots.get(FREED)
-    if happened_after(stamp, 0):
+    if stamp and happened_after(stamp, 0):
         return Broken(node, stamp)
     for storage, saved in node.saved:
         stamp = storage.slots.get(WRITTEN)
-        if happened_after(stamp, node.at.time):
+        if stamp and happened_after(stamp, node.at.time):
             return Broken(node, stamp, saved)
     return None
 

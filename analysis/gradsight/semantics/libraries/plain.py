@@ -9,7 +9,8 @@ from gradsight.semantics.registry import function, package
 
 
 @package(
-    *"os sys time datetime re json logging pathlib glob shutil warnings string csv io hashlib subprocess".split(),
+    *"os sys time datetime re json logging pathlib glob shutil warnings string csv io".split(),
+    *"hashlib subprocess".split(),
     *"platform tempfile textwrap pprint uuid gc traceback urllib zipfile tarfile gzip socket struct".split(),
     *"statistics unicodedata inspect typing numbers fnmatch timeit codecs errno signal base64".split(),
     *"scipy pandas PIL cv2 skimage imageio seaborn h5py yaml toml requests nltk spacy rich loguru".split(),

@@ -161,9 +161,9 @@ def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of
 
     values = []
     for member, name in listing.names.items():
-        doubtful = type(member) is Tensor and member.is_parameter is None and of_tensors
+        doubtful = isinstance(member, Tensor) and member.is_parameter is None and of_tensors
         values.append(Maybe(entry(name, member)) if doubtful else entry(name, member))
-    summarised = any(type(member) is Tensor and member.summary for member in listing.names)
+    summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
     if not listing.complete and not summarised:
         other = unknown(cx, _UNLISTED)
         other.inside = None if of_tensors else owner
@@ -277,6 +277,7 @@ def move(cx: Host, module: Instance, to: Destination) -> Value:
     """Unlike `Tensor.to`, this keeps the parameters and changes them in place."""
     for tensor in tensors(module, buffers=True).names:
         meta = to.meta(tensor.meta)
+        tensor.escaped |= as_str(to.device) == "meta"  # that move replaces the parameters after all
         if to.sets_dtype is None or is_floating(tensor.meta.dtype) is False:
             keeps = is_floating(tensor.meta.dtype) is False or to.sets_device
             meta = meta._replace(dtype=tensor.meta.dtype if keeps else meta.dtype)

@@ -177,7 +177,7 @@ def _hidden(value: Value, depth: int = 0) -> Iterator[Tensor | Instance]:
         if is_module(value):
             yield value
     elif depth < 3 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
-        for held in value.slots.values() if type(value) is Dict else value.items.values:
+        for held in value.slots.values() if isinstance(value, Dict) else value.items.values:
             for option in options_of(present(held)):
                 yield from _hidden(option, depth + 1)
 

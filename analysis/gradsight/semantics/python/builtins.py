@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final
 
 from gradsight.model.joins import Joiner, kind_of
@@ -195,7 +196,7 @@ def _getattr(cx: Host, arguments: Arguments) -> Value:
         value = cx.load(owner, name)
         return value if there or default is None else Joiner(cx).values(value, default)
 
-    return cx.alternatives([lambda option=option: load(as_str(option)) for option in options_of(names)])  # type: ignore[misc]
+    return cx.alternatives([partial(load, as_str(option)) for option in options_of(names)])
 
 
 @function("hasattr")

@@ -162,7 +162,7 @@ def merge_into(cx: Host, target: Dict, source: Value) -> None:
             else:
                 cx.heap.write(target, key, held)
     elif type(source) is Either:
-        cx.alternatives([lambda o=o: merge_into(cx, target, o) or NONE for o in source.options if given(o)])  # type: ignore[misc, func-returns-value]
+        cx.alternatives([lambda o=o: merge_into(cx, target, o) or NONE for o in source.options if given(o)])  # type: ignore[func-returns-value]
     elif type(source) is Unknown:
         assign(cx, target, source, part_of(cx, source))
     else:

@@ -70,7 +70,9 @@ def repeated(items: Items, times: Value) -> Items:
 
 
 def same_kind(cx: Host, like: List | Tuple, items: Items) -> Value:
-    return Tuple(bounded(cx, items)) if type(like) is Tuple else new_list(cx, bounded(cx, items), like.kind)
+    return (
+        Tuple(bounded(cx, items)) if isinstance(like, Tuple) else new_list(cx, bounded(cx, items), like.kind)
+    )
 
 
 def contains(cx: Host, items: Items, wanted: Value) -> Tri:

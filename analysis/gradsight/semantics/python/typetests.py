@@ -99,7 +99,7 @@ def _builtin_is(own: str, value: Value, name: str) -> Tri:
         return own in _ABSTRACT[last]
     if name.startswith("torch."):
         return (
-            None if last.endswith("Tensor") and own == TENSOR or (last, own) == ("Size", "tuple") else False
+            None if (last.endswith("Tensor") and own == TENSOR) or (last, own) == ("Size", "tuple") else False
         )
     return False if name in _CONCRETE else None
 

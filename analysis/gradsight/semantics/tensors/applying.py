@@ -227,7 +227,7 @@ def _output_tensor(
     meta = Meta(dtype, output.shape, output.contiguous, device)
     if alias is Alias.FRESH or not tensors:
         tensor = Tensor(cx.heap.epoch, node, meta)
-        if output.saved and node.requires_grad:
+        if output.saved and node.requires_grad and mode.autocast is not None:
             step.saved += ((tensor.storage, node),)
         return tensor
     source = tensors[0]

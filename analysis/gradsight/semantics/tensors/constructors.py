@@ -127,7 +127,10 @@ def _legacy(cx: Host, label: str, arguments: Arguments, like: Meta) -> Value:
     first = arguments.get(0)
     if first is not None and len(arguments.positional) == 1 and kind_of(first) is not Kind.INT:
         if type(first) is Tensor:
-            return apply_operator(cx, "torch.Tensor.view_as", Arguments([first, first]))
+            alias = apply_operator(cx, "torch.Tensor.view_as", Arguments([first, first]))
+            if type(alias) is Tensor:
+                alias.created.label, alias.created.grad_fn = label, None
+            return alias
         if type(first) is Unknown and first.kind is Kind.ANY and first.node is not None:
             return pure_result(cx, f"`{label}` keeps the graph of a tensor, but not that of a list", [first])
         tensor = _from_data(cx, label, first, Arguments(), like)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 from gradsight.model.graph import Conversion, Cut, Node, Origin
@@ -176,7 +177,7 @@ def _type(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
         return convert(cx, tensor, "torch.Tensor.type", to)
 
     if type(target) is Either:
-        return cx.alternatives([lambda option=option: converted(option) for option in target.options])  # type: ignore[misc]
+        return cx.alternatives([partial(converted, option) for option in target.options])
     return converted(target)
 
 
