@@ -59,6 +59,7 @@ class Budget:
 
     limit: int
     spent: int = 0
+    checked: int = 0  # when cancellation was last looked at
 
     @property
     def exhausted(self) -> bool:

@@ -135,11 +135,15 @@ class Interpreter:
     def spend(self) -> None:
         budget = self.budget
         budget.spent += 1
-        if not budget.spent & 63:
+        if budget.spent >= budget.checked + 64:
+            budget.checked = budget.spent
             if self.cancelled is not None and self.cancelled():
                 raise Cancelled
-            if budget.spent > 3 * budget.limit:
+            if budget.spent > 2 * budget.limit:
                 raise OutOfSteps
+
+    def charge(self, steps: int) -> None:
+        self.budget.spent += steps
 
     def eval(self, node: ast.expr) -> Value:
         value = _EXPRESSIONS.get(type(node), expressions.eval_unmodelled)(self, node)

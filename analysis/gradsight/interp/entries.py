@@ -40,7 +40,7 @@ from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
 
-TOP_LEVEL_STEPS: Final = 120_000
+TOP_LEVEL_STEPS: Final = 60_000
 DEFINITION_STEPS: Final = 6_000
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
 _WORD: Final = re.compile(r"[A-Za-z_]\w*")

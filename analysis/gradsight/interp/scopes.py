@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Final
 
-from gradsight.interp.context import Activation, Context
+from gradsight.interp.context import Activation, Budget, Context
 from gradsight.interp.truth import resolved
 from gradsight.model.heap import ABSENT
 from gradsight.model.joins import Joiner
@@ -22,6 +22,7 @@ from gradsight.semantics.names import canonical
 from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
 
+_IMPORT_STEPS: Final = 20_000
 _DEEPEST_IMPORT: Final = 1 << 20  # each nested import halves the heap's epoch
 
 
@@ -51,18 +52,19 @@ def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
     except UnreadableSource:
         return None
     heap, world = cx.heap, cx.world.slots
-    saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget.spent
+    saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
     heap.epoch //= 2  # older than every snapshot that is waiting
     scope = module_scope(cx, file, found.name)
     cx.activation = Activation(
         scope, Frame(""), watched=cx.observer is not None and cx.observer.watches(file)
     )
-    cx.guard, cx.loop, cx.catching, cx.budget.spent, world[MODE] = None, None, False, 0, Mode()
+    cx.guard, cx.loop, cx.catching, world[MODE] = None, None, False, Mode()
+    cx.budget = Budget(_IMPORT_STEPS)
     try:
         cx.run(file.tree.body)
     finally:
-        cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget.spent = saved
+        cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:]
         if world[MODE].enabled:

@@ -34,6 +34,9 @@ class Machine(Protocol):
     heap: Heap
 
     def now(self) -> Moment: ...
+    def charge(self, steps: int) -> None:
+        """Counts work that grows with the state, not with the program's text, against the budget."""
+
     def lose_track(self, value: Value) -> None:
         """The value lives on inside an unknown one."""
 
@@ -128,6 +131,7 @@ class Joiner:
     def states(self, left: Snapshot) -> None:
         """Merges an earlier state into the present one."""
         heap = self.machine.heap
+        self.machine.charge((len(heap.trail) - left.position) // 64)
         references = []
         for (cell, key), old in heap.changes(left).items():
             new = cell.slots.get(key, ABSENT)

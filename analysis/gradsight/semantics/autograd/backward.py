@@ -35,7 +35,7 @@ from gradsight.semantics.tensors.state import (
     node_of,
     tensor_of,
     undecided_node,
-    update_grad,
+    update_grads,
 )
 
 SCALE: Final = "torch.amp.GradScaler.scale"
@@ -88,6 +88,7 @@ def run_backward(cx: Host, request: Request) -> Backward:
     nodes = [node_of(cx, tensor) for tensor in inputs]
     wanted = None if request.inputs is None else {node for tensor in inputs for node in _history(tensor)}
     walked = walk(roots, wanted if wanted is None or request.inputs_known else set(nodes[:1]))
+    cx.charge(len(walked.reach) // 8)
     wide = next((root.meta for root in request.roots if root.meta.scalar is False), None)
     event = Backward(
         cx.now(),
@@ -153,8 +154,7 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
             discarded=False,
         )
 
-    for tensor, certain in filled.items():
-        update_grad(cx, tensor, fill, certain)
+    update_grads(cx, filled, fill)
 
 
 def _run_hooks(cx: Host, event: Backward, request: Request) -> None:

@@ -43,7 +43,7 @@ from gradsight.semantics.host import (
 from gradsight.semantics.nn.registration import tensors
 from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
 from gradsight.semantics.sequences import items_of
-from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grad
+from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grads
 from gradsight.semantics.tensors.writing import apply_gradient, cleared, note_write
 
 declare_class(OPTIMIZER)
@@ -158,8 +158,7 @@ def clear_gradients(cx: Host, by: Value, held: dict[Tensor, Tri], complete: bool
         remains = False if to_none else grad.present if to_none is False else both(grad.present, None)
         return cleared(grad, remains)._replace(cleared=at)
 
-    for tensor, certain in held.items():
-        update_grad(cx, tensor, clear, certain)
+    update_grads(cx, held, clear)
     return NONE
 
 

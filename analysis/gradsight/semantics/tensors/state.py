@@ -149,11 +149,17 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
     return grad._replace(present=either(grad.present, None), fresh=either(grad.fresh, None))
 
 
-def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certain: Tri = True) -> None:
-    for target, exact in ((tensor, certain), *((relative, None) for relative in tensor.relatives())):
+def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], Grad]) -> None:
+    """Changes each gradient, weakly where it is not certain that the tensor is meant."""
+    related = {relative: None for tensor in targets for relative in tensor.relatives()}
+    for target, exact in (related | targets).items():
         old = grad_of(cx, target)
         new = change(old)
         cx.heap.write(target, GRAD, (new if exact else join_grads(old, new))._replace(time=cx.clock))
+
+
+def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certain: Tri = True) -> None:
+    update_grads(cx, {tensor: certain}, change)
 
 
 def leaf_if_untracked(requires_grad: Tri) -> Tri:
