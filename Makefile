@@ -3,7 +3,7 @@ PYTHON := $(VENV)/bin/python
 # Bytecode halves the start-up of the many commands that the tests run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-renderers lint test-packages operator-table
+.PHONY: demo test test-renderers lint test-packages operator-table rule-reference
 
 $(VENV)/runtime: pyproject.toml
 	python3 -m venv $(VENV)
@@ -43,5 +43,8 @@ test-packages: .test-packages/done
 operator-table: $(VENV)/development
 	$(PYTHON) -m tools.operator_table generate
 	$(PYTHON) -m tools.operator_table coverage
+
+rule-reference: $(VENV)/development
+	$(PYTHON) -m tools.rule_reference
 
 include vscode-client/editor.mk

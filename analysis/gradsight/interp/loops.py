@@ -83,6 +83,9 @@ class _Loop:
             return done == 0
         trains = len(self.cx.facts.of(Backward)) > self.backwards
         if done < series.distinct:
+            is_long_table = series.distinct > _LONGEST_UNROLLED and done >= _MOST_TRAINING_PASSES
+            if is_long_table and not self.cx.program.effort.thorough:
+                return False
             return not (
                 trains and series.distinct > 2 * _MOST_TRAINING_PASSES and done >= _MOST_TRAINING_PASSES
             )

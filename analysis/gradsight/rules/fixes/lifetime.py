@@ -123,7 +123,8 @@ def _detaching_between_steps(clues: Clues) -> Iterator[Fix | None]:
         for variables in dict.fromkeys(map(tuple, (carried, named))):
             title = f"Detach {', '.join(map(quoted, variables))} between steps"
             for lines in _detachments(variables, place.scope) if variables else ():
-                yield fix(title, insert_after(anchor, *lines))
+                parts = " (each part)" if any(" for " in line for line in lines) else ""
+                yield fix(title + parts, insert_after(anchor, *lines))
 
 
 def _emptying_lists(place: Spot) -> Fix | None:
