@@ -21,12 +21,9 @@ function notices(results) {
     .join("\n\n---\n\n");
 }
 
-// VS Code's extension page shows no image from inside the package, so the README carries its own.
-function readmeWithImages() {
-  return readFileSync("README.md", "utf8").replace(
-    /\]\((\S+\.png)\)/g,
-    (_, file) => `](data:image/png;base64,${readFileSync(file, "base64")})`,
-  );
+// VS Code's extension page loads images only from the web, and would show these as broken.
+function readmeWithoutImages() {
+  return readFileSync("README.md", "utf8").replace(/^!\[.*\n\n/gm, "");
 }
 
 if (process.argv.includes("--tests")) {
@@ -44,5 +41,5 @@ if (process.argv.includes("--tests")) {
     build({ ...shipped, entryPoints: ["webview/panel.ts", "webview/panel.css"], target: "chrome122" }),
   ]);
   writeFileSync("dist/NOTICES.txt", notices(results));
-  writeFileSync("dist/README.md", readmeWithImages());
+  writeFileSync("dist/README.md", readmeWithoutImages());
 }

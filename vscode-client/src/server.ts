@@ -10,10 +10,15 @@ import {
   type LanguageClientOptions,
   RevealOutputChannelOn,
   State,
+  MessageType,
+  ShowMessageNotification,
+  type ShowMessageParams,
+  WorkDoneProgressCancelNotification,
 } from "vscode-languageclient/node";
 import type { Environment } from "./environment";
 import { hoverWithLinks } from "./hover";
 import { type Interpreter, OLDEST_PYTHON } from "./interpreters";
+import { ProgressNotifications } from "./progress";
 
 export const PYTHON_DOCUMENTS = [
   { language: "python", scheme: "file" },
@@ -40,6 +45,9 @@ export class Server {
   /** Fires when the server has caught up with a change. */
   readonly onDidAnalyse = this.analysed.event;
   health: Health = "starting";
+  private readonly progress = new ProgressNotifications(
+    (token) => void this.running?.sendNotification(WorkDoneProgressCancelNotification.type, { token }),
+  );
   private client?: LanguageClient;
   private python?: Interpreter;
   private queue: Promise<void> = Promise.resolve();
@@ -106,6 +114,7 @@ export class Server {
       }
     });
     client.onNotification("gradsight/didAnalyse", () => this.analysed.fire());
+    client.onNotification(ShowMessageNotification.type, (params) => void this.showAnswer(params));
     this.client = client;
     await client.start();
   }
@@ -126,6 +135,7 @@ export class Server {
       initializationFailedHandler: () => false,
       errorHandler: restartAfterCrashes(),
       middleware: {
+        handleWorkDoneProgress: this.progress.handle,
         provideHover: (document, position, token) =>
           this.client && hoverWithLinks(this.client, document, position, token),
         workspace: {
@@ -146,7 +156,17 @@ export class Server {
 
   private report(health: Health): void {
     this.health = health;
+    this.progress.clear();
     this.changed.fire();
+  }
+
+  /** A notification without a button is cut to one line, which would hide the probe's evidence. */
+  private async showAnswer({ type, message }: ShowMessageParams): Promise<void> {
+    const show =
+      type === MessageType.Info ? vscode.window.showInformationMessage : vscode.window.showWarningMessage;
+    if (await show(message, "Show Logs")) {
+      this.log.show();
+    }
   }
 
   private async askForPython(): Promise<void> {

@@ -36,10 +36,14 @@ export function draw(picture: SVGGElement, visible: Visible, actions: Actions): 
     sample.remove();
     return width;
   };
-  const sizeOfBox = (box: Box): Size => ({
-    width: Math.max(...linesOf(box).map(measure)) + 2 * PADDING.x + (isGroup(box) ? TOGGLE_WIDTH : 0),
-    height: linesOf(box).length * LINE_HEIGHT + 2 * PADDING.y,
-  });
+  const sizeOfBox = (box: Box): Size => {
+    const place = box.place ? PADDING.x + measure(["place", box.place.name]) : 0;
+    const widths = linesOf(box).map((line, index) => measure(line) + (index ? 0 : place));
+    return {
+      width: Math.max(...widths) + PADDING.x + rightMargin(box),
+      height: widths.length * LINE_HEIGHT + 2 * PADDING.y,
+    };
+  };
   const sizeOfLabel = (edge: Edge): Size =>
     edge.kind === "cut"
       ? { width: measure(cutLine(edge)) + 12, height: LINE_HEIGHT + 4 }
@@ -103,10 +107,16 @@ function drawBox(parent: Element, box: Box, at: Rectangle, isTarget: boolean, ac
   linesOf(box).forEach(([style, text], index) =>
     add(body, "text", { class: style, x: PADDING.x, y: PADDING.y + (index + 0.5) * LINE_HEIGHT }, text),
   );
+  add(
+    body,
+    "text",
+    { class: "place", x: width - rightMargin(box), y: PADDING.y + LINE_HEIGHT / 2 },
+    box.place?.name,
+  );
   const description = [box.label, box.detail, ...box.findings.map((note) => `${note.rule}: ${note.message}`)];
   onActivate(body, description.join("\n"), () => box.place && actions.reveal(box.place));
   if (isGroup(box)) {
-    const square = { x: width - TOGGLE_WIDTH - 6, y: (height - 18) / 2, width: 18, height: 18 };
+    const square = { x: width - TOGGLE_WIDTH - 4, y: (height - 18) / 2, width: 18, height: 18 };
     onActivate(tag(node, ["expand", "+"], square), `Expand ${box.label}`, () => actions.toggle(box));
   }
 }
@@ -115,9 +125,13 @@ function linesOf(box: Box): Line[] {
   const rules = new Map(box.findings.map((note) => [note.rule, note.severity]));
   return [
     ["name", `${MARKS[box.state]} ${shorten(box.label)}`],
-    ["detail", [box.detail, box.place?.name].filter((part) => part).join(" · ")],
+    ["detail", box.detail],
     ...[...rules].map(([rule, severity]): Line => [`finding ${severity}`, `⚠ ${rule}`]),
   ];
+}
+
+function rightMargin(box: Box): number {
+  return PADDING.x + (isGroup(box) ? TOGGLE_WIDTH : 0);
 }
 
 function cutLine(edge: Edge): Line {

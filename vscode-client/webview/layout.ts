@@ -4,6 +4,8 @@ import { type EdgeLabel, Graph, type GraphLabel, layout, type NodeLabel, type Po
 import type { Box, Edge } from "../src/flow";
 import type { Visible } from "./folding";
 
+const MARGIN = 16;
+
 export interface Size {
   width: number;
   height: number;
@@ -22,7 +24,7 @@ export function arrange(
   sizeOfLabel: (edge: Edge) => Size,
 ): Layout {
   const graph = new Graph<GraphLabel, NodeLabel, EdgeLabel>({ compound: true, multigraph: true });
-  graph.setGraph({ rankdir: "TB", nodesep: 18, edgesep: 12, ranksep: 34, marginx: 16, marginy: 16 });
+  graph.setGraph({ rankdir: "TB", nodesep: 18, edgesep: 12, ranksep: 34, marginx: MARGIN, marginy: MARGIN });
   // dagre keeps ids as keys of plain objects, and ours hold the user's names.
   const all = [...visible.frames, ...visible.boxes];
   const keys = new Map(all.map((box, index) => [box.id, `n${index}`]));
@@ -46,10 +48,11 @@ export function arrange(
     const { x = 0, y = 0, width, height } = graph.node(key(box.id));
     return [box.id, { x: x - width / 2, y: y - height / 2, width, height }];
   });
+  // With groups, the size that dagre reports leaves out the lower margin.
   const { width = 0, height = 0 } = graph.graph();
   return {
     width,
-    height,
+    height: Math.max(height, ...rectangles.map(([, at]) => at.y + at.height + MARGIN)),
     rectangles: new Map(rectangles),
     routes: labels.map(({ edge, label }) => ({
       edge,

@@ -41,7 +41,10 @@ function render(flow: Flow, steady: string): void {
     },
   });
   const after = layout.rectangles.get(steady);
-  viewport.show(layout, before && after && { x: before.x - after.x, y: before.y - after.y });
+  viewport.show(
+    layout,
+    before && after && { x: before.x - after.x + (before.width - after.width) / 2, y: before.y - after.y },
+  );
   showLegend(visible);
 }
 
@@ -67,6 +70,7 @@ window.addEventListener("message", ({ data: { flow, problem, fresh } }: MessageE
   picture.classList.toggle("stale", !flow);
   if (fresh) {
     chosen.clear();
+    layout = undefined;
     picture.replaceChildren();
     byId("legend").replaceChildren();
     viewport.fit();

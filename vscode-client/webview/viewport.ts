@@ -2,7 +2,7 @@
 
 import type { Size } from "./layout";
 
-const SCALES = { smallest: 0.1, largestFit: 1.15, largest: 3 };
+const SCALES = { smallest: 0.1, readable: 0.6, largestFit: 1.15, largest: 3 };
 const DRAG_THRESHOLD = 4;
 
 export class Viewport {
@@ -22,19 +22,19 @@ export class Viewport {
     new ResizeObserver(() => this.show(this.content)).observe(canvas);
   }
 
-  /** Takes a new picture. `shift` keeps a part of it in place for a user who has moved the view. */
-  show(content: Size, shift = { x: 0, y: 0 }): void {
+  /** Takes a new picture. `shift` keeps a part of it in place, if the user has moved the view or a fit would be tiny. */
+  show(content: Size, shift?: { x: number; y: number }): void {
     this.content = content;
-    if (this.fitting) {
+    if (this.fitting && !(shift && this.scaleToFit() < Math.min(SCALES.readable, this.scale))) {
       this.fit();
-    } else {
+    } else if (shift) {
       this.pan(shift.x * this.scale, shift.y * this.scale);
     }
   }
 
   fit(): void {
     const { width, height } = this.canvas.getBoundingClientRect();
-    this.scale = Math.min(SCALES.largestFit, width / this.content.width, height / this.content.height);
+    this.scale = this.scaleToFit();
     this.x = (width - this.content.width * this.scale) / 2;
     this.y = (height - this.content.height * this.scale) / 2;
     this.pan(0, 0);
@@ -46,6 +46,14 @@ export class Viewport {
     const change = Math.min(SCALES.largest, Math.max(SCALES.smallest, this.scale * factor)) / this.scale;
     this.scale *= change;
     this.pan((x - this.x) * (1 - change), (y - this.y) * (1 - change));
+  }
+
+  private scaleToFit(): number {
+    const { width, height } = this.canvas.getBoundingClientRect();
+    return Math.max(
+      Number.EPSILON,
+      Math.min(SCALES.largestFit, width / this.content.width, height / this.content.height),
+    );
   }
 
   private pan(right: number, down: number): void {

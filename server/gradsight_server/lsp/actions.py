@@ -48,7 +48,7 @@ def _for_finding(
 ) -> Iterator[types.CodeAction]:
     about = [diagnostic(finding, place, document, report)]
     for index, fix in enumerate(finding.fixes):
-        title = f"Verify and fix: {fix.title}"
+        title = f"Verify and fix: {fix.title[:1].lower()}{fix.title[1:]}"
         command = types.Command(title, APPLY_FIX, arguments=[document.uri, fix_key(finding, fix)])
         yield types.CodeAction(title, _QUICK_FIX, about, index == 0 and not fix.needs_intent, command=command)
     if edit := ignoring_edit(finding.rule, place.span, document.text.lines):

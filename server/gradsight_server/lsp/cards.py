@@ -71,7 +71,8 @@ def _tensor(name: str, facts: TensorFacts, link: Linker) -> list[str]:
         " · ".join([name, *_description(facts)]),
         "  \n".join(answers),
         _list("Depends on how the line is reached", contexts),
-        _list("Why", reasons),
+        # VS Code cuts a card off at about twelve lines, so the heading is spared where the list is alone.
+        _list("Why", reasons) if contexts else _bullets(reasons),
         _list("Assumes", [prose(assumption) for assumption in facts.assumes]),
     ]
 

@@ -9,6 +9,7 @@ from lsprotocol import types
 
 from gradsight.model.flow import Box, Flow, NoFlow
 from gradsight.project.errors import UsageError
+from gradsight.project.file_rules import SYNTAX_ERROR
 from gradsight.source.spans import Span
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.pointing import explanation_at
@@ -86,6 +87,7 @@ def _drawing(flow: Flow, document: Document, report: Report) -> Json:
             "findings": [
                 {"rule": finding.rule, "severity": finding.severity.value, "message": finding.message}
                 for finding in item.findings
+                if finding.rule != SYNTAX_ERROR.name
             ],
         }
 

@@ -105,6 +105,7 @@ class Prober:
             )
         if observation is None:
             return
+        logger.info("%s", "; ".join([observation.summary, *observation.substitutions]))
         self._observed_in = dict(sources.unsaved)
         self._observed = {value.span: value.describe() for value in observation.values}
         values = "; ".join(f"`{value.text}`: {value.describe()}" for value in observation.values)

@@ -31,9 +31,16 @@ before(async () => {
 });
 after(() => code.stop());
 
+let failed: string | undefined;
+
 /** Leaves a screenshot in out/screenshots, whether the step passes or not. */
 function step(name: string, picture: string, body: () => Promise<void>): void {
-  test(name, () => body().finally(() => code.screenshot(picture)));
+  test(name, async () => {
+    assert.ok(!failed, `it builds on the step that failed: ${failed}`);
+    failed = name;
+    await body().finally(() => code.screenshot(picture));
+    failed = undefined;
+  });
 }
 
 step("Restricted Mode: analysis works, and the probe is off and says why", "restricted", async () => {
@@ -42,7 +49,10 @@ step("Restricted Mode: analysis works, and the probe is off and says why", "rest
   assert.equal(await code.notification(/./).count(), 0);
   await code.status(/probe off.*Restricted Mode/);
   await code.choose(await code.quickFix("saliency =", "normalised", "Verify and fix"));
-  await code.notification(/not verified.*Restricted Mode.*Apply anyway/s).waitFor();
+  await code
+    .notification(/not verified.*Restricted Mode/)
+    .getByText("Apply anyway")
+    .waitFor();
   assert.equal(existsSync(started), false);
 });
 
@@ -71,14 +81,19 @@ step("inlay hints mark the changes, and a hover gives the facts", "hover", async
   assert.match(await card.innerText(), /requires_grad True\s+is_leaf False/);
 });
 
-step("a squiggle explains itself", "diagnostic", async () => {
-  await code.hover("saliency =", "grad", "grad-of-non-leaf");
+step("a squiggle explains itself and links to its rule", "rule", async () => {
+  const card = await code.hover("saliency =", "grad", "grad-of-non-leaf");
+  await code.screenshot("diagnostic");
+  await card.locator("a", { hasText: "grad-of-non-leaf" }).click();
+  await code.page.locator(".tab.active", { hasText: "grad-of-non-leaf.md" }).waitFor();
 });
 
 step("a quick fix is verified by the probe and changes the file", "fix", async () => {
+  await code.open("saliency.py");
   const entry = await code.quickFix("saliency =", "normalised", "Verify and fix");
   await code.screenshot("fix-menu");
   await code.choose(entry);
+  await code.notification("Verifying the fix").getByText("Cancel").waitFor();
   await code.notification(/Fixed.*verified on cpu/s).waitFor();
   await code.page
     .locator(".squiggly-warning:visible, .squiggly-error:visible")
@@ -143,10 +158,11 @@ step(
     await box("penalty").click();
     await code.cursorOnLine(12);
     await page.keyboard.press("End");
-    await page.keyboard.insertText("\n    penalty = scores.var()");
-    await panel.locator(".reason-tag").waitFor({ state: "hidden" });
+    await page.keyboard.press("Enter");
+    await page.keyboard.insertText("penalty = scores.var()");
+    await panel.locator("#summary", { hasText: "8 parameters reached" }).waitFor();
     assert.equal(await panel.locator("#title").innerText(), "loss.backward()");
-    assert.equal(await panel.locator(".box.unreached").count(), 0);
+    assert.equal(await panel.locator(".box.unreached, .reason-tag").count(), 0);
   },
 );
 

@@ -7,6 +7,7 @@ import { type Browser, chromium, type FrameLocator, type Locator, type Page } fr
 import { installed, VSIX } from "./setup";
 
 const TIMEOUT_MS = 45_000;
+const GESTURE_MS = 5_000;
 const SCREENSHOTS = "out/screenshots";
 
 const QUIET_SETTINGS = {
@@ -24,6 +25,8 @@ const QUIET_SETTINGS = {
   "editor.stickyScroll.enabled": false,
   "editor.fontFamily": "DejaVu Sans Mono",
   "security.workspace.trust.startupPrompt": "never",
+  "security.workspace.trust.banner": "never",
+  "editor.occurrencesHighlight": "off",
 };
 
 const OFFLINE_BROWSER = [
@@ -92,7 +95,7 @@ export class Workbench {
 
   async open(file: string): Promise<void> {
     await this.page.locator(".explorer-folders-view .monaco-list-row", { hasText: file }).dblclick();
-    await this.page.locator(".tab.active", { hasText: file }).waitFor();
+    await this.page.locator(".tab.active", { hasText: file }).first().waitFor();
   }
 
   async command(title: string): Promise<void> {
@@ -124,27 +127,21 @@ export class Workbench {
   }
 
   /** Hovers over a word and waits for a card that holds `expected`. */
-  async hover(text: string, word: string, expected: string): Promise<Locator> {
-    await this.dismiss();
-    await this.page.mouse.move(...(await this.pointAt(text, word)), { steps: 3 });
-    const card = this.page.locator(".monaco-hover:visible", { hasText: expected });
-    await card.waitFor();
-    return card;
-  }
-
-  async dismiss(): Promise<void> {
-    await this.page.mouse.move(700, 8);
-    await this.page.keyboard.press("Escape");
+  hover(text: string, word: string, expected: string): Promise<Locator> {
+    return this.summon(this.page.locator(".monaco-hover:visible", { hasText: expected }), async () =>
+      this.page.mouse.move(...(await this.pointAt(text, word)), { steps: 3 }),
+    );
   }
 
   /** Opens the quick fix menu on a word and returns the entry that holds `title`. */
-  async quickFix(text: string, word: string, title: string): Promise<Locator> {
-    await this.dismiss();
-    await this.page.mouse.click(...(await this.pointAt(text, word)));
-    await this.page.keyboard.press("Control+.");
-    const entry = this.page.locator(".action-widget .monaco-list-row", { hasText: title }).first();
-    await entry.waitFor();
-    return entry;
+  quickFix(text: string, word: string, title: string): Promise<Locator> {
+    return this.summon(
+      this.page.locator(".action-widget .monaco-list-row", { hasText: title }).first(),
+      async () => {
+        await this.page.mouse.click(...(await this.pointAt(text, word)));
+        await this.page.keyboard.press("Control+.");
+      },
+    );
   }
 
   async choose(entry: Locator): Promise<void> {
@@ -159,12 +156,10 @@ export class Workbench {
   }
 
   /** Opens the language status and returns gradsight's entry once it holds `expected`. */
-  async status(expected: string | RegExp): Promise<Locator> {
-    await this.dismiss();
-    await this.page.locator('[id="status.languageStatus"]').click();
-    const entry = this.page.locator(".hover-language-status", { hasText: expected });
-    await entry.waitFor();
-    return entry;
+  status(expected: string | RegExp): Promise<Locator> {
+    return this.summon(this.page.locator(".hover-language-status", { hasText: expected }), () =>
+      this.page.locator('[id="status.languageStatus"]').click(),
+    );
   }
 
   async cursorOnLine(line: number): Promise<void> {
@@ -179,6 +174,24 @@ export class Workbench {
 
   async screenshot(name: string): Promise<void> {
     await this.page.screenshot({ path: path.join(SCREENSHOTS, `${name}.png`), animations: "disabled" });
+  }
+
+  /** Repeats a gesture until it shows `wanted`: VS Code drops a pending hover or menu when the layout or a marker changes. */
+  private async summon(wanted: Locator, gesture: () => Promise<void>): Promise<Locator> {
+    const deadline = Date.now() + TIMEOUT_MS;
+    for (;;) {
+      await this.page.mouse.move(200, 700);
+      await this.page.keyboard.press("Escape");
+      await gesture();
+      try {
+        await wanted.waitFor({ timeout: GESTURE_MS });
+        return wanted;
+      } catch (error) {
+        if (Date.now() > deadline) {
+          throw error;
+        }
+      }
+    }
   }
 }
 
