@@ -32,7 +32,8 @@ def _section(rule: Rule) -> str:
 def reference() -> str:
     rules = sorted(known_rules().values(), key=lambda rule: (rule.family, rule.name))
     rows = (
-        f"| [{rule.name}](#{rule.name}) | {rule.family} | {rule.severity.value} | {rule.doc.splitlines()[0]} |\n"
+        f"| [{rule.name}](#{rule.name}) | {rule.family} | {rule.severity.value} | "
+        f"{rule.doc.splitlines()[0]} |\n"
         for rule in rules
     )
     return _INTRODUCTION + "".join(rows) + "".join(map(_section, rules))

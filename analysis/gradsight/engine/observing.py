@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Final, NamedTuple
 
 from gradsight.engine.inventory import module_facts, optimizer_facts
@@ -174,7 +173,7 @@ class Observations:
             place.answers.add(answer)
             change = place.states[-1].change if place.states else None
             if is_new and is_target and self.sees_expressions:
-                change = change_of(node, _start_of_statement(node, site)) if node else None
+                change = change_of(node, cx.assignment_began) if node else None
             place.states.append(_State(value, node, cx.now(), meta, grad, retains, change))
 
     def take(self, facts: Facts, standing: Standing) -> Iterator[Sighting]:
@@ -189,20 +188,6 @@ class Observations:
                 yield Sighting(Explanation(site.text, site.span, is_target, summary), standing, shown)
             elif place.other is not None:
                 yield Sighting(Explanation(site.text, site.span, is_target, place.other), standing)
-
-
-def _start_of_statement(node: Node, target: Site) -> int:
-    """The last time before the nodes that this assignment's own lines made."""
-    line = target.node.lineno
-
-    def is_own(candidate: Node) -> bool:
-        sites = [candidate.at.site, *(frame.call for frame in candidate.at.frame.chain() if frame.call)]
-        return any(
-            s.file is target.file and s.node.lineno <= line + 8 and line <= s.node.lineno for s in sites
-        )
-
-    own = list(islice(ancestry([node], lambda _, source, live: is_own(source)), 32)) if is_own(node) else []
-    return min(candidate.at.time for candidate in own) - 1 if own else node.at.time
 
 
 def _why(site: Site, states: list[_State]) -> tuple[Label, ...]:

@@ -95,7 +95,9 @@ def _note_total(cx: Context, item: Node | None, previous: Node | None, result: V
 
 
 def run_assign(cx: Context, node: ast.Assign) -> bool:
+    began = cx.clock
     value = cx.eval(node.value)
+    cx.assignment_began = began
     if cx.loop is not None and type(sum_ := node.value) is ast.BinOp and type(sum_.op) is ast.Add:
         total, site = provenance(cx, value), site_of(cx, node)
         if total is not None and total.inputs and site.at(sum_.left).text == site.at(node.targets[0]).text:
@@ -108,7 +110,10 @@ def run_assign(cx: Context, node: ast.Assign) -> bool:
 
 def run_annotated(cx: Context, node: ast.AnnAssign) -> bool:
     if node.value is not None:
-        assign(cx, node.target, cx.eval(node.value))
+        began = cx.clock
+        value = cx.eval(node.value)
+        cx.assignment_began = began
+        assign(cx, node.target, value)
     return True
 
 
@@ -126,6 +131,7 @@ def run_augmented(cx: Context, node: ast.AugAssign) -> bool:
         old = load_name(cx, target.id)
     operand = cx.eval(node.value)
     cx.site = site_of(cx, node)
+    cx.assignment_began = cx.clock
     item, previous = provenance(cx, operand), provenance(cx, old)
     result = operate_in_place(cx, BINARY_NAMES[type(node.op)], old, operand)
     if cx.loop is not None and type(node.op) is ast.Add:

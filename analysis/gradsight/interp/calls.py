@@ -167,6 +167,11 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
     ):
         opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
         return summarised_module(cx, cls.name, certainly_has_weights(cls) or None, loaded=False)
+    if type(initialiser) is Function and MODULE not in cls.ancestors and not _is_entry(cx, cls):
+        if cx.program.effort.skips_constructor(initialiser):
+            return opaque_result(
+                cx, f"`{cls.name}` is analysed by itself, and not again here", arguments.values()
+            )
     instance = Instance(cx.heap.epoch, cls, cx.now())
     if initialiser is not None and not (cls.open and cls.site is not None and type(initialiser) is External):
         call(cx, initialiser, arguments.with_positional([instance, *arguments.positional]))

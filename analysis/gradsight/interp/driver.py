@@ -114,7 +114,7 @@ class Interpreter:
         self.cuda: Value = Unknown(0, Kind.BOOL) if cuda else FALSE
         self.facts = Facts(file.path)
         self.budget = Budget(0)
-        self.clock = self.depth = 0
+        self.clock = self.depth = self.assignment_began = 0
         self.guard: Guard | None = None
         self.loop: LoopPass | None = None
         self.catching = False
@@ -165,6 +165,7 @@ class Interpreter:
         return True
 
     def assign(self, target: ast.expr, value: Value) -> None:
+        self.assignment_began = self.clock
         assignments.assign(self, target, value)
 
     def call(self, function: Value, arguments: Arguments) -> Value:

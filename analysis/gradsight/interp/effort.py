@@ -70,8 +70,12 @@ class Effort:
                 return True
         if self.thorough:
             return False
-        is_large = (node.end_lineno or 0) - node.lineno > _LONGEST_FOREIGN and function.owner is None
+        is_large = (node.end_lineno or 0) - node.lineno > _LONGEST_FOREIGN
+        is_large = is_large and not function.name.endswith(".forward")
         return (file is not self.entry and is_large) or self.spent[node] > _STEPS_PER_DEFINITION
+
+    def skips_constructor(self, initialiser: Function) -> bool:
+        return not self.thorough and self.skips_function(initialiser, has_tensors=False)
 
     def skips_module(self, cls: Class, initialiser: object) -> bool:
         if self.thorough or cls.site is None:

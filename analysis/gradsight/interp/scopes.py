@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Final
 
 from gradsight.interp.context import Activation, Budget, Context
@@ -14,7 +14,7 @@ from gradsight.model.heap import ABSENT
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import Frame, Mode
 from gradsight.model.tensors import Tensor
-from gradsight.model.values import Const, Either, External, Maybe, Scope, Value, external
+from gradsight.model.values import Const, Either, External, Maybe, Scope, Value, external, present
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import is_modelled
 from gradsight.semantics.host import MODE, unknown
@@ -22,8 +22,9 @@ from gradsight.semantics.names import canonical
 from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
 
+_MOST_STARS: Final = 24  # searching more would load a whole library for one name
 _IMPORT_STEPS: Final = 20_000
-_DEEPEST_IMPORT: Final = 1 << 20  # each nested import halves the heap's epoch
+_DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
 
 
 class Module(Value):
@@ -41,35 +42,65 @@ def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
     return scope
 
 
-def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
-    """Runs the module when it is first needed, as if that had happened before anything else."""
-    if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
-        return None
-    if found.path in cx.program.modules:
-        return cx.program.modules[found.path]
-    try:
-        file = cx.program.sources.read(found.path)
-    except UnreadableSource:
-        return None
+def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]) -> None:
+    """Runs part of a module as if that had happened before anything else, and so on every path."""
     heap, world = cx.heap, cx.world.slots
     saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
     heap.epoch //= 2  # older than every snapshot that is waiting
-    scope = module_scope(cx, file, found.name)
+    scope = cx.program.modules[file.path]
     cx.activation = Activation(
         scope, Frame(""), watched=cx.observer is not None and cx.observer.watches(file)
     )
     cx.guard, cx.loop, cx.catching, world[MODE] = None, None, False, Mode()
     cx.budget = Budget(_IMPORT_STEPS)
     try:
-        cx.run(file.tree.body)
+        action()
     finally:
         cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:]
         if world[MODE].enabled:
             world[MODE] = mode
-    return scope
+
+
+def _deferrable(cx: Context, statement: ast.stmt) -> str | None:
+    """The name that a statement defines, if it can wait until that name is used."""
+    thorough = cx.program.effort.thorough or cx.activation.watched
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return None if statement.decorator_list and thorough else statement.name
+    if type(statement) is ast.Assign and not thorough and len(statement.targets) == 1:
+        return getattr(statement.targets[0], "id", None)
+    return None
+
+
+def _run_module(cx: Context, scope: Scope) -> None:
+    def run_later(statement: ast.stmt, name: str) -> Value:
+        if cx.heap.epoch >= _DEEPEST_IMPORT:
+            _as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
+        return present(scope.slots.get(name) or unknown(cx, f"`{name}` is not defined in sight"))
+
+    for statement in scope.file.tree.body:
+        name = _deferrable(cx, statement)
+        if name is not None and name not in scope.slots and name not in (scope.imports or ()):
+            _bind_import(cx, name, partial(run_later, statement, name))
+        elif not cx.run([statement]):
+            break
+
+
+def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
+    """Runs the module when it is first needed."""
+    if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
+        return None
+    if found.path not in cx.program.modules:
+        try:
+            file = cx.program.sources.read(found.path)
+        except UnreadableSource:
+            return None
+        scope = module_scope(cx, file, found.name)
+        scope.epoch = 0
+        _as_if_at_import(cx, file, partial(_run_module, cx, scope))
+    return cx.program.modules[found.path]
 
 
 def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = None) -> Value | None:
@@ -84,6 +115,8 @@ def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = No
 
 def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
     seen.add(scope)
+    if len(scope.stars) > _MOST_STARS and not cx.program.effort.thorough:
+        return None
     for star in reversed(scope.stars):
         if type(star) is External:
             if is_modelled(qualified := canonical(f"{star.name}.{name}")) and not hasattr(builtins, name):
@@ -154,22 +187,21 @@ def _bind_import(cx: Context, name: str, load: Callable[[], Value]) -> None:
     other = scope.imports.get(name) if cx.guard is not None else None
     resolving = False
 
-    @cache
-    def value() -> Value:
-        earlier = other() if other else None
-        return load() if earlier is None else Joiner(cx).values(earlier, load())
+    found: Value | None = None
 
-    def guarded() -> Value | None:
-        nonlocal resolving
-        if resolving:  # an import cycle, or a package that imports its own submodule
-            return None
-        resolving = True
-        try:
-            return value()
-        finally:
-            resolving = False
+    def value() -> Value | None:
+        nonlocal resolving, found
+        # While it is resolving there is an import cycle, or a package imports its own submodule.
+        if found is None and not resolving:
+            resolving = True
+            try:
+                earlier = other() if other else None
+                found = load() if earlier is None else Joiner(cx).values(earlier, load())
+            finally:
+                resolving = False
+        return found
 
-    scope.imports[name] = guarded
+    scope.imports[name] = value
     if name in scope.slots:
         cx.heap.write(scope, name, ABSENT)
 
@@ -192,7 +224,7 @@ def run_import(cx: Context, node: ast.Import) -> bool:
 
 def run_import_from(cx: Context, node: ast.ImportFrom) -> bool:
     scope = cx.activation.scope
-    module = cache(lambda: _imported_module(cx, node.module or "", node.level, scope.file.path))
+    module = partial(_imported_module, cx, node.module or "", node.level, scope.file.path)
     if not node.level and "." not in (node.module or ""):
         _run_script_sibling(cx, module())
     for alias in node.names:

@@ -82,6 +82,7 @@ class Host(Machine, Protocol):
     site: Site  # the call or operator being evaluated
     loop: LoopPass | None
     clock: int
+    assignment_began: int  # the time at which the assignment being made started to compute its value
     dropped: object  # the expression of the statement being run, if its value is not used
     installed: InstalledTypes
     cuda: Value  # what `torch.cuda.is_available()` gives

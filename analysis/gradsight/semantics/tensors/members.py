@@ -47,6 +47,7 @@ from gradsight.semantics.tensors.state import (
     set_meta,
     set_node,
     tensor_of,
+    undecided_node,
 )
 from gradsight.semantics.tensors.writing import (
     note_set_by_hand,
@@ -157,7 +158,9 @@ def _detach(cx: Host, arguments: Arguments) -> Value:
 @method(Tensor, TENSOR, "detach_")
 def _detach_in_place(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     node = node_of(cx, tensor)
-    if node.requires_grad is not False:
+    if mode_of(cx).inference is not False and node.requires_grad is not False:
+        set_node(cx, tensor, undecided_node(cx, "`detach_()` may do nothing in inference mode", (node,)))
+    elif node.requires_grad is not False:
         set_node(cx, tensor, cut_node(cx, "torch.Tensor.detach_", Cut.DETACH, (node,)))
     return tensor
 

@@ -17,6 +17,7 @@ from gradsight.model.tensors import (
     RETAINS,
     UNKNOWN_GRAD,
     UNKNOWN_META,
+    WRITTEN,
     Grad,
     Meta,
     Storage,
@@ -91,7 +92,11 @@ def node_of(cx: Host, tensor: Tensor) -> Node:
     """The tensor's node. A view catches up here with what has happened to its base."""
     node: Node = tensor.slots[NODE]
     view = tensor.view
-    if view is None or REBASED not in view.base.slots:
+    if view is None:
+        return node
+    if node.grad_fn and happened_after(view.base.storage.slots.get(WRITTEN), node.at.time) is not False:
+        node.grad_fn = None  # torch rebuilds a view's `grad_fn` after any write
+    if REBASED not in view.base.slots:
         return node
     rebased = happened_after(view.base.slots[REBASED], node.at.time)
     if rebased is False:
