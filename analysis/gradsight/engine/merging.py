@@ -15,7 +15,9 @@ from gradsight.source.spans import Span
 T = TypeVar("T")
 _GRAVITY: Final = {Severity.ERROR: 0, Severity.WARNING: 1, Severity.HINT: 2}
 # These name the mistake itself, where another rule shows one of its consequences.
-_ROOT_RULES: Final = frozenset({"unregistered-parameter", "graph-cut-masked", "dead-loss-term"})
+_ROOT_RULES: Final = frozenset(
+    {"unregistered-parameter", "graph-cut-masked", "dead-loss-term", "layer-built-in-forward"}
+)
 
 
 def _preference(finding: Finding) -> tuple[object, ...]:

@@ -105,6 +105,11 @@ def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
                 step.at,
                 "no backward runs between `zero_grad()` and this step, so it changes nothing",
                 "call `backward()` on the loss before the step",
+                [
+                    (grad.cleared.site, "the gradients are cleared here")
+                    for grad in judged_grads(step)[:1]
+                    if grad.cleared
+                ],
                 variant="backward",
                 claims_absence=True,
             )

@@ -8,12 +8,14 @@ from functools import reduce
 
 from gradsight.model.events import Checkpointed
 from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.heap import ABSENT
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import any_of
-from gradsight.model.values import Kind, Tuple, Value, Wrapper, present
+from gradsight.model.values import Dict, Instance, Kind, Tuple, Value, Wrapper, present
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.escapes import mark_outliving, pure_result
 from gradsight.semantics.host import Arguments, Host, PathEnded, as_int, flag, invoke, mode_of, unknown
+from gradsight.semantics.nn.registration import modules
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of
@@ -116,12 +118,7 @@ def _register_evaluation(name: str) -> None:
 for _stem in ("grad", "grad_and_value", "vmap", "jacrev", "jacfwd", "hessian"):
     _register_transform(f"torch.func.{_stem}")
 _register_transform("torch.vmap")
-for _name in (
-    "func.functional_call",
-    "func.jvp",
-    "func.stack_module_state",
-    "nn.utils.stateless.functional_call",
-):
+for _name in ("func.jvp", "func.stack_module_state"):
     _register_evaluation(f"torch.{_name}")
 
 
@@ -132,3 +129,32 @@ def _functional(cx: Host, arguments: Arguments) -> Value:
     if len(arguments.positional) <= 2 and flag(cx, arguments, None, "create_graph", False) is False:
         return unknown(cx, "`torch.autograd.functional` without `create_graph`", Kind.BATCH)
     return _transformed_result(cx, "torch.autograd.functional", arguments.values())
+
+
+@function("torch.func.functional_call", "torch.nn.utils.stateless.functional_call")
+def _functional_call(cx: Host, arguments: Arguments) -> Value:
+    """Runs the module with some of its tensors swapped for others."""
+    module, table, inputs = required(arguments, 0, "module"), arguments.get(1), arguments.get(2, "args")
+    places: dict[tuple[Instance | None, str], Value] = {}
+    if (
+        type(module) is Instance
+        and type(table) is Dict
+        and inputs is not None
+        and len(arguments.values()) == 3
+    ):
+        owners = {name: member for member, name in modules(module).names.items()}
+        for key, value in table.slots.items():
+            prefix, _, name = key.rpartition(".") if type(key) is str else (None, "", "")
+            places[owners.get(prefix) if prefix is not None else None, name] = present(value)
+    if not places or inputs is None or any(owner is None for owner, _ in places):
+        return _transformed_result(cx, "torch.func.functional_call", arguments.values())
+    swapped = [
+        (owner, name, owner.slots.get(name, ABSENT), new) for (owner, name), new in places.items() if owner
+    ]
+    for owner, name, _, new in swapped:
+        cx.heap.write(owner, name, new)
+    try:
+        return invoke(cx, module, *(inputs.items.values if type(inputs) is Tuple else [inputs]))
+    finally:
+        for owner, name, old, _ in swapped:
+            cx.heap.write(owner, name, old)

@@ -151,6 +151,8 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
     hidden = happened_after(cx.world.slots.get(HIDDEN_BACKWARD), max(grad.time, tensor.created.at.time))
     if hidden is False or tensor.node.requires_grad is False or tensor is cx.world.slots[UNSEEN_PARAMETERS]:
         return grad
+    if tensor.node.is_leaf is False and tensor.slots.get(RETAINS, False) is False:
+        return grad
     return grad._replace(present=either(grad.present, None), fresh=either(grad.fresh, None))
 
 
