@@ -1,0 +1,234 @@
+"""Measures `gradsight check` beside a bare parse, Pyrefly and torch-preflight, and prints the ratios.
+
+The first run downloads timm, transformers and the other tools into build/, as far as the chosen rows need
+them. The status is 1 if a target is missed. Not for Windows.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.command import alarms_in, invocation
+from benchmarks.growth import GROWTHS, RULE, Files
+from benchmarks.packages import BUILD, add_packages_option, copy_package, count_lines
+from benchmarks.planted import BUGS, is_caught, plant
+from benchmarks.timing import Cost, cost_of, median_cost
+
+PEERS = {"pyrefly": "1.5.3", "torch-preflight": "0.5.0"}
+SCRIPT = Path(__file__).with_name("editor_sample.py")
+LEAF = "models/xcit.py"  # only the package's `__init__` imports it
+FLOOR = """\
+import ast, pathlib
+for path in pathlib.Path().rglob("*.py"):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        pass
+"""
+CACHED = invocation("check")
+UNCACHED = [*CACHED, "--no-cache"]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    limit: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        return self.limit is not None and self.value > self.limit
+
+    def __str__(self) -> str:
+        target = (
+            "" if self.limit is None else f"  at most {self.limit:<7.4g}{'MISSED' if self.missed else 'met'}"
+        )
+        return f"{self.name:56}{self.value:9.3f}{target}"
+
+
+@dataclass
+class Bench:
+    """The inputs, and the measurements that several rows share."""
+
+    scratch: Path
+    packages: Path
+    peers: Path
+    runs: int
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def copy(self, package: str) -> Path:
+        return copy_package(package, self.packages, self.new_folder()).parent
+
+    def peer(self, name: str) -> Path:
+        program = self.peers.absolute() / "bin" / name
+        if not program.exists():
+            venv.create(self.peers, with_pip=True)
+            subprocess.run([program.with_name("pip"), "install", "-q", f"{name}=={PEERS[name]}"], check=True)
+        return program
+
+    def report(self, name: str, run: Callable[[], Cost], runs: int | None = None) -> Cost:
+        cost = median_cost(run, runs or self.runs)
+        print(f"{name:44}{cost}", flush=True)
+        return cost
+
+    def time(self, name: str, command: Sequence[object], folder: Path, runs: int | None = None) -> Cost:
+        return self.report(name, lambda: cost_of(command, folder), runs)
+
+    @functools.cached_property
+    def timm(self) -> Path:
+        return self.copy("timm")
+
+    @functools.cached_property
+    def cached_timm(self) -> Path:
+        folder = self.copy("timm")
+        self.time("timm: gradsight, filling the cache", [*CACHED, "timm"], folder, runs=1)
+        return folder
+
+    @functools.cached_property
+    def cold(self) -> Cost:
+        return self.time("timm: gradsight --no-cache", [*UNCACHED, "timm"], self.timm)
+
+    @functools.cached_property
+    def pyrefly(self) -> Cost:
+        # Without a configuration, Pyrefly runs only a part of its checks.
+        (self.timm / "pyrefly.toml").touch()
+        command = [self.peer("pyrefly"), "check", "--python-interpreter-path", sys.executable, "timm"]
+        return self.time("timm: Pyrefly", command, self.timm)
+
+
+def cold(bench: Bench) -> Iterator[Figure]:
+    floor = bench.time("timm: ast.parse and walk", [sys.executable, "-c", FLOOR], bench.timm)
+    yield Figure("timm, no cache / the floor", bench.cold.wall / floor.wall, 4)
+    yield Figure("timm, no cache / Pyrefly", bench.cold.wall / bench.pyrefly.wall)
+
+
+def unchanged(bench: Bench) -> Iterator[Figure]:
+    ours = bench.time("timm: gradsight, nothing changed", [*CACHED, "timm"], bench.cached_timm)
+    yield Figure("timm, nothing changed / Pyrefly", ours.wall / bench.pyrefly.wall, 1 / 5)
+
+
+def leaf(bench: Bench) -> Iterator[Figure]:
+    folder = bench.cached_timm
+
+    def edit_and_check() -> Cost:
+        with (folder / "timm" / LEAF).open("a") as stream:
+            stream.write("\n_EDITED = True\n")
+        return cost_of([*CACHED, "timm"], folder)
+
+    ours = bench.report("timm: gradsight, one leaf file changed", edit_and_check)
+    yield Figure("timm, one leaf file changed / Pyrefly", ours.wall / bench.pyrefly.wall, 1 / 3)
+
+
+def preflight(bench: Bench) -> Iterator[Figure]:
+    """Both tools get a folder with every tenth file alone, so gradsight has fewer imports to follow."""
+    folder = bench.new_folder()
+    for path in sorted(bench.timm.rglob("*.py"))[::10]:
+        copy = folder / path.relative_to(bench.timm)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    ours = bench.time("a tenth of timm: gradsight", [*UNCACHED, "."], folder)
+    command = [bench.peer("torch-preflight"), "check", "."]
+    theirs = bench.time("a tenth of timm: torch-preflight", command, folder, runs=1)
+    yield Figure("a tenth of timm / torch-preflight", ours.wall / theirs.wall)
+
+
+def script(bench: Bench) -> Iterator[Figure]:
+    folder = bench.new_folder()
+    shutil.copy(SCRIPT, folder / "train.py")
+    importing = [sys.executable, "-c", "import torch"]
+    cost_of(importing, folder)  # fills the file system's cache
+    ours = bench.time("one script: gradsight", [*UNCACHED, "train.py"], folder)
+    theirs = bench.time("import torch", importing, folder)
+    yield Figure("one 300-line script / import torch", ours.wall / theirs.wall, 1 / 5)
+
+
+def tenfold(kind: str, bench: Bench) -> Iterator[Figure]:
+    """In one process, so that a pool that starts only for the larger input cannot hide its growth."""
+    growth = GROWTHS[kind]
+    costs, lost = [], 0
+    for size in (growth.size, 10 * growth.size):
+        files = growth.build(size)
+        folder = _written(files, bench.new_folder())
+        costs.append(bench.time(f"{kind} {size}: gradsight", [*UNCACHED, "--jobs", 1, "."], folder))
+        lost += len(
+            files.keys() - {row["path"] for row in alarms_in(".", folder=folder) if row["rule"] == RULE}
+        )
+    small, large = costs
+    yield Figure(f"ten times the {kind}: time", large.wall / small.wall, 12)
+    yield Figure(f"ten times the {kind}: memory", large.megabytes / small.megabytes, 12)
+    yield Figure(f"ten times the {kind}: bugs missed", lost, 0)
+
+
+def _written(files: Files, folder: Path) -> Path:
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def transformers(bench: Bench) -> Iterator[Figure]:
+    folder = bench.copy("transformers")
+    ours = bench.time("transformers: gradsight --no-cache", [*UNCACHED, "transformers"], folder, runs=1)
+    ratio = (ours.wall / count_lines(folder)) / (bench.cold.wall / count_lines(bench.timm))
+    yield Figure("transformers, time per line / timm's", ratio, 2)
+    yield Figure("transformers, peak MB of a process", ours.megabytes, 1024)
+
+
+def planted(bench: Bench) -> Iterator[Figure]:
+    folder = bench.copy("timm")
+    lines = plant(folder / "timm", BUGS)
+    alarms = alarms_in("timm", folder=folder)
+    missed = [bug for bug, line in lines.items() if not is_caught(bug, f"timm/{bug.file}", line, alarms)]
+    for bug in missed:
+        print(f"missed {bug.rule} at timm/{bug.file}:{lines[bug]}: {bug.new}")
+    yield Figure(f"of {len(BUGS)} bugs planted in timm, missed", len(missed), 0)
+
+
+ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    **{row.__name__: row for row in (cold, unchanged, leaf, preflight, script)},
+    **{kind: functools.partial(tenfold, kind) for kind in GROWTHS},
+    **{row.__name__: row for row in (planted, transformers)},
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = {"nargs": "+", "choices": ROWS, "metavar": "ROW"}
+    parser.add_argument("--only", **names, default=list(ROWS), help=f"any of: {', '.join(ROWS)}")
+    parser.add_argument("--skip", **names, default=[])
+    parser.add_argument("--runs", type=int, default=3, help="medians are of this many runs (default: 3)")
+    parser.add_argument(
+        "--peers",
+        type=Path,
+        default=BUILD / "speed-peers",
+        metavar="FOLDER",
+        help="the other tools' environment",
+    )
+    add_packages_option(parser)
+    options = parser.parse_args()
+    rows = [row for name, row in ROWS.items() if name in options.only and name not in options.skip]
+    if options.runs < 1 or not rows:
+        parser.error("there is nothing to measure")
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch).resolve(), options.packages, options.peers, options.runs)
+        alarms_in(".", folder=_written({"main.py": "import torch\n"}, bench.new_folder()))  # writes bytecode
+        figures = [figure for row in rows for figure in row(bench)]
+    print("", *figures, sep="\n")
+    return int(any(figure.missed for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
