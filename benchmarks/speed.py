@@ -219,9 +219,8 @@ def main() -> int:
     rows = [row for name, row in ROWS.items() if name in options.only and name not in options.skip]
     if options.runs < 1 or not rows:
         parser.error("there is nothing to measure")
-    print(
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    )
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"{machine}, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch).resolve(), options.packages, options.peers, options.runs)
         alarms_in(".", folder=_written({"main.py": "import torch\n"}, bench.new_folder()))  # writes bytecode

@@ -118,6 +118,8 @@ def _reached(facts: Facts, state: _State) -> Tri:
 
 
 class Observations:
+    needs_every_pass = False
+
     def __init__(self, focus: frozenset[str], sees_expressions: bool) -> None:
         self.focus, self.sees_expressions = focus, sees_expressions
         self.places: dict[tuple[Site, bool], _Place] = {}

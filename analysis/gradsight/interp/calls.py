@@ -12,6 +12,7 @@ from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.context import Activation, Context, site_of
 from gradsight.interp.effort import certainly_has_weights
 from gradsight.interp.paths import for_each_option, gather
+from gradsight.interp.reuse.forward_passes import is_worth_recording, run_or_repeat
 from gradsight.model.heap import DEAD
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import Frame, Site
@@ -345,13 +346,18 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
             return forward_pass(cx, reason, arguments.after(1).values())
     if reason is not None:
         return opaque_result(cx, reason, arguments.values())
-    scope = _bind(cx, function, arguments)
     receiver = arguments.get(0) if function.owner is not None else None
     if _is_generator(function):
-        return _generator(cx, function, scope, receiver)
+        return _generator(cx, function, _bind(cx, function, arguments), receiver)
+
+    def run() -> Value:
+        return _run_body(cx, function, _bind(cx, function, arguments), receiver, None)
+
     spent = cx.budget.spent
     try:
-        return _run_body(cx, function, scope, receiver, None)
+        if is_worth_recording(cx, function, arguments):
+            return run_or_repeat(cx, function, arguments, run)
+        return run()
     finally:
         effort.spent[function.node] += cx.budget.spent - spent
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from gradsight.interp.effort import Effort
+from gradsight.interp.reuse.reads import NameReads
+from gradsight.interp.reuse.recording import CallHistory
 from gradsight.model.heap import Snapshot
 from gradsight.model.moments import Frame, Guard, Site
 from gradsight.model.values import Class, Function, Scope, Value
@@ -44,6 +46,7 @@ class Observer(Protocol):
     """Is shown the values in the files that are being explained."""
 
     sees_expressions: bool
+    needs_every_pass: bool  # so no forward pass is repeated from a recording
 
     def watches(self, file: SourceFile) -> bool: ...
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None: ...
@@ -77,6 +80,7 @@ class Program:
     reached: set[ast.AST] = field(default_factory=set)
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
+    histories: dict[object, CallHistory] = field(default_factory=dict)
 
 
 class Context(Host, Protocol):
@@ -87,6 +91,7 @@ class Context(Host, Protocol):
     guard: Guard | None
     catching: bool
     depth: int
+    name_reads: NameReads | None  # from outer scopes, while a call is being recorded
 
     def eval(self, node: ast.expr) -> Value: ...
     def run(self, body: list[ast.stmt]) -> bool:
@@ -97,4 +102,4 @@ class Context(Host, Protocol):
 
 
 def site_of(cx: Context, node: ast.expr | ast.stmt) -> Site:
-    return Site(cx.activation.scope.file, node)
+    return tuple.__new__(Site, (cx.activation.scope.file, node))  # twice as fast as the constructor

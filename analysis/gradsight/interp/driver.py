@@ -24,6 +24,7 @@ from gradsight.interp import (
 )
 from gradsight.interp.context import Activation, Budget, Context, Observer, OutOfSteps, Program
 from gradsight.interp.effort import is_about_torch
+from gradsight.interp.reuse.reads import NameReads
 from gradsight.model.cancellation import Cancelled
 from gradsight.model.events import Facts
 from gradsight.model.heap import Cell, Heap
@@ -118,6 +119,7 @@ class Interpreter:
         self.guard: Guard | None = None
         self.loop: LoopPass | None = None
         self.catching = False
+        self.name_reads: NameReads | None = None
         self.dropped: object = None
         self.site = Site(file, ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
         watched = observer is not None and observer.watches(file)
@@ -128,9 +130,8 @@ class Interpreter:
     def now(self) -> Moment:
         self.clock += 1
         mode = self.world.slots[MODE]
-        return Moment(
-            self.site, self.activation.frame, self.clock, mode, self.guard, self.loop, self.catching
-        )
+        fields = self.site, self.activation.frame, self.clock, mode, self.guard, self.loop, self.catching
+        return tuple.__new__(Moment, fields)
 
     def spend(self) -> None:
         budget = self.budget

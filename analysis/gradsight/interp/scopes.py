@@ -135,6 +135,8 @@ def load_name(cx: Context, name: str) -> Value:
         if value is None or type(value) is Maybe:
             value = _in_scope(cx, scope, name) if value or scope.imports or scope.stars else None
         if value is not None:
+            if cx.name_reads is not None and scope is not cx.activation.scope:
+                cx.name_reads[scope, name] = value
             if type(value) is Tensor or type(value) is Either:
                 return value if value.choice is None else resolved(cx, value)
             return value
@@ -167,6 +169,8 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
     # A submodule spares the search through a package's star imports, which would load them all.
     if scope is not None and (child is None or name in scope.slots or name in (scope.imports or ())):
         if (value := _in_scope(cx, scope, name)) is not None:
+            if cx.name_reads is not None:
+                cx.name_reads[scope, name] = value
             return value
     return Module(child) if child else unknown(cx, f"`{module.found.name}.{name}` is not defined in sight")
 

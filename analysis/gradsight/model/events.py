@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, TypeVar
@@ -293,6 +294,7 @@ class Facts:
     events: dict[type[Event], list[Event]] = field(default_factory=dict)
     parameters: list[Tensor] = field(default_factory=list)
     escaped_nodes: set[Node] = field(default_factory=set)  # handed to code that is not followed
+    handovers: int = 0  # how often that has happened
     options: set[str] = field(default_factory=set)  # command-line options that have their default
     options_tested: set[str] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
@@ -300,6 +302,10 @@ class Facts:
 
     def add(self, event: Event) -> None:
         self.events.setdefault(type(event), []).append(event)
+
+    def hand_over(self, nodes: Iterable[Node]) -> None:
+        self.escaped_nodes.update(nodes)
+        self.handovers += 1
 
     def of(self, kind: type[E]) -> list[E]:
         return self.events.get(kind, [])  # type: ignore[return-value]

@@ -110,6 +110,18 @@ class Node(Cell):
             return name[1:] if name[0] in "ri" and name[1:] in _BINARY else name
         return name.removesuffix("_")
 
+    def repeated(self, epoch: int, at: Moment, inputs: tuple[Node, ...]) -> Node:
+        """The same operation on other inputs. It has saved nothing yet."""
+        node = Node(epoch, self.origin, self.label, at, self.requires_grad, self.is_leaf, inputs, self.live)
+        node.grad_fn, node.cut, node.frees = self.grad_fn, self.cut, self.frees
+        node.zero_gradient, node.conversion, node.constants = (
+            self.zero_gradient,
+            self.conversion,
+            self.constants,
+        )
+        node.scalar, node.owner, node.name = self.scalar, self.owner, self.name
+        return node
+
     def edges(self) -> Iterator[tuple[Node, Tri]]:
         return zip(self.inputs, self.live, strict=True)
 

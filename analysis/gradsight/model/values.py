@@ -267,10 +267,10 @@ def external(name: str) -> External:
 
 
 class Scope(Cell):
-    __slots__ = ("captured", "file", "imports", "is_class", "outer_names", "parent", "stars")
+    __slots__ = ("born", "captured", "file", "imports", "is_class", "outer_names", "parent", "stars")
 
     def __init__(self, epoch: int, file: SourceFile, parent: Scope | None, is_class: bool = False) -> None:
-        self.epoch = epoch
+        self.epoch = self.born = epoch  # `epoch` changes when its function returns
         self.slots = {}
         self.file = file
         self.parent = parent

@@ -119,7 +119,7 @@ def mark_outliving(cx: Host, values: Iterable[Value]) -> None:
         if type(value) is Tensor or type(value) is Instance:
             value.outlives = True
         if node := provenance(cx, value):
-            cx.facts.escaped_nodes.add(node)
+            cx.facts.hand_over([node])
 
 
 def forget_flag(cx: Host, tensor: Tensor, reason: str) -> None:
@@ -187,7 +187,7 @@ def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
     for value in values:
         forget_contents(cx, value, reason)
     nodes = _nodes(cx, everything)
-    cx.facts.escaped_nodes.update(nodes)
+    cx.facts.hand_over(nodes)
     if any(node.is_leaf is not True for node in nodes):
         cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
     return nodes

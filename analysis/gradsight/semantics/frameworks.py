@@ -62,7 +62,7 @@ def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]
 def note_result(cx: Host, result: Value, module: Instance | None) -> None:
     """Records what an entry point hands to its unknown caller. That of a `forward` is there to be trained."""
     values = reachable(cx, [result])
-    cx.facts.escaped_nodes.update(node for value in values if (node := provenance(cx, value)))
+    cx.facts.hand_over(node for value in values if (node := provenance(cx, value)))
     for value in values:
         if type(value) is Instance:
             value.marks.add("returned")

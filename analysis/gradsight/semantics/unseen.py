@@ -231,7 +231,7 @@ def forward_pass(cx: Host, reason: str, values: list[Value]) -> Value:
     nodes = [node for value in reachable(cx, values) if (node := provenance(cx, value))]
     if any(node.is_leaf is not True for node in nodes):
         cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
-    cx.facts.escaped_nodes.update(nodes)
+    cx.facts.hand_over(nodes)
     return unknown(cx, reason, node=undecided_node(cx, reason, nodes))
 
 

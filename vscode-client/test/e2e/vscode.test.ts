@@ -82,10 +82,10 @@ step("inlay hints mark the changes, and a hover gives the facts", "hover", async
 });
 
 step("a squiggle explains itself and links to its rule", "rule", async () => {
-  const card = await code.hover("saliency =", "grad", "grad-of-non-leaf");
+  await code.hover("saliency =", "grad", "grad-of-non-leaf");
   await code.screenshot("diagnostic");
-  await card.locator("a", { hasText: "grad-of-non-leaf" }).click();
-  await code.page.locator(".tab.active", { hasText: "grad-of-non-leaf.md" }).waitFor();
+  const tab = code.page.locator(".tab.active", { hasText: "grad-of-non-leaf.md" });
+  await code.followLink("saliency =", "grad", "grad-of-non-leaf", tab);
 });
 
 step("a quick fix is verified by the probe and changes the file", "fix", async () => {
@@ -119,10 +119,10 @@ step("the lens names what backward misses, and a reason links to another file", 
     .waitFor();
   await code.hover("Classifier()", "model", "8 trainable");
   await code.screenshot("module");
-  const card = await code.hover("balance(scores)", "penalty", "argmax");
+  await code.hover("balance(scores)", "penalty", "argmax");
   await code.screenshot("cut");
-  await card.getByText("model.py:18").first().click();
-  await code.page.locator(".tab.active", { hasText: "model.py" }).waitFor();
+  const tab = code.page.locator(".tab.active", { hasText: "model.py" });
+  await code.followLink("balance(scores)", "penalty", "model.py:18", tab);
   await code.cursorOnLine(18);
 });
 
@@ -167,9 +167,8 @@ step(
 );
 
 step("the flow panel opens from a hover, and takes the light theme", "flow-light", async () => {
-  const card = await code.hover("F.cross_entropy", "entropy", "Show Gradient Flow");
-  await card.getByText("Show Gradient Flow").click();
-  await code.panel.locator("#title", { hasText: /^entropy$/ }).waitFor();
+  const title = code.panel.locator("#title", { hasText: /^entropy$/ });
+  await code.followLink("F.cross_entropy", "entropy", "Show Gradient Flow", title);
   await code.command("Preferences: Toggle between Light/Dark Themes");
   await code.panel.locator("body.vscode-light").waitFor();
   await code.command("File: Save All");

@@ -133,6 +133,14 @@ export class Workbench {
     );
   }
 
+  /** Clicks a link in the card of a word, until that shows `effect`. */
+  followLink(text: string, word: string, link: string, effect: Locator): Promise<Locator> {
+    return this.summon(effect, async () => {
+      const card = await this.hover(text, word, link);
+      await card.locator("a", { hasText: link }).first().click();
+    });
+  }
+
   /** Opens the quick fix menu on a word and returns the entry that holds `title`. */
   quickFix(text: string, word: string, title: string): Promise<Locator> {
     return this.summon(

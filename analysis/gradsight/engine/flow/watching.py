@@ -67,7 +67,7 @@ def _node_at_last(value: Unknown) -> Node | None:
 class Watcher:
     """An observer for the interpreter. Names count in every file, and places only in `path`."""
 
-    sees_expressions = True
+    sees_expressions = needs_every_pass = True
 
     def __init__(self, path: str) -> None:
         self._path = path

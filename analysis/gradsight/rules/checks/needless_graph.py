@@ -50,13 +50,14 @@ from gradsight.rules.reporting import Family, Report, rule
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(facts: Facts) -> Iterator[Report]:
-    if facts.partial or not (facts.of(Evaluated) or facts.of(Operation)):
+    evaluations, operations = facts.of(Evaluated), facts.of(Operation)
+    if facts.partial or not (evaluations or operations):
         return
     used = reached_nodes(facts) | set(
         ancestry(facts.escaped_nodes, lambda _, source, live: live is not False)
     )
     way_out = "compute it under `with torch.no_grad():`"
-    for events in by_site(facts.of(Evaluated)):
+    for events in by_site(evaluations):
         nested = any(frame.method == "forward" for frame in events[0].at.frame.chain())
         if not nested and not any(event.node in used or event.at.mode.assumed for event in events):
             yield Report(
@@ -66,7 +67,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 is_hint=True,
                 claims_absence=True,
             )
-    cuts: list[Operation] = [step for step in facts.of(Operation) if step.node.cut is Cut.DETACH]
+    cuts = [step for step in operations if step.node.cut is Cut.DETACH]
     for detaches in by_site(cuts):
         sources = [event.node.inputs[0] for event in detaches]
         if (

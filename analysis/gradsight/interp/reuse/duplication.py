@@ -1,0 +1,185 @@
+"""Copies what a call made, as if the call had been made again now with other arguments."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Set
+from typing import Any, NamedTuple, TypeVar
+
+from gradsight.model.graph import Node
+from gradsight.model.moments import Frame, Guard, LoopPass, Mode, Moment, Stamp
+from gradsight.model.tensors import UNKNOWN_GRAD, Meta, Storage, Tensor, View
+from gradsight.model.tracing import ancestry
+from gradsight.model.values import (
+    REST,
+    Const,
+    Dict,
+    Either,
+    External,
+    Items,
+    List,
+    Maybe,
+    Tuple,
+    Unknown,
+    Value,
+)
+
+T = TypeVar("T")
+
+
+class NotReusable(Exception):
+    """The call made or used something that a copy would not stand for."""
+
+
+class Beginning(NamedTuple):
+    at: Moment
+    epoch: int  # the cells that the call made have this one or a later one
+
+
+class Duplicator:
+    """Older objects must be arguments, which `copies` maps to today's, or among `shared`."""
+
+    def __init__(self, then: Beginning, now: Beginning, copies: dict[Any, Any], shared: Set[object]) -> None:
+        self.then, self.now, self.copies, self.shared = then, now, copies, shared
+        self.shift = now.at.time - then.at.time
+        self.nodes: list[Node] = []  # the copies, inputs first
+        copies[then.at.frame] = now.at.frame
+        self._contexts: dict[int, Any] = {
+            id(then.at.guard): now.at.guard,
+            id(then.at.loop): now.at.loop,
+            id(then.at.mode): now.at.mode,
+        }
+
+    def moment(self, at: Moment) -> Moment:
+        mode, guard, loop = self._mode(at.mode), self._guard(at.guard), self._pass(at.loop)
+        return Moment(at.site, self._frame(at.frame), at.time + self.shift, mode, guard, loop, at.catching)
+
+    def _frame(self, frame: Frame) -> Frame:
+        if frame not in self.copies:
+            if frame.parent is None:
+                raise NotReusable
+            parent, started = self._frame(frame.parent), frame.started + self.shift
+            self.copies[frame] = Frame(
+                frame.name, frame.call, parent, frame.definition, frame.receiver, started
+            )
+        duplicate: Frame = self.copies[frame]
+        return duplicate
+
+    def _mode(self, mode: Mode) -> Mode:
+        if id(mode) not in self._contexts:
+            inside = mode.since > self.then.at.time
+            self._contexts[id(mode)] = mode._replace(
+                since=mode.since + self.shift if inside else self.now.at.mode.since
+            )
+        duplicate: Mode = self._contexts[id(mode)]
+        return duplicate
+
+    def _guard(self, guard: Guard | None) -> Guard | None:
+        if id(guard) not in self._contexts and guard is not None:
+            self._contexts[id(guard)] = Guard(
+                guard.site, self._frame(guard.frame), guard.time + self.shift, self._guard(guard.parent)
+            )
+        return guard and self._contexts[id(guard)]
+
+    def _pass(self, loop: LoopPass | None) -> LoopPass | None:
+        if id(loop) not in self._contexts and loop is not None:
+            times = loop.loop_started + self.shift, loop.started + self.shift
+            self._contexts[id(loop)] = LoopPass(
+                loop.site, self._frame(loop.frame), *times, loop.number, self._pass(loop.parent)
+            )
+        return loop and self._contexts[id(loop)]
+
+    def node(self, node: Node) -> Node:
+        copies = self.copies
+        if node in self.shared:
+            return node
+        if node not in copies:
+            made = ancestry(
+                [node], lambda _, source, live: source not in copies and source not in self.shared
+            )
+            self.copy_nodes(sorted(made, key=lambda earlier: earlier.at.time))
+        duplicate: Node = copies[node]
+        return duplicate
+
+    def copy_nodes(self, nodes: list[Node]) -> None:
+        """Inputs come first. A copy keeps its owner, a tensor that nothing can get at any more."""
+        copies, find, epoch = self.copies, self.copies.get, self.now.epoch
+        for node in nodes:
+            if node.at.time <= self.then.at.time or node.slots:
+                raise NotReusable
+            inputs = tuple([find(source, source) for source in node.inputs])
+            copies[node] = node.repeated(epoch, self.moment(node.at), inputs)
+            self.nodes.append(copies[node])
+        for node in nodes:
+            if node.saved:
+                copies[node].saved = tuple([(self.of(storage), self.node(n)) for storage, n in node.saved])
+
+    def of(self, original: T) -> T:
+        if (
+            original is None
+            or original is UNKNOWN_GRAD
+            or isinstance(original, Const | External | bool | Meta)
+        ):
+            return original
+        duplicate: T = self._duplicate(original)
+        return duplicate
+
+    def _duplicate(self, original: Any) -> Any:
+        match original:
+            case Node():
+                return self.node(original)
+            case Moment():
+                return self.moment(original)
+            case Stamp(earliest, latest, at, label):
+                return Stamp(earliest and earliest + self.shift, latest + self.shift, self.moment(at), label)
+            case Items():
+                return original._replace(values=tuple(map(self.of, original.values)))
+            case Value() | Storage() if original in self.copies or original in self.shared:
+                return self.copies.get(original, original)
+            case Maybe():
+                return Maybe(self.of(original.value))
+            case Tuple():
+                return Tuple(self.of(original.items), original.fields, original.cls)
+            case Either():
+                return Either(tuple(map(self.of, original.options)))
+            case Tensor() | Storage() | Unknown() | List() | Dict() if original.epoch >= self.then.epoch:
+                return self._cell(original)
+        raise NotReusable
+
+    def _cell(self, original: Tensor | Storage | Unknown | List | Dict) -> Any:
+        cell = Storage(0) if type(original) is Storage else copy.copy(original)
+        self.copies[original], cell.epoch = cell, self.now.epoch
+        if type(original) is Dict and not all(
+            key is REST or type(key) in (str, int) for key in original.slots
+        ):
+            raise NotReusable
+        cell.slots = {key: self.of(held) for key, held in original.slots.items()}
+        if type(original) is Storage and (original.grad_of or original.data_of):
+            raise NotReusable
+        if type(cell) is Tensor:
+            self._link_tensor(cell)
+        elif type(cell) is Unknown:
+            cell.node, cell.tensor, cell.inside = (
+                self.of(cell.node),
+                self.of(cell.tensor),
+                self.of(cell.inside),
+            )
+            cell.attribute = cell.negates = None
+        elif type(cell) is List:
+            cell.created += self.shift
+        return cell
+
+    def _link_tensor(self, tensor: Tensor) -> None:
+        related = (*tensor.options, *([tensor.view.base] if tensor.view else []))
+        if any(other.epoch < self.then.epoch or other in self.shared for other in related):
+            raise NotReusable
+        tensor.created, tensor.storage = self.node(tensor.created), self.of(tensor.storage)
+        tensor.options, tensor.mirrors, tensor.choice = tuple(map(self.of, tensor.options)), (), None
+        for option in tensor.options:
+            option.mirrors += (tensor,)
+        if view := tensor.view:
+            tensor.view = View(self.of(view.base), view.certain, view.kind, self.moment(view.at))
+        for node in (tensor.node, tensor.created):
+            if node.at.time <= self.now.at.time or node in self.shared:
+                raise NotReusable
+            node.owner = tensor

@@ -1,0 +1,200 @@
+"""Records a forward pass inside a loop, and repeats it when it is given the like and nothing has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, Final
+
+from gradsight.interp.context import Activation, Context, Observer
+from gradsight.interp.reuse.duplication import Beginning, Duplicator, NotReusable
+from gradsight.interp.reuse.reads import NameReads, Reads
+from gradsight.interp.reuse.recording import CallHistory, Recording, Sight
+from gradsight.model.events import Evaluated, Event, Kept, Operation
+from gradsight.model.heap import ABSENT, Snapshot
+from gradsight.model.moments import Site
+from gradsight.model.tensors import Tensor
+from gradsight.model.values import TRUTH, Function, Kind, Unknown, Value, options_of
+from gradsight.semantics.host import Arguments, Host, mode_of
+from gradsight.semantics.tensors.state import as_tensor, node_of
+from gradsight.source.file import SourceFile
+
+_MOST_WASTED: Final = 3
+_NODES_PER_STEP: Final = 16
+_REPEATABLE: Final = (Evaluated, Kept, Operation)
+
+
+def is_worth_recording(cx: Context, function: Function, arguments: Arguments) -> bool:
+    """A loop inside a `forward` runs other modules in each pass, so only a loop around it counts."""
+    if cx.loop is None or not function.name.endswith(".forward") or arguments.open:
+        return False
+    if cx.name_reads is not None or (cx.observer is not None and cx.observer.needs_every_pass):
+        return False
+    loop = cx.loop
+    while loop.parent is not None:
+        loop = loop.parent
+    return cx.program.effort.thorough and all(frame.method != "forward" for frame in loop.frame.chain())
+
+
+def _is_operand(value: Value) -> bool:
+    """Whether another value in the same state would do as well."""
+    if type(value) is Unknown:
+        return value.kind in (Kind.ANY, Kind.BATCH) and not value.slots and value.inside is None
+    return type(value) is Tensor and value.is_parameter is not True
+
+
+def _parts_of(cx: Host, operand: Value) -> list[Any]:
+    if isinstance(operand, Tensor):
+        return [operand, operand.storage, node_of(cx, operand)]
+    assert isinstance(operand, Unknown)
+    return [operand, operand.node, *(_parts_of(cx, as_tensor(cx, operand)) if operand.tensor else ())]
+
+
+def _likeness(cx: Host, value: Value) -> object:
+    if not _is_operand(value):
+        return type(value), value
+    if type(value) is Unknown:
+        node, tensor = value.node, value.tensor
+        flags = node and (node.requires_grad, node.is_leaf)
+        return value.kind, value.from_caller, flags, isinstance(tensor, Tensor) and _likeness(cx, tensor)
+    assert isinstance(value, Tensor)
+    node, view = node_of(cx, value), value.view
+    seen_through = view and (view.certain, view.kind, view.base.node.requires_grad, view.base.node.is_leaf)
+    notes = tuple(item for item in value.slots.items() if type(item[0]) is tuple)
+    flags = node.requires_grad, node.is_leaf
+    return flags, node.grad_fn, value.meta, value.is_parameter, value.inference, seen_through, notes
+
+
+def _question(cx: Context, arguments: Arguments, operands: list[list[Any]]) -> object:
+    """All that the call is given, with which of its arguments are one and the same."""
+    parts = [part for operand in operands for part in operand]
+    return (
+        tuple([_likeness(cx, value) for value in arguments.values()]),
+        tuple(arguments.keywords),
+        tuple(map(parts.index, parts)),
+        mode_of(cx)._replace(since=0),
+        cx.catching,
+    )
+
+
+class _Witness:
+    """Passes all on to the observer, and keeps a list."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+        self.sees_expressions, self.needs_every_pass = observer.sees_expressions, False
+        self.seen: dict[tuple[Site, Value, bool], Sight] = {}
+
+    def watches(self, file: SourceFile) -> bool:
+        return self.observer.watches(file)
+
+    def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
+        self.observer.see(cx, site, value, is_target)
+        for option in options_of(value):
+            if type(option) is Tensor or type(option) is Unknown:
+                self.seen[site, option, is_target] = Sight(cx.now()._replace(site=site), option, is_target)
+
+
+def _changed_nothing(cx: Context, start: Snapshot) -> bool:
+    """What a test has taught about an unknown value may be left out: that only loses knowledge."""
+    changes = cx.heap.changes(start)
+    return all(key is TRUTH and (old is ABSENT or old is None) for (_, key), old in changes.items())
+
+
+def _repeated_event(duplicator: Duplicator, event: Event) -> Event:
+    if not isinstance(event, _REPEATABLE):
+        raise NotReusable
+    return type(event)(*(duplicator.of(getattr(event, field.name)) for field in fields(event)))
+
+
+class _Recorder:
+    def __init__(self, cx: Context, arguments: Arguments) -> None:
+        self.cx, self.given = cx, arguments.values()
+        self.start = cx.heap.snapshot()
+        self.beginning = Beginning(cx.now(), self.start.epoch)
+        self.counts = {kind: len(events) for kind, events in cx.facts.events.items()}
+        self.totals = self._totals()
+        self.names: NameReads = {}
+        self.witness = _Witness(cx.observer) if cx.observer else None
+
+    def _totals(self) -> tuple[int, int]:
+        return len(self.cx.facts.parameters), self.cx.facts.handovers
+
+    def run(self, call: Callable[[], Value]) -> Value:
+        cx, observer = self.cx, self.cx.observer
+        cx.name_reads, cx.observer = self.names, self.witness
+        try:
+            return call()
+        finally:
+            cx.name_reads, cx.observer = None, observer
+
+    def finish(self, operands: list[Value], result: Value) -> Recording:
+        cx, beginning = self.cx, self.beginning
+        if cx.facts.partial or self._totals() != self.totals or not _changed_nothing(cx, self.start):
+            raise NotReusable
+        older = {at: value for at, value in self.names.items() if at[0].born < self.start.epoch}
+        reads = Reads.behind(cx, [value for value in self.given if value not in operands], older)
+        parts = [_parts_of(cx, operand) for operand in operands]
+        same = {part: part for operand in parts for part in operand if part is not None}
+        if not reads.objects.isdisjoint(same):
+            raise NotReusable
+        duplicator = Duplicator(beginning, beginning, same, reads.objects)
+        pristine = duplicator.of(result)
+        events = [
+            _repeated_event(duplicator, event)
+            for kind, events in cx.facts.events.items()
+            for event in events[self.counts.get(kind, 0) :]
+        ]
+        sights = [
+            Sight(duplicator.moment(sight.at), duplicator.of(sight.value), sight.is_target)
+            for sight in (self.witness.seen.values() if self.witness else ())
+            if sight.value in same or sight.value in reads.objects
+        ]
+        duration = cx.clock - beginning.at.time
+        return Recording(beginning, duration, parts, reads, duplicator.nodes, pristine, events, sights)
+
+
+def _repeat(cx: Context, recording: Recording, operands: list[Value]) -> Value:
+    copies: dict[Any, Any] = {}
+    for earlier, operand in zip(recording.operands, operands, strict=True):
+        if type(operand) is Unknown and any(type(part) is Tensor for part in earlier):
+            as_tensor(cx, operand)
+        copies.update(zip(earlier, _parts_of(cx, operand), strict=True))
+    duplicator = Duplicator(
+        recording.beginning, Beginning(cx.now(), cx.heap.epoch), copies, recording.reads.objects
+    )
+    duplicator.copy_nodes(recording.nodes)
+    result = duplicator.of(recording.result)
+    for event in recording.events:
+        cx.facts.add(_repeated_event(duplicator, event))
+    cx.clock += recording.duration
+    cx.charge(len(recording.nodes) // _NODES_PER_STEP)
+    if cx.observer is not None:
+        outer = cx.activation
+        for at, value, is_target in recording.sights:
+            cx.activation = Activation(outer.scope, duplicator.moment(at).frame)
+            cx.observer.see(cx, at.site, duplicator.of(value), is_target)
+        cx.activation = outer
+    return result
+
+
+def run_or_repeat(cx: Context, function: Function, arguments: Arguments, call: Callable[[], Value]) -> Value:
+    place = function, arguments.get(0), cx.site, *(frame.call for frame in cx.activation.frame.chain())
+    history = cx.program.histories.setdefault(place, CallHistory())
+    if history.wasted >= _MOST_WASTED:
+        return call()
+    operands = list(filter(_is_operand, arguments.values()))
+    parts = [_parts_of(cx, operand) for operand in operands]
+    question = _question(cx, arguments, parts)
+    recording = history.recordings.get(question)
+    if recording and recording.reads.objects.isdisjoint(operands) and recording.reads.are_unchanged(cx):
+        history.wasted = 0
+        return _repeat(cx, recording, operands)
+    history.wasted += 1
+    recorder = _Recorder(cx, arguments)
+    result = recorder.run(call)
+    try:
+        history.recordings[question] = recorder.finish(operands, result)
+    except NotReusable:
+        history.wasted = _MOST_WASTED
+    return result

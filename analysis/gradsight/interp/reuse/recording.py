@@ -1,0 +1,41 @@
+"""One call that changed nothing older than itself: what it read, and a pristine copy of what it made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gradsight.interp.reuse.duplication import Beginning
+from gradsight.interp.reuse.reads import Reads
+from gradsight.model.events import Event
+from gradsight.model.graph import Node
+from gradsight.model.moments import Moment
+from gradsight.model.values import Value
+
+
+class Sight(NamedTuple):
+    """A value that was shown to the observer, and that a later call would show in another state."""
+
+    at: Moment  # its site is the place shown
+    value: Value
+    is_target: bool
+
+
+@dataclass(slots=True)
+class Recording:
+    beginning: Beginning
+    duration: int
+    operands: list[list[Any]]  # of each argument that may differ: itself, its storage and its node
+    reads: Reads
+    nodes: list[Node]  # inputs first
+    result: Value
+    events: list[Event]
+    sights: list[Sight]
+
+
+@dataclass(slots=True)
+class CallHistory:
+    """Of one call site, reached by one chain of calls."""
+
+    recordings: dict[object, Recording] = field(default_factory=dict)  # by what the call was given
+    wasted: int = 0  # recordings made or tried since the last one was used
