@@ -38,9 +38,10 @@ class Hunt:
             return verdict.failures
 
         self._report(clean, _or_crash(counting_facts, clean), _judge_if_it_runs)
-        values = properties.values_in(source)
-        opaque = properties.made_opaque(source, values[choice % len(values)])
-        self._report(opaque, _or_crash(properties.judge_opacity, opaque), properties.judge_opacity)
+        values = properties.values_in(clean)
+        opaque = properties.made_opaque(clean, values[choice % len(values)])
+        failures = _or_crash(lambda source: properties.judge_opacity(source, runs), opaque)
+        self._report(opaque, failures, _judge_opacity_if_it_runs)
 
     def _report(self, source: str, failures: list[Failure], judge: Judge) -> None:
         if not failures:
@@ -65,6 +66,11 @@ class Hunt:
 def _judge_if_it_runs(source: str) -> list[Failure]:
     runs = properties.runs_of(source)
     return [] if any(run.raised for run in runs) else properties.judge_claims(source, runs).failures
+
+
+def _judge_opacity_if_it_runs(source: str) -> list[Failure]:
+    runs = properties.runs_of(source)
+    return [] if any(run.raised for run in runs) else properties.judge_opacity(source, runs)
 
 
 def _or_crash(judge: Judge, source: str) -> list[Failure]:

@@ -52,6 +52,10 @@ def without_what_raises(source: str) -> tuple[str, list[Run]]:
     return source, runs
 
 
+def _simple_statements(source: str) -> set[tuple[str, int]]:
+    return {(ENTRY, node.lineno) for node in statements(source).values() if not hasattr(node, "body")}
+
+
 def judge_claims(source: str, runs: list[Run]) -> Verdict:
     """Of a program that raises nothing: each definite fact holds, and no statement that ran has an error."""
     analysis = analyse(source, Detail.ASSIGNMENTS)
@@ -64,7 +68,7 @@ def judge_claims(source: str, runs: list[Run]) -> Verdict:
         verdict.decided += sum(said[fact] != "unknown" for fact in ("requires_grad", "is_leaf"))
         for wrong in sorted({text for run in runs for text in run.contradictions(place, said, index)}):
             verdict.failures.append(Failure(f"wrong {wrong.partition('=')[0]}", place[1], wrong))
-    simple = {(ENTRY, node.lineno) for node in statements(source).values() if not hasattr(node, "body")}
+    simple = _simple_statements(source)
     for error in analysis.errors:
         if any(analysis.places(error) & simple <= run.finished for run in runs):
             verdict.failures.append(Failure(f"false {error.rule}", error.primary.span.line, error.message))
@@ -91,11 +95,12 @@ def replaced(source: str, value: ast.expr, text: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def judge_opacity(source: str) -> list[Failure]:
-    """The program gives no finding that it would not give without its calls of `opaque`.
+def judge_opacity(source: str, runs: list[Run]) -> list[Failure]:
+    """A program that raises nothing gives no finding that it would not give without its calls of `opaque`.
 
-    The same fault may move to its next occurrence, or be put down to another cause. So a finding is new
-    only if both its rule and its places are.
+    An opaque test keeps dead code alive, so only statements that ran in every world count. The same fault may
+    move to its next occurrence, or be put down to another cause, so a finding is new only if both its rule
+    and its places are.
     """
     plain = analyse(source.replace("opaque(", "("), Detail.FINDINGS)
     rules = {finding.rule for finding in plain.alarms}
@@ -104,5 +109,7 @@ def judge_opacity(source: str) -> list[Failure]:
     return [
         Failure(f"added {finding.rule}", finding.primary.span.line, finding.message)
         for finding in opaque.alarms
-        if finding.rule not in rules and not opaque.places(finding) & places
+        if finding.rule not in rules
+        and not opaque.places(finding) & places
+        and all(opaque.places(finding) & _simple_statements(source) <= run.finished for run in runs)
     ]

@@ -37,12 +37,14 @@ def test_claims_are_what_torch_does_and_most_facts_are_decided():
     assert counts["decided"] >= 0.8 * counts["facts"] > 0
 
 
+@pytest.mark.torch
 @seed(0)
 @QUICK
 @given(programs(), st.data())
 def test_making_a_value_opaque_adds_no_finding(source: str, data: st.DataObject):
+    source, runs = properties.without_what_raises(source)
     source = properties.made_opaque(source, data.draw(st.sampled_from(properties.values_in(source))))
-    assert properties.judge_opacity(source) == [], source
+    assert properties.judge_opacity(source, runs) == [], source
 
 
 def test_shrinking_keeps_only_what_the_failure_needs():

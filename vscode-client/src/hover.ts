@@ -20,7 +20,8 @@ export async function hoverWithLinks(
   const hover = client.protocol2CodeConverter.asHover(answer);
   if (hover && answer?.onTensor) {
     const target: Target = { uri: params.textDocument.uri, position: params.position };
-    const query = encodeURIComponent(JSON.stringify([target]));
+    // VS Code decodes the query twice, which would spoil the escapes in the file's URI.
+    const query = encodeURIComponent(JSON.stringify([target]).replaceAll("%", "\\u0025"));
     const links = new vscode.MarkdownString(`[Show Gradient Flow](<command:${SHOW_FLOW}?${query}>)`);
     links.isTrusted = { enabledCommands: [SHOW_FLOW] };
     hover.contents.push(links);

@@ -16,7 +16,9 @@ from gradsight.rules.running import run_rules
 from gradsight.source.store import SourceStore
 
 
-def _with_assumptions(sightings: list[Sighting], options: set[str]) -> list[Sighting]:
+def _with_assumptions(
+    sightings: list[Sighting], options: set[str], unconfirmed: bool = False
+) -> list[Sighting]:
     """A fact rests on the options' defaults when the run without them does not confirm it."""
     general = {
         (row.span, row.is_target): (row.facts.requires_grad, row.facts.is_leaf)
@@ -31,7 +33,8 @@ def _with_assumptions(sightings: list[Sighting], options: set[str]) -> list[Sigh
         row = sighting.explanation
         if sighting.standing is Standing.PROGRAM and isinstance(facts := row.facts, TensorFacts):
             flags = facts.requires_grad, facts.is_leaf
-            if flags != (None, None) and general.get((row.span, row.is_target), flags) != flags:
+            differs = unconfirmed or general.get((row.span, row.is_target), flags) != flags
+            if flags != (None, None) and differs:
                 sighting = replace(
                     sighting, explanation=replace(row, facts=replace(facts, assumes=(assumption,)))
                 )
@@ -47,9 +50,22 @@ def _with_fixes(findings: list[Finding], sources: SourceStore) -> tuple[Finding,
     return tuple(propose(finding, sources) for finding in findings)
 
 
+def _glance(runner: Runner, options: EngineOptions) -> EntryReport:
+    observer = Observations(options.focus, True, options.glance)
+    sightings: list[Sighting] = []
+    for facts, standing, _, sees_every_path in runner.runs(observer):
+        sightings += observer.take(facts, standing)
+        if sightings and standing is Standing.PROGRAM:  # nothing later would count against these
+            sightings = _with_assumptions(sightings, facts.options_tested, unconfirmed=not sees_every_path)
+            break
+    return EntryReport(runner.file.path, (), runner.reads, tuple(sightings))
+
+
 def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> EntryReport:
     expressions = options.detail >= Detail.EXPRESSIONS
-    observer = Observations(options.focus, expressions) if options.detail >= Detail.ASSIGNMENTS else None
+    observer = (
+        Observations(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
+    )
     findings: list[Finding] = []
     sightings: list[Sighting] = []
     backwards: list[BackwardReach] = []
@@ -76,4 +92,6 @@ def analyse_entry(
 ) -> EntryReport:
     """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true."""
     runner = Runner(path, sources, options, cancelled)
-    return on_deep_stack(lambda: _analyse(runner, sources, options))
+    return on_deep_stack(
+        lambda: _glance(runner, options) if options.glance else _analyse(runner, sources, options)
+    )

@@ -42,7 +42,7 @@ def distinct_findings(findings: Iterable[Finding]) -> list[Finding]:
     for finding in sorted(findings, key=_preference):
         place = finding.primary.span
         keys = {
-            (finding.rule, place),
+            (finding.rule, place.path, place.cell, place.line, place.column),
             (finding.severity is Severity.HINT and finding.rule, finding.root or place, 0),
         }
         if seen.isdisjoint(keys):

@@ -34,7 +34,7 @@ from gradsight.semantics.data import LOADED
 from gradsight.semantics.host import Host, as_str
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.tensors.state import grad_of, node_of
-from gradsight.source.file import SourceFile
+from gradsight.source.file import Located, SourceFile
 
 _MOST_STATES: Final = 12  # kept for one place, beyond the first of each distinct answer
 _GRAD_STATES: Final = {True: GradState.SET, False: GradState.NONE, None: GradState.UNKNOWN}
@@ -120,15 +120,21 @@ def _reached(facts: Facts, state: _State) -> Tri:
 class Observations:
     needs_every_pass = False
 
-    def __init__(self, focus: frozenset[str], sees_expressions: bool) -> None:
+    def __init__(self, focus: frozenset[str], sees_expressions: bool, only: tuple[int, int] | None) -> None:
         self.focus, self.sees_expressions = focus, sees_expressions
+        self.only = only  # a cell and a line
         self.places: dict[tuple[Site, bool], _Place] = {}
         self.inventories: dict[object, ModuleFacts] = {}
 
-    def watches(self, file: SourceFile) -> bool:
+    def watches(self, file: SourceFile, part: Located | None = None) -> bool:
+        if self.only is not None and part is not None:
+            if not part.lineno <= file.tree_line(*self.only) <= (part.end_lineno or part.lineno):
+                return False
         return file.path in self.focus
 
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
+        if self.only is not None and not self.watches(*site):
+            return
         if type(value) is Tensor or (type(value) is Unknown and value.kind in (Kind.ANY, Kind.BATCH)):
             self._see_tensor(cx, site, value, is_target)
         elif type(value) is Either:

@@ -25,6 +25,8 @@ class EngineOptions:
     cache_folder: str | None = None  # for jedi's answers
     detail: Detail = Detail.FINDINGS
     focus: frozenset[str] = frozenset()  # the files to explain
+    # For a quick hover: only this cell and line are explained, and the analysis stops once it has an answer.
+    glance: tuple[int, int] | None = None
 
 
 class Standing(IntEnum):

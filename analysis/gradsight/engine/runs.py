@@ -22,7 +22,7 @@ from gradsight.source.store import SourceStore
 T = TypeVar("T")
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
-_ALLOCATIONS_PER_COLLECTION: Final = 100_000
+_ALLOCATIONS_PER_COLLECTION: Final = 400_000
 _STARTING: Final = threading.Lock()
 
 

@@ -43,15 +43,16 @@ from gradsight.model.values import (
     Value,
     Wrapper,
 )
+from gradsight.semantics.autograd.custom import note_direct_call
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
-from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
+from gradsight.semantics.host import Arguments, PathEnded, mode_of, new_list, unknown
 from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.nn.registration import is_module, note_built
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
-from gradsight.semantics.registry import MODULE
+from gradsight.semantics.registry import FUNCTION, MODULE
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator, some_item
-from gradsight.semantics.unseen import call_unknown, forward_pass
+from gradsight.semantics.unseen import call_unknown, forward_pass, note_unfollowed_call
 from gradsight.source.file import SourceFile
 
 DEEPEST_CALL: Final = 60
@@ -167,7 +168,8 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
         and cx.program.effort.skips_module(cls, initialiser)
     ):
         opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
-        return summarised_module(cx, cls.name, certainly_has_weights(cls) or None, loaded=False)
+        trainable = cls.site is not None and certainly_has_weights(cls.site)
+        return summarised_module(cx, cls.name, trainable or None, loaded=False)
     if type(initialiser) is Function and MODULE not in cls.ancestors and not _is_entry(cx, cls):
         if cx.program.effort.skips_constructor(initialiser):
             return opaque_result(
@@ -263,6 +265,15 @@ def _is_placeholder(node: Definition) -> bool:
     )
 
 
+def _is_empty_hook(cx: Context, function: Function) -> bool:
+    """With no caller in sight, the object may be of a subclass that fills it in."""
+    body, owner = function.node.body, function.owner
+    if owner is None or MODULE in owner.ancestors or not mode_of(cx).assumed or not isinstance(body, list):
+        return False
+    is_empty = all(type(s) is ast.Pass or type(getattr(s, "value", None)) is ast.Constant for s in body)
+    return is_empty and type(body[-1]) is not ast.Return and not function.name.endswith(".__init__")
+
+
 def _run_body(
     cx: Context,
     function: Function,
@@ -272,7 +283,7 @@ def _run_body(
 ) -> Value:
     node, outer, site, guard = function.node, cx.activation, cx.site, cx.guard
     frame = Frame(function.name, site, outer.frame, Site(scope.file, node), receiver, cx.clock)
-    watched = cx.observer is not None and cx.observer.watches(scope.file)
+    watched = cx.observer is not None and cx.observer.watches(scope.file, node)
     activation = cx.activation = Activation(scope, frame, function, watched, on_yield=on_yield)
     cx.program.reached.add(node)
     try:
@@ -331,7 +342,7 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
     cx.spend()
     effort = cx.program.effort
     reason = _refusal(cx, function)
-    if reason is None and _is_placeholder(function.node):
+    if reason is None and (_is_placeholder(function.node) or _is_empty_hook(cx, function)):
         reason = f"`{function.name}` is left to a subclass"
     has_tensors = any(type(value) is Tensor or is_module(value) for value in arguments.values())
     builds = function.name.endswith(".__init__")  # half an object would be worse than none
@@ -345,7 +356,10 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
         if function.name.endswith(".forward"):
             return forward_pass(cx, reason, arguments.after(1).values())
     if reason is not None:
+        note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
         return opaque_result(cx, reason, arguments.values())
+    if function.owner is not None and FUNCTION in function.owner.ancestors and not _is_entry(cx, function):
+        note_direct_call(cx, function)
     receiver = arguments.get(0) if function.owner is not None else None
     if _is_generator(function):
         return _generator(cx, function, _bind(cx, function, arguments), receiver)

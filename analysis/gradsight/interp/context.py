@@ -15,7 +15,7 @@ from gradsight.model.moments import Frame, Guard, Site
 from gradsight.model.values import Class, Function, Scope, Value
 from gradsight.resolve.imports import ImportResolver
 from gradsight.semantics.host import Host
-from gradsight.source.file import SourceFile
+from gradsight.source.file import Located, SourceFile
 from gradsight.source.store import SourceStore
 
 
@@ -48,7 +48,7 @@ class Observer(Protocol):
     sees_expressions: bool
     needs_every_pass: bool  # so no forward pass is repeated from a recording
 
-    def watches(self, file: SourceFile) -> bool: ...
+    def watches(self, file: SourceFile, part: Located | None = None) -> bool: ...
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None: ...
 
 

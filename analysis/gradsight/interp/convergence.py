@@ -29,6 +29,7 @@ from gradsight.model.values import (
 from gradsight.semantics.escapes import forget
 from gradsight.semantics.host import counter, unknown
 from gradsight.semantics.sequences import POSITION
+from gradsight.semantics.tensors.state import set_meta
 
 _WIDENED = (Kind.INT, Kind.FLOAT, Kind.STR)
 
@@ -127,11 +128,18 @@ def _widened(cx: Context, old: Value, new: Value) -> Value:
     return unknown(cx, kind=kinds[1] or Kind.PLAIN) if isinstance(new, Const) else new
 
 
+def _widen_shape(cx: Context, old: Tensor, new: Tensor) -> None:
+    if old.meta.shape != new.meta.shape and new.node.at.time > old.node.at.time and new.node.inputs:
+        set_meta(cx, new, new.meta._replace(shape=join_meta(old.meta, new.meta).shape))
+
+
 def widen(cx: Context, before: Snapshot) -> None:
     """Numbers that have changed will go on changing, and lists that have grown will go on growing."""
     for (cell, key), old in cx.heap.changes(before).items():
         new = cell.slots.get(key, ABSENT)
-        if isinstance(old, Value) and isinstance(new, Value):
+        if type(old) is Tensor and type(new) is Tensor:
+            _widen_shape(cx, old, new)
+        elif isinstance(old, Value) and isinstance(new, Value):
             if (wider := _widened(cx, old, new)) is not new:
                 cx.heap.write(cell, key, wider)
         elif isinstance(old, Items) and isinstance(new, Items):

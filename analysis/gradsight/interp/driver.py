@@ -48,7 +48,7 @@ from gradsight.source.file import SourceFile
 _FIRST_EPOCH: Final = 1 << 50  # leaves room below for modules that are imported late
 
 _EXPRESSIONS: Final[dict[type[ast.AST], Callable[[Context, Any], Value]]] = {
-    ast.Name: lambda cx, node: scopes.load_name(cx, node.id),
+    ast.Name: scopes.eval_name,
     ast.Constant: lambda cx, node: Const(node.value),
     ast.Attribute: expressions.eval_attribute,
     ast.Call: calls.eval_call,

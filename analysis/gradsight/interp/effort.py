@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Final
 
+from gradsight.model.moments import Site
 from gradsight.model.values import Class, Function
 from gradsight.source.file import SourceFile
 
@@ -22,7 +23,10 @@ _TRAINS: Final = re.compile(
     r"\.backward\(|autograd\.grad|\bgrad\(|\.step\(|zero_grad|training_step|compute_loss|__main__|\.fit\(|"
     r"(?<![.\w])train\w*\((?!self)\w"
 )
+_TRAINING_WORDS: Final = ("backward(", "grad", ".step(", "train", "compute_loss", "__main__", ".fit(")
 _HAS_WEIGHTS: Final = re.compile(r"^ {8}self\.\w+ = nn\.(Linear|Conv\w+|Embedding)\(", re.MULTILINE)
+_ABOUT_TENSORS: Final = re.compile(r"torch\.|nn\.|grad|lambda")
+_LONGEST_EAGER_TABLE: Final = 8
 _STEPS_PER_DEFINITION: Final = 120
 _LONGEST_FOREIGN: Final = 40  # lines of a function in another file
 _STEPS_WITHOUT_TORCH: Final = 3000  # in all the files that never mention it, for a file that does
@@ -34,14 +38,33 @@ def is_about_torch(file: SourceFile) -> bool:
     return _ABOUT_TORCH.search("\n".join(file.lines)) is not None
 
 
+@lru_cache(maxsize=64)
+def _training_lines(file: SourceFile) -> list[int]:
+    """Searching for the plain words first is ten times as fast as the pattern alone."""
+    text = "\n".join(file.lines)
+    lines = set()
+    for word in _TRAINING_WORDS:
+        position, number = 0, 1
+        while (found := text.find(word, position)) >= 0:
+            number += text.count("\n", position, found)
+            position = found + 1
+            lines.add(number)
+    return [number for number in lines if _TRAINS.search(file.lines[number - 1])]
+
+
+def _trains(file: SourceFile, node: ast.stmt) -> bool:
+    return any(node.lineno <= line <= (node.end_lineno or line) for line in _training_lines(file))
+
+
 def _text(file: SourceFile, node: ast.AST) -> str:
     return "\n".join(file.lines[getattr(node, "lineno", 1) - 1 : getattr(node, "end_lineno", None)])
 
 
-def certainly_has_weights(cls: Class) -> bool:
-    """Its constructor makes a trainable layer unconditionally, and it never touches the flags."""
-    text = _text(cls.site.file, cls.site.node) if cls.site else ""
-    return _HAS_WEIGHTS.search(text) is not None and "requires_grad" not in text
+@lru_cache(maxsize=1024)
+def certainly_has_weights(definition: Site) -> bool:
+    """The class makes a trainable layer unconditionally in its constructor, and never touches the flags."""
+    text = _text(*definition)
+    return "requires_grad" not in text and _HAS_WEIGHTS.search(text) is not None
 
 
 @dataclass(slots=True)
@@ -54,12 +77,16 @@ class Effort:
 
     def begin(self, node: ast.AST) -> None:
         """Starts an entry point: a definition, or the file's top level."""
+        parts = [node] if isinstance(node, ast.stmt) else []
         if isinstance(node, ast.Module):
-            simple = (s for s in node.body if not isinstance(s, ast.FunctionDef | ast.ClassDef))
-            text = "\n".join(_text(self.entry, statement) for statement in simple)
-        else:
-            text = _text(self.entry, node)
-        self.thorough = not self.in_package or _TRAINS.search(text) is not None
+            parts = [s for s in node.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+        self.thorough = not self.in_package or any(_trains(self.entry, part) for part in parts)
+
+    def can_wait(self, statement: ast.stmt) -> bool:
+        """Whether it is a long table of settings in a package, which need not be built unless it is used."""
+        if self.thorough or (statement.end_lineno or 0) - statement.lineno < _LONGEST_EAGER_TABLE:
+            return False
+        return _ABOUT_TENSORS.search(_text(self.entry, statement)) is None
 
     def skips_function(self, function: Function, has_tensors: bool) -> bool:
         file, node = function.scope.file, function.node

@@ -11,6 +11,7 @@ from typing import Final
 
 from gradsight.interp.context import Activation, Budget, Context, OutOfSteps
 from gradsight.interp.effort import is_about_torch
+from gradsight.interp.scopes import run_top_level
 from gradsight.model.events import Facts
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Frame, Mode, Site, Stamp
@@ -41,6 +42,7 @@ from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
 
 TOP_LEVEL_STEPS: Final = 60_000
+TRAINING_STEPS: Final = 15_000
 DEFINITION_STEPS: Final = 6_000
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
 _WORD: Final = re.compile(r"[A-Za-z_]\w*")
@@ -104,7 +106,8 @@ def _call(
         return result
 
     cx.program.reached.add(function.node)
-    cx.budget, cx.site = Budget(DEFINITION_STEPS), function.site
+    steps = TRAINING_STEPS if cx.program.effort.thorough else DEFINITION_STEPS
+    cx.budget, cx.site = Budget(steps), function.site
     cx.activation = Activation(function.scope, Frame(""))
     hook = hook_of(instance, function.name.rpartition(".")[2]) if instance else None
     if hook is not None and instance is not None:
@@ -155,6 +158,8 @@ def _age(cx: Context, instance: Instance) -> None:
     for name in set(_SELF_STORE.findall(others)):
         held = instance.slots.get(name)
         if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
+            if type(held) is Tensor:
+                mark_outliving(cx, [held])
             cx.heap.write(instance, name, unknown(cx, reason))
     training = scalar(cx, Kind.BOOL)
     for value in reachable(cx, [instance]):
@@ -221,7 +226,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
     cx.program.effort.begin(file.tree)
-    _guarded(cx, lambda: cx.run(file.tree.body))
+    _guarded(cx, lambda: run_top_level(cx))
     waiting = _unreached(cx, file.path) if is_about_torch(file) else []
     functions = [
         f

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Final
 
-from gradsight.interp import containers, operators
+from gradsight.interp import attributes, containers, operators
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.truth import negation
 from gradsight.model.tri import all_of
@@ -92,7 +92,7 @@ def eval_slice(cx: Context, node: ast.Slice) -> Value:
 def eval_attribute(cx: Context, node: ast.Attribute) -> Value:
     owner = cx.eval(node.value)
     cx.site = site_of(cx, node)
-    return cx.load(owner, node.attr)
+    return attributes.load(cx, owner, node.attr)
 
 
 def eval_subscript(cx: Context, node: ast.Subscript) -> Value:

@@ -15,10 +15,11 @@ from gradsight.interp.branches import branch, condition
 from gradsight.interp.context import Activation, Context, Exit, site_of
 from gradsight.interp.convergence import forget_unstable, is_stable, widen
 from gradsight.interp.paths import enter_guard, gather
-from gradsight.model.events import Backward
+from gradsight.model.events import Backward, Discarded
 from gradsight.model.heap import Snapshot
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import LoopPass, Site
+from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     ITEMS,
     NO_ITEMS,
@@ -32,7 +33,7 @@ from gradsight.model.values import (
     Value,
     present,
 )
-from gradsight.semantics.host import PathEnded, new_list
+from gradsight.semantics.host import PathEnded, mode_of, new_list
 from gradsight.semantics.python import dicts
 from gradsight.semantics.sequences import (
     bounded,
@@ -243,4 +244,13 @@ def eval_comprehension(cx: Context, node: Comprehension) -> Value:
     if type(node) is not ast.GeneratorExp:
         return collect()
     home.scope.captured = True  # it runs when it is first used
-    return new_iterator(cx, lambda: listed(cx, collect().items))
+    made = cx.now()
+
+    def start() -> Series:
+        series = listed(cx, (collected := collect()).items)
+        if made.mode.label == "no_grad" and made.mode.records is False and mode_of(cx).records:
+            if any(type(item) is Tensor and item.node.requires_grad for item in collected.items.values):
+                cx.facts.add(Discarded(made, "deferred"))
+        return series
+
+    return new_iterator(cx, start)

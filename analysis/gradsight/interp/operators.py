@@ -44,7 +44,7 @@ from gradsight.semantics.host import (
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.python.builtins import folded, from_python
 from gradsight.semantics.python.lists import doubtful, repeated, same_kind
-from gradsight.semantics.sequences import items_of
+from gradsight.semantics.sequences import items_of, part_of
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.devices import same_device
 from gradsight.semantics.tensors.state import as_tensor, may_be_tensor, provenance
@@ -329,6 +329,11 @@ def operate_in_place(cx: Context, name: str, left: Value, right: Value) -> Value
             return for_each_option(cx, usable, lambda option: operate_in_place(cx, name, option, right))
         left = usable
     target = _as_operand(cx, left)
+    if type(target) is Unknown and target.kind is Kind.ANY and mode_of(cx).records is not True:
+        # A tensor would stay itself, with its flags, where the plain operator gives an untracked one.
+        if target.tensor is None:
+            return part_of(cx, target)
+        target = as_tensor(cx, target)
     if type(target) is Tensor and knows(qualified := f"torch.Tensor.__i{name}__"):
         note_crash(cx, right)
         result = apply_operator(

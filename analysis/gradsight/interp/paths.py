@@ -14,7 +14,7 @@ from gradsight.semantics.host import PathEnded
 
 def enter_guard(cx: Context) -> None:
     cx.clock += 1
-    cx.guard = Guard(cx.site, cx.activation.frame, cx.clock, cx.guard)
+    cx.guard = tuple.__new__(Guard, (cx.site, cx.activation.frame, cx.clock, cx.guard))
 
 
 def gather(cx: Context, exits: list[Exit], present: Value | None) -> Value | None:

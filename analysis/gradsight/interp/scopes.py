@@ -9,12 +9,13 @@ from functools import partial
 from typing import Final
 
 from gradsight.interp.context import Activation, Budget, Context
+from gradsight.interp.module_outline import outline_of
 from gradsight.interp.truth import resolved
 from gradsight.model.heap import ABSENT
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import Frame, Mode
 from gradsight.model.tensors import Tensor
-from gradsight.model.values import Const, Either, External, Maybe, Scope, Value, external, present
+from gradsight.model.values import Const, Either, External, Maybe, Scope, Value, external
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import is_modelled
 from gradsight.semantics.host import MODE, unknown
@@ -23,6 +24,7 @@ from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
 
 _MOST_STARS: Final = 24  # searching more would load a whole library for one name
+_NEED_A_LOOK: Final = frozenset({Maybe, Either, Tensor})
 _IMPORT_STEPS: Final = 20_000
 _DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
 
@@ -64,28 +66,30 @@ def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]
             world[MODE] = mode
 
 
-def _deferrable(cx: Context, statement: ast.stmt) -> str | None:
-    """The name that a statement defines, if it can wait until that name is used."""
-    thorough = cx.program.effort.thorough or cx.activation.watched
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return None if statement.decorator_list and thorough else statement.name
-    if type(statement) is ast.Assign and not thorough and len(statement.targets) == 1:
-        return getattr(statement.targets[0], "id", None)
-    return None
-
-
 def _run_module(cx: Context, scope: Scope) -> None:
-    def run_later(statement: ast.stmt, name: str) -> Value:
-        if cx.heap.epoch >= _DEEPEST_IMPORT:
-            _as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
-        return present(scope.slots.get(name) or unknown(cx, f"`{name}` is not defined in sight"))
+    outline = outline_of(scope.file, cx.program.effort.thorough or cx.activation.watched)
+    scope.waiting = dict(outline.waiting)
+    cx.run(outline.eager)
 
-    for statement in scope.file.tree.body:
-        name = _deferrable(cx, statement)
-        if name is not None and name not in scope.slots and name not in (scope.imports or ()):
-            _bind_import(cx, name, partial(run_later, statement, name))
-        elif not cx.run([statement]):
-            break
+
+def run_top_level(cx: Context) -> None:
+    """Of the entry file."""
+    scope, body = cx.activation.scope, cx.activation.scope.file.tree.body
+    tables = [s for s in body if type(s) is ast.Assign and cx.program.effort.can_wait(s)]
+    if tables and not cx.activation.watched:
+        scope.waiting = {name: s for name, s in outline_of(scope.file, False).waiting.items() if s in tables}
+        body = [statement for statement in body if statement not in scope.waiting.values()]
+    cx.run(body)
+
+
+def _define_now(cx: Context, scope: Scope, name: str) -> None:
+    assert scope.waiting is not None
+    statement = scope.waiting.pop(name)
+    if isinstance(statement, ast.ImportFrom):
+        alias = next(alias for alias in statement.names if (alias.asname or alias.name) == name)
+        _bind_alias(cx, scope, statement, alias)
+    elif cx.heap.epoch >= _DEEPEST_IMPORT:
+        _as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
 
 
 def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
@@ -104,6 +108,8 @@ def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
 
 
 def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = None) -> Value | None:
+    if scope.waiting and name in scope.waiting and name not in scope.slots:
+        _define_now(cx, scope, name)
     value: Value | None = scope.slots.get(name)
     if value is not None and type(value) is not Maybe:
         return value
@@ -133,7 +139,9 @@ def load_name(cx: Context, name: str) -> Value:
     while scope is not None:
         value: Value | None = scope.slots.get(name)
         if value is None or type(value) is Maybe:
-            value = _in_scope(cx, scope, name) if value or scope.imports or scope.stars else None
+            value = (
+                _in_scope(cx, scope, name) if value or scope.imports or scope.waiting or scope.stars else None
+            )
         if value is not None:
             if cx.name_reads is not None and scope is not cx.activation.scope:
                 cx.name_reads[scope, name] = value
@@ -144,6 +152,11 @@ def load_name(cx: Context, name: str) -> Value:
     if hasattr(builtins, name) and not name.startswith("__"):
         return external(name)
     return unknown(cx, f"`{name}` is not defined in sight")
+
+
+def eval_name(cx: Context, node: ast.Name) -> Value:
+    value: Value | None = cx.activation.scope.slots.get(node.id)
+    return value if value is not None and type(value) not in _NEED_A_LOOK else load_name(cx, node.id)
 
 
 def store_name(cx: Context, name: str, value: Value) -> None:
@@ -167,7 +180,7 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
     child = cx.program.resolver.submodule(module.found, name)
     scope = scope_of(cx, module.found)
     # A submodule spares the search through a package's star imports, which would load them all.
-    if scope is not None and (child is None or name in scope.slots or name in (scope.imports or ())):
+    if scope is not None and (child is None or scope.binds(name)):
         if (value := _in_scope(cx, scope, name)) is not None:
             if cx.name_reads is not None:
                 cx.name_reads[scope, name] = value
@@ -184,8 +197,7 @@ def _imported_module(cx: Context, name: str, level: int, importer: str) -> Value
     )
 
 
-def _bind_import(cx: Context, name: str, load: Callable[[], Value]) -> None:
-    scope = cx.activation.scope
+def _bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value]) -> None:
     if scope.imports is None:
         scope.imports = {}
     other = scope.imports.get(name) if cx.guard is not None else None
@@ -222,8 +234,15 @@ def run_import(cx: Context, node: ast.Import) -> bool:
         name = alias.name if alias.asname else alias.name.partition(".")[0]
         module = _imported_module(cx, name, 0, importer)
         _run_script_sibling(cx, module)
-        _bind_import(cx, alias.asname or name, lambda module=module: module)  # type: ignore[misc]
+        _bind_import(cx, cx.activation.scope, alias.asname or name, lambda module=module: module)  # type: ignore[misc]
     return True
+
+
+def _bind_alias(cx: Context, scope: Scope, node: ast.ImportFrom, alias: ast.alias) -> None:
+    def load() -> Value:
+        return cx.load(_imported_module(cx, node.module or "", node.level, scope.file.path), alias.name)
+
+    _bind_import(cx, scope, alias.asname or alias.name, load)
 
 
 def run_import_from(cx: Context, node: ast.ImportFrom) -> bool:
@@ -235,5 +254,5 @@ def run_import_from(cx: Context, node: ast.ImportFrom) -> bool:
         if alias.name == "*":
             scope.stars += (module(),)
         else:
-            _bind_import(cx, alias.asname or alias.name, lambda name=alias.name: cx.load(module(), name))  # type: ignore[misc]
+            _bind_alias(cx, scope, node, alias)
     return True

@@ -181,7 +181,7 @@ class Store(Event):
 class Stray(NamedTuple):
     attribute: str
     stored: Site  # where the attribute was assigned
-    container: str  # "list", "dict", "tuple" or "set"
+    container: str  # "list", "dict", "tuple", "set" or "object"
     member: Tensor | Instance
     parameters: tuple[Tensor, ...]
 
@@ -231,6 +231,11 @@ class Clip(GradsUsed):
 
 
 @dataclass(slots=True, eq=False)
+class GradsHidden(Event):
+    """Code that is not followed may have used or cleared the gradients of models that are not known."""
+
+
+@dataclass(slots=True, eq=False)
 class ScalerCall(Event):
     method: str  # "unscale_" or "step"
     unscaled: Stamp | None  # since the last `update()`
@@ -251,7 +256,8 @@ class Exhausted(Event):
 class Discarded(Event):
     """A value that does nothing by itself is computed and dropped."""
 
-    what: str  # "mode", or the name of a method that is not called
+    # "mode", "clamp", "deferred" for work that outlasts its mode, or the name of a method that is not called
+    what: str
 
 
 @dataclass(slots=True, eq=False)
@@ -274,6 +280,8 @@ class FunctionApplied(Event):
     backward: Site | None  # its definition
     returned: tuple[Tri, ...] | None  # per gradient: whether it is None
     as_instance: bool = False
+    bypassed: bool = False  # its `forward` is called directly
+    wide_output: bool = False  # it gives one tensor, which is no scalar
 
 
 @dataclass(slots=True, eq=False)

@@ -49,11 +49,13 @@ class Heap:
 
     def snapshot(self) -> Snapshot:
         self.epoch += 1
-        return Snapshot(len(self.trail), self.epoch)
+        return tuple.__new__(Snapshot, (len(self.trail), self.epoch))
 
     def changes(self, since: Snapshot) -> Changes:
         """The slots that differ now, with the values that they had. Younger cells are left out."""
         position, epoch = since
+        if position == len(self.trail):
+            return {}
         earlier: Changes = {}
         for cell, key, old in self.trail[position:]:
             if cell.epoch < epoch:

@@ -267,7 +267,17 @@ def external(name: str) -> External:
 
 
 class Scope(Cell):
-    __slots__ = ("born", "captured", "file", "imports", "is_class", "outer_names", "parent", "stars")
+    __slots__ = (
+        "born",
+        "captured",
+        "file",
+        "imports",
+        "is_class",
+        "outer_names",
+        "parent",
+        "stars",
+        "waiting",
+    )
 
     def __init__(self, epoch: int, file: SourceFile, parent: Scope | None, is_class: bool = False) -> None:
         self.epoch = self.born = epoch  # `epoch` changes when its function returns
@@ -279,6 +289,10 @@ class Scope(Cell):
         self.outer_names: dict[str, Scope] | None = None  # declared `global` or `nonlocal`
         self.imports: dict[str, Callable[[], Value | None]] | None = None  # resolved when first used
         self.stars: tuple[Value, ...] = ()  # modules imported with `*`
+        self.waiting: dict[str, ast.stmt] | None = None  # statements that run when their name is first used
+
+    def binds(self, name: str) -> bool:
+        return name in self.slots or name in (self.imports or ()) or name in (self.waiting or ())
 
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

@@ -56,7 +56,8 @@ class Arguments:
 
     def with_positional(self, positional: Sequence[Value]) -> Arguments:
         changed = Arguments(positional, self.keywords)
-        changed.more_positional, changed.more_keywords = self.more_positional, self.more_keywords
+        changed.more_positional = self.more_positional
+        changed.more_keywords = self.more_keywords
         return changed
 
     def after(self, count: int) -> Arguments:
@@ -73,7 +74,8 @@ class Arguments:
         return known if self.more_positional is None else known.plus(self.more_positional)
 
     def values(self) -> list[Value]:
-        return [*self.items().values, *self.keywords.values()]
+        more = () if self.more_positional is None else self.more_positional.values
+        return [*self.positional, *more, *self.keywords.values()]
 
 
 class Host(Machine, Protocol):

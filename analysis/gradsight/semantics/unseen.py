@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Final
 
 from gradsight.model.events import StrayFlag
 from gradsight.model.graph import Node, Origin
+from gradsight.model.joins import kind_of
 from gradsight.model.moments import Stamp
 from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
 from gradsight.model.tri import either
 from gradsight.model.values import (
     NONE,
+    TRUE,
     TRUTH,
     Bound,
     Const,
     Device,
+    Either,
     Function,
     Instance,
     Items,
@@ -28,7 +32,7 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.autograd.backward import backward_on_number
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
-from gradsight.semantics.escapes import forget, opaque_result, plain_result, pure_result, reachable
+from gradsight.semantics.escapes import SETTINGS, forget, opaque_result, plain_result, pure_result, reachable
 from gradsight.semantics.host import (
     HIDDEN_BACKWARD,
     UNSEEN_PARAMETERS,
@@ -38,8 +42,10 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
+from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import clear_gradients, take_step
+from gradsight.semantics.optim.scaler import scaler_behind
 from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import iterator_over, part_of
 from gradsight.semantics.tensors.members import resembles_flag
@@ -64,6 +70,17 @@ _READ_ONLY: Final = frozenset(
     "strip replace info debug warning error exception set_epoch get_last_lr __len__ "
     "set_description set_postfix".split()
 )
+_TRAINER_MEMBERS: Final = ("step", "zero_grad", "parameters", "train", "param_groups")
+_MODULE_MEMBERS: Final = (
+    IS_MODULE,
+    "parameters",
+    "named_parameters",
+    "children",
+    "modules",
+    "load_state_dict",
+    "eval",
+)
+_MAY_CLEAR: Final = re.compile(r"zero|reset|clear|grad|hook|call|event|fire|trigger|run|optim|^on_|^$")
 _TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
 _PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
 
@@ -119,7 +136,14 @@ def _remember(owner: Unknown, name: str, value: Value) -> Value:
     return value
 
 
+def _is_module(value: Unknown) -> bool:
+    return value.tensor is None and not value.slots.keys().isdisjoint(_MODULE_MEMBERS)
+
+
 def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
+    if name == "requires_grad" and _is_module(owner):
+        cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
+        return
     is_tensor = name in ("requires_grad", "grad") or (name == "data" and owner.tensor is not None)
     if may_be_tensor(owner) and is_tensor:
         cx.store(as_tensor(cx, owner), name, value)
@@ -155,6 +179,15 @@ def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
 
     item = Tuple.of(scalar(cx, Kind.STR), parameter()) if named else parameter()
     return iterator_over(cx, Items((item if summary is None else Maybe(item),), False, 0), "parameters")
+
+
+def _submodules(cx: Host, owner: Unknown, arguments: Arguments, named: bool) -> Value | None:
+    if owner.kind is not Kind.ANY or arguments.values():
+        return None
+    module = part_of(cx, owner)
+    module.slots[IS_MODULE] = TRUE
+    item = Tuple.of(scalar(cx, Kind.STR), module) if named else module
+    return iterator_over(cx, Items((item,), False, 0), "modules")
 
 
 def _backward(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
@@ -201,6 +234,8 @@ _METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] =
         clear_gradients(cx, owner, {}, False, None) if owner.inside is None else None
     ),
     "parameters": lambda cx, owner, _: _parameters(cx, owner, False),
+    "children": lambda cx, owner, arguments: _submodules(cx, owner, arguments, False),
+    "named_children": lambda cx, owner, arguments: _submodules(cx, owner, arguments, True),
     "named_parameters": lambda cx, owner, _: _parameters(cx, owner, True),
 }
 
@@ -208,14 +243,30 @@ _METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] =
 def _is_trainer_part(value: Value) -> bool:
     """Whether it has been used as a model or an optimizer, or may hold one."""
     if type(value) is Unknown:
-        return not value.slots.keys().isdisjoint(("step", "zero_grad", "parameters", "train", "param_groups"))
-    return type(value) in (Bound, Wrapper, Function, Instance)
+        return not value.slots.keys().isdisjoint(_TRAINER_MEMBERS)
+    if type(value) is Either:
+        return any(map(_is_trainer_part, value.options))
+    if type(value) is Instance:
+        return SETTINGS not in value.marks
+    return type(value) in (Bound, Wrapper, Function)
 
 
-def note_unfollowed_call(cx: Host, name: str, values: list[Value]) -> bool:
+def _only_reports(owner: Value | None, name: str, values: list[Value]) -> bool:
+    """A call such as `writer.add_scalar("loss", value, step)`, whose receiver shows no sign of training."""
+    has_text = any(kind_of(value) is Kind.STR for value in values)
+    has_figure = any(type(value) is Unknown and value.kind is Kind.FLOAT and value.node for value in values)
+    is_own = type(owner) is Unknown and owner.inside is not None
+    return (has_text or has_figure) and not is_own and _MAY_CLEAR.search(name) is None
+
+
+def note_unfollowed_call(cx: Host, name: str, values: list[Value], owner: Value | None = None) -> bool:
     """Forgets what the call may do to the gradients of unseen models. Tells whether it is a forward pass."""
     takes_tensors = any(map(may_be_tensor, values))
-    if not takes_tensors or any(map(_is_trainer_part, values)) or "backward" in name or "step" in name:
+    trains = any(map(_is_trainer_part, values)) or "backward" in name or "step" in name
+    if not trains and cx.site.node is cx.dropped and _only_reports(owner, name, values):
+        if owner is None or not _is_trainer_part(owner):
+            return False
+    if trains or not takes_tensors:
         forget_unseen_gradients(cx)
         return False
     if cx.site.node is cx.dropped:
@@ -239,6 +290,8 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
     owner, name = callee.attribute or (None, "")
     values = arguments.values()
     if owner is not None:
+        if (scaler := scaler_behind(cx, owner, name)) is not None:
+            return cx.call(cx.load(scaler, name), arguments)
         if name in _METHODS and (result := _METHODS[name](cx, owner, arguments)) is not None:
             return result
         if name in _MOVES and (may_be_tensor(owner) or owner.kind is Kind.PLAIN):
@@ -267,7 +320,7 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
     if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
         return pure_result(cx, reason, [callee, *values])
-    is_forward = note_unfollowed_call(cx, name, values)
+    is_forward = note_unfollowed_call(cx, name, values, owner or callee)
     if is_forward and callee.from_caller and all(may_be_tensor(v) or isinstance(v, Const) for v in values):
         # What a caller passes in, and is called on tensors, is taken for a model.
         return forward_pass(cx, reason, values)

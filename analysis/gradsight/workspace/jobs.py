@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ def run_job(
 ) -> Result | Failure:
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
 
+    # The last job's objects are garbage by now. Collected in the middle of a job, its own would grow old.
+    gc.collect(0)
     try:
         try:
             source = sources.read(job.path)

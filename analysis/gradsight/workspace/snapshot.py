@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
@@ -91,6 +91,16 @@ class Workspace:
         results.sort(key=lambda result: result.report.path)
         failures.sort(key=lambda failure: failure.path)
         return self._merged(files, results, failures)
+
+    def glance(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
+        """What `analyse` would explain on one line, sooner. It may name an assumption that is not needed."""
+        named = frozenset({path})
+        jobs = (
+            self._job(entry, Detail.EXPRESSIONS, named) for entry in named | self._importers([path], {path})
+        )
+        narrowed = [Job(job.path, replace(job.options, glance=(cell, line))) for job in jobs]
+        outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run(narrowed)
+        return tuple(merge_explanations([each.report for each in outcomes if isinstance(each, Result)]))
 
     def flow(self, path: str, cell: int = 0, line: int | None = None, column: int | None = None) -> Flow:
         """To a tensor, or with no line to the last `backward()`. Raises `NoFlow` if there is none."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from gradsight.model.cancellation import Cancelled
@@ -15,7 +16,7 @@ from gradsight.workspace.memory import Memory
 from gradsight_server.lsp.documents import Documents
 from gradsight_server.lsp.places import Places
 from gradsight_server.lsp.preferences import PreferenceStore
-from gradsight_server.lsp.reports import Report, Snapshot, build_report
+from gradsight_server.lsp.reports import Report, Snapshot, build_glance, build_report
 
 T = TypeVar("T")
 
@@ -76,6 +77,18 @@ class Analyses:
             report = await asyncio.shield(revision.reports[path])
             if revision is self._revision:
                 return report
+
+    async def glance(self, path: str, place: tuple[int, int]) -> Report | None:
+        """A report that covers a cell and line: the whole one if that is under way, else a quicker one."""
+        revision = self._current()
+        if (file := revision.snapshot.files.get(path)) is not None and path not in revision.reports:
+            preferences = await self._preferences.of(file)
+            report = await self._run(
+                revision, partial(build_glance, revision.snapshot, file, preferences, place)
+            )
+            if revision is self._revision:
+                return report
+        return await self.report(path, urgent=True)
 
     async def on_worker(self, work: Callable[[Callable[[], bool]], T]) -> T | None:
         """Runs `work(cancelled)` on the analysis thread. Gives `None` if a change cancels it."""

@@ -21,7 +21,7 @@ class _Hover(types.Hover):
 def register(session: Session, prober: Prober) -> None:
     @session.server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
-        found = await session.analysed(params.text_document.uri, urgent=True)
+        found = await session.analysed(params.text_document.uri, urgent=True, only=params.position)
         if found is None:
             return None
         document, report = found

@@ -82,5 +82,20 @@ def build_report(
     )
 
 
+def build_glance(
+    snapshot: Snapshot,
+    file: OpenFile,
+    preferences: Preferences,
+    place: tuple[int, int],
+    cancelled: Callable[[], bool],
+) -> Report:
+    """A report on one cell and line alone. The whole report, which follows, tells of any problem."""
+    try:
+        rows = snapshot.workspace(preferences, cancelled).glance(file.path, *place)
+    except UsageError:
+        rows = ()
+    return Report(file, snapshot, preferences, Settings(), explanations=rows)
+
+
 def _failed(path: str, cause: str) -> str:
     return f"gradsight failed on {os.path.basename(path)} ({cause}); the server's log has the details"

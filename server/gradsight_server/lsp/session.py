@@ -39,10 +39,18 @@ class Session:
             value = getattr(value, part, None)
         return value
 
-    async def analysed(self, uri: str, *, urgent: bool) -> tuple[Document, Report] | None:
-        """The document and its report. Refuses the request if the document changes while it waits."""
-        asked = self.documents.get(uri)
-        report = await self.analyses.report(asked.path, urgent=urgent) if asked else None
+    async def analysed(
+        self, uri: str, *, urgent: bool, only: types.Position | None = None
+    ) -> tuple[Document, Report] | None:
+        """The document and its report. Refuses the request if the document changes while it waits.
+
+        With `only`, the report may hold nothing but the explanations on that position's line.
+        """
+        asked, report = self.documents.get(uri), None
+        if asked is not None and only is not None:
+            report = await self.analyses.glance(asked.path, (asked.cell, asked.text.locate(only)[0]))
+        elif asked is not None:
+            report = await self.analyses.report(asked.path, urgent=urgent)
         document = self.documents.get(uri)
         if asked is None or document is None or report is None:
             return None

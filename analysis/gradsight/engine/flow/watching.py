@@ -14,7 +14,7 @@ from gradsight.model.values import Either, Instance, Kind, Unknown, Value
 from gradsight.semantics.host import Host
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.tensors.state import provenance
-from gradsight.source.file import SourceFile
+from gradsight.source.file import Located, SourceFile
 
 
 class Binding(NamedTuple):
@@ -73,7 +73,7 @@ class Watcher:
         self._path = path
         self._seen = Seen()
 
-    def watches(self, file: SourceFile) -> bool:
+    def watches(self, file: SourceFile, part: Located | None = None) -> bool:
         return True
 
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:

@@ -17,7 +17,7 @@ from gradsight.model.tensors import Tensor
 from gradsight.model.values import TRUTH, Function, Kind, Unknown, Value, options_of
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.tensors.state import as_tensor, node_of
-from gradsight.source.file import SourceFile
+from gradsight.source.file import Located, SourceFile
 
 _MOST_WASTED: Final = 3
 _NODES_PER_STEP: Final = 16
@@ -78,20 +78,20 @@ def _question(cx: Context, arguments: Arguments, operands: list[list[Any]]) -> o
 
 
 class _Witness:
-    """Passes all on to the observer, and keeps a list."""
+    """Passes all on to the observer, and notes the values that are older than the call."""
 
-    def __init__(self, observer: Observer) -> None:
-        self.observer = observer
+    def __init__(self, observer: Observer, epoch: int) -> None:
+        self.observer, self.epoch = observer, epoch
         self.sees_expressions, self.needs_every_pass = observer.sees_expressions, False
         self.seen: dict[tuple[Site, Value, bool], Sight] = {}
 
-    def watches(self, file: SourceFile) -> bool:
-        return self.observer.watches(file)
+    def watches(self, file: SourceFile, part: Located | None = None) -> bool:
+        return self.observer.watches(file, part)
 
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
         self.observer.see(cx, site, value, is_target)
         for option in options_of(value):
-            if type(option) is Tensor or type(option) is Unknown:
+            if (type(option) is Tensor or type(option) is Unknown) and option.epoch < self.epoch:
                 self.seen[site, option, is_target] = Sight(cx.now()._replace(site=site), option, is_target)
 
 
@@ -115,7 +115,7 @@ class _Recorder:
         self.counts = {kind: len(events) for kind, events in cx.facts.events.items()}
         self.totals = self._totals()
         self.names: NameReads = {}
-        self.witness = _Witness(cx.observer) if cx.observer else None
+        self.witness = _Witness(cx.observer, self.start.epoch) if cx.observer else None
 
     def _totals(self) -> tuple[int, int]:
         return len(self.cx.facts.parameters), self.cx.facts.handovers

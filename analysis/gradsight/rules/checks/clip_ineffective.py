@@ -39,12 +39,14 @@ Silent when the result is used with an infinite limit, which only measures the n
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Final
 
 from gradsight.model.events import (
     Backward,
     Clip,
     Discarded,
     Facts,
+    GradsHidden,
     Step,
 )
 from gradsight.model.findings import Severity
@@ -54,7 +56,11 @@ from gradsight.rules.evidence import (
     judged_grads,
     reached_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.rounds import branches_around, exclude_each_other, round_of, timeline
+
+_APPLIED: Final = "the gradients have already been applied here"
+_COMPUTED: Final = "the gradients are only computed here"
 
 
 def _another_step_follows(facts: Facts, clip: Clip) -> bool:
@@ -64,6 +70,49 @@ def _another_step_follows(facts: Facts, clip: Clip) -> bool:
     return isinstance(first, Step) and first.optimizer in cleared_by(facts)
 
 
+def _misplaced(facts: Facts, clip: Clip) -> tuple[str, Cause] | None:
+    """By the order of events alone, for models that are not known."""
+    events = [event for event in timeline(facts) if not isinstance(event, Clip)]
+    earlier = [
+        event for event in events if event.at.time < clip.at.time and not isinstance(event, GradsHidden)
+    ]
+    later = [event for event in events if event.at.time > clip.at.time]
+    if clip.complete:
+        return None
+    if not earlier and later and isinstance(later[0], Backward) and later[0].at.frame is clip.at.frame:
+        hidden = [
+            event for event in events if event.at.time < clip.at.time and event.at.frame is clip.at.frame
+        ]
+        return None if hidden else ("before the backward", (later[0].at.site, _COMPUTED))
+    found = round_of(facts, clip)
+    if found is None or not earlier or not isinstance(step := earlier[-1], Step) or step not in found[1]:
+        return None
+    loop, inside = found
+    own = [e for e in inside if isinstance(e, Step) and e.optimizer in cleared_by(facts)]
+    is_last = all(event.at.time < clip.at.time for event in inside if isinstance(event, Step | Backward))
+    if is_last and len({e.at.site for e in own}) == 1 and not exclude_each_other(own[0].at, clip.at, loop):
+        if branches_around(own[0].at, loop).keys() <= branches_around(clip.at, loop).keys():
+            return "after the step", (own[0].at.site, _APPLIED)
+    return None
+
+
+def _without_gradients(facts: Facts, clips: list[Clip]) -> tuple[str, Cause] | None:
+    clip = clips[-1]
+    grads = [grad for event in clips for grad in judged_grads(event)]
+    if not grads or any(grad.fresh is not False for grad in grads):
+        return None
+    if not clip.complete and _another_step_follows(facts, clip):
+        return None
+    if grads[-1].applied and grads[-1].stepped is not None:
+        return "after the step", (grads[-1].stepped.site, _APPLIED)
+    later = next((backward for backward in facts.of(Backward) if backward.at.time > clips[0].at.time), None)
+    if later is not None and (
+        not clip.complete or any(t in reached_tensors(facts) for t, _, _ in clip.grads)
+    ):
+        return "before the backward", (later.at.site, _COMPUTED)
+    return None
+
+
 @rule(Family.LOOP, Severity.WARNING, once_per_cause=False)
 def check(facts: Facts) -> Iterator[Report]:
     for event in facts.of(Discarded):
@@ -71,26 +120,9 @@ def check(facts: Facts) -> Iterator[Report]:
             message = "this clips a copy of the gradient and drops it, so it has no effect"
             yield Report(event.at, message, "use the in-place `clamp_`", variant="copy")
     for clips in by_site(facts.of(Clip)):
-        clip = clips[-1]
-        grads = [grad for event in clips for grad in judged_grads(event)]
-        if not grads or any(grad.fresh is not False for grad in grads) or "inf" in clip.at.site.text:
-            continue
-        if not clip.complete and _another_step_follows(facts, clip):
-            continue
-        last = grads[-1]
-        stepped = last.stepped if last.applied else None
-        later = next(
-            (backward for backward in facts.of(Backward) if backward.at.time > clips[0].at.time), None
-        )
-        if stepped is not None:
-            when, cause = "after the step", (stepped.site, "the gradients have already been applied here")
-        elif later is not None and (
-            not clip.complete or any(t in reached_tensors(facts) for t, _, _ in clip.grads)
-        ):
-            when, cause = "before the backward", (later.at.site, "the gradients are only computed here")
-        else:
-            continue
-        message = f"the gradients are clipped {when}, so this has no effect"
-        yield Report(
-            clip.at, message, "clip between `backward()` and `step()`", [cause], variant=when.split()[0]
-        )
+        found = _without_gradients(facts, clips) or _misplaced(facts, clips[0])
+        if found is not None and "inf" not in clips[0].at.site.text:
+            when, cause = found
+            message = f"the gradients are clipped {when}, so this has no effect"
+            way_out = "clip between `backward()` and `step()`"
+            yield Report(clips[-1].at, message, way_out, [cause], variant=when.split()[0])

@@ -60,6 +60,7 @@ from gradsight.model.events import (
     FunctionApplied,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.moments import Site
 from gradsight.model.values import Class, Function
 from gradsight.rules.reporting import Family, Report, rule
 
@@ -89,10 +90,47 @@ def _ignored_backward(cls: Class) -> Function | None:
     return backward if len(backward.node.args.args) == 2 and returns and not builds and not called else None
 
 
+def _returns(definition: Site) -> list[Site]:
+    return [definition.at(node) for node in ast.walk(definition.node) if isinstance(node, ast.Return)]
+
+
+def _ignores_upstream(backward: Site) -> bool:
+    node = backward.node
+    if not isinstance(node, ast.FunctionDef) or len(node.args.args) != 2:
+        return False
+    names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+    reads_saved = any(name.id == node.args.args[0].arg for name in names)
+    is_constant = "_like(" in backward.text or "zeros" in backward.text
+    return reads_saved and not is_constant and all(name.id != node.args.args[1].arg for name in names)
+
+
+def _silent_mistakes(applied: FunctionApplied) -> Iterator[Report]:
+    name, backward = applied.cls.name, applied.backward
+    if backward is not None and applied.bypassed:
+        yield Report(
+            applied.at,
+            f"`{name}.forward` is called directly, so autograd never calls its `backward`",
+            f"call `{name}.apply(...)`",
+            [(backward, "this is bypassed")],
+            variant="direct",
+        )
+    elif backward is not None and applied.wide_output and False in (applied.returned or ()):
+        if _ignores_upstream(backward):
+            yield Report(
+                applied.at,
+                f"`{name}.backward` ignores the gradient that it is given, so the chain rule is broken",
+                "multiply the local derivative by it",
+                [(site, "this does not depend on it") for site in _returns(backward)[:1]],
+                variant="upstream",
+                site=backward,
+            )
+
+
 @rule(Family.OTHER, Severity.ERROR)
 def check(facts: Facts) -> Iterator[Report]:
     for applied in facts.of(FunctionApplied):
         name, returned = applied.cls.name, applied.returned
+        yield from _silent_mistakes(applied)
         if applied.as_instance:
             message = f"`{name}` is called as an instance"
             yield Report(
@@ -118,6 +156,7 @@ def check(facts: Facts) -> Iterator[Report]:
                     "return one value for each argument of `apply`, and None for those without a gradient",
                     [
                         (applied.backward, "this returns the wrong number of values"),
+                        *((site, "they are returned here") for site in _returns(applied.backward)[-1:]),
                         (applied.at.site, "the inputs are given here"),
                     ],
                     raises="returned an incorrect number of gradients" if failing else "",

@@ -70,7 +70,7 @@ def check(facts: Facts) -> Iterator[Report]:
         stray = next((stray for stray in strays if stray.needed is not False), strays[0])
         if stray.name in read or _is_own_setting(stray):
             continue
-        if isinstance(stray.owner, Instance):
+        if isinstance(stray.owner, Instance) or stray.name == "requires_grad":
             message = f"a module has no `{stray.name}` flag, so this changes none of its parameters"
             way_out, variant = "call `.requires_grad_(...)` on the module", "module"
         elif stray.name == "requires_grad_":

@@ -47,6 +47,7 @@ from gradsight.rules.cuts import Why, diagnose
 from gradsight.rules.evidence import (
     by_site,
     may_be_ruled_out,
+    reached_tensors,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.wording import (
@@ -107,6 +108,10 @@ def _reason(facts: Facts, read: GradRead) -> tuple[str, str, str, list[Cause]] |
     return "unreached", "is not reached by the backward", "compute the loss from this very tensor", causes
 
 
+def _is_retained_in_vain(facts: Facts, read: GradRead) -> bool:
+    return bool(read.retains and read.node.requires_grad) and read.tensor not in reached_tensors(facts)
+
+
 @rule(Family.READING, Severity.ERROR)
 def check(facts: Facts) -> Iterator[Report]:
     seen_set = {read.tensor for read in facts.of(GradRead) if read.grad.present is not False}
@@ -116,7 +121,7 @@ def check(facts: Facts) -> Iterator[Report]:
             if (
                 read.grad.present is not False
                 or read.guarded
-                or not read.node.is_leaf
+                or not (read.node.is_leaf or _is_retained_in_vain(facts, read))
                 or not (always or read.crash)
             ):
                 continue

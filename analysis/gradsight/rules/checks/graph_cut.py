@@ -34,14 +34,19 @@ Detached targets and straight-through estimators leave such a path, and are sile
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final
 
 from gradsight.model.events import (
+    Backward,
     Facts,
+    ForwardResult,
 )
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut
+from gradsight.model.graph import Cut, Node
+from gradsight.model.tracing import ancestry, cuts_behind
 from gradsight.rules.cuts import Why, lost_in_forward, lost_parameters, untracked_losses
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
@@ -50,6 +55,7 @@ from gradsight.rules.wording import (
     named,
 )
 
+_LOSS: Final = re.compile(r"^torch\.nn\..*(loss|Loss|cross_entropy|kl_div)")
 _WAYS_OUT: Final = {
     Cut.DETACH: "remove the `.detach()`",
     Cut.DATA: "use the tensor itself rather than `.data`",
@@ -59,6 +65,24 @@ _WAYS_OUT: Final = {
     Cut.DISCRETE: "compute the loss from the scores, with a differentiable operator",
     Cut.SAMPLE: "use `rsample()`",
 }
+
+
+def _constant_losses(facts: Facts) -> Iterator[Node]:
+    """With no caller in sight: the cuts that leave the result of a loss module without a graph."""
+    for result in () if facts.of(Backward) else facts.of(ForwardResult):
+        if len(result.roots) != 1:
+            continue
+        is_loss = any(
+            name.endswith("Loss") and name.startswith("torch.") for name in result.module.cls.ancestors
+        )
+        root = result.roots[0]
+        cuts = cuts_behind(root, certain=False) if root.requires_grad is False else []
+        for cut in (cut for cut in cuts if cut.cut in _WAYS_OUT and cut.at.mode.assumed):
+            near = islice(ancestry(cut.inputs), 4)
+            of_losses = cut.cut is Cut.COPY and any(_LOSS.search(node.label) for node in near)
+            if (is_loss or of_losses) and not list(cut.at.guards_since(0)):
+                yield cut
+                break
 
 
 @rule(Family.CUT, Severity.ERROR)
@@ -80,6 +104,14 @@ def check(facts: Facts) -> Iterator[Report]:
             yield Report(
                 backward.at, message, way_out, diagnosis.causes, raises=phrase, variant="never tracked"
             )
+    for cut_node in _constant_losses(facts):
+        yield Report(
+            cut_node.at,
+            "this cuts the graph, so the loss that `forward` returns trains nothing",
+            _WAYS_OUT[cut_node.cut or Cut.COPY],
+            [(cut_node.at.site, cut_reason(cut_node))],
+            variant=(cut_node.cut or Cut.COPY).value,
+        )
     for cut_node, parameters in lost_in_forward(facts):
         yield Report(
             cut_node.at,

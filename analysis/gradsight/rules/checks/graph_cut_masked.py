@@ -39,6 +39,7 @@ from collections.abc import Iterator
 from gradsight.model.events import (
     Backward,
     Facts,
+    ForwardResult,
     Watch,
 )
 from gradsight.model.findings import Severity
@@ -50,7 +51,7 @@ from gradsight.rules.evidence import (
     in_sight,
     read_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Report, rule
 
 
 def _masks(facts: Facts, backward: Backward) -> list[Node]:
@@ -77,19 +78,37 @@ def _masks(facts: Facts, backward: Backward) -> list[Node]:
     return leaves
 
 
+def _masked_result(facts: Facts, result: ForwardResult) -> Node | None:
+    """With no caller in sight: the new leaf that is all that a `forward` returns."""
+    leaves = [node for node in result.reach if node.is_leaf is not False and node.origin is not Origin.JOIN]
+    if len(leaves) != 1 or len(result.roots) != 1 or facts.of(Backward):
+        return None
+    leaf, tensor = leaves[0], owner_of(leaves[0])
+    if leaf.origin is not Origin.FLAG or tensor is None or tensor.is_parameter or not leaf.at.mode.assumed:
+        return None
+    cuts = cuts_behind(leaf.inputs[0], certain=False)
+    is_loss = leaf.scalar or any(cut.label == "torch.autograd.Variable" for cut in cuts)
+    is_argument = any("no caller is known" in s.label and not s.inputs for cut in cuts for s in cut.inputs)
+    return leaf if is_loss and cuts and not is_argument else None
+
+
+def _report(mask: Node, effect: Cause) -> Report:
+    before = mask.inputs[0]
+    causes = list(diagnose(before).causes) if before.requires_grad is False else []
+    return Report(
+        mask.at,
+        "this makes a new leaf of a value that is cut from the model, so `backward()` trains nothing",
+        "remove it, and mend the cut that it hides",
+        [*causes, effect],
+        variant="rewrapped" if before.cut is Cut.COPY and before.at.site == mask.at.site else "flagged",
+    )
+
+
 @rule(Family.CUT, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for backward in facts.of(Backward):
         if backward.accumulates and not backward.targets and (masks := _masks(facts, backward)):
-            mask = masks[0]
-            before = mask.inputs[0]
-            causes = list(diagnose(before).causes) if before.requires_grad is False else []
-            yield Report(
-                mask.at,
-                "this makes a new leaf of a value that is cut from the model, so `backward()` trains nothing",
-                "remove it, and mend the cut that it hides",
-                [*causes, (backward.at.site, "this backward stops at the new leaf")],
-                variant="rewrapped"
-                if before.cut is Cut.COPY and before.at.site == mask.at.site
-                else "flagged",
-            )
+            yield _report(masks[0], (backward.at.site, "this backward stops at the new leaf"))
+    for result in facts.of(ForwardResult):
+        if (mask := _masked_result(facts, result)) is not None:
+            yield _report(mask, (result.at.site, "this returns only the new leaf"))

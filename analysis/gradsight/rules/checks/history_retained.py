@@ -47,22 +47,31 @@ from gradsight.model.events import (
     Backward,
     Facts,
     Kept,
+    Store,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.moments import LoopPass
 from gradsight.model.tracing import alternatives, ancestry
 from gradsight.rules.evidence import (
     by_site,
     depends_on_caller,
     reached_nodes,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.rounds import round_of
 
 _SCALING: Final = frozenset({"mul", "truediv", "div", "add", "mean", "sum", "to", "cpu", "float"})
 
 
+def _training_pass(facts: Facts, kept: Kept) -> LoopPass | None:
+    """A loop over the parts of a loss may lie inside the one that trains."""
+    found = round_of(facts, kept) if kept.container is not None else None
+    return found[0] if found else kept.at.loop
+
+
 def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
-    loop = kept.at.loop
+    loop = _training_pass(facts, kept)
     inside = [
         b
         for b in facts.of(Backward)
@@ -86,7 +95,7 @@ def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
 
 
 def _is_used_later(facts: Facts, kept: Kept) -> bool:
-    started = kept.at.loop.loop_started if kept.at.loop else 0
+    started = loop.loop_started if (loop := _training_pass(facts, kept)) else 0
     after = (
         b
         for b in facts.of(Backward)
@@ -110,13 +119,35 @@ def _is_idle_evaluation(facts: Facts, events: list[Kept]) -> bool:
     return not in_model and not facts.partial and kept.total not in set(ancestry(facts.escaped_nodes))
 
 
+def _chained_attribute(facts: Facts, stores: list[Store]) -> bool:
+    """Each value is computed from the last, a backward has run in between, and none of them needs it."""
+    first, last = stores[0], stores[-1]
+    if first.node is None or last.node is None or facts.partial or last.at.loop is None:
+        return False
+    if not all(store.node and store.node.requires_grad and not store.node.is_leaf for store in stores):
+        return False
+    earlier = {store.node for store in stores if store.owner is last.owner and store is not last}
+    recent = islice(ancestry([last.node], lambda _, source, live: live is not False), 1, 16)
+    trains = any(first.at.time < b.at.time < last.at.time and not b.retains_graph for b in facts.of(Backward))
+    is_needed = any(
+        store.node in reached_nodes(facts) or store.node in facts.escaped_nodes for store in stores
+    )
+    return trains and not is_needed and not earlier.isdisjoint(recent)
+
+
+def _passed_at(kept: Kept) -> list[Cause]:
+    call, loop = kept.at.frame.call, kept.at.loop
+    return [(call, "the tensor is passed here")] if call and loop and loop.frame is not kept.at.frame else []
+
+
 @rule(Family.LIFETIME, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for events in by_site(facts.of(Kept)):
         kept = events[-1]
         way_out = "take the number out with `.item()`, or use `.detach()`"
         if kept.container is not None:
-            outlasts = kept.at.loop is not None and kept.container.created < kept.at.loop.loop_started
+            loop = _training_pass(facts, kept)
+            outlasts = loop is not None and kept.container.created < loop.loop_started
             if (
                 outlasts
                 and not _is_used_later(facts, kept)
@@ -132,4 +163,11 @@ def check(facts: Facts) -> Iterator[Report]:
         elif _is_carried(events) and not any(event.total in reached_nodes(facts) for event in events):
             if _was_backpropagated(facts, kept) or _is_idle_evaluation(facts, events):
                 message = "this total keeps the graph of every step, so memory grows"
-                yield Report(kept.at, message, way_out, variant="total", claims_absence=True)
+                causes = [(kept.at.site, ""), *_passed_at(kept)]
+                yield Report(kept.at, message, way_out, causes, variant="total", claims_absence=True)
+    totals = {kept.total for kept in facts.of(Kept)}
+    for stores in by_site(facts.of(Store)):
+        if stores[-1].node not in totals and _chained_attribute(facts, stores):
+            message = "each value of this attribute keeps the graph of all earlier steps, so memory grows"
+            way_out = "compute it from detached tensors, or under `no_grad`"
+            yield Report(stores[-1].at, message, way_out, variant="total", claims_absence=True)

@@ -126,8 +126,10 @@ def check(facts: Facts) -> Iterator[Report]:
             for site, f in zip(sites, inner, strict=False)
         )
         if module.holder is None or not lazy:
+            through = [call for call in sites[1:-1][-1:] if call]
             yield Report(
                 built.at,
                 f"this `{module.cls.name}` is built anew on every `forward`, so it is never trained",
                 "build it once in `__init__`",
+                [(built.at.site, ""), *((call, "`forward` builds it through this call") for call in through)],
             )

@@ -51,6 +51,9 @@ from gradsight.rules.wording import (
 )
 
 _SINGULAR: Final = frozenset({"sqrt", "rsqrt", "log", "log2", "log10", "reciprocal"})
+_SMALL: Final = 1e-3
+_SMALL_BEFORE_ROOT: Final = 0.05  # where curves such as sRGB turn linear
+_USES_VALUES: Final = frozenset({"pow", "square", "mul", "mse_loss"})
 _TESTS: Final = frozenset({"gt", "lt", "ge", "le", "ne", "eq"})
 
 
@@ -68,14 +71,58 @@ def _singular_input(node: Node) -> Node | None:
     return node.inputs[-1] if divides else None
 
 
+def _branches(where: Node, watched: set[Node]) -> Iterator[Node]:
+    return islice(ancestry([where], lambda _, source, live: live is not False and source not in watched), 16)
+
+
+def _is_zero_at(node: Node | None, limit: float, watched: set[Node]) -> bool:
+    """As `x - 1` and `1 - x**2` are at 1."""
+    if node is None or node.operator not in ("sub", "rsub") or _numbers(node) != [limit] or not node.inputs:
+        return False
+    inner = node.inputs[0]
+    return inner in watched or (
+        limit == 1 and inner.operator in ("pow", "square") and inner.inputs[0] in watched
+    )
+
+
 def _unguarded_branch(where: Node) -> Node | None:
-    tests = [node for node in where.inputs if node.operator in _TESTS and node.requires_grad is False]
-    if not tests or not any(abs(limit) <= 1e-3 for limit in _numbers(tests[0])):
+    test = next(
+        (node for node in where.inputs if node.operator in _TESTS and node.requires_grad is False), None
+    )
+    if test is None or not test.inputs or not (limits := _numbers(test)):
         return None
-    tested = tests[0].inputs[0]
+    tested, limit = test.inputs[0], limits[0]
     watched = {tested, *(tested.inputs[:1] if tested.operator == "abs" else ())}
-    branches = ancestry([where], lambda _, source, live: live is not False and source not in watched)
-    return next((node for node in islice(branches, 8) if _singular_input(node) in watched), None)
+    for node in _branches(where, watched):
+        source = _singular_input(node)
+        near_zero = abs(limit) <= (_SMALL_BEFORE_ROOT if node.operator == "pow" else _SMALL)
+        if (source in watched and near_zero) or _is_zero_at(source, limit, watched):
+            return node
+    return None
+
+
+def _uses_masked_nans(where: Node) -> Node | None:
+    """The first operation that multiplies gradients by the very values whose NaNs `where` hides."""
+    tests = (node for node in islice(ancestry(where.inputs[:1]), 2) if node.operator in ("isnan", "isfinite"))
+    tested = next((node.inputs[0] for node in tests if node.inputs), None)
+    if tested is None or tested.requires_grad is not False:
+        return None
+    for node in _branches(where, {tested}):
+        direct = {*node.inputs, *(n for s in node.inputs if s.operator in ("sub", "add") for n in s.inputs)}
+        if node.operator in _USES_VALUES and node.requires_grad and tested in direct:
+            return node
+    return None
+
+
+def _is_self_distance(root: Node) -> bool:
+    """The root of summed squares of `x[:, None] - x[None]`, whose diagonal is zero."""
+    node = root
+    for operators in (("sum", "mean"), ("pow", "square"), ("sub",)):
+        if not node.inputs or (node := node.inputs[0]).operator not in operators:
+            return False
+    views = [side for side in node.inputs if side.operator in ("getitem", "unsqueeze") and side.inputs]
+    is_outer = all("None" in side.at.site.text or side.operator == "unsqueeze" for side in views)
+    return len(views) == 2 and is_outer and views[0].inputs[0] is views[1].inputs[0]
 
 
 @rule(Family.OTHER, Severity.WARNING)
@@ -89,10 +136,26 @@ def check(facts: Facts) -> Iterator[Report]:
         if node.operator == "where" and (branch := _unguarded_branch(node)) is not None:
             yield Report(
                 event.at,
-                f"`where` hides the value of {operator_name(branch)} at zero, but its gradient there is NaN",
+                f"`where` hides the bad values of {operator_name(branch)}, but their gradient is NaN",
                 "make the input safe first, for example with `.clamp(min=1e-12)`",
                 [(branch.at.site, "this branch is differentiated even where it is not chosen")],
                 variant="where",
+                is_hint=not node.requires_grad,
+            )
+        elif node.operator == "where" and (branch := _uses_masked_nans(node)) is not None:
+            yield Report(
+                event.at,
+                f"`where` hides the NaNs, but {operator_name(branch)} passes them on to the gradient",
+                "replace the NaNs before they are used, for example with `nan_to_num`",
+                [(branch.at.site, "this is differentiated even where it is not chosen")],
+                variant="missing values",
+            )
+        elif node.operator == "sqrt" and _is_self_distance(node):
+            yield Report(
+                event.at,
+                "the distance of each point to itself is zero, where the gradient of `sqrt` is infinite",
+                "add a small number before the root, or use `torch.cdist`",
+                variant="distance",
                 is_hint=not node.requires_grad,
             )
         elif node.operator == "sqrt" and (source := node.inputs[0]).operator in (

@@ -57,3 +57,12 @@ def check(facts: Facts) -> Iterator[Report]:
                 else "use it in a `with` statement, or as a decorator",
                 variant="and" if joined else "bare",
             )
+
+        elif event.what == "deferred" and (switch := event.at.mode.site) is not None:
+            yield Report(
+                event.at,
+                "this generator runs only after `no_grad` has ended, so it builds a graph",
+                "make it a list, or `yield` from a function with the `@torch.no_grad()` decorator",
+                [(switch, "this holds only while the generator is created")],
+                variant="deferred",
+            )

@@ -45,11 +45,12 @@ A scaler that may be switched off is judged as if it were on.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Final
 
 from gradsight.model.events import (
     Backward,
+    Clear,
     Clip,
     Facts,
     GradsUsed,
@@ -57,11 +58,15 @@ from gradsight.model.events import (
     Step,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
+    by_site,
     cleared_by,
     depends_on_caller,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.rounds import branches_around, round_of
+from gradsight.semantics.autograd.backward import SCALE
 
 _AGAIN: Final = {
     ("unscale_", "unscale_"): "unscale_() has already been called on this optimizer since the last update()",
@@ -107,6 +112,29 @@ def _scaled(event: GradsUsed) -> list[Cause]:
     ][:1]
 
 
+def _partly_scaled(facts: Facts, step: Step) -> Iterator[Report]:
+    found = round_of(facts, step) if step.by_scaler else None
+    if found is None or not any(call.ever_scaled for call in facts.of(ScalerCall)):
+        return
+    loop, events = found
+    held = {tensor for tensor, _, _ in step.grads}
+    since = max((e.at.time for e in events if isinstance(e, Clear) and e.at.time < step.at.time), default=0)
+    for backward in (e for e in events if isinstance(e, Backward) and since < e.at.time < step.at.time):
+        near = islice(ancestry(backward.roots), 8)
+        if backward.targets or branches_around(backward.at, loop) or any(n.label == SCALE for n in near):
+            continue
+        if all(root.requires_grad for root in backward.roots) and any(
+            sure and node.owner in held for node, sure in backward.reach.items()
+        ):
+            yield Report(
+                backward.at,
+                "this loss is not scaled, yet the scaler divides its gradients, so they all but vanish",
+                "call `scaler.scale(loss).backward()` for every loss",
+                [(step.at.site, "all gradients are unscaled here")],
+                variant="partly scaled",
+            )
+
+
 @rule(Family.LOOP, Severity.ERROR, once_per_cause=False)
 def check(facts: Facts) -> Iterator[Report]:
     for call in facts.of(ScalerCall):
@@ -123,6 +151,8 @@ def check(facts: Facts) -> Iterator[Report]:
                 raises="_scale is None",
                 variant="unscaled loss",
             )
+    for steps in by_site(facts.of(Step)):
+        yield from _partly_scaled(facts, steps[0])
     for clip in facts.of(Clip):
         if causes := _scaled(clip):
             message = "these gradients are still scaled, so the limit does not mean what it says"

@@ -109,7 +109,7 @@ def _plain_leaf(facts: Facts, store: Store, tensor: Tensor) -> Iterator[Report]:
         tensor.optimizers
         or tensor.escaped
         or tensor in read_tensors(facts)
-        or store.at.frame.method != "__init__"
+        or not any(f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain())
     ):
         return
     if tensor.created.at.time < store.owner.at.time:

@@ -43,7 +43,7 @@ assert len(list(Offset().parameters())) == 4
 ## Limits
 
 Silent when the members are also registered, were passed in from outside, or are given to an optimizer by
-hand. Only what the container holds at the end of `__init__` counts.
+hand. What the container holds counts at the end of `__init__`, and when an optimizer is built.
 """
 
 from __future__ import annotations
@@ -95,9 +95,11 @@ def check(facts: Facts) -> Iterator[Report]:
                 made,
                 f"the {what} in the plain {stray.container} `{stray.attribute}` are not registered, so they "
                 "will not be trained",
-                f"keep them in an `{container}`",
+                "derive its class from `nn.Module`"
+                if stray.container == "object"
+                else f"keep them in an `{container}`",
                 [
-                    (stray.stored, f"a module does not look inside a {stray.container}"),
+                    (stray.stored, f"a module does not look inside a plain {stray.container}"),
                     (made.site, "one of them is created here"),
                 ],
                 variant=container,

@@ -38,16 +38,21 @@ happen, the rule is silent.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from gradsight.model.events import (
     Backward,
     Clear,
+    Event,
     Facts,
+    GradsHidden,
     Step,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.moments import LoopPass, Site
 from gradsight.model.tensors import Grad
+from gradsight.model.values import Instance
 from gradsight.rules.evidence import (
     by_site,
     is_unseen,
@@ -55,6 +60,8 @@ from gradsight.rules.evidence import (
     read_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.rounds import branches_around, exclude_each_other, is_periodic, round_of, whole_loop
+from gradsight.semantics.registry import OPTIMIZER
 
 
 def _loop_clears(facts: Facts, step: Step) -> bool:
@@ -146,6 +153,20 @@ def _cleared_too_soon(facts: Facts, steps: list[Step]) -> Iterator[Report]:
         )
 
 
+def _lost_accumulation(clear: Clear, backward: Site, step: Step) -> Report:
+    return Report(
+        clear.at,
+        "this throws away gradients that were meant to accumulate until the next step",
+        "call `zero_grad()` only after a step",
+        [
+            (clear.at.site, "this runs in every pass"),
+            (backward, "the gradients are computed here"),
+            (step.at.site, "this runs only in some passes"),
+        ],
+        variant="accumulation",
+    )
+
+
 def _accumulation_lost(facts: Facts, clear: Clear) -> Iterator[Report]:
     """A backward whose gradient is stepped in some passes is thrown away in the others."""
     for tensor, _, grad in clear.grads:
@@ -161,19 +182,88 @@ def _accumulation_lost(facts: Facts, clear: Clear) -> Iterator[Report]:
                 continue
             in_same_loop = step.at.loop is not None and step.at.loop.site == clear.at.loop.site
             if in_same_loop and (step.complete or clear.by is step.optimizer):
-                yield Report(
-                    clear.at,
-                    "this throws away gradients that were meant to accumulate until the next step",
-                    "call `zero_grad()` only after a step",
-                    [
-                        (clear.at.site, "this runs in every pass"),
-                        (grad.filled.site, "the gradients are computed here"),
-                        (step.at.site, "this runs only in some passes"),
-                    ],
-                    variant="accumulation",
-                )
+                yield _lost_accumulation(clear, grad.filled.site, step)
                 return
         return
+
+
+def _may_clear_for(clear: Clear, step: Step, events: list[Event]) -> bool:
+    """One optimizer is taken not to clear the gradients of another that is stepped beside it."""
+    pair = clear.by, step.optimizer
+    if pair[0] is pair[1] or not all(type(one) is Instance and one.is_a(OPTIMIZER) for one in pair):
+        return True
+    is_shared = not {t for t, _, _ in clear.grads if not t.summary}.isdisjoint(t for t, _, _ in step.grads)
+    is_stepped = any(
+        isinstance(e, Step) and e.optimizer is clear.by and e.at.site != step.at.site for e in events
+    )
+    return is_shared or not is_stepped
+
+
+def _uncleared_in_round(facts: Facts, step: Step) -> Iterator[Report]:
+    """Where the parameters are not known: no way through the loop clears them between two of these steps."""
+    found = round_of(facts, step)
+    if found is None or step.complete or step.optimizer is None or facts.partial:
+        return
+    loop, events = found
+    everything = whole_loop(facts, loop)
+    if any(isinstance(event, GradsHidden) for event in everything):
+        return
+    filling = [
+        event
+        for event in events
+        if isinstance(event, Backward)
+        and event.at.time < step.at.time
+        and not exclude_each_other(event.at, step.at, loop)
+    ]
+    clears = [e for e in everything if isinstance(e, Clear) and _may_clear_for(e, step, everything)]
+    # A clear on the other side of a branch belongs to the step on that side.
+    elsewhere = {
+        clear.at.site
+        for clear in clears
+        if clear in events
+        and all(exclude_each_other(clear.at, other.at, loop) for other in (step, *filling))
+        and any(isinstance(e, Step) and exclude_each_other(e.at, step.at, loop) for e in events)
+    }
+    steps = [e for e in events if isinstance(e, Step) and not exclude_each_other(e.at, step.at, loop)]
+    # An unknown object that is stepped after another may be a scheduler.
+    is_optimizer = type(step.optimizer) is Instance or step is steps[0]
+    if filling and is_optimizer and all(clear.at.site in elsewhere for clear in clears):
+        yield Report(
+            step.at,
+            "this step applies gradients that an earlier step has already applied",
+            "call `zero_grad()` before each backward",
+            [(filling[-1].at.site, "this adds to the gradients of the previous step")],
+            variant="missing",
+            claims_absence=True,
+        )
+
+
+def _cleared_in_every_round(facts: Facts, clear: Clear) -> Iterator[Report]:
+    """The same as `_accumulation_lost`, where it is not known in which passes the step runs."""
+    found = round_of(facts, clear)
+    if found is None:
+        return
+    loop, events = found
+    steps = [event for event in events if isinstance(event, Step)]
+    backwards = [event for event in events if isinstance(event, Backward)]
+    own = next((step for step in steps if step.optimizer is clear.by), None)
+    period = next(filter(is_periodic, branches_around(own.at, loop)), None) if own else None
+    if own is None or period is None or _is_in_an_if(clear, loop):
+        return
+    is_used = any(period in branches_around(backward.at, loop) for backward in backwards) or any(
+        isinstance(event, GradsHidden) and backwards[0].at.time < event.at.time < period.time
+        for event in events
+    )
+    is_read = any(tensor in read_tensors(facts) for tensor, _, _ in clear.grads)
+    if not (is_used or is_read) and all(branches_around(step.at, loop).get(period) for step in steps):
+        yield _lost_accumulation(clear, backwards[-1].at.site, own)
+
+
+def _is_in_an_if(clear: Clear, loop: LoopPass) -> bool:
+    """Whether or not the test was decided in this pass."""
+    line = clear.at.site.node.lineno
+    tests = (node for node in ast.walk(loop.site.node) if isinstance(node, ast.If))
+    return clear.at.frame is not loop.frame or any(n.lineno <= line <= (n.end_lineno or line) for n in tests)
 
 
 @rule(Family.LOOP, Severity.WARNING)
@@ -184,5 +274,8 @@ def check(facts: Facts) -> Iterator[Report]:
             if step.at.loop is not None or not any(b.modified or b.freed for b in facts.of(Backward)):
                 yield from _never_cleared(facts, step)
         yield from _nowhere_cleared(facts, steps[-1])
+        yield from _uncleared_in_round(facts, steps[-1])
+    for clears in by_site(facts.of(Clear)):
+        yield from _cleared_in_every_round(facts, clears[-1])
     for clear in facts.of(Clear):
         yield from _accumulation_lost(facts, clear)

@@ -35,6 +35,11 @@ def custom_function(clues: Clues) -> Proposal:
         if clues.place.is_a(ast.Call):
             callee = clues.place.part("func")
             made = flow.value_behind(callee)
+            if clues.variant == "direct" and clues.place.receiver and clues.place.node.args:
+                operands = ", ".join(operand.text for operand in clues.place.parts("args")[1:])
+                yield fix(
+                    "Call `apply`", replace(clues.place, f"{clues.place.receiver.text}.apply({operands})")
+                )
             if made.is_a(ast.Call) and not made.node.args and not made.node.keywords:
                 yield fix("Call `apply`", replace(callee, f"{made.part('func').text}.apply"))
 

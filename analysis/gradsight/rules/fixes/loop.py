@@ -229,7 +229,8 @@ def scaler_order(clues: Clues) -> Proposal:
                     )
             if scaled and update.precedes(scaled[-1]):
                 yield fix("Update the scaler after the step", move(update, after=scaled[-1]))
-        for backward in scope.calls("backward") if scaled and not scope.calls("scale") else ():
+        unscaled = scope.calls("backward") if scaled and not scope.calls("scale") else []
+        for backward in [clues.place] if scalers and clues.variant == "partly scaled" else unscaled:
             if backward.receiver is not None:
                 yield fix("Scale the loss", wrap_in_call(backward.receiver, f"{scalers[0]}.scale"))
 

@@ -109,6 +109,12 @@ def run_backward(cx: Host, request: Request) -> Backward:
         for node, certain in walked.freeing:
             if FREED not in node.slots or not node.slots[FREED].earliest:
                 cx.heap.write(node, FREED, Stamp.of(event.at, certain=certain and request.retains is False))
+    for tensor in inputs if request.accumulates else ():
+        if tensor.node.is_leaf is not True:  # torch calls `retain_grad()` on each
+            for one in (tensor, *tensor.relatives()):
+                cx.heap.write(
+                    one, RETAINS, (one is tensor and request.inputs_known) or one.slots.get(RETAINS) or None
+                )
     _run_hooks(cx, event, request)
     _fill_gradients(cx, event, request)
     return event

@@ -14,6 +14,7 @@ from gradsight.model.values import (
     NONE,
     Class,
     Const,
+    Function,
     Instance,
     Items,
     Kind,
@@ -140,7 +141,8 @@ def _apply(cx: Host, cls: Class, arguments: Arguments) -> Value:
     returned = None
     if backward is not None and tracked is not False and outputs.exact:
         returned = _returned_gradients(cx, cls, context, outputs)
-    cx.facts.add(FunctionApplied(cx.now(), cls, len(inputs), flags, backward, returned))
+    wide = type(result) is Tensor and result.meta.scalar is False
+    cx.facts.add(FunctionApplied(cx.now(), cls, len(inputs), flags, backward, returned, wide_output=wide))
     live = []
     for index, tensor in enumerate(tensors):
         if tensor is not None:
@@ -159,3 +161,10 @@ def _apply(cx: Host, cls: Class, arguments: Arguments) -> Value:
 def _call_instance(cx: Host, instance: Instance, arguments: Arguments) -> Value:
     cx.facts.add(FunctionApplied(cx.now(), instance.cls, 0, (), None, None, as_instance=True))
     raise NotModelled
+
+
+def note_direct_call(cx: Host, function: Function) -> None:
+    """`forward` is called by the program, where `apply` would call it with gradients off."""
+    if function.name.endswith(".forward") and function.owner is not None and mode_of(cx).records:
+        backward = definition(function.owner, "backward")
+        cx.facts.add(FunctionApplied(cx.now(), function.owner, 0, (), backward, None, bypassed=True))

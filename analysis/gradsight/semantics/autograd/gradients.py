@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradsight.model.events import GradRead, MissingGrad, Watch
+from gradsight.model.events import GradRead, GradsHidden, MissingGrad, Watch
 from gradsight.model.graph import Node, Origin
 from gradsight.model.heap import Cell
 from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
@@ -17,6 +17,7 @@ from gradsight.semantics.tensors.writing import cleared
 
 
 def forget_unseen_gradients(cx: Host) -> None:
+    cx.facts.add(GradsHidden(cx.now()))
     update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda _: UNKNOWN_GRAD)
 
 

@@ -42,6 +42,7 @@ from gradsight.semantics.host import (
 )
 from gradsight.semantics.nn.registration import (
     INCOMPLETE,
+    IS_MODULE,
     Listing,
     T,
     buffer_key,
@@ -166,7 +167,8 @@ def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of
     summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
     if not listing.complete and not summarised:
         other = unknown(cx, _UNLISTED)
-        other.inside = None if of_tensors else owner
+        if not of_tensors:
+            other.inside, other.slots[IS_MODULE] = owner, TRUE
         values.append(Maybe(entry(None, other)))
     closed = listing.complete and listing.exact
     return Items(tuple(values), closed, len(values) if closed else 0)

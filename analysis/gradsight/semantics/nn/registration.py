@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Final, Generic, TypeVar
 
@@ -28,7 +28,9 @@ from gradsight.semantics.tensors.members import resembles_flag
 from gradsight.semantics.tensors.state import SUMMARY, node_of
 
 MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
+IS_MODULE: Final = ("is a module",)  # in the slots of an unknown value
 INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes that are not known
+_KINDS: Final[dict[type, str]] = {Tuple: "tuple", Dict: "dict", Instance: "object"}
 _STORED: Final = "stored at"
 T = TypeVar("T", bound=Value)
 
@@ -144,6 +146,13 @@ def grad_leaves(value: Value | None) -> tuple[Tensor, ...]:
     return ()
 
 
+def _acts_as_module(value: Value) -> bool:
+    """An object of a plain class that is called as a layer would be."""
+    if type(value) is not Instance or value.cls.open or value.cls.ancestors - {"object"}:
+        return False
+    return not value.cls.slots.keys().isdisjoint(("__call__", "forward"))
+
+
 def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
     """Called before an attribute of any instance is assigned."""
     in_module = is_module(owner)
@@ -152,7 +161,7 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
         flags = {tensor.node.requires_grad for tensor in listing.names}
         needed = None if wanted is None or None in flags or not listing.complete else (not wanted) in flags
         cx.facts.add(StrayFlag(cx.now(), owner, name, wanted, needed))
-    if type(value) is List or type(value) is Dict or type(value) is Tuple:
+    if type(value) is List or type(value) is Dict or type(value) is Tuple or _acts_as_module(value):
         owner.slots[_STORED, name] = cx.site  # only read back, so it needs no journal
     if in_module:
         adopt(owner, name, value)
@@ -165,17 +174,18 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
         is_buffer = buffer_key(name) in owner.slots
         replaced = () if is_buffer else grad_leaves(old)
         brought = grad_leaves(value) if replaced or cx.loop or type(value) is Tensor else ()
-        if not is_buffer or brought:
+        if not is_buffer or brought or (node is not None and node.is_leaf is False):
             cx.facts.add(Store(cx.now(), owner, name, value, node, replaced, brought, over_parameter))
 
 
 def _hidden(value: Value, depth: int = 0) -> Iterator[Tensor | Instance]:
     if type(value) is Tensor:
-        if value.is_parameter:
-            yield value
+        yield from (tensor for tensor in value.candidates() if tensor.is_parameter and not tensor.summary)
     elif type(value) is Instance:
         if is_module(value):
             yield value
+        elif depth == 0:
+            yield from (held for held in value.slots.values() if is_module(held))
     elif depth < 3 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
         for held in value.slots.values() if isinstance(value, Dict) else value.items.values:
             for option in options_of(present(held)):
@@ -188,8 +198,8 @@ def strays_of(module: Instance) -> list[Stray]:
     for key, site in list(module.slots.items()):
         if type(site) is Site:
             container = present(module.slots.get(key[1], module))
-            if type(container) is List or type(container) is Tuple or type(container) is Dict:
-                kind = container.kind if type(container) is List else type(container).__name__.lower()
+            if type(container) in (List, Tuple, Dict) or _acts_as_module(container):
+                kind = container.kind if type(container) is List else _KINDS[type(container)]
                 strays += [Stray(key[1], site, kind, m, grad_leaves(m)) for m in _hidden(container)]
     return strays
 
@@ -200,3 +210,10 @@ def note_built(cx: Host, module: Instance) -> None:
     in_forward = any(frame.method == "forward" for frame in module.at.frame.chain())
     if strays or in_forward:
         cx.facts.add(ModuleBuilt(module.at, module, grad_leaves(module) if in_forward else (), tuple(strays)))
+
+
+def note_late_strays(cx: Host, parameters: Iterable[Tensor]) -> None:
+    """Looks again at the modules that an optimizer is given, since a method may have added layers."""
+    for module in dict.fromkeys(holder for tensor in parameters for holder in tensor.holders()):
+        if module.cls.site is not None and (strays := strays_of(module)):
+            cx.facts.add(ModuleBuilt(module.at, module, (), tuple(strays)))

@@ -8,6 +8,7 @@ from typing import Final
 from gradsight.model.events import Clear, Clip, OptimizerGiven, Step
 from gradsight.model.graph import Node
 from gradsight.model.tensors import RETAINS, Grad, Meta, Tensor
+from gradsight.model.tracing import cuda_copy
 from gradsight.model.tri import Tri, both
 from gradsight.model.values import (
     NO_ITEMS,
@@ -40,15 +41,15 @@ from gradsight.semantics.host import (
     new_list,
     unknown,
 )
-from gradsight.semantics.nn.registration import tensors
+from gradsight.semantics.nn.registration import note_late_strays, tensors
 from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grads
-from gradsight.semantics.tensors.writing import apply_gradient, cleared, note_write
+from gradsight.semantics.tensors.writing import apply_gradients, cleared, note_write
 
 declare_class(OPTIMIZER)
 GROUPS: Final = "param_groups"
-_FUSED: Final = "fused"
+FUSED: Final = "fused"
 
 
 def _listed(cx: Host, items: Items) -> tuple[dict[Tensor, Tri], bool]:
@@ -62,7 +63,7 @@ def _listed(cx: Host, items: Items) -> tuple[dict[Tensor, Tri], bool]:
             else:
                 complete = False
                 if type(option) is Tensor:
-                    found[option] = None
+                    found[option] = True if option is item and cuda_copy(option.node) else None
     return found, complete
 
 
@@ -105,6 +106,7 @@ def _add_group(
     for item in map(present, items.values):
         if type(item) is Unknown:
             forget(cx, [item], "an optimizer holds it")
+    note_late_strays(cx, found)
     held = tuple((t, node_of(cx, t), t.slots.get(RETAINS, False)) for t, certain in found.items() if certain)
     cx.facts.add(OptimizerGiven(cx.now(), optimizer, held, complete, first and complete and not items.values))
 
@@ -126,7 +128,7 @@ def _construct(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
     ):
         cx.heap.write(optimizer, name, value)
     if flag(cx, arguments, None, "fused", False) is not False:
-        optimizer.marks.add(_FUSED)
+        optimizer.marks.add(FUSED)
     source = arguments.get(0, "params") or unknown(cx)
     items = Items.of([source]) if type(source) is Tensor else items_of(cx, source)
     groups = [option for item in items.values for option in options_of(present(item)) if type(option) is Dict]
@@ -183,12 +185,11 @@ def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:
     states = _states(cx, held)
     cx.facts.add(Step(cx.now(), states, complete, optimizer, by_scaler))
     # A fused step changes the parameters without their version counter noticing.
-    counted = type(optimizer) is Instance and _FUSED not in optimizer.marks
+    counted = type(optimizer) is Instance and FUSED not in optimizer.marks
     for tensor, _, grad in states:
-        if grad.present is not False:
-            if counted:
-                note_write(cx, tensor, "step", both(grad.present, held[tensor]))
-            apply_gradient(cx, tensor, held[tensor])
+        if counted and grad.present is not False:
+            note_write(cx, tensor, "step", both(grad.present, held[tensor]))
+    apply_gradients(cx, {tensor: held[tensor] for tensor, _, grad in states if grad.present is not False})
 
 
 @method(Instance, OPTIMIZER, "step")

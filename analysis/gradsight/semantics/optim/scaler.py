@@ -10,7 +10,7 @@ from gradsight.model.heap import ABSENT
 from gradsight.model.moments import Stamp
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import Tri, both
-from gradsight.model.values import NONE, Instance, Kind, Value, options_of
+from gradsight.model.values import NONE, Instance, Kind, Unknown, Value, options_of
 from gradsight.semantics.autograd.backward import SCALE
 from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
@@ -23,10 +23,11 @@ from gradsight.semantics.host import (
     unknown,
 )
 from gradsight.semantics.optim.optimizers import held_by, take_step
-from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, required
-from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grad
+from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, new_instance, required
+from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grads
 
 SCALER: Final = declare_class("torch.amp.GradScaler")
+_AS_SCALER: Final = ("as a scaler",)
 _ENABLED: Final = ("enabled",)
 
 
@@ -77,8 +78,7 @@ def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
     held = [cx.world.slots[UNSEEN_PARAMETERS]]
     for option in options_of(optimizer):
         held += held_by(cx, option)[0] if type(option) is Instance else ()
-    for tensor in held:
-        update_grad(cx, tensor, lambda grad: grad._replace(scaled=False))
+    update_grads(cx, dict.fromkeys(held, True), lambda grad: grad._replace(scaled=False))
 
 
 @method(Instance, SCALER, "unscale_")
@@ -109,3 +109,16 @@ method(Instance, SCALER, "is_enabled")(lambda cx, scaler, _: boolean(cx, _enable
 method(Instance, SCALER, "get_scale", "state_dict", "load_state_dict")(
     lambda cx, *_: unknown(cx, kind=Kind.PLAIN)
 )
+
+
+def scaler_behind(cx: Host, receiver: Unknown, method_name: str) -> Instance | None:
+    """The scaler that an unknown value is, once it has been used as in `x.scale(loss).backward()`."""
+    if method_name not in ("scale", "unscale_", "step", "update") or receiver.kind is not Kind.ANY:
+        return None
+    if _AS_SCALER not in receiver.slots and method_name == "scale":
+        after = cx.site.file.lines[(cx.site.node.end_lineno or 1) - 1].encode()[cx.site.node.end_col_offset :]
+        if after.startswith(b".backward("):
+            scaler = receiver.slots[_AS_SCALER] = new_instance(cx, SCALER)
+            scaler.epoch, scaler.slots[_ENABLED] = receiver.epoch, None
+    found: Instance | None = receiver.slots.get(_AS_SCALER)
+    return found

@@ -95,6 +95,8 @@ def _get_item(cx: Host, target: Dict, arguments: Arguments) -> Value:
     found = lookup(cx, target, key)
     if found is None and target.factory is not None:
         found = invoke(cx, target.factory)
+        if type(found) is List and target.epoch < cx.heap.epoch:
+            found.created = 0  # it lasts as long as the dict
         assign(cx, target, key, found)
     return found or unknown(cx, "it comes from a dict that is not known to have this key")
 

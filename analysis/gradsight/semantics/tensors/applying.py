@@ -11,9 +11,9 @@ from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.joins import Joiner
 from gradsight.model.tensors import Meta, Tensor, View, ViewKind, is_floating
 from gradsight.model.tri import Tri, any_of, both, either
-from gradsight.model.values import NONE, Const, Items, List, Range, Tuple, Value
+from gradsight.model.values import NONE, Const, Items, Kind, List, Range, Tuple, Value
 from gradsight.semantics.escapes import opaque_result, pure_result
-from gradsight.semantics.host import Arguments, Host, flag, given, mode_of
+from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, scalar, unknown
 from gradsight.semantics.names import short_name
 from gradsight.semantics.operators.predict import depends_on_device, predict
 from gradsight.semantics.operators.signature import Alias, Gradient, Output, Packing, Prediction
@@ -34,6 +34,17 @@ _TAKE_SIZES: Final = frozenset(
     {"view", "reshape", "permute", "expand", "repeat", "zeros", "ones", "empty", "rand", "randn", "einsum"}
     | {"new_zeros", "new_ones", "new_empty", "meshgrid", "tile"}
 )
+_FACTOR_FIRST: Final = {
+    f"torch.Tensor.{stem}{suffix}": form
+    for stem, form in {
+        "add": ("alpha", 3),
+        "sub": ("alpha", 3),
+        "addcmul": ("value", 4),
+        "addcdiv": ("value", 4),
+    }.items()
+    for suffix in ("", "_")
+}
+_NEED_ITEMS: Final = frozenset(f"torch.{stem}" for stem in ("cat", "concat", "stack", "hstack", "vstack"))
 _WATCHED: Final = frozenset({"where", "sqrt", "acos", "asin"})
 _PLACEMENT: Final = frozenset({"requires_grad", "device", "out", "pin_memory", "layout", "generator"})
 
@@ -47,6 +58,11 @@ def apply_operator(cx: Host, name: str, arguments: Arguments) -> Value:
         arguments = _sizes_as_tuple(name, arguments)
     if arguments.more_positional is not None:
         return pure_result(cx, f"the arguments of `{short_name(name)}` are not known", arguments.values())
+    if name in _NEED_ITEMS and type(first := arguments.get(0)) is List and not first.items.values:
+        # That would raise, so it is likelier that something out of sight has filled the list.
+        return unknown(cx, "it joins a list that is not seen to be filled")
+    if name in _FACTOR_FIRST and len(arguments.positional) == _FACTOR_FIRST[name][1]:
+        arguments = _with_factor_last(cx, _FACTOR_FIRST[name][0], arguments)
     keywords = arguments.keywords
     plain = arguments if _PLACEMENT.isdisjoint(keywords) else arguments.without(*_PLACEMENT)
     dtype = given(keywords.get("dtype"))
@@ -85,6 +101,14 @@ def portable(prediction: Prediction, operands: Operands) -> Prediction:
 def _on_any_device(prediction: Prediction) -> Prediction:
     outputs = tuple(output._replace(grad_fn=None, saved=None) for output in prediction.outputs)
     return prediction._replace(outputs=outputs, saved=(None,) * len(prediction.saved))
+
+
+def _with_factor_last(cx: Host, keyword: str, arguments: Arguments) -> Arguments:
+    """torch still accepts `p.add_(-lr, grad)` for `p.add_(grad, alpha=-lr)`."""
+    target, factor, *operands = arguments.positional
+    return Arguments(
+        [target, *operands], {keyword: factor if isinstance(factor, Const) else scalar(cx, Kind.FLOAT)}
+    )
 
 
 def _sizes_as_tuple(name: str, arguments: Arguments) -> Arguments:
@@ -142,7 +166,9 @@ def realise(
         tensor = value if type(value) is Tensor else tensor_of(cx, value)
         assert tensor is not None
         tensors.append(tensor)
-        flows.append(both(flow, operands.certain[index]))
+        # An inference tensor may carry the flag and still be left out of the graph.
+        is_doubtful = tensor.inference and tensor.node.requires_grad
+        flows.append(both(flow, None if is_doubtful else operands.certain[index]))
         if prediction.saved[index] and operands.certain[index]:
             saves.append(tensor)
     nodes = [node_of(cx, tensor) for tensor in tensors]
@@ -239,7 +265,8 @@ def _output_tensor(
         kind = ViewKind.UNTRACKED
         # A view made without gradients reports its base's flag, yet leads nowhere.
         base_flag = (source.view.base if source.view else source).node.requires_grad
-        node.requires_grad = either(node.requires_grad, base_flag if certain else both(base_flag, None))
+        is_sure = certain and (source.view is None or source.view.certain)
+        node.requires_grad = either(node.requires_grad, base_flag if is_sure else both(base_flag, None))
         certain = certain and mode.records is False
     elif source.view is not None and source.view.kind is not ViewKind.PLAIN:
         kind = source.view.kind

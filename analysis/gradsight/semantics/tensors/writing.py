@@ -11,7 +11,14 @@ from gradsight.model.tensors import WRITTEN, Grad, Tensor, ViewKind, is_floating
 from gradsight.model.tracing import gradient_sources
 from gradsight.model.tri import Tri, any_of, both, either
 from gradsight.semantics.host import Host, mode_of
-from gradsight.semantics.tensors.state import grad_of, leaf_if_untracked, node_of, set_node, update_grad
+from gradsight.semantics.tensors.state import (
+    grad_of,
+    leaf_if_untracked,
+    node_of,
+    set_node,
+    update_grad,
+    update_grads,
+)
 
 
 def note_write(cx: Host, tensor: Tensor, label: str, certain: Tri = True) -> None:
@@ -23,13 +30,13 @@ def note_write(cx: Host, tensor: Tensor, label: str, certain: Tri = True) -> Non
     cx.heap.write(tensor.storage, WRITTEN, stamp)
 
 
-def apply_gradient(cx: Host, tensor: Tensor, certain: Tri = True) -> None:
+def apply_gradients(cx: Host, tensors: dict[Tensor, Tri]) -> None:
     at = cx.now()
 
     def applied(grad: Grad) -> Grad:
         return grad._replace(fresh=False, applied=either(grad.applied, grad.fresh), stepped=at, scaled=False)
 
-    update_grad(cx, tensor, applied, certain)
+    update_grads(cx, tensors, applied)
 
 
 def note_set_by_hand(tensor: Tensor) -> None:
@@ -43,7 +50,7 @@ def note_update_by_hand(cx: Host, leaf: Tensor, sources: Sequence[Node]) -> None
     grad = grad_of(cx, leaf)
     if grad.read is not False and grad.filled is not None and leaf in gradient_sources(sources):
         cx.facts.add(Step(cx.now(), ((leaf, leaf.node, grad),), False, None))
-        apply_gradient(cx, leaf)
+        apply_gradients(cx, {leaf: True})
 
 
 def _refusal(cx: Host, target: Tensor, node: Node, tracked_source: Tri) -> tuple[WriteFault, Node] | None:

@@ -1,0 +1,57 @@
+"""Which statements of an imported module can wait until the name that they define is used."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from gradsight.source.file import SourceFile
+
+
+class Outline(NamedTuple):
+    waiting: dict[str, ast.stmt]  # by the name that it defines
+    eager: list[ast.stmt]
+
+
+def _bound_names(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [statement.name]
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+    if isinstance(statement, ast.Assign):
+        return [node.id for t in statement.targets for node in ast.walk(t) if isinstance(node, ast.Name)]
+    if isinstance(statement, ast.Expr):
+        return []
+    inner = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.stmt)]
+    inner += [part for handler in getattr(statement, "handlers", ()) for part in handler.body]
+    target = getattr(statement, "target", None)
+    own = [node.id for node in ast.walk(target) if isinstance(node, ast.Name)] if target else []
+    return own + [name for child in inner for name in _bound_names(child)]
+
+
+def _can_wait(statement: ast.stmt, thorough: bool) -> bool:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return not (statement.decorator_list and thorough)
+    if isinstance(statement, ast.ImportFrom):
+        # A plain module may be imported for what it does.
+        in_package = statement.level > 0 or "." in (statement.module or "")
+        return in_package and statement.names[0].name != "*"
+    if isinstance(statement, ast.Assign):
+        return not thorough and len(statement.targets) == 1 and type(statement.targets[0]) is ast.Name
+    return False
+
+
+@lru_cache(maxsize=256)
+def outline_of(file: SourceFile, thorough: bool) -> Outline:
+    """Only a name that is bound once can wait, since the order of statements does not matter to it."""
+    bound = [(statement, _bound_names(statement)) for statement in file.tree.body]
+    counts = Counter(name for _, names in bound for name in names)
+    outline = Outline({}, [])
+    for statement, names in bound:
+        if _can_wait(statement, thorough) and all(counts[name] == 1 for name in names):
+            outline.waiting.update(dict.fromkeys(names, statement))
+        else:
+            outline.eager.append(statement)
+    return outline

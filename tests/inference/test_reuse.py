@@ -1,0 +1,77 @@
+"""A forward pass that is repeated from a recording must show just what following it again would."""
+
+import pytest
+
+from gradsight.interp import calls
+from gradsight.interp.reuse import forward_passes
+from tests.harness.program import analyse
+
+PROGRAM = """\
+import torch
+from torch import nn
+from outside import count, flag
+scale = torch.ones(1)
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(2, 2), nn.Linear(2, 2)
+        self.gain = nn.Parameter(torch.ones(2))
+        self.cuts = False
+    def forward(self, x):
+        gain = self.gain
+        hidden = (self.first(x) * gain * scale).relu_()
+        if self.cuts:
+            hidden = hidden.detach()
+        {end}
+net = Net()
+optimizer = torch.optim.SGD(net.parameters())
+x = torch.rand(3, 2)
+for step in range(count):
+    for part in ("a", "b", "c"):
+        output = net(x)
+        optimizer.zero_grad()
+        {use}
+        if part == "b":
+            {change}
+"""
+PLAIN = {"end": "return self.second(hidden).sigmoid()", "use": "output.sum().backward()", "change": "pass"}
+CHANGES = [
+    {},
+    {"change": "net.requires_grad_(False)"},
+    {"change": "net.cuts = True; net.second.requires_grad_(False)"},
+    {"change": "scale = None if flag else torch.ones(1, requires_grad=True)"},
+    {"change": "torch.set_grad_enabled(False)"},
+    {"change": "x = output"},
+    {"change": "x = torch.rand(3, 2, requires_grad=True)"},
+    {"change": "output.sum().backward()"},
+    {"use": "(output.mul_(2) if part == 'c' else output).sum().backward()"},
+    {"use": "net.gain.grad = torch.ones(2); optimizer.step(); part == 'c' and output.sum().backward()"},
+    {"end": "return hidden[0], {'rest': [hidden.sum()]}", "use": "output[1]['rest'][0].backward()"},
+    {"end": "return hidden if flag else hidden.exp()"},
+    {"end": "return hidden.sum() + hidden.mean().item()"},
+]
+
+
+def outcome(source):
+    analysis = analyse(source)
+    findings = [(one.rule, one.primary.span.line, one.message) for one in analysis.findings]
+    facts = {
+        (row.span.line, row.span.column, row.text): [
+            getattr(row.facts, name, None)
+            for name in ("requires_grad", "is_leaf", "grad_fn", "grad", "shape")
+        ]
+        for row in analysis.explanations
+    }
+    return findings, facts
+
+
+@pytest.mark.parametrize("change", CHANGES, ids=str)
+def test_repeating_changes_no_finding_and_no_fact(change, monkeypatch):
+    source = PROGRAM.format(**PLAIN | change)
+    repeats = []
+    repeat = forward_passes._repeat
+    monkeypatch.setattr(forward_passes, "_repeat", lambda *given: repeats.append(1) or repeat(*given))
+    repeated = outcome(source)
+    monkeypatch.setattr(calls, "is_worth_recording", lambda *_: False)
+    assert repeats
+    assert repeated == outcome(source)
