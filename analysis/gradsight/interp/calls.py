@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Final
 
 from gradsight.interp.attributes import class_member, usable_options
@@ -53,7 +52,7 @@ from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
 from gradsight.semantics.registry import FUNCTION, MODULE
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator, some_item
 from gradsight.semantics.unseen import call_unknown, forward_pass, note_unfollowed_call
-from gradsight.source.file import SourceFile
+from gradsight.source.file import SourceFile, cached_on_file
 
 DEEPEST_CALL: Final = 60
 _MOST_RECURSION: Final = 6
@@ -168,7 +167,7 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
         and cx.program.effort.skips_module(cls, initialiser)
     ):
         opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
-        trainable = cls.site is not None and certainly_has_weights(cls.site)
+        trainable = cls.site is not None and certainly_has_weights(*cls.site)
         return summarised_module(cx, cls.name, trainable or None, loaded=False)
     if type(initialiser) is Function and MODULE not in cls.ancestors and not _is_entry(cx, cls):
         if cx.program.effort.skips_constructor(initialiser):
@@ -215,8 +214,10 @@ def _bind(cx: Context, function: Function, arguments: Arguments) -> Scope:
     return scope
 
 
-@lru_cache(maxsize=1024)
-def _yields(node: Definition) -> bool:
+@cached_on_file
+def _is_generator(file: SourceFile, node: Definition) -> bool:
+    if not any(node.lineno <= line <= (node.end_lineno or line) for line in _yield_lines(file)):
+        return False
     pending: list[ast.AST] = list(node.body) if isinstance(node.body, list) else []
     while pending:
         child = pending.pop()
@@ -227,15 +228,9 @@ def _yields(node: Definition) -> bool:
     return False
 
 
-@lru_cache(maxsize=64)
+@cached_on_file
 def _yield_lines(file: SourceFile) -> tuple[int, ...]:
     return tuple(number for number, line in enumerate(file.lines, 1) if "yield" in line)
-
-
-def _is_generator(function: Function) -> bool:
-    node = function.node
-    lines = _yield_lines(function.scope.file)
-    return any(node.lineno <= line <= (node.end_lineno or line) for line in lines) and _yields(node)
 
 
 def _refusal(cx: Context, function: Function) -> str | None:
@@ -361,7 +356,7 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
     if function.owner is not None and FUNCTION in function.owner.ancestors and not _is_entry(cx, function):
         note_direct_call(cx, function)
     receiver = arguments.get(0) if function.owner is not None else None
-    if _is_generator(function):
+    if _is_generator(function.scope.file, function.node):
         return _generator(cx, function, _bind(cx, function, arguments), receiver)
 
     def run() -> Value:

@@ -11,12 +11,10 @@ import ast
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Final
 
-from gradsight.model.moments import Site
 from gradsight.model.values import Class, Function
-from gradsight.source.file import SourceFile
+from gradsight.source.file import SourceFile, cached_on_file
 
 _ABOUT_TORCH: Final = re.compile(r"torch|\bnn\.|backward\(|\bgrad\b|_grad\b|training_step|compute_loss")
 _TRAINS: Final = re.compile(
@@ -33,12 +31,12 @@ _STEPS_WITHOUT_TORCH: Final = 3000  # in all the files that never mention it, fo
 _STEPS_FROM_OUTSIDE: Final = 300  # the same for a file that does not
 
 
-@lru_cache(maxsize=512)
+@cached_on_file
 def is_about_torch(file: SourceFile) -> bool:
     return _ABOUT_TORCH.search("\n".join(file.lines)) is not None
 
 
-@lru_cache(maxsize=64)
+@cached_on_file
 def _training_lines(file: SourceFile) -> list[int]:
     """Searching for the plain words first is ten times as fast as the pattern alone."""
     text = "\n".join(file.lines)
@@ -60,10 +58,10 @@ def _text(file: SourceFile, node: ast.AST) -> str:
     return "\n".join(file.lines[getattr(node, "lineno", 1) - 1 : getattr(node, "end_lineno", None)])
 
 
-@lru_cache(maxsize=1024)
-def certainly_has_weights(definition: Site) -> bool:
+@cached_on_file
+def certainly_has_weights(file: SourceFile, definition: ast.AST) -> bool:
     """The class makes a trainable layer unconditionally in its constructor, and never touches the flags."""
-    text = _text(*definition)
+    text = _text(file, definition)
     return "requires_grad" not in text and _HAS_WEIGHTS.search(text) is not None
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from functools import lru_cache
 from typing import NamedTuple
 
-from gradsight.source.file import SourceFile
+from gradsight.source.file import SourceFile, cached_on_file
 
 
 class Outline(NamedTuple):
@@ -43,7 +42,7 @@ def _can_wait(statement: ast.stmt, thorough: bool) -> bool:
     return False
 
 
-@lru_cache(maxsize=256)
+@cached_on_file
 def outline_of(file: SourceFile, thorough: bool) -> Outline:
     """Only a name that is bound once can wait, since the order of statements does not matter to it."""
     bound = [(statement, _bound_names(statement)) for statement in file.tree.body]

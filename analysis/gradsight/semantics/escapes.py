@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, Final
 
 from gradsight.model.events import FlagWrite, Store
@@ -36,13 +35,14 @@ from gradsight.semantics.host import HIDDEN_BACKWARD, Host, scalar, unknown
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import node_of, provenance, set_node, undecided_node
+from gradsight.source.file import SourceFile, cached_on_file
 
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
 
 
-@lru_cache(maxsize=4096)
-def _outer_names(node: Definition) -> tuple[tuple[str, ...], tuple[str, ...]]:
+@cached_on_file
+def _outer_names(file: SourceFile, node: Definition) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names that a function reads from outside, and those that it assigns there."""
     read, local, outer = {}, set(), {}
     pending: list[Any] = [node]
@@ -73,7 +73,7 @@ def _holder(scope: Scope | None, name: str) -> Scope | None:
 
 
 def _captured(function: Function) -> list[Value]:
-    names = _outer_names(function.node)[0]
+    names = _outer_names(function.scope.file, function.node)[0]
     return [scope.slots[name] for name in names if (scope := _holder(function.scope, name))]
 
 
@@ -161,7 +161,7 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
         forget_contents(cx, value.receiver, reason)
         forget_contents(cx, value.function, reason)
     elif type(value) is Function:
-        for name in _outer_names(value.node)[1]:
+        for name in _outer_names(value.scope.file, value.node)[1]:
             if scope := _holder(value.scope, name):
                 heap.write(scope, name, unknown(cx, reason))
         for held in _captured(value):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
@@ -13,6 +16,7 @@ from gradsight.source.magics import is_python_cell, mask_magics
 from gradsight.source.parsing import ParseError, parse_tolerantly
 from gradsight.source.spans import Span
 
+F = TypeVar("F", bound=Callable[..., Any])
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
 
 
@@ -32,6 +36,7 @@ class SourceFile:
     content: Content = ""
     cell_starts: dict[int, int] = field(default_factory=dict)  # cell number: how many `lines` precede it
     syntax_errors: tuple[SyntaxProblem, ...] = ()
+    derived: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         self._cells = list(self.cell_starts)
@@ -73,6 +78,19 @@ class SourceFile:
         if text.isascii():
             return 1 + min(byte_offset, len(text))  # a stand-in may be longer than its line
         return 1 + len(text.encode()[:byte_offset].decode(errors="ignore"))
+
+
+def cached_on_file(compute: F) -> F:
+    """For a function whose first argument is a file. An `lru_cache` would keep each edit's tree alive."""
+
+    @wraps(compute)
+    def cached(file: SourceFile, *others: object) -> object:
+        key = (compute, *others) if others else compute
+        if key not in file.derived:
+            file.derived[key] = compute(file, *others)
+        return file.derived[key]
+
+    return cast(F, cached)
 
 
 def code_cells(content: Content) -> dict[int, list[str]]:

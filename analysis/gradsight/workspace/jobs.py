@@ -13,6 +13,8 @@ from gradsight.project.file_rules import syntax_finding, unreadable_finding
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 
+_MOST_YOUNG_OBJECTS = 60_000
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -39,13 +41,19 @@ class Failure:
     traceback: str = ""
 
 
+def _collect_garbage() -> None:
+    """Between jobs, nearly all young objects are garbage. In the middle of one they would only grow old."""
+    young, collections, older_collections = gc.get_count()
+    if young > _MOST_YOUNG_OBJECTS:
+        gc.collect(2 if older_collections > 20 else 1 if collections > 20 else 0)
+
+
 def run_job(
     job: Job, sources: SourceStore, cancelled: Callable[[], bool] | None, raise_crashes: bool
 ) -> Result | Failure:
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
 
-    # The last job's objects are garbage by now. Collected in the middle of a job, its own would grow old.
-    gc.collect(0)
+    _collect_garbage()
     try:
         try:
             source = sources.read(job.path)
