@@ -46,7 +46,7 @@ BUGS = (
         "self.patch_embeds = nn.ModuleList()",
         "self.patch_embeds = []",
     ),
-    Bug("unregistered-submodule", "models/hrnet.py", "return nn.ModuleList(branches)", "return branches", 70),
+    Bug("unregistered-submodule", "models/coat.py", "conv_list = nn.ModuleList()", "conv_list = []"),
     Bug(
         "unregistered-submodule",
         "models/xcit.py",
@@ -73,9 +73,7 @@ BUGS = (
     ),
     Bug("inplace-on-leaf", "layers/grn.py", "self.weight.view(", "self.weight.clamp_(min=0).view("),
     Bug("inplace-on-saved", "layers/squeeze_excite.py", "self.gate(x_se)", "x_se.sigmoid().mul_(2)"),
-    Bug(
-        "needs-detach", "models/xcit.py", "* self.temperature", "* torch.from_numpy(self.temperature.numpy())"
-    ),
+    Bug("needs-detach", "layers/grn.py", "self.bias.view(", "torch.tensor(self.bias.numpy()).view("),
     Bug("freeze-ineffective", "utils/model.py", "p.requires_grad =", "p.require_grad ="),
     Bug("freeze-ineffective", "task/distillation.py", "param.requires_grad =", "param.requires_grad_ ="),
     Bug("no-grad-ineffective", "optim/lars.py", "@torch.no_grad()", "torch.no_grad()"),
@@ -85,13 +83,8 @@ BUGS = (
         "return swish_bwd(x, grad_output)",
         "return swish_bwd(x, grad_output), grad_output",
     ),
-    Bug(
-        "scaler-order",
-        "utils/cuda.py",
-        "self._scaler.step(optimizer)",
-        "self._scaler.step(optimizer); self._scaler.unscale_(optimizer)",
-    ),
-    Bug("dead-loss-term", "loss/cross_entropy.py", "nll_loss.squeeze(1)", "nll_loss.squeeze(1).detach()", 2),
+    Bug("update-missing", "utils/cuda.py", "optimizer.step()", "optimizer.zero_grad"),
+    Bug("graph-cut", "loss/jsd.py", "return loss", "return torch.tensor([loss]).sum()"),
     Bug(
         "graph-cut-masked",
         "loss/cross_entropy.py",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from typing import Final
 
 from gradsight.interp.attributes import usable_options
 from gradsight.interp.containers import store_item
@@ -21,6 +22,8 @@ from gradsight.semantics.host import invoke_method, new_list
 from gradsight.semantics.python.lists import doubtful
 from gradsight.semantics.sequences import collected, item_at
 from gradsight.semantics.tensors.state import provenance
+
+_NAMED: Final = (Tensor, Instance)
 
 
 def _give_name(site: Site, value: Value) -> None:
@@ -59,7 +62,9 @@ def _has_other_length(value: Value, count: int) -> bool:
 
 
 def assign(cx: Context, target: ast.expr, value: Value) -> None:
-    if type(target) is ast.Name or type(target) is ast.Attribute:
+    if type(target) is ast.Name and type(value) not in _NAMED and not cx.activation.watched:
+        store_name(cx, target.id, value)
+    elif type(target) is ast.Name or type(target) is ast.Attribute:
         site = site_of(cx, target)
         if type(target) is ast.Name:
             store_name(cx, target.id, value)

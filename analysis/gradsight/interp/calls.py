@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.context import Activation, Context, site_of
-from gradsight.interp.effort import certainly_has_weights
+from gradsight.interp.effort import certainly_has_weights, only_initialises
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.interp.reuse.forward_passes import is_worth_recording, run_or_repeat
 from gradsight.model.heap import DEAD
@@ -47,14 +48,14 @@ from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, mode_of, new_list, unknown
 from gradsight.semantics.nn.layers import summarised_module
-from gradsight.semantics.nn.registration import is_module, note_built
+from gradsight.semantics.nn.registration import IN_FULL, is_module, note_built
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
 from gradsight.semantics.registry import FUNCTION, MODULE
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator, some_item
 from gradsight.semantics.unseen import call_unknown, forward_pass, note_unfollowed_call
 from gradsight.source.file import SourceFile, cached_on_file
 
-DEEPEST_CALL: Final = 60
+DEEPEST_CALL: Final = 120
 _MOST_RECURSION: Final = 6
 _SPECIAL_CONSTRUCTION: Final = frozenset(
     {"torch.Tensor", "torch.nn.Parameter", "type", "tuple", "str", "int"}
@@ -160,7 +161,7 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
         return opaque_result(
             cx, f"`{cls.name}` is constructed in a way that is not followed", arguments.values()
         )
-    site, initialiser = cx.site, class_member(cls.mro, "__init__")
+    initialiser = class_member(cls.mro, "__init__")
     if (
         MODULE in cls.ancestors
         and not _is_entry(cx, cls)
@@ -168,12 +169,19 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
     ):
         opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
         trainable = cls.site is not None and certainly_has_weights(*cls.site)
-        return summarised_module(cx, cls.name, trainable or None, loaded=False)
+        summary = summarised_module(cx, cls.name, trainable or None, loaded=False)
+        summary.slots[IN_FULL] = partial(_instantiate, cx, cls, arguments)
+        return summary
     if type(initialiser) is Function and MODULE not in cls.ancestors and not _is_entry(cx, cls):
         if cx.program.effort.skips_constructor(initialiser):
             return opaque_result(
                 cx, f"`{cls.name}` is analysed by itself, and not again here", arguments.values()
             )
+    return _instantiate(cx, cls, arguments)
+
+
+def _instantiate(cx: Context, cls: Class, arguments: Arguments) -> Instance:
+    site, initialiser = cx.site, class_member(cls.mro, "__init__")
     instance = Instance(cx.heap.epoch, cls, cx.now())
     if initialiser is not None and not (cls.open and cls.site is not None and type(initialiser) is External):
         call(cx, initialiser, arguments.with_positional([instance, *arguments.positional]))
@@ -237,10 +245,11 @@ def _refusal(cx: Context, function: Function) -> str | None:
     if cx.budget.exhausted:
         cx.facts.partial = True
         return "the analysis ran out of steps before this call"
-    earlier, depth = [], 0
-    for depth, frame in enumerate(cx.activation.frame.chain()):  # noqa: B007
+    earlier, depth, frame = [], 0, cx.activation.frame
+    while frame.parent is not None:
         if frame.definition is not None and frame.definition.node is function.node:
             earlier.append(frame)
+        depth, frame = depth + 1, frame.parent
     if depth >= DEEPEST_CALL:
         return "the calls nest too deeply to follow"
     # Recursion over a known structure ends by itself; behind an undecided test it might not.
@@ -333,6 +342,12 @@ def _is_entry(cx: Context, definition: Function | Class) -> bool:
     return cx.activation.frame.call is None and cx.site == definition.site
 
 
+def _is_unused(cx: Context) -> bool:
+    """The call is a statement of its own, or `apply` makes it."""
+    node = cx.site.node
+    return node is cx.dropped or getattr(getattr(node, "func", None), "attr", "") == "apply"
+
+
 def call_function(cx: Context, function: Function, arguments: Arguments) -> Value:
     cx.spend()
     effort = cx.program.effort
@@ -350,6 +365,11 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
         reason = f"`{function.name}` is analysed by itself, and not again for this call"
         if function.name.endswith(".forward"):
             return forward_pass(cx, reason, arguments.after(1).values())
+        if only_initialises(function.scope.file, function.node):
+            if _is_unused(cx):
+                return NONE
+            if function.name.endswith("_") and type(filled := arguments.get(0)) is Tensor:
+                return filled
     if reason is not None:
         note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
         return opaque_result(cx, reason, arguments.values())

@@ -62,7 +62,7 @@ class Budget:
 
     limit: int
     spent: int = 0
-    checked: int = 0  # when cancellation was last looked at
+    next_check: int = 64  # of the limit and of cancellation
 
     @property
     def exhausted(self) -> bool:

@@ -22,7 +22,7 @@ from gradsight.interp import (
     statements,
     truth,
 )
-from gradsight.interp.context import Activation, Budget, Context, Observer, OutOfSteps, Program
+from gradsight.interp.context import Activation, Budget, Context, Observer, OutOfSteps, Program, site_of
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.reuse.reads import NameReads
 from gradsight.model.cancellation import Cancelled
@@ -48,6 +48,7 @@ from gradsight.source.file import SourceFile
 _FIRST_EPOCH: Final = 1 << 50  # leaves room below for modules that are imported late
 
 _EXPRESSIONS: Final[dict[type[ast.AST], Callable[[Context, Any], Value]]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), expressions.eval_unmodelled),
     ast.Name: scopes.eval_name,
     ast.Constant: lambda cx, node: Const(node.value),
     ast.Attribute: expressions.eval_attribute,
@@ -71,6 +72,7 @@ _EXPRESSIONS: Final[dict[type[ast.AST], Callable[[Context, Any], Value]]] = {
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), loops.eval_comprehension),
 }
 _STATEMENTS: Final[dict[type[ast.AST], Callable[[Context, Any], bool]]] = {
+    **dict.fromkeys(ast.stmt.__subclasses__(), lambda cx, node: True),
     ast.Expr: statements.run_expression,
     ast.Return: statements.run_return,
     ast.Break: statements.run_break,
@@ -134,32 +136,41 @@ class Interpreter:
         return tuple.__new__(Moment, fields)
 
     def spend(self) -> None:
+        self.budget.spent += 1
+        if self.budget.spent >= self.budget.next_check:
+            self._check_budget()
+
+    def _check_budget(self) -> None:
         budget = self.budget
-        budget.spent += 1
-        if budget.spent >= budget.checked + 64:
-            budget.checked = budget.spent
-            if self.cancelled is not None and self.cancelled():
-                raise Cancelled
-            if budget.spent > 2 * budget.limit:
-                raise OutOfSteps
+        budget.next_check = budget.spent + 64
+        if self.cancelled is not None and self.cancelled():
+            raise Cancelled
+        if budget.spent > 2 * budget.limit:
+            raise OutOfSteps
 
     def charge(self, steps: int) -> None:
         self.budget.spent += steps
 
     def eval(self, node: ast.expr) -> Value:
-        value = _EXPRESSIONS.get(type(node), expressions.eval_unmodelled)(self, node)
-        if self.activation.watched and self.observer is not None and self.observer.sees_expressions:
-            self.observer.see(self, Site(self.activation.scope.file, node), value, False)
+        if not self.activation.watched:
+            return _EXPRESSIONS[type(node)](self, node)
+        value = _EXPRESSIONS[type(node)](self, node)
+        if self.observer is not None and self.observer.sees_expressions:
+            self.observer.see(self, site_of(self, node), value, False)
         return value
 
     def run(self, body: list[ast.stmt]) -> bool:
+        if not body:
+            return True
         if not is_about_torch(self.activation.scope.file):
             self.program.effort.without_torch += len(body)
+        budget = self.budget
         try:
             for statement in body:
-                self.spend()
-                handler = _STATEMENTS.get(type(statement))
-                if handler is not None and not handler(self, statement):
+                budget.spent += 1
+                if budget.spent >= budget.next_check:
+                    self._check_budget()
+                if not _STATEMENTS[type(statement)](self, statement):
                     return False
         except PathEnded:
             return False

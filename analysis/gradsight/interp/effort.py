@@ -23,6 +23,10 @@ _TRAINS: Final = re.compile(
 )
 _TRAINING_WORDS: Final = ("backward(", "grad", ".step(", "train", "compute_loss", "__main__", ".fit(")
 _HAS_WEIGHTS: Final = re.compile(r"^ {8}self\.\w+ = nn\.(Linear|Conv\w+|Embedding)\(", re.MULTILINE)
+_FILLS: Final = re.compile(r"\binit\.|(normal|uniform|constant|zeros?|ones|fill)_\(")
+_DOES_MORE: Final = re.compile(
+    r"(?<!no)_grad|\bgrad|freez|optim|backward|setattr|register_|\w\.\w+ = |yield|\.append\("
+)
 _ABOUT_TENSORS: Final = re.compile(r"torch\.|nn\.|grad|lambda")
 _LONGEST_EAGER_TABLE: Final = 8
 _STEPS_PER_DEFINITION: Final = 120
@@ -63,6 +67,13 @@ def certainly_has_weights(file: SourceFile, definition: ast.AST) -> bool:
     """The class makes a trainable layer unconditionally in its constructor, and never touches the flags."""
     text = _text(file, definition)
     return "requires_grad" not in text and _HAS_WEIGHTS.search(text) is not None
+
+
+@cached_on_file
+def only_initialises(file: SourceFile, definition: ast.AST) -> bool:
+    """It fills weights with their first values, and stores and flags nothing."""
+    text = _text(file, definition)
+    return _FILLS.search(text) is not None and _DOES_MORE.search(text) is None
 
 
 @dataclass(slots=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Final
@@ -13,6 +12,7 @@ from gradsight.interp.context import Activation, Budget, Context, OutOfSteps
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.scopes import run_top_level
 from gradsight.model.events import Facts
+from gradsight.model.heap import Snapshot
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Frame, Mode, Site, Stamp
 from gradsight.model.tensors import Tensor
@@ -45,7 +45,6 @@ TOP_LEVEL_STEPS: Final = 60_000
 TRAINING_STEPS: Final = 15_000
 DEFINITION_STEPS: Final = 6_000
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
-_WORD: Final = re.compile(r"[A-Za-z_]\w*")
 _SELF_STORE: Final = re.compile(r"\bself\.(\w+)\s*(?:[-+*/|&]?=(?!=)|,.*=)")
 
 
@@ -158,8 +157,6 @@ def _age(cx: Context, instance: Instance) -> None:
     for name in set(_SELF_STORE.findall(others)):
         held = instance.slots.get(name)
         if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
-            if type(held) is Tensor:
-                mark_outliving(cx, [held])
             cx.heap.write(instance, name, unknown(cx, reason))
     training = scalar(cx, Kind.BOOL)
     for value in reachable(cx, [instance]):
@@ -176,6 +173,18 @@ def _age(cx: Context, instance: Instance) -> None:
             forget_flag(cx, value, reason)
 
 
+def _stored_since(cx: Context, snapshot: Snapshot) -> list[Value]:
+    """What a method has left in the objects that were there before it."""
+    stored: list[Value] = []
+    for cell, key in cx.heap.changes(snapshot):
+        held = cell.slots.get(key)
+        if isinstance(held, Value):
+            stored.append(held)
+        elif type(cell) is List or type(cell) is Tensor:
+            stored.append(cell)
+    return stored
+
+
 def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> None:
     reached, defined = cx.program.reached, cx.program.defined
     instance = None if FUNCTION in cls.ancestors else _construct(cx, cls)
@@ -185,10 +194,8 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
         _apply(cx, cls, forward)
         cx.heap.rewind(start)
     methods = sorted((m for m in cls.methods if m.node not in reached), key=order)  # type: ignore[arg-type]
-    if not methods:
-        mark_outliving(cx, [instance] if instance else [])
-        return
-    if instance is not None:
+    mark_outliving(cx, [instance] if instance else [])
+    if methods and instance is not None:
         _age(cx, instance)
         cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
     for method in methods:
@@ -203,7 +210,7 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
         _call(
             cx, method, Bound(target, receiver) if receiver else target, int(receiver is not None), instance
         )
-        mark_outliving(cx, [instance] if instance else [])
+        mark_outliving(cx, _stored_since(cx, built))
         cx.heap.rewind(built)
 
 
@@ -219,6 +226,17 @@ def _unreached(cx: Context, path: str) -> list[Function | Class]:
         elif type(definition) is Function and definition.owner is None:
             found.append(definition)
     return found
+
+
+def _is_mentioned_twice(text: str, name: str) -> bool:
+    found, position = 0, text.find(name)
+    while position >= 0 and found < 2:
+        end = position + len(name)
+        found += not any(
+            side.isalnum() or side == "_" for side in text[position - 1 : position] + text[end : end + 1]
+        )
+        position = text.find(name, end)
+    return found == 2
 
 
 def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
@@ -243,12 +261,16 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     _guarded(cx, lambda: forget(cx, list(functions), "it may have changed before this function is called"))
     cx.heap.write(cx.world, MODE, Mode(assumed=True))
     forget_unseen_gradients(cx)
-    mentions = Counter(_WORD.findall("\n".join(file.lines)))
+    text = "\n".join(file.lines)
 
     def order(definition: Function | Class) -> tuple[bool, bool, bool]:
         """Those that nothing in the file calls go first, since they may reach the others."""
         name = definition.name.rpartition(".")[2]
-        return name != "forward" and type(definition) is not Class, mentions[name] > 1, name.startswith("_")
+        return (
+            name != "forward" and type(definition) is not Class,
+            _is_mentioned_twice(text, name),
+            name.startswith("_"),
+        )
 
     while waiting:
         for definition in sorted(waiting, key=order):

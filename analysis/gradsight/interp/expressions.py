@@ -43,7 +43,7 @@ _UNARY_NAMES: Final[dict[type[ast.AST], str]] = {ast.USub: "neg", ast.UAdd: "pos
 
 
 def _elements(cx: Context, nodes: list[ast.expr]) -> Items:
-    if not any(type(node) is ast.Starred for node in nodes):
+    if ast.Starred not in map(type, nodes):
         return bounded(cx, Items(tuple([cx.eval(node) for node in nodes]), True, len(nodes)))
     items = NO_ITEMS
     for node in nodes:

@@ -114,6 +114,8 @@ def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = No
     if value is not None and type(value) is not Maybe:
         return value
     imported = scope.imports[name]() if scope.imports and name in scope.imports else None
+    if value is None and type(imported) is External and scope.parent is None:
+        scope.slots[name] = imported  # only a short cut, so it needs no journal
     if value is not None:
         return value.value if imported is None else Joiner(cx).values(imported, value.value)
     return imported or (_from_stars(cx, scope, name, seen or set()) if scope.stars else None)

@@ -28,6 +28,7 @@ from gradsight.model.values import (
 MOST_OPTIONS: Final = 8
 MOST_MIRRORS: Final = 24
 WIDEST_JOIN: Final = 16
+_REFERENCES: Final = (Value, Items)
 
 
 class Machine(Protocol):
@@ -135,7 +136,7 @@ class Joiner:
         references = []
         for (cell, key), old in heap.changes(left).items():
             new = cell.slots.get(key, ABSENT)
-            if isinstance(old, Value | Items) or isinstance(new, Value | Items):
+            if isinstance(old, _REFERENCES) or isinstance(new, _REFERENCES):
                 references.append((cell, key, old, new))
             else:
                 heap.write(cell, key, self._state(key, old, new))

@@ -64,6 +64,8 @@ class Kind(Enum):
     BOOL = "bool"
     STR = "str"
 
+    __hash__ = object.__hash__  # that of Enum is written in Python, and slow
+
 
 SCALAR_KINDS: Final = frozenset({Kind.INT, Kind.FLOAT, Kind.BOOL, Kind.STR})
 TRUTH: Final = ("truth",)  # in an unknown's slots: the answer that this path has taken for granted

@@ -87,7 +87,9 @@ def _masked_result(facts: Facts, result: ForwardResult) -> Node | None:
     if leaf.origin is not Origin.FLAG or tensor is None or tensor.is_parameter or not leaf.at.mode.assumed:
         return None
     cuts = cuts_behind(leaf.inputs[0], certain=False)
-    is_loss = leaf.scalar or any(cut.label == "torch.autograd.Variable" for cut in cuts)
+    is_loss = (
+        leaf.scalar or result.roots[0].scalar or any(cut.label == "torch.autograd.Variable" for cut in cuts)
+    )
     is_argument = any("no caller is known" in s.label and not s.inputs for cut in cuts for s in cut.inputs)
     return leaf if is_loss and cuts and not is_argument else None
 

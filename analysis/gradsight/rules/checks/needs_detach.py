@@ -42,6 +42,7 @@ from gradsight.model.events import (
     Store,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.tensors import owner_of
 from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
@@ -75,7 +76,9 @@ _FORMS: Final = {
 def check(facts: Facts) -> Iterator[Report]:
     for export in facts.of(Export):
         made = maker(export.node)
-        if any(depends_on_caller(facts, at, even_in_forward=True) for at in (export.at, made.at)):
+        # A `forward` may be meant for inference alone, but not where it reads a weight that is to be trained.
+        is_weight = getattr(owner_of(export.node), "is_parameter", False) is True
+        if any(depends_on_caller(facts, at, even_in_forward=not is_weight) for at in (export.at, made.at)):
             continue
         if may_be_ruled_out(export.at, made.at.time):
             continue

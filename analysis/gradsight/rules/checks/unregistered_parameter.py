@@ -82,25 +82,30 @@ def _lost_original(store: Store, made: Node) -> Tensor | None:
     """The parameter that was made just now, only for this value to be computed from it."""
     for node in islice(ancestry([made], lambda _, source, live: live is not False), 8):
         tensor = owner_of(node)
-        if tensor is not None and tensor.is_parameter and not tensor.options and not tensor.escaped:
-            in_place = (
-                tensor.holder is store.owner and tensor.name == store.name
-            )  # only where nothing is copied
-            if tensor.created.at.frame is store.at.frame and (
-                in_place or not (tensor.holder or tensor.optimizers)
-            ):
+        if (
+            tensor
+            and tensor.is_parameter
+            and not tensor.options
+            and tensor.created.at.frame is store.at.frame
+        ):
+            # It is the attribute itself only where nothing is copied.
+            in_place = tensor.holder is store.owner and tensor.name == store.name
+            if in_place or not (tensor.holder or tensor.optimizers or tensor.escaped):
                 return tensor
     return None
 
 
 def _is_only_used_in_forward(store: Store) -> bool:
-    """No list is made of it and no other method sees it, so nothing can give it to an optimizer."""
+    """No list is made of it and no public method sees it, so nothing can give it to an optimizer."""
     lines = [line for line in store.at.site.file.lines if f"self.{store.name}" in line]
     listed = any("[" in line.partition("self.")[0] or ".append(" in line for line in lines)
+    names = (method.name.rpartition(".")[2] for method in store.owner.cls.methods)
+    inner = tuple(name for name in names if name.startswith(("_", "forward", "init_", "reset_")))
+    is_used_as_weight = any(".grad" in line or "optim" in line for line in lines)
     return (
         len(lines) > 1
-        and not listed
-        and is_used_only_in(store.owner.cls, store.name, ("__init__", "forward"))
+        and not (listed or is_used_as_weight)
+        and is_used_only_in(store.owner.cls, store.name, inner)
     )
 
 

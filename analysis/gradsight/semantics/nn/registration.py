@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final, Generic, TypeVar
 
@@ -22,13 +23,14 @@ from gradsight.model.values import (
     options_of,
     present,
 )
-from gradsight.semantics.host import Host
+from gradsight.semantics.host import Host, PathEnded
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.members import resembles_flag
 from gradsight.semantics.tensors.state import SUMMARY, node_of
 
 MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
 IS_MODULE: Final = ("is a module",)  # in the slots of an unknown value
+IN_FULL: Final = ("in full",)  # of a summarised module of the workspace: builds what it stands for
 INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes that are not known
 _KINDS: Final[dict[type, str]] = {Tuple: "tuple", Dict: "dict", Instance: "object"}
 _STORED: Final = "stored at"
@@ -204,9 +206,31 @@ def strays_of(module: Instance) -> list[Stray]:
     return strays
 
 
+def _summary_with_weights(module: Instance, depth: int = 0) -> Tensor | None:
+    for part in list(modules(module).names)[:4] if depth < 3 else ():
+        if IN_FULL in part.slots:
+            with suppress(PathEnded):
+                whole = part.slots[IN_FULL]()
+                if grad_leaves(whole) or _summary_with_weights(whole, depth + 1):
+                    summary: Tensor = part.slots[SUMMARY]
+                    return summary
+    return None
+
+
+def _with_weights(cx: Host, stray: Stray) -> Stray:
+    """A summary does not know whether it has weights, which matters now."""
+    if stray.parameters or type(stray.member) is not Instance or stray.member.holder is not None:
+        return stray
+    before, site = cx.heap.snapshot(), cx.site
+    found = _summary_with_weights(stray.member)
+    cx.heap.restore(before)
+    cx.site = site
+    return stray._replace(parameters=(found,)) if found else stray
+
+
 def note_built(cx: Host, module: Instance) -> None:
     """Called when a module's constructor returns."""
-    strays = strays_of(module)
+    strays = [_with_weights(cx, stray) for stray in strays_of(module)]
     in_forward = any(frame.method == "forward" for frame in module.at.frame.chain())
     if strays or in_forward:
         cx.facts.add(ModuleBuilt(module.at, module, grad_leaves(module) if in_forward else (), tuple(strays)))

@@ -28,7 +28,7 @@ from gradsight.semantics.tensors.state import (
     set_meta,
     tensor_of,
 )
-from gradsight.semantics.tensors.writing import set_requires_grad, write_in_place
+from gradsight.semantics.tensors.writing import is_plainly_no_view, set_requires_grad, write_in_place
 
 _TAKE_SIZES: Final = frozenset(
     {"view", "reshape", "permute", "expand", "repeat", "zeros", "ones", "empty", "rand", "randn", "einsum"}
@@ -303,7 +303,7 @@ def _in_place(
         node.constants = constants
         node.zero_gradient = output.gradient is Gradient.ZERO
         if node.requires_grad and mode_of(cx).records:
-            node.grad_fn = output.grad_fn if target.view is None else None
+            node.grad_fn = output.grad_fn if is_plainly_no_view(target) else None
             if output.saved:
                 node.saved += ((target.storage, node),)
     return target

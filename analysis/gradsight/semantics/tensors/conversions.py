@@ -120,7 +120,8 @@ def convert(cx: Host, source: Tensor, label: str, to: Destination) -> Tensor:
     meta = to.meta(old)
     copy = _copy(cx, source, label, meta, "ToCopyBackward0")
     # The device exception: a move from the CPU to a device that may be CUDA.
-    on_cpu = old.device == CPU or (old.device is None and source.is_parameter is True and not source.holder)
+    is_unplaced = old.device is None or (type(old.device) is Unknown and to.device is CUDA)
+    on_cpu = old.device == CPU or (is_unplaced and source.is_parameter is True and not source.holder)
     to_gpu = on_cpu and to.device is not None and is_cuda(to.device) is not False and moves is not False
     if cast:
         copy.node.conversion = Conversion(f"{old.dtype} to {to.dtype}", False)

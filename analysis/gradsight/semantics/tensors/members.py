@@ -50,6 +50,7 @@ from gradsight.semantics.tensors.state import (
     undecided_node,
 )
 from gradsight.semantics.tensors.writing import (
+    is_plainly_no_view,
     note_set_by_hand,
     note_update_by_hand,
     set_requires_grad,
@@ -214,7 +215,7 @@ def _sources(cx: Host, value: Value) -> list[Node]:
 def _copy_(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     sources = _sources(cx, arguments.get(0, "src") or required(arguments, 0, "other"))
     node = write_in_place(cx, tensor, "torch.Tensor.copy_", sources, [True] * len(sources))
-    if node is not None and node.requires_grad and tensor.view is None and mode_of(cx).records:
+    if node is not None and node.requires_grad and is_plainly_no_view(tensor) and mode_of(cx).records:
         node.grad_fn = "CopyBackwards"
     return tensor
 
@@ -234,7 +235,7 @@ def _set_item(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     node = write_in_place(cx, target, "torch.Tensor.__setitem__", sources, [True] * len(sources))
     if node is not None:
         node.frees = None if advanced else False
-        if node.requires_grad and not advanced and tensor.view is None and mode_of(cx).records:
+        if node.requires_grad and not advanced and is_plainly_no_view(tensor) and mode_of(cx).records:
             node.grad_fn = "CopySlices"
     return NONE
 

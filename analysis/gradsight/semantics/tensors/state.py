@@ -24,7 +24,7 @@ from gradsight.model.tensors import (
     Tensor,
     ViewKind,
 )
-from gradsight.model.tri import Tri, either, negate
+from gradsight.model.tri import Tri, both, either, negate
 from gradsight.model.values import Const, Either, Instance, Kind, Unknown, Value
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
@@ -33,6 +33,7 @@ from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
     Host,
     as_str,
+    mode_of,
 )
 
 CPU: Final = Const("cpu")
@@ -189,7 +190,8 @@ def detached(cx: Host, source: Tensor, label: str, cut: Cut, shares_version: boo
         storage = Storage(cx.heap.epoch)
         storage.grad_of, storage.data_of = source.storage.grad_of, source.storage.data_of or source
     tensor = Tensor(cx.heap.epoch, cut_node(cx, label, cut, (node_of(cx, source),)), source.meta, storage)
-    tensor.inference = source.inference
+    # Outside inference mode, torch lets the alias of an inference tensor be written.
+    tensor.inference = both(source.inference, mode_of(cx).inference or None)
     return tensor
 
 

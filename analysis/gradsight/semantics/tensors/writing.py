@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Final
 
 from gradsight.model.events import FlagWrite, InferenceUse, RefusedWrite, Step, WriteFault
 from gradsight.model.graph import Node, Origin
@@ -18,6 +19,12 @@ from gradsight.semantics.tensors.state import (
     set_node,
     update_grad,
     update_grads,
+)
+
+_NEVER_VIEWS: Final = frozenset("add sub rsub mul truediv div neg pow clone sum mean cat stack".split())
+_VIEW_NODES: Final = tuple(
+    f"{stem}Backward"
+    for stem in "View Permute Transpose T Squeeze Unsqueeze Select Slice Expand Alias ReshapeAlias".split()
 )
 
 
@@ -148,3 +155,13 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
         node = Node(cx.heap.epoch, Origin.FLAG, spelling, cx.now(), value, True, (old,))
     node.name = old.name
     set_node(cx, tensor, node, certain)
+
+
+def is_plainly_no_view(tensor: Tensor) -> bool:
+    """A composite such as `einsum` may give a view of its own temporary, which shows after a write."""
+    made = tensor.created
+    if tensor.view is not None or tensor.options:
+        return False
+    if made.origin is not Origin.OPERATION or made.cut is not None or made.operator in _NEVER_VIEWS:
+        return True
+    return made.grad_fn is not None and not made.grad_fn.startswith(_VIEW_NODES)
