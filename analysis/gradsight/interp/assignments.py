@@ -99,15 +99,28 @@ def _note_total(cx: Context, item: Node | None, previous: Node | None, result: V
         cx.facts.add(Kept(cx.now(), item, total, previous))
 
 
+def _note_sum(cx: Context, sum_: ast.BinOp, target: str, total: Node, value: Value) -> None:
+    """Of `t = t + x`, and of a moving average such as `t = 0.1 * x + 0.9 * t`."""
+    for index, side in enumerate((sum_.left, sum_.right)):
+        is_scaled = type(side) is ast.BinOp and type(side.op) is ast.Mult
+        factors = (side.left, side.right) if isinstance(side, ast.BinOp) and is_scaled else (side,)
+        if any(cx.site.at(factor).text == target for factor in factors):
+            previous: Node | None = total.inputs[index] if len(total.inputs) > 1 else None
+            if previous is not None and is_scaled:
+                previous = next((node for node in previous.inputs if node.requires_grad), None)
+            _note_total(cx, total.inputs[0 if index else -1], previous, value)
+            return
+
+
 def run_assign(cx: Context, node: ast.Assign) -> bool:
     began = cx.clock
     value = cx.eval(node.value)
     cx.assignment_began = began
     if cx.loop is not None and type(sum_ := node.value) is ast.BinOp and type(sum_.op) is ast.Add:
         total, site = provenance(cx, value), site_of(cx, node)
-        if total is not None and total.inputs and site.at(sum_.left).text == site.at(node.targets[0]).text:
+        if total is not None and total.inputs and total.requires_grad is not False:
             cx.site = site
-            _note_total(cx, total.inputs[-1], total.inputs[0] if len(total.inputs) > 1 else None, value)
+            _note_sum(cx, sum_, site.at(node.targets[0]).text, total, value)
     for target in node.targets:
         assign(cx, target, value)
     return True

@@ -33,7 +33,7 @@ from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META
 from gradsight.model.tri import Tri
 from gradsight.model.values import FALSE, Const, Kind, Series, Unknown, Value
 from gradsight.resolve.installed import InstalledTypes
-from gradsight.semantics.escapes import forget
+from gradsight.semantics.escapes import lose_sight_of
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
@@ -208,7 +208,7 @@ class Interpreter:
         return paths.alternatives(self, paths_, condition)
 
     def lose_track(self, value: Value) -> None:
-        forget(self, [value], "it became part of a value that is not followed")
+        lose_sight_of(self, [value], "it became part of a value that is not followed")
 
     def add_import_path(self, folder: str) -> None:
         self.program.resolver.add_search_path(folder)

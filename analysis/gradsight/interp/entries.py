@@ -140,8 +140,15 @@ def _apply(cx: Context, cls: Class, forward: Function) -> None:
     """Uses a custom Function with the fewest arguments that it takes."""
     skipped = 0 if "setup_context" in cls.slots else 1
     cx.budget, cx.site = Budget(DEFINITION_STEPS), forward.site
-    if not (forward.defaults or forward.node.args.vararg or forward.node.args.kwarg):
-        _guarded(cx, lambda: cx.call(cx.load(cls, "apply"), _arguments(cx, forward, skipped)))
+
+    def apply() -> None:
+        given = _arguments(cx, forward, skipped).positional
+        cx.call(cx.load(cls, "apply"), Arguments(given[: len(given) - len(forward.node.args.defaults)]))
+
+    if not (forward.node.args.vararg or forward.node.args.kwarg):
+        _guarded(cx, apply)
+        if forward.defaults:
+            cx.program.reached.discard(forward.node)  # its other arguments may take it elsewhere
 
 
 def _age(cx: Context, instance: Instance) -> None:

@@ -285,6 +285,11 @@ class FunctionApplied(Event):
 
 
 @dataclass(slots=True, eq=False)
+class NumberSaved(Event):
+    """`save_for_backward` is given something that is no tensor."""
+
+
+@dataclass(slots=True, eq=False)
 class Checkpointed(Event):
     """A reentrant checkpoint none of whose inputs requires grad, around code that has parameters."""
 

@@ -6,7 +6,7 @@ import ast
 
 from gradsight.model.events import Backward, Clear, Clip, Event, Facts, GradsHidden, Step
 from gradsight.model.moments import Guard, LoopPass, Moment
-from gradsight.rules.evidence import derived
+from gradsight.rules.evidence import derived, entry_frame
 
 
 @derived
@@ -33,6 +33,16 @@ def round_of(facts: Facts, event: Event) -> tuple[LoopPass, list[Event]] | None:
         if any(isinstance(other, Backward) for other in events):
             return loop, events
     return None
+
+
+def call_as_round(facts: Facts, event: Event) -> tuple[LoopPass, list[Event]] | None:
+    """The same for a function with no caller in sight that runs one backward, as a loop's body would."""
+    frame = event.at.frame
+    if not event.at.mode.assumed or event.at.loop or frame is not entry_frame(frame) or not frame.definition:
+        return None
+    events = [other for other in timeline(facts) if entry_frame(other.at.frame) is frame]
+    whole = LoopPass(frame.definition, frame, frame.started, frame.started, 0, None)
+    return (whole, events) if any(isinstance(other, Backward) for other in events) else None
 
 
 def whole_loop(facts: Facts, loop: LoopPass) -> list[Event]:
@@ -64,5 +74,9 @@ def exclude_each_other(first: Moment, second: Moment, loop: LoopPass) -> bool:
 
 
 def is_periodic(guard: Guard) -> bool:
-    test = getattr(guard.site.node, "test", None)
-    return test is not None and any(isinstance(node, ast.Mod) for node in ast.walk(test))
+    """Its test takes a remainder, or is a name that was given such a test."""
+    tests: list[ast.AST] = [guard.site.node.test] if isinstance(guard.site.node, ast.If) else []
+    if tests and isinstance(name := tests[0], ast.Name) and guard.frame.definition is not None:
+        stores = (node for node in ast.walk(guard.frame.definition.node) if isinstance(node, ast.Assign))
+        tests = [store.value for store in stores if getattr(store.targets[0], "id", None) == name.id]
+    return any(isinstance(node, ast.Mod) for test in tests for node in ast.walk(test))

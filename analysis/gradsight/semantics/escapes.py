@@ -30,6 +30,8 @@ from gradsight.model.values import (
     Unknown,
     Value,
     Wrapper,
+    options_of,
+    present,
 )
 from gradsight.semantics.host import HIDDEN_BACKWARD, Host, scalar, unknown
 from gradsight.semantics.registry import MODULE, OPTIMIZER
@@ -38,6 +40,7 @@ from gradsight.semantics.tensors.state import node_of, provenance, set_node, und
 from gradsight.source.file import SourceFile, cached_on_file
 
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
+HANDED: Final = "handed"  # marks one that was itself an argument, and not only part of one
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
 
 
@@ -171,6 +174,12 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
 
 def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
     """Hands the values to code that is not followed. Returns the nodes that it may compute from."""
+    for value in values:
+        _note_handed(value)
+    return lose_sight_of(cx, values, reason)
+
+
+def lose_sight_of(cx: Host, values: list[Value], reason: str) -> list[Node]:
     values = [value for value in values if not isinstance(value, Const)]
     if not values:
         return []
@@ -199,6 +208,17 @@ def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
     if any(node.is_leaf is not True for node in nodes):
         cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
     return nodes
+
+
+def _note_handed(value: Value, depth: int = 0) -> None:
+    if type(value) is Instance:
+        value.marks.add(HANDED)
+    elif type(value) is Either or type(value) is Maybe:
+        for option in options_of(present(value)):
+            _note_handed(option, depth)
+    elif depth < 2 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
+        for member in value.slots.values() if isinstance(value, Dict) else value.items.values:
+            _note_handed(member, depth + 1)
 
 
 def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:

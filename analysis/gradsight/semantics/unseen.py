@@ -105,10 +105,36 @@ def _is_tensor_member(owner: Unknown, name: str) -> bool:
     return not name.startswith("__") and name != "backward" and (qualified in FUNCTIONS or knows(qualified))
 
 
+def _is_in_module(value: Unknown) -> bool:
+    while value.attribute is not None:
+        value = value.attribute[0]
+        if _is_module(value) or "train" in value.slots:
+            return True
+    return False
+
+
+def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
+    """One of the parameters that the summary of a library's model stands for."""
+    model = layer.inside
+    summary = model.slots.get(SUMMARY) if type(model) is Instance and "loaded" in model.marks else None
+    if type(summary) is not Tensor or not summary.node.requires_grad or summary.node is not summary.created:
+        return None
+    at = summary.created.at._replace(site=cx.site)
+    node = Node(layer.epoch, Origin.CREATED, "the weights of a pretrained model", at, True, True)
+    weight = Tensor(layer.epoch, node, summary.meta)
+    weight.is_parameter, weight.escaped, weight.options = True, True, (summary,)
+    summary.mirrors += (weight,)
+    return weight
+
+
 def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
     stored: Value | None = owner.slots.get(name)
     if stored is not None:
         return stored.value if type(stored) is Maybe else stored
+    if name == "data" and owner.tensor is None and owner.kind is Kind.ANY and _is_in_module(owner):
+        as_tensor(cx, owner).summary = True
+    if name == "weight" and (weight := _pretrained_weight(cx, owner)) is not None:
+        return _remember(owner, name, weight)
     if may_be_tensor(owner) and _is_tensor_member(owner, name):
         return cx.load(as_tensor(cx, owner), name)
     if name == "device" and may_be_tensor(owner):
@@ -251,21 +277,23 @@ def _is_trainer_part(value: Value) -> bool:
     return type(value) in (Bound, Wrapper, Function)
 
 
-def _only_reports(owner: Value | None, name: str, values: list[Value]) -> bool:
+def _only_reports(callee: Value | None, name: str, values: list[Value]) -> bool:
     """A call such as `writer.add_scalar("loss", value, step)`, whose receiver shows no sign of training."""
-    has_text = any(kind_of(value) is Kind.STR for value in values)
-    has_figure = any(type(value) is Unknown and value.kind is Kind.FLOAT and value.node for value in values)
-    is_own = type(owner) is Unknown and owner.inside is not None
-    return (has_text or has_figure) and not is_own and _MAY_CLEAR.search(name) is None
+    receiver = callee.attribute[0] if type(callee) is Unknown and callee.attribute else None
+    if receiver is None and type(callee) is Unknown and callee.inside is not None:
+        return False  # a method of the trainer itself
+    if _MAY_CLEAR.search(name) or (receiver is not None and _is_trainer_part(receiver)):
+        return False
+    shown = (Kind.STR, Kind.FLOAT, Kind.INT) if receiver is not None else (Kind.STR,)
+    return any(kind_of(value) in shown for value in values)
 
 
-def note_unfollowed_call(cx: Host, name: str, values: list[Value], owner: Value | None = None) -> bool:
+def note_unfollowed_call(cx: Host, name: str, values: list[Value], callee: Value | None = None) -> bool:
     """Forgets what the call may do to the gradients of unseen models. Tells whether it is a forward pass."""
     takes_tensors = any(map(may_be_tensor, values))
     trains = any(map(_is_trainer_part, values)) or "backward" in name or "step" in name
-    if not trains and cx.site.node is cx.dropped and _only_reports(owner, name, values):
-        if owner is None or not _is_trainer_part(owner):
-            return False
+    if not trains and cx.site.node is cx.dropped and _only_reports(callee, name, values):
+        return False
     if trains or not takes_tensors:
         forget_unseen_gradients(cx)
         return False
@@ -290,7 +318,8 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
     owner, name = callee.attribute or (None, "")
     values = arguments.values()
     if owner is not None:
-        if (scaler := scaler_behind(cx, owner, name)) is not None:
+        is_plain_step = name == "step" and not values
+        if not is_plain_step and (scaler := scaler_behind(cx, owner, name)) is not None:
             return cx.call(cx.load(scaler, name), arguments)
         if name in _METHODS and (result := _METHODS[name](cx, owner, arguments)) is not None:
             return result
@@ -320,7 +349,7 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
     if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
         return pure_result(cx, reason, [callee, *values])
-    is_forward = note_unfollowed_call(cx, name, values, owner or callee)
+    is_forward = note_unfollowed_call(cx, name, values, callee)
     if is_forward and callee.from_caller and all(may_be_tensor(v) or isinstance(v, Const) for v in values):
         # What a caller passes in, and is called on tensors, is taken for a model.
         return forward_pass(cx, reason, values)

@@ -58,6 +58,7 @@ from gradsight.model.events import (
     ClassDefined,
     Facts,
     FunctionApplied,
+    NumberSaved,
 )
 from gradsight.model.findings import Severity
 from gradsight.model.moments import Site
@@ -163,6 +164,19 @@ def check(facts: Facts) -> Iterator[Report]:
                     variant="count",
                     site=None if failing else applied.backward,
                 )
+    if any(flag is not False for applied in facts.of(FunctionApplied) for flag in applied.tracked):
+        for saved in facts.of(NumberSaved):
+            yield Report(
+                saved.at,
+                "`save_for_backward` is given a value that is no tensor",
+                "keep it as an attribute of the context",
+                [
+                    (saved.at.site, ""),
+                    *((call, "`apply` raises here") for call in [saved.at.frame.call] if call),
+                ],
+                raises="save_for_backward can only save variables",
+                variant="number",
+            )
     for defined in facts.of(ClassDefined):
         if (method := _ignored_backward(defined.cls)) is not None:
             yield Report(

@@ -50,11 +50,12 @@ from gradsight.model.events import (
     Store,
 )
 from gradsight.model.findings import Severity
-from gradsight.model.moments import LoopPass
+from gradsight.model.moments import LoopPass, Moment
 from gradsight.model.tracing import alternatives, ancestry
 from gradsight.rules.evidence import (
     by_site,
     depends_on_caller,
+    entry_frame,
     reached_nodes,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
@@ -69,16 +70,20 @@ def _training_pass(facts: Facts, kept: Kept) -> LoopPass | None:
     return found[0] if found else kept.at.loop
 
 
+def _in_one_call(first: Moment, second: Moment) -> bool:
+    """Of a method with no caller in sight, which is taken to be called for every step."""
+    return first.mode.assumed and entry_frame(first.frame) is entry_frame(second.frame)
+
+
 def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
     loop = _training_pass(facts, kept)
     inside = [
         b
         for b in facts.of(Backward)
-        if loop
-        and b.accumulates
+        if b.accumulates
         and b.retains_graph is False
-        and any(p.started == loop.started for p in b.at.passes())
+        and (any(p.started == loop.started for p in b.at.passes()) if loop else _in_one_call(b.at, kept.at))
     ]
     chain = set(
         islice(
@@ -102,6 +107,23 @@ def _is_used_later(facts: Facts, kept: Kept) -> bool:
         if b.at.time > kept.at.time and all(p.loop_started != started for p in b.at.passes())
     )
     return any(kept.item in backward.reach for backward in after)
+
+
+def _fills_lasting_list(facts: Facts, events: list[Kept]) -> bool:
+    kept = events[-1]
+    loop = _training_pass(facts, kept)
+    began = loop.loop_started if loop else entry_frame(kept.at.frame).started * kept.at.mode.assumed
+    if (
+        kept.container is None
+        or kept.container.created >= began
+        or any(_is_used_later(facts, e) for e in events)
+    ):
+        return False
+    by_pass: dict[object, bool] = {}
+    for event in events:  # one for each part of what is appended
+        is_loss = event.item.scalar is not False and _was_backpropagated(facts, event)
+        by_pass[event.at.loop] = by_pass.get(event.at.loop, False) or is_loss
+    return all(by_pass.values())
 
 
 def _is_carried(events: list[Kept]) -> bool:
@@ -146,14 +168,7 @@ def check(facts: Facts) -> Iterator[Report]:
         kept = events[-1]
         way_out = "take the number out with `.item()`, or use `.detach()`"
         if kept.container is not None:
-            loop = _training_pass(facts, kept)
-            outlasts = loop is not None and kept.container.created < loop.loop_started
-            if (
-                outlasts
-                and not _is_used_later(facts, kept)
-                and kept.item.scalar is not False
-                and all(_was_backpropagated(facts, event) for event in events)
-            ):
+            if _fills_lasting_list(facts, events):
                 yield Report(
                     kept.at,
                     "this list keeps each step's loss together with its graph",
@@ -165,9 +180,8 @@ def check(facts: Facts) -> Iterator[Report]:
                 message = "this total keeps the graph of every step, so memory grows"
                 causes = [(kept.at.site, ""), *_passed_at(kept)]
                 yield Report(kept.at, message, way_out, causes, variant="total", claims_absence=True)
-    totals = {kept.total for kept in facts.of(Kept)}
     for stores in by_site(facts.of(Store)):
-        if stores[-1].node not in totals and _chained_attribute(facts, stores):
+        if _chained_attribute(facts, stores):
             message = "each value of this attribute keeps the graph of all earlier steps, so memory grows"
             way_out = "compute it from detached tensors, or under `no_grad`"
             yield Report(stores[-1].at, message, way_out, variant="total", claims_absence=True)

@@ -25,7 +25,7 @@ spread = spread.clamp(-1, 1)
 ## Limits
 
 Silent for operators that give a view only sometimes, such as `reshape` of a tensor whose layout is not
-known.
+known. It is a warning in a function with no caller in sight, which might switch gradients off.
 """
 
 from __future__ import annotations
@@ -48,19 +48,19 @@ from gradsight.rules.reporting import Family, Report, rule
 def check(facts: Facts) -> Iterator[Report]:
     for write in facts.of(RefusedWrite):
         view = write.tensor.view
-        if (
-            write.fault in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF)
-            or view is None
-            or depends_on_caller(facts, write.at)
-        ):
+        if write.fault in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or view is None:
             continue
-        several = write.fault is WriteFault.ONE_OF_MANY
+        several, is_certain = write.fault is WriteFault.ONE_OF_MANY, not depends_on_caller(facts, write.at)
+        if not (is_certain or (several and not list(write.at.guards_since(0)))):
+            continue
+        phrase = "is a view and is being modified inplace" if several else "is being modified inplace"
         yield Report(
             write.at,
             "this changes in place a view that "
-            f"{'is one of several outputs' if several else 'was made with gradients off'}",
+            f"{'is one of several outputs' if several else 'was made with gradients off'}"
+            f"{'' if is_certain else ', which raises whenever gradients are on'}",
             "use the out-of-place operator, or `.clone()` the view first",
             [(view.at.site, "the view is made here")],
-            raises="is a view and is being modified inplace" if several else "is being modified inplace",
+            raises=phrase if is_certain else "",
             variant=write.fault.value,
         )

@@ -54,6 +54,7 @@ _SINGULAR: Final = frozenset({"sqrt", "rsqrt", "log", "log2", "log10", "reciproc
 _SMALL: Final = 1e-3
 _SMALL_BEFORE_ROOT: Final = 0.05  # where curves such as sRGB turn linear
 _USES_VALUES: Final = frozenset({"pow", "square", "mul", "mse_loss"})
+_FLOORS: Final = frozenset({"max", "maximum", "clamp", "clamp_min"})
 _TESTS: Final = frozenset({"gt", "lt", "ge", "le", "ne", "eq"})
 
 
@@ -89,9 +90,12 @@ def _unguarded_branch(where: Node) -> Node | None:
     test = next(
         (node for node in where.inputs if node.operator in _TESTS and node.requires_grad is False), None
     )
-    if test is None or not test.inputs or not (limits := _numbers(test)):
+    if test is None or not test.inputs:
         return None
-    tested, limit = test.inputs[0], limits[0]
+    tested, limits = test.inputs[0], _numbers(test)
+    if not limits and tested.operator != "abs":
+        return None
+    limit = limits[0] if limits else 0  # a size is compared with a tolerance
     watched = {tested, *(tested.inputs[:1] if tested.operator == "abs" else ())}
     for node in _branches(where, watched):
         source = _singular_input(node)
@@ -112,6 +116,19 @@ def _uses_masked_nans(where: Node) -> Node | None:
         if node.operator in _USES_VALUES and node.requires_grad and tested in direct:
             return node
     return None
+
+
+def _floored_norm(floor: Node) -> Node | None:
+    """The root in `sqrt(sum(x**2)).clamp(min=eps)`: the program expects zeros, and guards too late."""
+    node = root = next((source for source in floor.inputs if source.operator == "sqrt"), None)
+    is_floor = (
+        len(floor.inputs) == 2
+        if floor.operator.startswith("max")
+        else 0 < min(_numbers(floor), default=0) <= _SMALL
+    )
+    while node is not None and node.inputs and (node is root or node.operator in ("sum", "mean")):
+        node = node.inputs[0]
+    return root if is_floor and node is not None and node.operator in ("pow", "square") else None
 
 
 def _is_self_distance(root: Node) -> bool:
@@ -149,6 +166,15 @@ def check(facts: Facts) -> Iterator[Report]:
                 "replace the NaNs before they are used, for example with `nan_to_num`",
                 [(branch.at.site, "this is differentiated even where it is not chosen")],
                 variant="missing values",
+            )
+        elif node.operator in _FLOORS and (branch := _floored_norm(node)) is not None:
+            yield Report(
+                event.at,
+                "this guards against a zero norm only after `sqrt`, whose gradient there is already NaN",
+                "clamp the sum of squares before the root",
+                [(branch.at.site, "this is differentiated at zero")],
+                variant="floor",
+                is_hint=not node.requires_grad,
             )
         elif node.operator == "sqrt" and _is_self_distance(node):
             yield Report(

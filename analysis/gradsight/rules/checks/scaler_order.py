@@ -135,6 +135,16 @@ def _partly_scaled(facts: Facts, step: Step) -> Iterator[Report]:
             )
 
 
+def _scaled_by_the_caller(facts: Facts, clip: Clip) -> list[Cause]:
+    """The backward is out of sight, and the scaler's step shows that nothing has unscaled its gradients."""
+    first = next(iter(facts.of(ScalerCall)), None)
+    if first is None or first.method != "step" or facts.of(Backward) or first.at.frame is not clip.at.frame:
+        return []
+    if first.at.time < clip.at.time or any("unscale_" in line for line in clip.at.site.file.lines):
+        return []
+    return [(first.at.site, "the gradients are only unscaled here")]
+
+
 @rule(Family.LOOP, Severity.ERROR, once_per_cause=False)
 def check(facts: Facts) -> Iterator[Report]:
     for call in facts.of(ScalerCall):
@@ -154,7 +164,7 @@ def check(facts: Facts) -> Iterator[Report]:
     for steps in by_site(facts.of(Step)):
         yield from _partly_scaled(facts, steps[0])
     for clip in facts.of(Clip):
-        if causes := _scaled(clip):
+        if causes := _scaled(clip) or _scaled_by_the_caller(facts, clip):
             message = "these gradients are still scaled, so the limit does not mean what it says"
             yield Report(clip.at, message, "call `scaler.unscale_(optimizer)` first", causes, variant="clip")
     for previous, step in pairwise([None, *facts.of(Step)]):

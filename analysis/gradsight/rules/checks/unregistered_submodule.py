@@ -57,8 +57,9 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.model.tensors import Tensor
-from gradsight.model.values import Class
+from gradsight.model.values import Class, Instance
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.semantics.escapes import HANDED
 
 _CONTAINERS: Final = {
     (False, False): "nn.ModuleList",
@@ -80,14 +81,11 @@ def check(facts: Facts) -> Iterator[Report]:
         for stray in () if _lists_its_own(built.module.cls) else built.strays:
             member = stray.member
             made = member.created.at if isinstance(member, Tensor) else member.at
-            if member.holder is not None or member.escaped or made.time < built.at.time:
+            is_handed = HANDED in member.marks if isinstance(member, Instance) else member.escaped
+            if member.holder is not None or is_handed or made.time < built.at.time:
                 continue
             own = [p for p in stray.parameters if member in (p, *p.holders())]
-            if (
-                not own
-                or any(p.optimizers or p.escaped for p in own)
-                or "loaded" in getattr(member, "marks", ())
-            ):
+            if not own or any(p.optimizers for p in own) or "loaded" in getattr(member, "marks", ()):
                 continue
             container = _CONTAINERS[isinstance(member, Tensor), stray.container == "dict"]
             what = "parameters" if isinstance(member, Tensor) else "layers"

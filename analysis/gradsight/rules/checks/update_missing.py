@@ -48,6 +48,8 @@ from gradsight.model.events import (
     Step,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.moments import Moment
+from gradsight.model.values import Instance
 from gradsight.rules.evidence import (
     by_site,
     cleared_by,
@@ -57,6 +59,7 @@ from gradsight.rules.evidence import (
     stepped_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.rounds import round_of
 from gradsight.rules.stepping import Idle, idle_optimizers
 
 
@@ -76,15 +79,43 @@ def _never_stepped(facts: Facts) -> Iterator[Report]:
         clear = next((clear for clear in facts.of(Clear) if clear.by is optimizer), None)
         if filling and (clear is not None or not (stepped or "returned" in optimizer.marks)):
             backward = next((b for b in filling if clear is None or b.at.time > clear.at.time), filling[0])
-            yield Report(
-                backward.at,
-                f"{f'`{optimizer.name}`' if optimizer.name else 'the optimizer'} is never stepped, so these "
-                "gradients are not applied",
-                "call its `step()` after the backward",
-                [(given.at.site, "the optimizer is created here")],
-                variant="step",
-                claims_absence=True,
-            )
+            yield _unapplied(backward.at, given)
+
+
+def _only_cleared(facts: Facts) -> Iterator[Report]:
+    """The same where the parameters are not known: a loop clears an optimizer for a backward of its own."""
+    stepped = {step.optimizer for step in facts.of(Step)}
+    for given in facts.of(OptimizerGiven):
+        optimizer = given.optimizer
+        if (
+            given.complete
+            or optimizer in stepped
+            or optimizer.escaped
+            or optimizer.outlives
+            or optimizer.cls.site
+        ):
+            continue
+        clear = next((clear for clear in facts.of(Clear) if clear.by is optimizer and clear.at.loop), None)
+        found = round_of(facts, clear) if clear else None
+        if clear is None or found is None or not all(isinstance(one, Instance) for one in stepped):
+            continue
+        following = [
+            e for e in found[1] if e.at.time > clear.at.time and isinstance(e, Backward | Clear | Step)
+        ]
+        if [type(event) for event in following[:2]] == [Backward, Clear]:
+            yield _unapplied(following[0].at, given)
+
+
+def _unapplied(at: Moment, given: OptimizerGiven) -> Report:
+    name = f"`{given.optimizer.name}`" if given.optimizer.name else "the optimizer"
+    return Report(
+        at,
+        f"{name} is never stepped, so these gradients are not applied",
+        "call its `step()` after the backward",
+        [(given.at.site, "the optimizer is created here")],
+        variant="step",
+        claims_absence=True,
+    )
 
 
 def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
@@ -128,6 +159,7 @@ def check(facts: Facts) -> Iterator[Report]:
     if facts.partial:
         return
     yield from _never_stepped(facts)
+    yield from _only_cleared(facts)
     yield from _no_backward_in_sight(facts)
     for step, why in idle_optimizers(facts):
         if why is Idle.NO_BACKWARD:

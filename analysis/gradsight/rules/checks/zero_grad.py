@@ -60,7 +60,14 @@ from gradsight.rules.evidence import (
     read_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
-from gradsight.rules.rounds import branches_around, exclude_each_other, is_periodic, round_of, whole_loop
+from gradsight.rules.rounds import (
+    branches_around,
+    call_as_round,
+    exclude_each_other,
+    is_periodic,
+    round_of,
+    whole_loop,
+)
 from gradsight.semantics.registry import OPTIMIZER
 
 
@@ -240,15 +247,18 @@ def _uncleared_in_round(facts: Facts, step: Step) -> Iterator[Report]:
 
 def _cleared_in_every_round(facts: Facts, clear: Clear) -> Iterator[Report]:
     """The same as `_accumulation_lost`, where it is not known in which passes the step runs."""
-    found = round_of(facts, clear)
+    found = round_of(facts, clear) or call_as_round(facts, clear)
     if found is None:
         return
-    loop, events = found
+    loop = found[0]
+    events = [event for event in found[1] if not exclude_each_other(event.at, clear.at, loop)]
     steps = [event for event in events if isinstance(event, Step)]
     backwards = [event for event in events if isinstance(event, Backward)]
     own = next((step for step in steps if step.optimizer is clear.by), None)
     period = next(filter(is_periodic, branches_around(own.at, loop)), None) if own else None
-    if own is None or period is None or _is_in_an_if(clear, loop):
+    if own is None or period is None or not backwards or _has_own_test(clear, own, loop):
+        return
+    if period in branches_around(clear.at, loop):
         return
     is_used = any(period in branches_around(backward.at, loop) for backward in backwards) or any(
         isinstance(event, GradsHidden) and backwards[0].at.time < event.at.time < period.time
@@ -259,11 +269,12 @@ def _cleared_in_every_round(facts: Facts, clear: Clear) -> Iterator[Report]:
         yield _lost_accumulation(clear, backwards[-1].at.site, own)
 
 
-def _is_in_an_if(clear: Clear, loop: LoopPass) -> bool:
-    """Whether or not the test was decided in this pass."""
-    line = clear.at.site.node.lineno
+def _has_own_test(clear: Clear, step: Step, loop: LoopPass) -> bool:
+    """An `if` encloses it and not the step, whether or not that was decided in this pass."""
+    lines = clear.at.site.node.lineno, step.at.site.node.lineno
     tests = (node for node in ast.walk(loop.site.node) if isinstance(node, ast.If))
-    return clear.at.frame is not loop.frame or any(n.lineno <= line <= (n.end_lineno or line) for n in tests)
+    encloses = ([test.lineno <= line <= (test.end_lineno or line) for line in lines] for test in tests)
+    return clear.at.frame is not loop.frame or [True, False] in encloses
 
 
 @rule(Family.LOOP, Severity.WARNING)

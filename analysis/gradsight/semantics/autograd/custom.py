@@ -5,13 +5,15 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Final
 
-from gradsight.model.events import FunctionApplied
+from gradsight.model.events import FunctionApplied, NumberSaved
 from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.joins import kind_of
 from gradsight.model.moments import Site
 from gradsight.model.tensors import Tensor, is_floating
 from gradsight.model.tri import Tri, agreed, any_of, both
 from gradsight.model.values import (
     NONE,
+    SCALAR_KINDS,
     Class,
     Const,
     Function,
@@ -44,6 +46,8 @@ _DIRTY: Final = ("dirty",)
 
 @method(Instance, CONTEXT, "save_for_backward")
 def _save_for_backward(cx: Host, context: Instance, arguments: Arguments) -> Value:
+    if any(kind_of(value) in SCALAR_KINDS for value in arguments.positional):
+        cx.facts.add(NumberSaved(cx.now()))
     for name in ("saved_tensors", "saved_variables"):
         cx.heap.write(context, name, Tuple(arguments.items()))
     return NONE

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final, Generic, TypeVar
 
 from gradsight.model.events import ModuleBuilt, Store, Stray, StrayFlag
+from gradsight.model.graph import Origin
 from gradsight.model.moments import Site
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
@@ -194,6 +195,20 @@ def _hidden(value: Value, depth: int = 0) -> Iterator[Tensor | Instance]:
                 yield from _hidden(option, depth + 1)
 
 
+def _weights(member: Tensor | Instance) -> tuple[Tensor, ...]:
+    """Those that were made trainable, and are not known to have been frozen since."""
+    found = [member] if isinstance(member, Tensor) else tensors(member).names
+    return tuple(
+        tensor
+        for tensor in found
+        if tensor.node.is_leaf
+        and (
+            tensor.node.requires_grad
+            or (tensor.node.origin is Origin.UNKNOWN and tensor.created.requires_grad)
+        )
+    )
+
+
 def strays_of(module: Instance) -> list[Stray]:
     """The modules and parameters that it keeps in plain containers."""
     strays = []
@@ -202,7 +217,7 @@ def strays_of(module: Instance) -> list[Stray]:
             container = present(module.slots.get(key[1], module))
             if type(container) in (List, Tuple, Dict) or _acts_as_module(container):
                 kind = container.kind if type(container) is List else _KINDS[type(container)]
-                strays += [Stray(key[1], site, kind, m, grad_leaves(m)) for m in _hidden(container)]
+                strays += [Stray(key[1], site, kind, m, _weights(m)) for m in _hidden(container)]
     return strays
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from typing import Final
 
 from gradsight.model.events import ScalerCall
 from gradsight.model.graph import Node, Origin
 from gradsight.model.heap import ABSENT
-from gradsight.model.moments import Stamp
+from gradsight.model.moments import Site, Stamp
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import Tri, both
 from gradsight.model.values import NONE, Instance, Kind, Unknown, Value, options_of
@@ -91,7 +92,8 @@ def _unscale(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
 def _step(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
     optimizer = required(arguments, 0, "optimizer")
     _record(cx, scaler, optimizer, "step")
-    if type(optimizer) is Instance and optimizer.is_a(OPTIMIZER) and optimizer.cls.site is None:
+    is_known = type(optimizer) is Instance and optimizer.is_a(OPTIMIZER) and optimizer.cls.site is None
+    if is_known or type(optimizer) is Unknown:
         take_step(cx, optimizer, by_scaler=True)
         return NONE
     return invoke_method(cx, optimizer, "step")
@@ -111,14 +113,23 @@ method(Instance, SCALER, "get_scale", "state_dict", "load_state_dict")(
 )
 
 
+def _shows_a_scaler(site: Site, method_name: str) -> bool:
+    call = site.node
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and len(call.args) == 1):
+        return False
+    receiver = site.at(call.func.value).text
+    near = "\n".join(site.file.lines[call.lineno - 1 : (call.end_lineno or call.lineno) + 2])
+    sign = f"{site.text}.backward(" if method_name == "scale" else f"{receiver}.update()"
+    return method_name == "unscale_" or sign in near
+
+
 def scaler_behind(cx: Host, receiver: Unknown, method_name: str) -> Instance | None:
-    """The scaler that an unknown value is, once it has been used as in `x.scale(loss).backward()`."""
+    """The scaler that an unknown value is, once it has been used as only a scaler can be."""
     if method_name not in ("scale", "unscale_", "step", "update") or receiver.kind is not Kind.ANY:
         return None
-    if _AS_SCALER not in receiver.slots and method_name == "scale":
-        after = cx.site.file.lines[(cx.site.node.end_lineno or 1) - 1].encode()[cx.site.node.end_col_offset :]
-        if after.startswith(b".backward("):
-            scaler = receiver.slots[_AS_SCALER] = new_instance(cx, SCALER)
-            scaler.epoch, scaler.slots[_ENABLED] = receiver.epoch, None
+    if _AS_SCALER not in receiver.slots and method_name != "update" and _shows_a_scaler(cx.site, method_name):
+        scaler = receiver.slots[_AS_SCALER] = new_instance(cx, SCALER)
+        scaler.epoch, scaler.slots[_ENABLED] = receiver.epoch, None
+        scaler.escaped = method_name != "scale"  # it may have scaled out of sight
     found: Instance | None = receiver.slots.get(_AS_SCALER)
     return found

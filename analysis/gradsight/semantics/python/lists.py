@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.events import Kept
+from gradsight.model.events import Backward, Kept
 from gradsight.model.joins import Joiner
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import Tri, any_of, both
@@ -13,11 +13,13 @@ from gradsight.model.values import (
     NO_ITEMS,
     NONE,
     Const,
+    Dict,
     Items,
     List,
     Maybe,
     Slice,
     Tuple,
+    Unknown,
     Value,
     present,
 )
@@ -121,12 +123,20 @@ def _with_new(cx: Host, target: List, added: Items) -> Items:
     return doubtful(items)._replace(closed=False) if target.kind == "deque" else items
 
 
+def _parts(record: Value) -> list[Value]:
+    if type(record) is Dict or type(record) is Unknown:
+        return [part for part in record.slots.values() if type(part) is Tensor or type(part) is Unknown]
+    return list(record.items.values) if type(record) is Tuple else []
+
+
 @method(List, _MUTABLE, "append", "add", "appendleft")
 def append(cx: Host, target: List, arguments: Arguments) -> Value:
     value = required(arguments, 0)
-    if cx.loop is not None and target.kind == "list" and (node := provenance(cx, value)) is not None:
-        if node.requires_grad is not False and node.is_leaf is not True:
-            cx.facts.add(Kept(cx.now(), node, None, None, target))
+    if target.kind == "list" and (cx.loop is not None or cx.facts.of(Backward)):
+        for part in (value, *_parts(value)):
+            node = provenance(cx, part)
+            if node is not None and node.requires_grad is not False and node.is_leaf is not True:
+                cx.facts.add(Kept(cx.now(), node, None, None, target))
     replace_items(cx, target, _with_new(cx, target, Items.of([value])))
     return NONE
 

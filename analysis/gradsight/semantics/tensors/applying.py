@@ -198,7 +198,7 @@ def realise(
             continue
         node = _output_node(cx, step, output, several, nodes, flows, operands.records)
         results.append(_output_tensor(cx, node, step, output, tensors, several))
-    if step.operator in _WATCHED:
+    if step.operator in _WATCHED or (nodes and nodes[0].label.endswith(".sqrt")):
         cx.facts.add(Operation(step.at, step))
     if not several:
         return results[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from typing import Final
 
@@ -16,6 +17,7 @@ from gradsight.semantics.tensors.state import (
     grad_of,
     leaf_if_untracked,
     node_of,
+    set_meta,
     set_node,
     update_grad,
     update_grads,
@@ -76,6 +78,23 @@ def _refusal(cx: Host, target: Tensor, node: Node, tracked_source: Tri) -> tuple
     return (WriteFault.LEAF, node) if node.requires_grad and node.is_leaf else None
 
 
+def _refusing_option(cx: Host, target: Tensor) -> Tensor | None:
+    """A piece of a `chunk` that the target is: on every path, or after one side of an `if` that leads here."""
+    if not target.options or target.node is not target.created:
+        return None
+    options, joined = [option for option in target.candidates() if not option.options], target.created.at
+    pieces = [
+        option
+        for option in options
+        if option.node.requires_grad
+        and option.view
+        and option.view.certain
+        and option.view.kind is ViewKind.ONE_OF_MANY
+    ]
+    follows_if = isinstance(joined.site.node, ast.If) and not any(cx.now().guards_since(joined.time))
+    return pieces[0] if pieces and (follows_if or pieces == options) else None
+
+
 def _write_to_gradient(cx: Host, owner: Tensor, zeroes: bool) -> None:
     at = cx.now()
     if zeroes:
@@ -105,6 +124,8 @@ def write_in_place(
     elif mode.records and (refusal := _refusal(cx, target, old, any_of(live))):
         cx.facts.add(RefusedWrite(cx.now(), refusal[0], label, target, refusal[1]))
         return None
+    elif mode.records and (piece := _refusing_option(cx, target)) is not None:
+        cx.facts.add(RefusedWrite(cx.now(), WriteFault.ONE_OF_MANY, label, piece, piece.node))
     note_write(cx, target, label)
     if target.storage.grad_of is not None:
         _write_to_gradient(cx, target.storage.grad_of, zeroes and target.view is None)
@@ -144,6 +165,8 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
     old = node_of(cx, tensor)
     if certain:
         cx.facts.add(FlagWrite(cx.now(), tensor, old, tensor.meta.dtype, value, spelling))
+    if value and certain and is_floating(tensor.meta.dtype) is False:
+        set_meta(cx, tensor, tensor.meta._replace(dtype="floating"))  # this raises; go on as was meant
     if value and tensor.inference and mode_of(cx).inference is False:
         cx.facts.add(InferenceUse(cx.now(), "flagged", tensor))
     if old.is_leaf is False or (value is not None and old.requires_grad is value):
