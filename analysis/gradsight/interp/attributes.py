@@ -263,6 +263,8 @@ def load(cx: Context, owner: Value, name: str) -> Value:
 
 
 def has(cx: Context, owner: Value, name: str) -> Tri:
+    if name == "requires_grad":
+        cx.facts.add(FlagLookup(cx.now(), name))
     if type(owner) is Either:
         return agreed(has(cx, option, name) for option in owner.options)
     if type(owner) is Instance:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gradsight.interp.context import Context, site_of
-from gradsight.interp.paths import alternatives, enter_guard
+from gradsight.interp.paths import alternatives, enter_guard, settle
 from gradsight.interp.truth import assume, negation, truth
 from gradsight.model.events import Discarded
 from gradsight.model.heap import Cell
@@ -158,6 +158,7 @@ def branch(
         Joiner(cx, test.value).states(first)
     elif first is not None:
         heap.restore(first)
+    settle(cx, start, pending)
     return second or first is not None
 
 

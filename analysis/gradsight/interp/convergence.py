@@ -7,7 +7,7 @@ from typing import Any
 from gradsight.interp.context import Context
 from gradsight.model.graph import Node
 from gradsight.model.heap import ABSENT, Cell, Snapshot
-from gradsight.model.joins import join_meta, kind_of, lower_bound
+from gradsight.model.joins import Joiner, join_meta, kind_of, lower_bound
 from gradsight.model.moments import Mode, Stamp
 from gradsight.model.tensors import GRAD, NO_GRAD_YET, Grad, Meta, Tensor
 from gradsight.model.values import (
@@ -163,3 +163,22 @@ def forget_unstable(cx: Context, before: Snapshot) -> None:
         if isinstance(new, Value) and not _slot_covers(cell, key, old):
             forget(cx, [new], reason)
             cx.heap.write(cell, key, unknown(cx, reason))
+
+
+def _shown(node: Node) -> tuple[object, ...]:
+    return node.requires_grad, node.is_leaf, node.grad_fn
+
+
+def allow_single_pass(cx: Context, after_first: Snapshot) -> None:
+    """A loop of unknown length may end after one pass. Only tensors that show otherwise then are joined."""
+    joiner = Joiner(cx)
+    for (cell, key), old in cx.heap.changes(after_first).items():
+        new = cell.slots.get(key, ABSENT)
+        if type(old) is Tensor and type(new) is Tensor and _shown(old.node) != _shown(new.node):
+            cx.heap.write(cell, key, joiner.values(old, new))
+        elif isinstance(old, Node) and isinstance(new, Node) and _shown(old) != _shown(new):
+            node = joiner.nodes(old, new)
+            node.owner = new.owner
+            cx.heap.write(cell, key, node)
+        elif isinstance(new, Grad) and new.present is not (False if old is ABSENT else old.present):
+            cx.heap.write(cell, key, new._replace(present=None))

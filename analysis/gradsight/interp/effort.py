@@ -29,6 +29,7 @@ _DOES_MORE: Final = re.compile(
 )
 _ABOUT_TENSORS: Final = re.compile(r"torch\.|nn\.|grad|lambda")
 _LONGEST_EAGER_TABLE: Final = 8
+_MOST_LONG_RUNS: Final = 2  # of a file's definitions; a script has few that train, and a framework many
 _STEPS_PER_DEFINITION: Final = 120
 _LONGEST_FOREIGN: Final = 40  # lines of a function in another file
 _STEPS_WITHOUT_TORCH: Final = 3000  # in all the files that never mention it, for a file that does
@@ -83,6 +84,11 @@ class Effort:
     thorough: bool = True
     spent: Counter[ast.AST] = field(default_factory=Counter)  # by definition, with all that it called
     without_torch: int = 0
+    long_runs: int = 0
+
+    @property
+    def affords_a_long_run(self) -> bool:
+        return self.thorough and self.long_runs < _MOST_LONG_RUNS
 
     def begin(self, node: ast.AST) -> None:
         """Starts an entry point: a definition, or the file's top level."""

@@ -75,7 +75,7 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
         if name == "torch.Tensor":
             cx.site = Site(function.scope.file, parameter)
             return as_tensor(cx, unknown(cx, reason))
-        kind = _ANNOTATED.get(name, kind)
+        kind = kind if kind is Kind.FLOAT else _ANNOTATED.get(name, kind)  # `rate: int = 0.5` is common
     value = unknown(cx, reason, kind or Kind.ANY)
     value.from_caller = True
     return value
@@ -105,7 +105,7 @@ def _call(
         return result
 
     cx.program.reached.add(function.node)
-    steps = TRAINING_STEPS if cx.program.effort.thorough else DEFINITION_STEPS
+    steps = TRAINING_STEPS if cx.program.effort.affords_a_long_run else DEFINITION_STEPS
     cx.budget, cx.site = Budget(steps), function.site
     cx.activation = Activation(function.scope, Frame(""))
     hook = hook_of(instance, function.name.rpartition(".")[2]) if instance else None
@@ -115,6 +115,7 @@ def _call(
         _guarded(
             cx, lambda: note_result(cx, call(), instance if function.name.endswith(".forward") else None)
         )
+    cx.program.effort.long_runs += cx.budget.spent > DEFINITION_STEPS
 
 
 def _construct(cx: Context, cls: Class) -> Instance | None:

@@ -13,8 +13,8 @@ from typing import Final
 
 from gradsight.interp.branches import branch, condition
 from gradsight.interp.context import Activation, Context, Exit, site_of
-from gradsight.interp.convergence import forget_unstable, is_stable, widen
-from gradsight.interp.paths import enter_guard, gather
+from gradsight.interp.convergence import allow_single_pass, forget_unstable, is_stable, widen
+from gradsight.interp.paths import enter_guard, gather, settle
 from gradsight.model.events import Backward, Discarded
 from gradsight.model.heap import Snapshot
 from gradsight.model.joins import Joiner
@@ -119,7 +119,10 @@ class _Loop:
             if not self.unrolls(series):
                 index = self.passes
                 if series.repeats or index < series.distinct:
+                    so_far = cx.heap.snapshot()
                     self.generalise(start, partial(series.beyond, index))
+                    if length is None:
+                        allow_single_pass(cx, so_far)
                 else:
                     widen(cx, start)
                 break
@@ -135,6 +138,7 @@ def _in_loop(cx: Context, run: Callable[[], bool], orelse: list[ast.stmt]) -> bo
     activation = cx.activation
     outer = activation.breaks, activation.continues, cx.loop, cx.guard
     breaks: list[Exit] = []
+    start, pending = cx.heap.snapshot(), activation.pending
     activation.breaks, activation.continues = breaks, []
     try:
         alive = run()
@@ -142,7 +146,9 @@ def _in_loop(cx: Context, run: Callable[[], bool], orelse: list[ast.stmt]) -> bo
         activation.breaks, activation.continues, cx.loop, cx.guard = outer
     if alive and orelse:
         alive = cx.run(orelse)
-    return gather(cx, breaks, NONE if alive else None) is not None
+    alive = gather(cx, breaks, NONE if alive else None) is not None
+    settle(cx, start, pending)
+    return alive
 
 
 def iterate(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gradsight.interp.context import Context, Exit
+from gradsight.model.heap import Snapshot
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import Guard
 from gradsight.model.values import Either, Value
@@ -32,6 +33,12 @@ def gather(cx: Context, exits: list[Exit], present: Value | None) -> Value | Non
     return result
 
 
+def settle(cx: Context, start: Snapshot, pending: int) -> None:
+    """After a fork has joined, unless a path still waits: here, or in a block that a `yield` runs."""
+    if cx.activation.pending == pending and cx.activation.on_yield is None:
+        cx.heap.compact(start)
+
+
 def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: Value | None = None) -> Value:
     if len(paths) == 1:
         return paths[0]()
@@ -51,10 +58,12 @@ def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: V
     if condition is not None and len(finished) == len(paths) == 2:
         joiner = Joiner(cx, condition)
         joiner.states(finished[0].state)
-        return joiner.values(finished[0].value, finished[1].value)
-    result = gather(cx, finished, None)
+        result: Value | None = joiner.values(finished[0].value, finished[1].value)
+    else:
+        result = gather(cx, finished, None)
     if result is None:
         raise PathEnded
+    settle(cx, start, cx.activation.pending)
     return result
 
 

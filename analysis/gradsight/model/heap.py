@@ -67,6 +67,11 @@ class Heap:
             for (cell, key), old in self.changes(snapshot).items():
                 self.write(cell, key, old)
 
+    def compact(self, snapshot: Snapshot) -> None:
+        """Gives up every later snapshot, so that earlier ones need not read all that was tried since."""
+        if len(self.trail) > snapshot.position + 16:
+            self.trail[snapshot.position :] = [(*at, old) for at, old in self.changes(snapshot).items()]
+
     def rewind(self, snapshot: Snapshot) -> None:
         """Restores, and gives up every later snapshot to free their part of the trail."""
         self.restore(snapshot)

@@ -150,7 +150,7 @@ class Joiner:
         sample = right if left is ABSENT else left
         if isinstance(sample, Stamp):
             return _join_stamps(*(None if side is ABSENT else side for side in (left, right)))
-        if left is ABSENT or right is ABSENT:
+        if left is ABSENT or right is ABSENT or left is None or right is None:
             return None
         if isinstance(sample, Node):
             node = self.nodes(left, right)

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from gradsight.model.events import Backward, Facts, ForwardResult
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry, cuts_behind, gradient_sources, untracked_ancestry
+from gradsight.model.tracing import alternatives, ancestry, cuts_behind, gradient_sources, untracked_ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
     derived,
@@ -266,7 +266,8 @@ def _is_meant(facts: Facts, cut: Node, total: Node, backward: Backward, roots: s
     """The value is trained elsewhere, and is here for show or only to shift the loss."""
     if cut.cut is Cut.GRADIENT:
         return False
-    if any(addend in source.inputs for source in cut.inputs for addend in total.inputs):
+    addends = {option for addend in total.inputs for option in (addend, *alternatives(addend))}
+    if any(not addends.isdisjoint((source, *source.inputs)) for source in cut.inputs):
         return True  # a straight-through estimator
     computed = [source for source in cut.inputs if source.is_leaf is not True]
     if any(source in roots or (source.scalar and source in reached_nodes(facts)) for source in computed):

@@ -51,6 +51,7 @@ starts to train, and older checkpoints lack its key.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from itertools import islice
 
@@ -66,6 +67,7 @@ from gradsight.model.tracing import ancestry, cuda_copy
 from gradsight.rules.evidence import (
     in_sight,
     is_used_only_in,
+    may_be_ruled_out,
     reached_tensors,
     read_tensors,
 )
@@ -141,6 +143,8 @@ def check(facts: Facts) -> Iterator[Report]:
         made = node if node.is_leaf is False and node.origin is not Origin.JOIN else moved
         name = quoted(store.at.site, "this attribute")
         if store.over_parameter and (tensor.is_parameter is False or moved):
+            if isinstance(store.at.site.node, ast.Call) and may_be_ruled_out(store.at, store.owner.at.time):
+                continue  # a `setattr` behind a test of what the name stands for
             on_cuda = tensor.is_parameter is not False
             yield Report(
                 store.at,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 
-from gradsight.model.events import Checkpointed
+from gradsight.model.events import Checkpointed, InferenceUse
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.heap import ABSENT
 from gradsight.model.tensors import Tensor
@@ -49,7 +49,10 @@ def _reentrant(cx: Host, target: Value, inputs: Arguments) -> Value:
     with suppress(PathEnded):
         with_grad(cx, False, "checkpoint", lambda: cx.call(target, inputs))
     cx.heap.restore(before)
+    misuses = len(cx.facts.of(InferenceUse))
     result = cx.call(target, inputs)
+    if not tracked:  # there may be no second run
+        del cx.facts.of(InferenceUse)[misuses:]
     if tracked is None or inputs.open:
         return pure_result(cx, "it depends on whether an input of `checkpoint` requires grad", [result])
     return _reentrant_output(cx, result, tracked)

@@ -167,7 +167,9 @@ def realise(
         assert tensor is not None
         tensors.append(tensor)
         # An inference tensor may carry the flag and still be left out of the graph.
-        is_doubtful = tensor.inference and tensor.node.requires_grad
+        is_doubtful = tensor.inference is not False and any(
+            option.inference and option.node.requires_grad for option in tensor.candidates()
+        )
         flows.append(both(flow, None if is_doubtful else operands.certain[index]))
         if prediction.saved[index] and operands.certain[index]:
             saves.append(tensor)
@@ -265,7 +267,7 @@ def _output_tensor(
         kind = ViewKind.UNTRACKED
         # A view made without gradients reports its base's flag, yet leads nowhere.
         base_flag = (source.view.base if source.view else source).node.requires_grad
-        is_sure = certain and (source.view is None or source.view.certain)
+        is_sure = certain and source.inference is False and (source.view is None or source.view.certain)
         node.requires_grad = either(node.requires_grad, base_flag if is_sure else both(base_flag, None))
         certain = certain and mode.records is False
     elif source.view is not None and source.view.kind is not ViewKind.PLAIN:

@@ -159,7 +159,7 @@ def _detach(cx: Host, arguments: Arguments) -> Value:
 @method(Tensor, TENSOR, "detach_")
 def _detach_in_place(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     node = node_of(cx, tensor)
-    if mode_of(cx).inference is not False and node.requires_grad is not False:
+    if (tensor.inference or mode_of(cx).inference is not False) and node.requires_grad is not False:
         set_node(cx, tensor, undecided_node(cx, "`detach_()` may do nothing in inference mode", (node,)))
     elif node.requires_grad is not False:
         set_node(cx, tensor, cut_node(cx, "torch.Tensor.detach_", Cut.DETACH, (node,)))
@@ -284,6 +284,8 @@ def _replace_data(cx: Host, tensor: Tensor, value: Value) -> None:
     if source is None:
         return
     node = node_of(cx, source)
+    if source.inference:
+        tensor.inference = None
     note_update_by_hand(cx, tensor, (node,))
     if both(node.requires_grad, negate(node.is_leaf)) and old.is_leaf:
         set_node(cx, tensor, cut_node(cx, "torch.Tensor.data", Cut.DATA, (node,), old.requires_grad))

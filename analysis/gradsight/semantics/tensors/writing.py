@@ -37,6 +37,8 @@ def note_write(cx: Host, tensor: Tensor, label: str, certain: Tri = True) -> Non
         previous: Stamp | None = tensor.storage.slots.get(WRITTEN)
         stamp = stamp._replace(earliest=previous.earliest if previous else 0)
     cx.heap.write(tensor.storage, WRITTEN, stamp)
+    if tensor.node is tensor.created and tensor.node.grad_fn and not is_plainly_no_view(tensor):
+        tensor.node.grad_fn = None  # torch rebuilds that of a view
 
 
 def apply_gradients(cx: Host, tensors: dict[Tensor, Tri]) -> None:
@@ -79,7 +81,7 @@ def _refusal(cx: Host, target: Tensor, node: Node, tracked_source: Tri) -> tuple
 
 
 def _refusing_option(cx: Host, target: Tensor) -> Tensor | None:
-    """A piece of a `chunk` that the target is: on every path, or after one side of an `if` that leads here."""
+    """The piece of a `chunk` that the target is on every path, or after one side of an earlier `if`."""
     if not target.options or target.node is not target.created:
         return None
     options, joined = [option for option in target.candidates() if not option.options], target.created.at
