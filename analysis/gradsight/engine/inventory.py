@@ -14,7 +14,8 @@ from gradsight.model.values import Instance
 from gradsight.rules.evidence import by_site
 from gradsight.rules.wording import birthplace
 from gradsight.semantics.host import Host
-from gradsight.semantics.nn.registration import modules, strays_of, tensors
+from gradsight.semantics.nn.registration import modules, tensors
+from gradsight.semantics.nn.strays import strays_of
 from gradsight.semantics.optim.optimizers import held_by
 
 

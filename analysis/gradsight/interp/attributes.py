@@ -51,7 +51,7 @@ from gradsight.semantics.python.typetests import class_of
 from gradsight.semantics.registry import FUNCTIONS, GETTERS, MODULE
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.members import resembles_flag, store_attribute
-from gradsight.semantics.unseen import load_from_unknown, store_in_unknown
+from gradsight.semantics.unseen_attributes import load_from_unknown, store_in_unknown
 
 _CONSTANTS: Final = {
     f"{package}.{name}": Const(getattr(math, name))

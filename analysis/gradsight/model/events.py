@@ -14,12 +14,12 @@ from gradsight.model.tri import Tri
 from gradsight.model.values import Class, Const, Instance, List, Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Event:
     at: Moment
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class GradRead(Event):
     tensor: Tensor
     node: Node
@@ -55,7 +55,7 @@ class Broken(NamedTuple):
     saved: Node | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Backward(Event):
     """`backward()` or `autograd.grad()`."""
 
@@ -74,7 +74,7 @@ class Backward(Event):
     trainable: tuple[Tensor, ...] = ()  # the parameters that could have been reached
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class ForwardResult(Event):
     """What a `forward` with no caller in sight returns, and what a backward from there would meet."""
 
@@ -85,7 +85,7 @@ class ForwardResult(Event):
     modified: Broken | None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Watch(Event):
     """`retain_grad()` or `register_hook()`."""
 
@@ -94,7 +94,7 @@ class Watch(Event):
     node: Node
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class FlagWrite(Event):
     """`requires_grad` is set, on a tensor or as a factory's argument."""
 
@@ -105,7 +105,7 @@ class FlagWrite(Event):
     spelling: str  # "attribute", "method" or "argument"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class StrayFlag(Event):
     """An attribute is set whose name is, or is close to, `requires_grad`, where torch ignores it."""
 
@@ -115,14 +115,14 @@ class StrayFlag(Event):
     needed: Tri  # some tensor of the owner does not have that flag already
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class FlagLookup(Event):
     """The program itself reads such an attribute."""
 
     name: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Export(Event):
     """A tensor goes where torch refuses one that is tracked."""
 
@@ -137,7 +137,7 @@ class WriteFault(Enum):
     UNTRACKED_VIEW = "untracked view"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class RefusedWrite(Event):
     fault: WriteFault
     label: str
@@ -145,27 +145,27 @@ class RefusedWrite(Event):
     node: Node  # the leaf, or the view
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class InferenceUse(Event):
     how: str  # "saved", "written" or "flagged"
     tensor: Tensor
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Operation(Event):
     """An operator that some rule looks at even with no backward in sight."""
 
     node: Node
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Evaluated(Event):
     """A module in eval mode gives a tracked output."""
 
     node: Node
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Store(Event):
     """An attribute is assigned a tensor or a module."""
 
@@ -186,19 +186,19 @@ class Stray(NamedTuple):
     parameters: tuple[Tensor, ...]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class ModuleBuilt(Event):
     module: Instance
     parameters: tuple[Tensor, ...]  # those that certainly are trainable
     strays: tuple[Stray, ...] = ()  # modules and parameters that it keeps in plain containers
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class ClassDefined(Event):
     cls: Class
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class OptimizerGiven(Event):
     """An optimizer is built, or given another group."""
 
@@ -208,34 +208,34 @@ class OptimizerGiven(Event):
     empty: bool  # it is built with no parameters at all
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class GradsUsed(Event):
     grads: tuple[tuple[Tensor, Node, Grad], ...]
     complete: bool
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Step(GradsUsed):
     optimizer: Value | None  # None for an update by hand
     by_scaler: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Clear(GradsUsed):
     by: Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Clip(GradsUsed):
     pass
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class GradsHidden(Event):
     """Code that is not followed may have used or cleared the gradients of models that are not known."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class ScalerCall(Event):
     method: str  # "unscale_" or "step"
     unscaled: Stamp | None  # since the last `update()`
@@ -244,7 +244,7 @@ class ScalerCall(Event):
     ever_scaled: Tri
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Exhausted(Event):
     """An iterator over parameters is used again."""
 
@@ -252,7 +252,7 @@ class Exhausted(Event):
     consumed: Moment
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Discarded(Event):
     """A value that does nothing by itself is computed and dropped."""
 
@@ -260,7 +260,7 @@ class Discarded(Event):
     what: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Kept(Event):
     """In a loop, a tensor is added to a running total or to a list."""
 
@@ -270,7 +270,7 @@ class Kept(Event):
     container: List | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class FunctionApplied(Event):
     """A custom autograd Function runs."""
 
@@ -284,12 +284,12 @@ class FunctionApplied(Event):
     wide_output: bool = False  # it gives one tensor, which is no scalar
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class NumberSaved(Event):
     """`save_for_backward` is given something that is no tensor."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Checkpointed(Event):
     """A reentrant checkpoint none of whose inputs requires grad, around code that has parameters."""
 

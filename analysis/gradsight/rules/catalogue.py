@@ -28,6 +28,7 @@ def _modules() -> dict[str, ModuleType]:
     return {name.replace("_", "-"): importlib.import_module(f"{checks.__name__}.{name}") for name in names}
 
 
+@cache
 def all_checkers() -> dict[str, Checker]:
     return {name: module.check for name, module in _modules().items()}
 

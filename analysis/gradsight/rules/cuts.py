@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
@@ -10,14 +9,13 @@ from typing import Final, NamedTuple
 from gradsight.model.events import Backward, Facts, ForwardResult
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import alternatives, ancestry, cuts_behind, gradient_sources, untracked_ancestry
+from gradsight.model.tracing import ancestry, cuts_behind, gradient_sources, untracked_ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
     derived,
     in_sight,
     is_used_only_by_forward,
     may_be_ruled_out,
-    reached_nodes,
     reached_tensors,
     stepped_tensors,
 )
@@ -181,96 +179,3 @@ def lost_in_forward(facts: Facts) -> Iterator[tuple[Node, list[Tensor]]]:
                 ]
                 if lost and not depends_on_caller(facts, cut.at):
                     yield cut, lost
-
-
-_SCALING: Final = frozenset({"mul", "truediv", "div", "neg", "scale", "float", "to", "double", "squeeze"})
-_ADDING: Final = frozenset({"add", "sub", "rsub"})
-_REDUCING: Final = frozenset({"mean", "sum"})
-
-
-def _is_loss_sized(node: Node) -> bool:
-    if node.scalar is not None:
-        return node.scalar
-    return node.operator in _SCALING | _ADDING and any(map(_is_loss_sized, node.inputs[:2]))
-
-
-def _without_weight(term: Node) -> Node:
-    """Of `config.weight * value`, where nothing is known of the setting: the value, if it is cut for good."""
-    product = term.at.site.node
-    if term.requires_grad is not None or term.operator != "mul" or not isinstance(product, ast.BinOp):
-        return term
-    is_setting = any(
-        isinstance(side, ast.Attribute)
-        or (isinstance(side, ast.Subscript) and type(getattr(side.slice, "value", None)) is str)
-        for side in (product.left, product.right)
-    )
-    computed = [source for source in term.inputs if source.origin is not Origin.UNKNOWN or source.inputs]
-    if is_setting and len(computed) == 1 and computed[0].requires_grad is False:
-        # The setting may be a multiplier that is learned against a detached cost.
-        if all(cut.cut not in (Cut.DETACH, Cut.MODE) for cut in cuts_behind(computed[0], certain=False)):
-            return computed[0]
-    return term
-
-
-def _terms(root: Node) -> Iterator[tuple[Node, Node]]:
-    """Each sum at the top of a loss, with an addend that does not require grad."""
-
-    def on_spine(node: Node, source: Node, live: bool | None) -> bool:
-        if live is False:
-            return False
-        if node.origin is Origin.JOIN or node.operator in _ADDING:
-            return True
-        if node.operator in _REDUCING:
-            return source.operator == "stack" or source.scalar is True
-        return node.operator == "stack" or (
-            node.operator in _SCALING and sum(edge is not False for edge in node.live) == 1
-        )
-
-    for node in ancestry([root], on_spine):
-        if node.operator in _ADDING or node.operator == "stack":
-            terms = map(_without_weight, node.inputs)
-            yield from (
-                (node, term) for term in terms if term.requires_grad is False and _is_loss_sized(term)
-            )
-
-
-@derived
-def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
-    """Terms of a loss that were computed from tracked tensors and no longer are tracked themselves."""
-    found = []
-    roots = {root for backward in facts.of(Backward) for root in backward.roots}
-    for backward in facts.of(Backward):
-        for total, term in (
-            pair for root in backward.roots if root.requires_grad is not False for pair in _terms(root)
-        ):
-            cuts = cuts_behind(term) or [
-                cut for cut in cuts_behind(term, certain=False) if _is_likely_tracked(cut)
-            ]
-            if cuts and not any(_is_meant(facts, cut, total, backward, roots) for cut in cuts):
-                found.append(
-                    (backward, total, diagnose_cut(min(cuts, key=lambda cut: cut.cut is Cut.DETACH)))
-                )
-    return found
-
-
-def _is_likely_tracked(cut: Node) -> bool:
-    """What is cut is not known to require grad, but is a parameter, or a loss that was computed here."""
-    if any(getattr(source.owner, "summary", False) for source in cut.inputs) or cut.cut is Cut.GRADIENT:
-        return True
-    if cut.cut in (Cut.NUMBER, Cut.COPY):
-        return all(source.inputs for source in cut.inputs)
-    return cut.cut in (Cut.DETACH, Cut.DATA) and all(s.scalar and s.inputs for s in cut.inputs)
-
-
-def _is_meant(facts: Facts, cut: Node, total: Node, backward: Backward, roots: set[Node]) -> bool:
-    """The value is trained elsewhere, and is here for show or only to shift the loss."""
-    if cut.cut is Cut.GRADIENT:
-        return False
-    addends = {option for addend in total.inputs for option in (addend, *alternatives(addend))}
-    if any(not addends.isdisjoint((source, *source.inputs)) for source in cut.inputs):
-        return True  # a straight-through estimator
-    computed = [source for source in cut.inputs if source.is_leaf is not True]
-    if any(source in roots or (source.scalar and source in reached_nodes(facts)) for source in computed):
-        return True
-    # What an earlier pass of a loop left behind is a running statistic, such as a baseline.
-    return any(loop.loop_started < cut.at.time < loop.started for loop in backward.at.passes())

@@ -29,7 +29,7 @@ from gradsight.semantics.registry import (
 )
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.state import may_be_tensor
-from gradsight.semantics.unseen import note_unfollowed_call
+from gradsight.semantics.unseen_calls import note_unfollowed_call
 
 for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.semantics."):
     importlib.import_module(_module.name)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.model.explanations import BackwardReach, Explanation
 from gradsight.model.findings import Finding
-from gradsight.model.flow import Flow, Query
 from gradsight.project.configuration import Configuration, is_package
 from gradsight.project.discovery import discover, walk
 from gradsight.project.settings import Options, Settings
@@ -20,6 +20,9 @@ from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.scheduling import Scheduler
 from gradsight.workspace.selection import Selector
+
+if TYPE_CHECKING:
+    from gradsight.model.flow import Flow
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +107,9 @@ class Workspace:
 
     def flow(self, path: str, cell: int = 0, line: int | None = None, column: int | None = None) -> Flow:
         """To a tensor, or with no line to the last `backward()`. Raises `NoFlow` if there is none."""
-        from gradsight.workspace.flow import find_flow  # slow to import, and `check` never needs it
+        # These are slow to import, and `check` never needs them.
+        from gradsight.model.flow import Query
+        from gradsight.workspace.flow import find_flow
 
         path = os.path.abspath(path)
 

@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Syntax trees are many objects and no garbage, and the default threshold scans them again and again.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(400_000, 20, 20)
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
@@ -54,6 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         summary = traceback.format_exception_only(error)[-1].strip()
         note(f"gradsight: internal error: {summary} (GRADSIGHT_RAISE=1 shows where)")
+    finally:
+        if argv is None:
+            gc.freeze()  # spares the process its last collection, a tenth of a short run
     return FAILED
 
 

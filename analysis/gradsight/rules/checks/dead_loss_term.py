@@ -42,7 +42,8 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Cut
-from gradsight.rules.cuts import Why, dead_terms
+from gradsight.rules.cuts import Why
+from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule
 
 

@@ -45,7 +45,8 @@ from gradsight.model.events import (
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Cut, Node
 from gradsight.model.tracing import ancestry
-from gradsight.rules.cuts import Why, dead_terms, untracked_losses
+from gradsight.rules.cuts import Why, untracked_losses
+from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
     NO_GRAD_FN,

@@ -11,7 +11,7 @@ from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.optim.optimizers import clip
 from gradsight.semantics.registry import MODULE, declare_class, getter, method, package, required
 from gradsight.semantics.tensors.devices import device_named
-from gradsight.semantics.unseen import OUTPUT_FIELDS
+from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS
 
 OUTPUT_FIELDS.update({"loss", "logits", "last_hidden_state", "pooler_output"})
 declare_class("transformers.PreTrainedModel", MODULE, is_open=True)

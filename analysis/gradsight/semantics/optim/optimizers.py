@@ -41,7 +41,8 @@ from gradsight.semantics.host import (
     new_list,
     unknown,
 )
-from gradsight.semantics.nn.registration import note_late_strays, tensors
+from gradsight.semantics.nn.registration import tensors
+from gradsight.semantics.nn.strays import note_late_strays
 from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grads

@@ -1,4 +1,4 @@
-"""Values of unknown type that are used as only a tensor, a module or an optimizer can be."""
+"""Calls of values of unknown type, which may be used as only a tensor, a module or an optimizer can be."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.model.events import StrayFlag
 from gradsight.model.graph import Node, Origin
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Stamp
@@ -18,7 +17,6 @@ from gradsight.model.values import (
     TRUTH,
     Bound,
     Const,
-    Device,
     Either,
     Function,
     Instance,
@@ -46,9 +44,7 @@ from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import clear_gradients, take_step
 from gradsight.semantics.optim.scaler import scaler_behind
-from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import iterator_over, part_of
-from gradsight.semantics.tensors.members import resembles_flag
 from gradsight.semantics.tensors.state import (
     SUMMARY,
     as_tensor,
@@ -57,13 +53,10 @@ from gradsight.semantics.tensors.state import (
     undecided_node,
     update_grad,
 )
-
-# Tensor methods that strings, collections, modules, loggers or data frames have too.
-_AMBIGUOUS: Final = frozenset(
-    "add all any apply bfloat16 copy count cpu cuda diff double equal fill float get half histogram index "
-    "indices items keys log map multiply new next put register_hook requires_grad_ resize rename round "
-    "select set size sort split sub take to type update values where dim map_ share_memory_".split()
+from gradsight.semantics.unseen_attributes import (
+    AMBIGUOUS_METHODS,
 )
+
 _MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
 _READ_ONLY: Final = frozenset(
     "size dim numel keys items values get train eval state_dict startswith endswith lower upper format split "
@@ -71,114 +64,7 @@ _READ_ONLY: Final = frozenset(
     "set_description set_postfix".split()
 )
 _TRAINER_MEMBERS: Final = ("step", "zero_grad", "parameters", "train", "param_groups")
-_MODULE_MEMBERS: Final = (
-    IS_MODULE,
-    "parameters",
-    "named_parameters",
-    "children",
-    "modules",
-    "load_state_dict",
-    "eval",
-)
 _MAY_CLEAR: Final = re.compile(r"zero|reset|clear|grad|hook|call|event|fire|trigger|run|optim|^on_|^$")
-_TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
-_PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
-
-
-def _is_tensor_member(owner: Unknown, name: str) -> bool:
-    if name in _TENSOR_ATTRIBUTES:
-        return True
-    if owner.tensor is not None and name in (
-        "data",
-        "device",
-        "dtype",
-        "T",
-        "mT",
-        "requires_grad_",
-        "register_hook",
-    ):
-        return True
-    if name in _AMBIGUOUS:
-        # What an untracked batch does to itself stays untracked either way.
-        return name in ("requires_grad_", "register_hook") and owner.kind is Kind.BATCH
-    qualified = f"torch.Tensor.{name}"
-    return not name.startswith("__") and name != "backward" and (qualified in FUNCTIONS or knows(qualified))
-
-
-def _is_in_module(value: Unknown) -> bool:
-    while value.attribute is not None:
-        value = value.attribute[0]
-        if _is_module(value) or "train" in value.slots:
-            return True
-    return False
-
-
-def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
-    """One of the parameters that the summary of a library's model stands for."""
-    model = layer.inside
-    summary = model.slots.get(SUMMARY) if type(model) is Instance and "loaded" in model.marks else None
-    if type(summary) is not Tensor or not summary.node.requires_grad or summary.node is not summary.created:
-        return None
-    at = summary.created.at._replace(site=cx.site)
-    node = Node(layer.epoch, Origin.CREATED, "the weights of a pretrained model", at, True, True)
-    weight = Tensor(layer.epoch, node, summary.meta)
-    weight.is_parameter, weight.escaped, weight.options = True, True, (summary,)
-    summary.mirrors += (weight,)
-    return weight
-
-
-def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
-    stored: Value | None = owner.slots.get(name)
-    if stored is not None:
-        return stored.value if type(stored) is Maybe else stored
-    if name == "data" and owner.tensor is None and owner.kind is Kind.ANY and _is_in_module(owner):
-        as_tensor(cx, owner).summary = True
-    if name == "weight" and (weight := _pretrained_weight(cx, owner)) is not None:
-        return _remember(owner, name, weight)
-    if may_be_tensor(owner) and _is_tensor_member(owner, name):
-        return cx.load(as_tensor(cx, owner), name)
-    if name == "device" and may_be_tensor(owner):
-        return cx.load(as_tensor(cx, owner), name) if owner.tensor else _remember(owner, name, _device(cx))
-    part = unknown(cx, kind=Kind.PLAIN) if name in _PLAIN_ATTRIBUTES else part_of(cx, owner)
-    if part.kind is Kind.STR:
-        part.kind = Kind.PLAIN
-    part.attribute = owner, name
-    if owner.node is not None and name in OUTPUT_FIELDS and part.node is not None:
-        part.node = owner.node
-    return _remember(owner, name, part)
-
-
-OUTPUT_FIELDS: Final[set[str]] = set()  # fields that stand for the whole output of a library's model
-
-
-def _device(cx: Host) -> Value:
-    return Device(scalar(cx, Kind.STR))
-
-
-def _remember(owner: Unknown, name: str, value: Value) -> Value:
-    if type(value) is Unknown:
-        value.epoch = owner.epoch
-    owner.slots[name] = value  # as if it had always been there, so it needs no journal
-    return value
-
-
-def _is_module(value: Unknown) -> bool:
-    return value.tensor is None and not value.slots.keys().isdisjoint(_MODULE_MEMBERS)
-
-
-def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
-    if name == "requires_grad" and _is_module(owner):
-        cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
-        return
-    is_tensor = name in ("requires_grad", "grad") or (name == "data" and owner.tensor is not None)
-    if may_be_tensor(owner) and is_tensor:
-        cx.store(as_tensor(cx, owner), name, value)
-        return
-    if resembles_flag(name):
-        cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
-    if owner.kind is Kind.ANY:
-        forget(cx, [value], "it was stored in an object that is not known")
-    cx.heap.write(owner, name, value)
 
 
 def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
@@ -325,7 +211,7 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
             return result
         if name in _MOVES and (may_be_tensor(owner) or owner.kind is Kind.PLAIN):
             return _moved(cx, owner, name, arguments)
-        if owner.tensor is not None and name in _AMBIGUOUS and knows(f"torch.Tensor.{name}"):
+        if owner.tensor is not None and name in AMBIGUOUS_METHODS and knows(f"torch.Tensor.{name}"):
             return (
                 invoke_method(cx, as_tensor(cx, owner), name, *values)
                 if not arguments.keywords
