@@ -3,7 +3,7 @@ PYTHON := $(VENV)/bin/python
 # Bytecode halves the start-up of the many commands that the tests run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-renderers lint test-packages operator-table rule-reference
+.PHONY: demo test test-renderers lint test-packages operator-table rule-reference ecosystem speed
 
 $(VENV)/runtime: pyproject.toml
 	python3 -m venv $(VENV)
@@ -46,5 +46,13 @@ operator-table: $(VENV)/development
 
 rule-reference: $(VENV)/development
 	$(PYTHON) -m tools.rule_reference
+
+## Check eight public packages, and show how the findings differ from benchmarks/ecosystem.tsv
+ecosystem: $(VENV)/runtime
+	$(PYTHON) -m benchmarks.ecosystem
+
+## Time `gradsight check` beside a bare parse, Pyrefly and torch-preflight
+speed: $(VENV)/development
+	$(PYTHON) -m benchmarks.speed
 
 include vscode-client/editor.mk

@@ -13,9 +13,11 @@ from gradsight.model.events import Discarded
 from gradsight.model.heap import Cell
 from gradsight.model.joins import Joiner
 from gradsight.model.tri import Tri, negate
-from gradsight.model.values import Const, Either, Instance, Kind, Unknown, Value, present
+from gradsight.model.values import TRUE, Const, Either, Instance, Kind, Unknown, Value, present
 from gradsight.semantics.autograd.modes import SWITCH
+from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.host import PathEnded
+from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.python.typetests import is_instance
 
 Learn = tuple[Callable[[], None], ...]
@@ -58,6 +60,14 @@ def _narrowing(cx: Context, subject: ast.expr, test: Callable[[Value], Tri]) -> 
     return (lambda: keep(True),), (lambda: keep(False),)
 
 
+def _learning_module(cx: Context, subject: ast.expr, wanted: ast.expr) -> Learn:
+    place = _place(cx, subject)
+    value = place[0].slots[place[1]] if place else None
+    if type(value) is not Unknown or not isinstance(wanted, ast.Attribute | ast.Name):
+        return ()
+    return (lambda: cx.heap.write(value, IS_MODULE, TRUE),) if names_a_module(cx.eval(wanted)) else ()
+
+
 def _narrowings(cx: Context, node: ast.expr) -> tuple[Learn, Learn]:
     if type(node) is ast.Compare:
         operator, other = type(node.ops[0]), node.comparators[0]
@@ -83,7 +93,8 @@ def _narrowings(cx: Context, node: ast.expr) -> tuple[Learn, Learn]:
         )
     if type(node) is ast.Call:
         if type(node.func) is ast.Name and node.func.id == "isinstance" and len(node.args) == 2:
-            return _narrowing(cx, node.args[0], lambda option: is_instance(option, cx.eval(node.args[1])))
+            yes, no = _narrowing(cx, node.args[0], lambda option: is_instance(option, cx.eval(node.args[1])))
+            return (*yes, *_learning_module(cx, *node.args)), no
         return (), ()
     return _narrowing(cx, node, lambda option: truth(cx, option))
 

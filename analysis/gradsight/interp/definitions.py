@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+from typing import Final
 
 from gradsight.interp.context import Activation, Context, site_of
 from gradsight.interp.scopes import store_name
 from gradsight.model.events import ClassDefined
+from gradsight.model.moments import Site
 from gradsight.model.values import (
     Class,
     Const,
@@ -17,10 +19,14 @@ from gradsight.model.values import (
     Scope,
     Unknown,
     Value,
+    external,
     options_of,
 )
-from gradsight.semantics.dispatch import ancestry_of, is_modelled
+from gradsight.semantics.dispatch import ancestry_of, is_modelled, modelled_ancestors
 from gradsight.semantics.host import PathEnded, invoke, unknown
+from gradsight.semantics.registry import MODULE
+
+_UNKNOWN_BASE: Final = external("a base class that is not known")
 
 
 def make_function(cx: Context, node: Definition) -> Function:
@@ -92,12 +98,24 @@ def _ancestors(cx: Context, bases: list[Value]) -> tuple[tuple[Class | External,
     return tuple(reversed(dict.fromkeys(reversed(order)))), is_open
 
 
+def _shows_a_module(definition: Site, ancestors: tuple[Class | External, ...]) -> bool:
+    """Its base is not known, and it is written as only a module would be."""
+    known = (base.name for base in ancestors if type(base) is External)
+    if any(name.startswith("torch.") or modelled_ancestors(name) for name in known):
+        return False
+    text = "\n".join(definition.file.lines[definition.node.lineno : definition.node.end_lineno])
+    return "nn.Parameter(" in text or ("def forward(self" in text and "nn." in text)
+
+
 def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     bases = [cx.eval(base) for base in node.bases]
     if any(type(base) is External and base.name.startswith("enum.") for base in bases):
         store_name(cx, node.name, unknown(cx, kind=Kind.PLAIN))
         return True
-    cls = Class(cx.heap.epoch, node.name, *_ancestors(cx, bases))
+    ancestors, is_open = _ancestors(cx, bases)
+    if is_open and _shows_a_module(site_of(cx, node), ancestors):
+        ancestors = (*ancestors, _UNKNOWN_BASE, external(MODULE))
+    cls = Class(cx.heap.epoch, node.name, ancestors, is_open)
     cls.site = site_of(cx, node)
     cls.fields = tuple(
         statement.target.id

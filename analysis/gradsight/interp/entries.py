@@ -17,6 +17,7 @@ from gradsight.model.joins import kind_of
 from gradsight.model.moments import Frame, Mode, Site, Stamp
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
+    TRUE,
     Bound,
     Class,
     Const,
@@ -34,10 +35,11 @@ from gradsight.model.values import (
 )
 from gradsight.model.values import Iterator as AbstractIterator
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
+from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.escapes import forget, forget_contents, forget_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
-from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.nn.registration import IS_MODULE, is_module
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
 
@@ -63,6 +65,7 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
     reason = f"it depends on the argument `{parameter.arg}`, and no caller is known"
     default = function.defaults.get(parameter.arg)
     kind = kind_of(default) if isinstance(default, Const) else None
+    annotation: Value | None = None
     if isinstance(parameter.annotation, ast.Name | ast.Attribute) and default != Const(None):
         outer, cx.activation = cx.activation, Activation(function.scope, cx.activation.frame)
         try:
@@ -78,6 +81,8 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
         kind = kind if kind is Kind.FLOAT else _ANNOTATED.get(name, kind)  # `rate: int = 0.5` is common
     value = unknown(cx, reason, kind or Kind.ANY)
     value.from_caller = True
+    if annotation is not None and names_a_module(annotation):
+        value.slots[IS_MODULE] = TRUE
     return value
 
 

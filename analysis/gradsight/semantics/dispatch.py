@@ -55,6 +55,12 @@ def modelled_ancestors(name: str) -> tuple[str, ...] | None:
     return None
 
 
+def names_a_module(cls: Value) -> bool:
+    if type(cls) is External:
+        return MODULE in (cls.name, *(modelled_ancestors(cls.name) or ()))
+    return type(cls) is Class and MODULE in cls.ancestors
+
+
 def is_modelled(name: str) -> bool:
     """Whether the name is known to be a function, a class or a dtype, rather than any value."""
     known = name in FUNCTIONS or operators.knows(name) or modelled_ancestors(name) is not None

@@ -8,6 +8,7 @@ from gradsight.model.events import StrayFlag
 from gradsight.model.graph import Node, Origin
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
+    TRUE,
     Device,
     Instance,
     Kind,
@@ -39,7 +40,6 @@ AMBIGUOUS_METHODS: Final = frozenset(
     "select set size sort split sub take to type update values where dim map_ share_memory_".split()
 )
 _MODULE_MEMBERS: Final = (
-    IS_MODULE,
     "parameters",
     "named_parameters",
     "children",
@@ -129,7 +129,9 @@ def _remember(owner: Unknown, name: str, value: Value) -> Value:
 
 
 def _is_module(value: Unknown) -> bool:
-    return value.tensor is None and not value.slots.keys().isdisjoint(_MODULE_MEMBERS)
+    if value.tensor is not None:
+        return False
+    return value.slots.get(IS_MODULE) is TRUE or not value.slots.keys().isdisjoint(_MODULE_MEMBERS)
 
 
 def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
+from gradsight.model.events import FlagWrite, StrayFlag
 from gradsight.model.graph import Node, Origin
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Stamp
@@ -50,6 +51,7 @@ from gradsight.semantics.tensors.state import (
     as_tensor,
     may_be_tensor,
     provenance,
+    tensor_of,
     undecided_node,
     update_grad,
 )
@@ -63,6 +65,7 @@ _READ_ONLY: Final = frozenset(
     "strip replace info debug warning error exception set_epoch get_last_lr __len__ "
     "set_description set_postfix".split()
 )
+_IS_ENGINE: Final = ("is an engine",)
 _TRAINER_MEMBERS: Final = ("step", "zero_grad", "parameters", "train", "param_groups")
 _MAY_CLEAR: Final = re.compile(r"zero|reset|clear|grad|hook|call|event|fire|trigger|run|optim|^on_|^$")
 
@@ -109,14 +112,28 @@ def _backward(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
     # With an argument it may be an engine's `backward(loss)`.
     if may_be_tensor(owner) and (owner.tensor is not None or not arguments.positional):
         return cx.call(cx.load(as_tensor(cx, owner), "backward"), arguments)
+    loss = (
+        provenance(cx, arguments.positional[0])
+        if len(arguments.values()) == 1 == len(arguments.positional)
+        else None
+    )
+    if owner.node is None and loss is not None and loss.requires_grad is not False and loss.inputs:
+        owner.slots[_IS_ENGINE] = TRUE
+        return invoke_method(cx, tensor_of(cx, arguments.positional[0]) or owner, "backward")
     return None
 
 
 def _step(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
-    if arguments.values() or owner.kind is not Kind.ANY:
-        return None
+    if arguments.values() or owner.kind is not Kind.ANY or _IS_ENGINE in owner.slots:
+        return None  # an engine's step may clear the gradients too
     take_step(cx, owner)
     return NONE
+
+
+def _zero_grad(cx: Host, owner: Unknown, arguments: Arguments) -> Value:
+    if owner.inside is not None:
+        forget(cx, [owner.inside], "some part of it, which is not known, was cleared")
+    return clear_gradients(cx, owner, {}, False, None)
 
 
 def _moved(cx: Host, owner: Unknown, name: str, arguments: Arguments) -> Value:
@@ -142,12 +159,12 @@ def _moved(cx: Host, owner: Unknown, name: str, arguments: Arguments) -> Value:
 _METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] = {
     "backward": _backward,
     "step": _step,
-    "zero_grad": lambda cx, owner, _: (
-        clear_gradients(cx, owner, {}, False, None) if owner.inside is None else None
-    ),
+    "zero_grad": _zero_grad,
     "parameters": lambda cx, owner, _: _parameters(cx, owner, False),
     "children": lambda cx, owner, arguments: _submodules(cx, owner, arguments, False),
     "named_children": lambda cx, owner, arguments: _submodules(cx, owner, arguments, True),
+    "modules": lambda cx, owner, arguments: _submodules(cx, owner, arguments, False),
+    "named_modules": lambda cx, owner, arguments: _submodules(cx, owner, arguments, True),
     "named_parameters": lambda cx, owner, _: _parameters(cx, owner, True),
 }
 
@@ -191,13 +208,25 @@ def note_unfollowed_call(cx: Host, name: str, values: list[Value], callee: Value
     return True
 
 
+def _computed_node(cx: Host, reason: str, sources: list[Node]) -> Node:
+    """It has an input even if none is known, which tells it from a value that was only handed in."""
+    return undecided_node(cx, reason, sources or [undecided_node(cx, reason, ())])
+
+
 def forward_pass(cx: Host, reason: str, values: list[Value]) -> Value:
     """Of a model that is not followed, which leaves the flags of its inputs alone."""
     nodes = [node for value in reachable(cx, values) if (node := provenance(cx, value))]
     if any(node.is_leaf is not True for node in nodes):
         cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
     cx.facts.hand_over(nodes)
-    return unknown(cx, reason, node=undecided_node(cx, reason, nodes))
+    return unknown(cx, reason, node=_computed_node(cx, reason, nodes))
+
+
+def _note_called(cx: Host, callee: Unknown) -> None:
+    """No tensor can be called, so a flag that was set on it was set on a module."""
+    for write in cx.facts.of(FlagWrite) if callee.tensor is not None else ():
+        if write.tensor is callee.tensor and write.spelling == "attribute":
+            cx.facts.add(StrayFlag(write.at, callee, "requires_grad", write.value, None))
 
 
 def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
@@ -235,11 +264,16 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
     if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
         return pure_result(cx, reason, [callee, *values])
-    is_forward = note_unfollowed_call(cx, name, values, callee)
+    _note_called(cx, callee)
+    hidden = [unknown(cx)] if arguments.more_keywords else []
+    is_forward = note_unfollowed_call(cx, name, values + hidden, callee)
     if is_forward and callee.from_caller and all(may_be_tensor(v) or isinstance(v, Const) for v in values):
         # What a caller passes in, and is called on tensors, is taken for a model.
         return forward_pass(cx, reason, values)
-    return opaque_result(cx, reason, [callee, *values])
+    result = opaque_result(cx, reason, [callee, *values])
+    if is_forward and type(result) is Unknown and result.node is None:
+        result.node = _computed_node(cx, reason, [])
+    return result
 
 
 def _why_unknown(cx: Host, callee: Unknown) -> str:

@@ -1,8 +1,9 @@
 """A custom backward is written in a way that autograd rejects or ignores.
 
-The `backward` of a `torch.autograd.Function` must return one value for each argument of `apply`. A Function
-is used through `apply`, not as an instance. On an `nn.Module`, a method named `backward` is never called by
-autograd.
+The `backward` of a `torch.autograd.Function` must return one value for each argument of `apply`. It must also
+use the gradient that it is given, and `save_for_backward` takes only tensors. A Function is used through
+`apply`, not as an instance or by calling `forward`. On an `nn.Module`, a method named `backward` is never
+called by autograd.
 
 ## Wrong
 

@@ -29,7 +29,8 @@ guess = net(torch.randn(2, 4)).softmax(dim=1) @ torch.arange(3.0)
 ## Limits
 
 A partial cut is reported only when an optimizer steps a parameter that no backward in the program reaches.
-Detached targets and straight-through estimators leave such a path, and are silent.
+Detached targets and straight-through estimators leave such a path, and are silent. With no backward in
+sight, a `forward` is judged only if it loses a parameter of its own or visibly computes a loss.
 """
 
 from __future__ import annotations

@@ -40,6 +40,7 @@ from gradsight.model.events import (
     Backward,
     Facts,
     ForwardResult,
+    Step,
     Watch,
 )
 from gradsight.model.findings import Severity
@@ -52,6 +53,13 @@ from gradsight.rules.evidence import (
     read_tensors,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
+
+
+def _was_computed(facts: Facts, value: Node) -> bool:
+    """By something with a graph, or by an unknown model that a step is then meant to train."""
+    sources = [source for cut in cuts_behind(value, certain=False) for source in cut.inputs]
+    is_from_unknown = any(source.inputs and source.requires_grad is None for source in sources)
+    return any(source.is_leaf is False for source in sources) or (is_from_unknown and bool(facts.of(Step)))
 
 
 def _masks(facts: Facts, backward: Backward) -> list[Node]:
@@ -68,10 +76,7 @@ def _masks(facts: Facts, backward: Backward) -> list[Node]:
         ):
             return []
         before, is_root = leaf.inputs[0], leaf in backward.roots
-        if not is_root and not (
-            in_sight(tensor)
-            and any(source.is_leaf is False for cut in cuts_behind(before) for source in cut.inputs)
-        ):
+        if not is_root and not (in_sight(tensor) and _was_computed(facts, before)):
             return []
         if is_root and not before.inputs:
             return []

@@ -34,7 +34,8 @@ assert not isinstance(total, torch.Tensor)
 
 ## Limits
 
-Silent when the total itself may reach a backward.
+Silent when the total itself may reach a backward. A method with no caller in sight that runs backward is
+taken to be called for every step.
 """
 
 from __future__ import annotations

@@ -35,7 +35,9 @@ detached on purpose, is silent.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final
 
 from gradsight.model.events import (
@@ -44,7 +46,7 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Cut, Node
-from gradsight.model.tracing import ancestry
+from gradsight.model.tracing import ancestry, untracked_ancestry
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule
@@ -57,6 +59,7 @@ _ARITHMETIC: Final = frozenset(
     "add sub rsub mul truediv div neg pow square mean sum norm vector_norm getitem view reshape squeeze "
     "unsqueeze flatten cat stack mse_loss l1_loss".split()
 )
+_PENALTY: Final = re.compile(r"(pow|square) sub (norm|vector_norm|sqrt)")
 _WAY_OUT: Final = "pass `create_graph=True` to `autograd.grad`"
 
 
@@ -74,6 +77,18 @@ def _mixed_in(backward: Backward) -> Iterator[Node]:
             )
             if not is_step and wrt.is_leaf is not False and output not in backward.roots:
                 yield gradient
+
+
+def _returned_penalties(facts: Facts) -> Iterator[tuple[Node, Node]]:
+    """With no backward in sight: a result that is the squared distance of a gradient's norm from a target."""
+    if facts.of(Backward) and not any(backward.accumulates for backward in facts.of(Backward)):
+        for result in facts.escaped_nodes:
+            if result.scalar and result.requires_grad is False and result.at.mode.assumed:
+                nodes = list(islice(untracked_ancestry(result), 12))
+                gradient = next((node for node in nodes if node.cut is Cut.GRADIENT), None)
+                steps = " ".join(node.operator for node in nodes)
+                if gradient is not None and _PENALTY.search(steps):
+                    yield result, gradient
 
 
 @rule(Family.CUT, Severity.ERROR)
@@ -94,5 +109,13 @@ def check(facts: Facts) -> Iterator[Report]:
             "this gradient goes into a loss as a constant, so that part of the loss trains nothing",
             _WAY_OUT,
             [(gradient.at.site, cut_reason(gradient)), (backward.at.site, "the loss is differentiated here")],
+            variant="part",
+        )
+    for result, gradient in _returned_penalties(facts):
+        yield Report(
+            gradient.at,
+            "this gradient goes into a penalty as a constant, so the penalty trains nothing",
+            _WAY_OUT,
+            [(gradient.at.site, cut_reason(gradient)), (result.at.site, "the penalty is computed here")],
             variant="part",
         )

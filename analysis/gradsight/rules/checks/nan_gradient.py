@@ -1,7 +1,7 @@
 """A guard protects the value of `sqrt`, `log` or a division at zero, but not its gradient.
 
 `torch.where` differentiates both of its branches, and zero times infinity is NaN. The slope of `sqrt` at
-zero is infinite, so clamping to exactly zero does not help either.
+zero is infinite, so clamping to exactly zero, or only after the root, does not help either.
 
 ## Wrong
 
@@ -25,8 +25,9 @@ assert x.grad.isfinite().all()
 
 ## Limits
 
-Values are not tracked, so only these forms are known: the program's own test shows that it expects a zero.
-It is a hint when it is not known whether the input requires grad.
+Values are not tracked, so a form is known only where the program's own test shows that it expects a zero or a
+NaN, or where it takes each point's distance to itself. It is a hint when it is not known whether the input
+requires grad.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """`torch.no_grad()` is created and never entered, so gradients stay on.
 
-It acts only in a `with` statement or as a decorator. `with a and b:` enters `b` alone.
+It acts only in a `with` statement or as a decorator. `with a and b:` enters `b` alone. A generator
+expression does its work when it is used, which may be after the block has ended.
 
 ## Wrong
 

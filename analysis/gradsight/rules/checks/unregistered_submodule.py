@@ -1,6 +1,7 @@
 """A module keeps layers or parameters in a plain list or dict, so they are never trained or saved.
 
-`parameters()`, `state_dict()`, `.to()` and `.eval()` do not look inside Python containers.
+`parameters()`, `state_dict()`, `.to()` and `.eval()` do not look inside Python containers, or inside an
+object whose class is no `nn.Module`.
 
 ## Wrong
 

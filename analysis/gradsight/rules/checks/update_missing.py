@@ -59,7 +59,7 @@ from gradsight.rules.evidence import (
     stepped_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
-from gradsight.rules.rounds import round_of
+from gradsight.rules.rounds import round_of, timeline
 from gradsight.rules.stepping import Idle, idle_optimizers
 
 
@@ -146,6 +146,28 @@ def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
             )
 
 
+def _stepped_too_soon(facts: Facts) -> Iterator[Report]:
+    """An unknown optimizer is cleared and stepped, and only then does the backward run."""
+    events = timeline(facts)
+    for clear, step, backward in zip(events, events[1:], events[2:], strict=False):
+        if not (isinstance(clear, Clear) and isinstance(step, Step) and isinstance(backward, Backward)):
+            continue
+        together = clear.at.frame is step.at.frame is backward.at.frame and clear.at.guard == step.at.guard
+        if (
+            together
+            and clear.by is step.optimizer
+            and not step.complete
+            and clear.at.loop == backward.at.loop
+        ):
+            yield Report(
+                step.at,
+                "no backward runs between `zero_grad()` and this step, so it changes nothing",
+                "call `backward()` on the loss before the step",
+                [(backward.at.site, "the backward only runs here")],
+                variant="backward",
+            )
+
+
 @rule(Family.LOOP, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for event in facts.of(Discarded):
@@ -160,6 +182,7 @@ def check(facts: Facts) -> Iterator[Report]:
         return
     yield from _never_stepped(facts)
     yield from _only_cleared(facts)
+    yield from _stepped_too_soon(facts)
     yield from _no_backward_in_sight(facts)
     for step, why in idle_optimizers(facts):
         if why is Idle.NO_BACKWARD:

@@ -33,7 +33,7 @@ assert w.item() == -3
 ## Limits
 
 Clearing anywhere between two steps counts: after the step, in a helper, or by hand. If it may or may not
-happen, the rule is silent.
+happen, as through a callback that is not followed, the rule is silent.
 """
 
 from __future__ import annotations
