@@ -17,6 +17,7 @@ from tests.differential import properties
 from tests.differential.properties import Failure
 from tests.differential.shrinking import shrink
 from tests.differential.strategy import programs
+from tests.harness.real_torch import TorchCrashed
 
 Judge = Callable[[str], list[Failure]]
 
@@ -100,7 +101,10 @@ def main() -> None:
     )
     @given(programs(), st.integers(0, 999))
     def run(source: str, choice: int) -> None:
-        hunt.try_program(source, choice)
+        try:
+            hunt.try_program(source, choice)
+        except TorchCrashed:
+            print("## torch itself crashes", "```py", source, "```\n", sep="\n", flush=True)
 
     run()
     decided = 100 * hunt.counts["decided"] / max(hunt.counts["facts"], 1)

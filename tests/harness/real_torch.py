@@ -42,6 +42,10 @@ class Run:
         ]
 
 
+class TorchCrashed(Exception):
+    pass
+
+
 def run_on_torch(
     files: Files | str,
     watch: Collection[Place] = (),
@@ -62,7 +66,9 @@ def run_on_torch(
         request = {"folder": str(folder), "scripts": scripts, "watch": [*watch], "survive": [*survive]}
         print(json.dumps({**request, "setup": setup}), file=worker.stdin, flush=True)
         line = worker.stdout.readline()
-    assert line, "the torch worker has died; is torch installed?"
+    if not line:
+        _worker.cache_clear()
+        raise TorchCrashed("the torch worker has died; is torch installed?")
     reply = json.loads(line)
     seen: dict[tuple[Place, int], list[State]] = {}
     for file, number, index, *values in reply["seen"]:

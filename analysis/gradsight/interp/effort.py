@@ -30,6 +30,7 @@ _DOES_MORE: Final = re.compile(
 _ABOUT_TENSORS: Final = re.compile(r"torch\.|nn\.|grad|lambda")
 _LONGEST_EAGER_TABLE: Final = 8
 _MOST_LONG_RUNS: Final = 2  # of a file's definitions; a script has few that train, and a framework many
+_STEPS_OF_A_HELPER: Final = 3000  # in all its calls, for a function that has nothing to do with tensors
 _STEPS_PER_DEFINITION: Final = 120
 _LONGEST_FOREIGN: Final = 40  # lines of a function in another file
 _STEPS_WITHOUT_TORCH: Final = 3000  # in all the files that never mention it, for a file that does
@@ -85,6 +86,7 @@ class Effort:
     spent: Counter[ast.AST] = field(default_factory=Counter)  # by definition, with all that it called
     without_torch: int = 0
     long_runs: int = 0
+    importing: int = 0  # steps, which no entry point's budget counts
 
     @property
     def affords_a_long_run(self) -> bool:
@@ -111,7 +113,8 @@ class Effort:
             ):
                 return True
         if self.thorough:
-            return False
+            is_dear = self.spent[node] > _STEPS_OF_A_HELPER and file is not self.entry and not has_tensors
+            return is_dear and function.owner is None and _ABOUT_TENSORS.search(_text(file, node)) is None
         is_large = (node.end_lineno or 0) - node.lineno > _LONGEST_FOREIGN
         is_large = is_large and not function.name.endswith(".forward")
         return (file is not self.entry and is_large) or self.spent[node] > _STEPS_PER_DEFINITION

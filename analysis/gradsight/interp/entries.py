@@ -42,6 +42,7 @@ from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded
 from gradsight.semantics.nn.registration import IS_MODULE, is_module
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
+from gradsight.source.file import Located, SourceFile, cached_on_file
 
 TOP_LEVEL_STEPS: Final = 60_000
 TRAINING_STEPS: Final = 15_000
@@ -157,17 +158,23 @@ def _apply(cx: Context, cls: Class, forward: Function) -> None:
             cx.program.reached.discard(forward.node)  # its other arguments may take it elsewhere
 
 
+@cached_on_file
+def _habits(file: SourceFile, cls: Located) -> tuple[list[str], bool]:
+    """The attributes that its methods store after construction, and whether they mention `requires_grad`."""
+    methods = (
+        m
+        for m in getattr(cls, "body", ())
+        if isinstance(m, ast.FunctionDef | ast.AsyncFunctionDef) and m.name != "__init__"
+    )
+    text = "\n".join(line for m in methods for line in file.lines[m.lineno - 1 : m.end_lineno])
+    return _SELF_STORE.findall(text), "requires_grad" in text
+
+
 def _age(cx: Context, instance: Instance) -> None:
     """Other methods may have run since the constructor, in any order."""
     reason = "another method may have changed it"
-    others = "\n".join(
-        "\n".join(other.scope.file.lines[other.node.lineno - 1 : other.node.end_lineno])
-        for ancestor in instance.cls.mro
-        if type(ancestor) is Class
-        for other in ancestor.methods
-        if not other.name.endswith(".__init__")
-    )
-    for name in set(_SELF_STORE.findall(others)):
+    habits = [_habits(*base.site) for base in instance.cls.mro if type(base) is Class and base.site]
+    for name in {name: None for stored, _ in habits for name in stored}:
         held = instance.slots.get(name)
         if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
             cx.heap.write(instance, name, unknown(cx, reason))
@@ -181,7 +188,7 @@ def _age(cx: Context, instance: Instance) -> None:
             type(value) is Tensor
             and value.is_parameter
             and not value.node.requires_grad
-            and "requires_grad" in others
+            and any(sets_flags for _, sets_flags in habits)
         ):
             forget_flag(cx, value, reason)
 

@@ -26,6 +26,7 @@ from gradsight.source.store import UnreadableSource
 _MOST_STARS: Final = 24  # searching more would load a whole library for one name
 _NEED_A_LOOK: Final = frozenset({Maybe, Either, Tensor})
 _IMPORT_STEPS: Final = 20_000
+_STEPS_OF_ALL_IMPORTS: Final = 100_000
 _DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
 
 
@@ -59,6 +60,7 @@ def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]
     try:
         action()
     finally:
+        cx.program.effort.importing += cx.budget.spent
         cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:]
@@ -97,6 +99,8 @@ def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
     if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
         return None
     if found.path not in cx.program.modules:
+        if cx.program.effort.importing > _STEPS_OF_ALL_IMPORTS:
+            return None
         try:
             file = cx.program.sources.read(found.path)
         except UnreadableSource:
@@ -121,15 +125,24 @@ def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = No
     return imported or (_from_stars(cx, scope, name, seen or set()) if scope.stars else None)
 
 
+def _may_define(cx: Context, module: WorkspaceModule, name: str) -> bool:
+    """By its text, which is far cheaper than parsing it."""
+    try:
+        text = cx.program.sources.content(module.path) if module.path else ""
+    except UnreadableSource:
+        return False
+    return name in text or "import *" in text
+
+
 def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
     seen.add(scope)
-    if len(scope.stars) > _MOST_STARS and not cx.program.effort.thorough:
+    if len(scope.stars) > _MOST_STARS * (4 if cx.program.effort.thorough else 1):
         return None
     for star in reversed(scope.stars):
         if type(star) is External:
             if is_modelled(qualified := canonical(f"{star.name}.{name}")) and not hasattr(builtins, name):
                 return external(qualified)
-        elif type(star) is Module and not name.startswith("_"):
+        elif type(star) is Module and not name.startswith("_") and _may_define(cx, star.found, name):
             source = scope_of(cx, star.found)
             if source is not None and source not in seen and (value := _in_scope(cx, source, name, seen)):
                 return value

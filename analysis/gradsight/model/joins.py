@@ -28,6 +28,7 @@ from gradsight.model.values import (
 MOST_OPTIONS: Final = 8
 MOST_MIRRORS: Final = 24
 WIDEST_JOIN: Final = 16
+_LONGEST_EXACT_TABLE: Final = 48
 _REFERENCES: Final = (Value, Items)
 
 
@@ -317,9 +318,29 @@ class Joiner:
         return joined
 
 
+def _outline(value: Value) -> object:
+    """Equal for constants of one type, and for tuples of such."""
+    if type(value) is Const:
+        return type(value.value)
+    if type(value) is Tuple and value.items.exact and not value.fields:
+        return tuple(map(_outline, value.items.values))
+    return value
+
+
+def _blurred(machine: Machine, value: Value) -> Value:
+    if type(value) is Const and (kind := kind_of(value)) is not None:
+        return Unknown(machine.heap.epoch, kind)
+    if type(value) is Tuple and value.items.exact and not value.fields:
+        return Tuple.of(*(_blurred(machine, item) for item in value.items.values))
+    return value
+
+
 def join_all(machine: Machine, values: Iterable[Value]) -> Value | None:
+    listed = list(map(present, values))
+    if len(listed) > _LONGEST_EXACT_TABLE:
+        listed = [_blurred(machine, value) for value in {_outline(v): v for v in listed}.values()]
     joiner = Joiner(machine)
     result: Value | None = None
-    for value in map(present, values):
+    for value in listed:
         result = value if result is None else joiner.values(result, value)
     return result

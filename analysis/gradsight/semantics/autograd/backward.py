@@ -120,6 +120,11 @@ def run_backward(cx: Host, request: Request) -> Backward:
     return event
 
 
+def _is_plain_leaf(node: Node) -> bool:
+    tensor = owner_of(node)
+    return bool(node.requires_grad and tensor and tensor.is_parameter is False and not tensor.escaped)
+
+
 def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
     filled: dict[Tensor, Tri] = {}
     for node, certain in event.reach.items():
@@ -133,13 +138,16 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
             keeps = either(keeps, node.is_leaf)
         elif keeps:
             keeps = None
+        if node.requires_grad and tensor.node.requires_grad is None:
+            keeps = both(keeps, None)  # it may have been frozen since the forward pass
         if keeps is not False:
             filled[tensor] = either(filled.get(tensor, False), both(certain, keeps))
     if request.accumulates:
         filled.update(
             {target.tensor: target.reached for target in event.targets if target.reached is not False}
         )
-        filled[cx.world.slots[UNSEEN_PARAMETERS]] = True if request.inputs is None else None
+        known = bool(event.reach) and all(n.is_leaf is False or _is_plain_leaf(n) for n in event.reach)
+        filled[cx.world.slots[UNSEEN_PARAMETERS]] = True if request.inputs is None and not known else None
         if any(root.requires_grad is False for root in event.roots):
             # This raises. Going on as if it had worked keeps the one mistake from showing again at the step.
             filled.update(dict.fromkeys(cx.facts.parameters))

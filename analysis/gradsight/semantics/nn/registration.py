@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Final, Generic, TypeVar
 
 from gradsight.model.events import Store, StrayFlag
+from gradsight.model.heap import ABSENT
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     REST,
@@ -169,6 +170,8 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
             return
         node = node_of(cx, value) if type(value) is Tensor else None
         over_parameter = in_module and type(old) is Tensor and old.is_parameter is True
+        if type(value) is Tensor and value.is_parameter and buffer_key(name) in owner.slots:
+            cx.heap.write(owner, buffer_key(name), ABSENT)
         is_buffer = buffer_key(name) in owner.slots
         replaced = () if is_buffer else grad_leaves(old)
         brought = grad_leaves(value) if replaced or cx.loop or type(value) is Tensor else ()

@@ -150,7 +150,7 @@ def write_in_place(
         links = (base.requires_grad, tracked)
         rg = either(base.requires_grad, tracked)
         copy = Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), rg, leaf, (base, node), links)
-        copy.grad_fn = "CopySlices" if tracked else None
+        copy.grad_fn = "CopySlices" if tracked and is_plainly_no_view(view.base) else None
         set_node(cx, view.base, copy, view.certain)
     set_node(cx, target, node)
     return node
@@ -171,6 +171,8 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
         set_meta(cx, tensor, tensor.meta._replace(dtype="floating"))  # this raises; go on as was meant
     if value and tensor.inference and mode_of(cx).inference is False:
         cx.facts.add(InferenceUse(cx.now(), "flagged", tensor))
+    if value is False and tensor.view is not None and tensor.view.kind is ViewKind.UNTRACKED:
+        value = False if tensor.view.base.node.requires_grad is False else None  # it shows its base's flag
     if old.is_leaf is False or (value is not None and old.requires_grad is value):
         return
     if old.is_leaf is None and spelling == "method" and value is not False:
