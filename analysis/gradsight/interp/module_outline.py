@@ -20,7 +20,8 @@ def _bound_names(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
     if isinstance(statement, ast.Assign):
-        return [node.id for t in statement.targets for node in ast.walk(t) if isinstance(node, ast.Name)]
+        names = (node for target in statement.targets for node in ast.walk(target))
+        return [name.id for name in names if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)]
     if isinstance(statement, ast.Expr):
         return []
     inner = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.stmt)]
