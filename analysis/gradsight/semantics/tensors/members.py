@@ -257,7 +257,7 @@ def rows_of(cx: Host, tensor: Tensor) -> Series:
 
 def resembles_flag(name: str) -> bool:
     """Whether an attribute is a near miss of `requires_grad`."""
-    if name == "requires_grad" or "req" not in name[:5].lower():
+    if name == "requires_grad" or not name.lower().startswith("req"):  # `_requires_grad` is a private note
         return False
     return difflib.SequenceMatcher(None, name.lower(), "requires_grad").ratio() >= 0.8
 
