@@ -174,8 +174,10 @@ def allow_single_pass(cx: Context, after_first: Snapshot) -> None:
     joiner = Joiner(cx)
     for (cell, key), old in cx.heap.changes(after_first).items():
         new = cell.slots.get(key, ABSENT)
-        if type(old) is Tensor and type(new) is Tensor and _shown(old.node) != _shown(new.node):
-            cx.heap.write(cell, key, joiner.values(old, new))
+        if type(old) is Tensor and type(new) is Tensor:
+            is_other_leaf = new.node.is_leaf and new.node.requires_grad and new.epoch < after_first.epoch
+            if is_other_leaf or _shown(old.node) != _shown(new.node):
+                cx.heap.write(cell, key, joiner.values(old, new))
         elif isinstance(old, Node) and isinstance(new, Node) and _shown(old) != _shown(new):
             node = joiner.nodes(old, new)
             node.owner = new.owner

@@ -39,6 +39,7 @@ from collections.abc import Iterator
 from gradsight.model.events import (
     Backward,
     Facts,
+    Store,
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Node, Origin
@@ -92,6 +93,11 @@ def check(facts: Facts) -> Iterator[Report]:
                 "both backward passes run through this",
                 "add the losses and call backward once, or recompute or detach this",
             )
+        kept = [
+            store
+            for store in facts.of(Store)
+            if store.node is shared and store.at.frame is not shared.at.frame
+        ]
         yield Report(
             second.at,
             "this backward runs through a graph that has already been freed",
@@ -103,6 +109,11 @@ def check(facts: Facts) -> Iterator[Report]:
                     "the previous step frees it here"
                     if first.at.site == second.at.site
                     else "it is freed here",
+                ),
+                *(
+                    (store.at.site, "it is kept here")
+                    for store in kept[-1:]
+                    if store.at.site != shared.at.site
                 ),
             ],
             raises="Trying to backward through the graph a second time",

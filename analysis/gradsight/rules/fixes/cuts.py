@@ -20,6 +20,7 @@ from gradsight.rules.editing.expressions import (
     replace,
     set_keyword,
     unwrap,
+    wrap_in_call,
 )
 from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.spots import Spot
@@ -86,10 +87,13 @@ def _stack(call: Spot) -> Edits:
     numbers = [spot for spot in items.walk(ast.Call) if spot.name == "item" and _is_suffix_cut(spot)]
     rows = [row for row in items.parts("elts") if row.is_a(_SEQUENCES)]
     tail = between(end_of(items.span), end_of(call.span))
-    if rows or "#" in call.source.text_at(tail):
+    if "#" in call.source.text_at(tail) or any(
+        part.is_a(_SEQUENCES) for row in rows for part in row.parts("elts")
+    ):
         return None
     options = [Edit(tail, ")")] if call.node.keywords else []
-    return joined(imports, replace(call.part("func"), name), options, *map(drop_suffix, numbers))
+    stacked = (wrap_in_call(row, name) for row in rows)
+    return joined(imports, replace(call.part("func"), name), options, *stacked, *map(drop_suffix, numbers))
 
 
 def _uncopy(call: Spot) -> Edits:

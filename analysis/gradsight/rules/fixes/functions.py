@@ -46,6 +46,10 @@ def custom_function(clues: Clues) -> Proposal:
     return clues.or_error(None), candidates()
 
 
+def _kept_from_zero(operand: Spot, intent: bool) -> Fix | None:
+    return fix(f"Keep {quoted(operand)} away from zero", append(operand, ".clamp(min=1e-12)"), intent=intent)
+
+
 def nan_gradient(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         calls = [
@@ -55,9 +59,10 @@ def nan_gradient(clues: Clues) -> Proposal:
             is_function = call.receiver is None or is_imported(call.receiver)
             operand = next(iter(call.parts("args")), None) if is_function else call.receiver
             # In a branch of `where` that is masked anyway, the bound changes no result.
-            is_masked = any(spot.is_call("where") for spot in call.outwards())
-            if operand is not None:
-                title = f"Keep {quoted(operand)} away from zero"
-                yield fix(title, append(operand, ".clamp(min=1e-12)"), intent=not is_masked)
+            is_masked = clues.variant == "where" or any(spot.is_call("where") for spot in call.outwards())
+            yield _kept_from_zero(operand, intent=not is_masked) if operand else None
+        power = clues.cause
+        if clues.variant == "where" and power.is_a(ast.BinOp) and isinstance(power.node.op, ast.Pow):
+            yield _kept_from_zero(power.part("left"), intent=False)
 
     return clues.or_error(FreeOf(Fault.NOT_FINITE)), candidates()

@@ -286,6 +286,10 @@ def backward_twice(clues: Clues) -> Proposal:
         yield from _detaching_between_steps(clues)
         yield _emptying_lists(clues.place)
         yield from _detaching_kept_state(clues)
+        for store in clues.related[2:] if clues.variant == "outside" else ():
+            if store.statement.is_a(ast.Assign):
+                value = store.statement.part("value")
+                yield fix(f"Detach {quoted(store)}, as a constant", append(value, ".detach()"), intent=True)
 
     return clues.no_error, candidates()
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gradsight.model.findings import Fix
 from gradsight.model.witness import Fault, FreeOf
 from gradsight.rules.editing import flow
-from gradsight.rules.editing.expressions import replace, wrap, wrap_in_call
+from gradsight.rules.editing.expressions import rename, replace, wrap, wrap_in_call
 from gradsight.rules.editing.spots import FUNCTIONS, Spot
 from gradsight.rules.editing.statements import insert_after, insert_before, lift, move, remove
 from gradsight.rules.fixes.clues import Clues, Proposal, fix
@@ -58,7 +58,7 @@ def zero_grad(clues: Clues) -> Proposal:
     if clues.variant == "missing":
         return FreeOf(Fault.REUSED), (
             *_calling(clues),
-            *(_clearing(step) if step else _clearing_by_hand(clues)),
+            *(_clearing(step, clues.cause) if step else _clearing_by_hand(clues)),
         )
 
     def candidates() -> Iterator[Fix | None]:
@@ -76,7 +76,7 @@ def _last_of_update(step: Spot) -> Spot:
     return next((one for one in step.later[:1] if one.is_a(ast.Expr) and one.calls("update")), step.statement)
 
 
-def _clearing(step: Spot) -> Iterator[Fix | None]:
+def _clearing(step: Spot, filling: Spot) -> Iterator[Fix | None]:
     call = f"{_optimizer_of(step)}.zero_grad()"
     backward = _first_backward(step)
     if backward is not None:
@@ -85,6 +85,12 @@ def _clearing(step: Spot) -> Iterator[Fix | None]:
         if closure and (inner := [one for one in closure.parts("body") if one.calls("backward")]):
             yield fix(f"Call `{call}` in the closure", insert_before(inner[0], call))
             return
+    if (
+        filling.scope != step.scope
+        and filling.inside(ast.ClassDef) == step.inside(ast.ClassDef)
+        and call.startswith("self.")
+    ):
+        yield fix(f"Call `{call}` before `backward`", insert_before(filling, call))
     yield fix(f"Call `{call}` after the step", insert_after(_last_of_update(step), call))
 
 
@@ -161,7 +167,8 @@ def _adding_step(clues: Clues) -> Iterator[Fix | None]:
 def clip_ineffective(clues: Clues) -> Proposal:
     clips = clues.calls(*_CLIPS)
     if not clips:
-        return None, ()
+        copies = clues.calls("clamp", "clip")[:1]
+        return None, [fix(f"Use `{call.name}_`", rename(call, f"{call.name}_")) for call in copies]
     clip = clips[0]
 
     def candidates() -> Iterator[Fix | None]:
@@ -186,6 +193,13 @@ def clip_ineffective(clues: Clues) -> Proposal:
                 yield fix("Unscale the gradients first", insert_before(clip, *unscale))
             elif in_place and is_scaled:
                 yield fix("Unscale the gradients first", move(unscalings[0], before=unit))
+            elif any(
+                one.text == clip.text
+                for earlier in step.earlier
+                for one in earlier.calls(*_CLIPS)
+                if one != clip
+            ):
+                continue  # that step has this clip already, so other parameters were meant
             elif not unit.calls("step", "backward", "zero_grad"):
                 first = insert_before(step, *unscale) if unscale else []
                 yield fix("Clip between `backward` and the step", first, move(unit, before=step))

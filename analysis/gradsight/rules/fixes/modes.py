@@ -20,6 +20,7 @@ from gradsight.rules.editing.expressions import (
     rename,
     replace,
     set_keyword,
+    wrap,
 )
 from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.spots import FUNCTIONS, Spot
@@ -167,7 +168,16 @@ def inference_tensor(clues: Clues) -> Proposal:
     return clues.or_error(None), candidates()
 
 
+def _running_now(generator: Spot) -> Proposal:
+    if not generator.is_a(ast.GeneratorExp) or (generator.parent and generator.parent.is_a(ast.Call)):
+        return None, ()
+    listed = fix("Make it a list", wrap(generator, "list", ""))
+    return ValueIs(generator.part("elt").span, Quality.UNTRACKED), [listed]
+
+
 def no_grad_ineffective(clues: Clues) -> Proposal:
+    if clues.variant == "deferred":
+        return _running_now(clues.place)
     statement = clues.place.statement
     region, candidate = [], None
     if statement.is_a(ast.With):

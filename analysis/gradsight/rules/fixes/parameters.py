@@ -212,12 +212,21 @@ def stale_optimizer(clues: Clues) -> Proposal:
             if optimizer and beside and optimizer.precedes(beside) and not beside.is_a((ast.For, ast.While)):
                 yield fix("Build the optimizer afterwards", move(optimizer, after=beside))
             in_forward = getattr(statement.scope.node, "name", "") in ("forward", "__init__")
-            if value.is_call("Parameter") and value.node.args and not in_forward:
-                data = value.parts("args")[0]
+            data = next(iter(value.parts("args")), None) if value.is_call("Parameter") else None
+            data = value.receiver if value.is_call("requires_grad_") else data
+            if data is not None and not in_forward:
                 opening = Edit(between(end_of(target.span), data.span), ".copy_(")
                 closing = Edit(between(end_of(data.span), end_of(value.span)), ")")
                 mode = [] if is_under_no_grad(statement) else under([statement], "no_grad")
                 yield fix(f"Copy the new values into {quoted(target)}", mode, [opening, closing])
+            elif (
+                optimizer
+                and beside is None
+                and target.text in optimizer.text
+                and flow.uses_only_self(optimizer.statement)
+            ):
+                again = lines_of(optimizer.statement)
+                yield fix("Build the optimizer again", insert_after(statement, *again)) if again else None
 
     return clues.or_error(FreeOf(Fault.IDLE)), candidates()
 

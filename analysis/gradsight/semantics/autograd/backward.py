@@ -162,7 +162,7 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
             fresh=True,
             doubled=either(grad.doubled, grad.applied),
             scaled=scaled,
-            tracked=both(request.creates, None),
+            tracked=both(either(request.creates, both(grad.present, grad.tracked)), None),
             read=False,
             filled=event.at,
             discarded=False,
