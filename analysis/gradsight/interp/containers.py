@@ -122,7 +122,8 @@ def store_item(cx: Context, owner: Value, index: Value, value: Value) -> Value:
         if isinstance(index, Const):
             cx.heap.write(owner, index, value)
         source = provenance(cx, value)
-        if owner.kind is Kind.BATCH and source is not None and source.requires_grad is not False:
+        is_data = kind_of(value) is not Kind.ANY if source is None else source.requires_grad is False
+        if owner.kind is Kind.BATCH and not is_data:
             owner.kind, owner.node = Kind.ANY, None  # it may be a tensor, which the write makes tracked
         if owner.kind is not Kind.ANY:
             return NONE

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.model.events import FlagWrite, StrayFlag
+from gradsight.model.events import FlagWrite, MissingGrad, StrayFlag
 from gradsight.model.graph import Node, Origin
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Stamp
@@ -264,6 +264,9 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
     if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
         return pure_result(cx, reason, [callee, *values])
+    for value in values if "assert" in callee.reason + name else ():
+        if type(value) is MissingGrad:  # a test may expect the None
+            value.read.guarded = True
     _note_called(cx, callee)
     hidden = [unknown(cx)] if arguments.more_keywords else []
     is_forward = note_unfollowed_call(cx, name, values + hidden, callee)
