@@ -82,6 +82,8 @@ def idle_optimizers(facts: Facts) -> list[tuple[Step, Idle]]:
             for tensor, grad in grads
         ):
             continue
+        if any(grad.applied for _, grad in grads):
+            continue  # it applies old gradients again
         if all(any(grad.discarded for _, _, grad in step.grads) for step in steps):
             continue  # `zero-grad` reports it
         if any(tensor in reached_tensors(facts) for tensor, _ in grads) or not facts.of(Backward):

@@ -120,6 +120,11 @@ def check(facts: Facts) -> Iterator[Report]:
             message = "this clips a copy of the gradient and drops it, so it has no effect"
             yield Report(event.at, message, "use the in-place `clamp_`", variant="copy")
     for clips in by_site(facts.of(Clip)):
+        idle = [node.is_leaf is False and grad.present is False for _, node, grad in clips[-1].grads]
+        if idle and all(idle):
+            message = "this is given tensors that are not leaves and have no `.grad`, so it has no effect"
+            yield Report(clips[-1].at, message, "pass the parameters", variant="not parameters")
+            continue
         found = _without_gradients(facts, clips) or _misplaced(facts, clips[0])
         if found is not None and "inf" not in clips[0].at.site.text:
             when, cause = found

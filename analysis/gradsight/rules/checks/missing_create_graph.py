@@ -46,6 +46,7 @@ from gradsight.model.events import (
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Cut, Node
+from gradsight.model.tensors import owner_of
 from gradsight.model.tracing import ancestry, untracked_ancestry
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.loss_terms import dead_terms
@@ -68,7 +69,8 @@ def _mixed_in(backward: Backward) -> Iterator[Node]:
     roots = [root for root in backward.roots if root.requires_grad is not False]
     nodes = list(ancestry(roots, lambda node, *_: node.operator in _ARITHMETIC and node.cut is None))
     for gradient in nodes:
-        if gradient.cut is Cut.GRADIENT and not getattr(gradient.inputs[-1].owner, "is_parameter", False):
+        owner = owner_of(gradient.inputs[-1]) if gradient.cut is Cut.GRADIENT else None
+        if owner is not None and not (owner.is_parameter or owner.summary):
             output, wrt = gradient.inputs[0], gradient.inputs[-1]
             # A step along the gradient is made from it and the tensor that it belongs to.
             is_step = any(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from gradsight.model.events import Backward, Target
+from gradsight.model.events import Backward, Broken, Target
 from gradsight.model.graph import FREED, Cut, Node, Origin
 from gradsight.model.moments import Stamp
 from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_META, Grad, Tensor, owner_of
@@ -82,6 +82,16 @@ def _reached(tensor: Tensor, walked: Walk) -> Tri:
     return False
 
 
+def _if_certain(cx: Host, broken: Broken | None) -> Broken | None:
+    """An item that a list only may hold can be one that an earlier round has used and thrown away."""
+    at = cx.now()
+    for loop in at.passes() if broken is not None else ():
+        is_doubtful = any(guard.site == loop.site for guard in at.guards_since(loop.started))
+        if is_doubtful and broken is not None and broken.stamp.at.time < loop.loop_started:
+            return None
+    return broken
+
+
 def run_backward(cx: Host, request: Request) -> Backward:
     roots = tuple(node_of(cx, root) for root in request.roots)
     inputs = request.inputs or []
@@ -100,8 +110,8 @@ def run_backward(cx: Host, request: Request) -> Backward:
         walked.reach,
         tuple(Target(t, node, _reached(t, walked)) for t, node in zip(inputs, nodes, strict=True)),
         request.allows_unused,
-        walked.freed,
-        walked.modified,
+        _if_certain(cx, walked.freed),
+        _if_certain(cx, walked.modified),
     )
     event.trainable = tuple(p for p in cx.facts.parameters if p.node.requires_grad is not False)
     cx.facts.add(event)

@@ -67,7 +67,7 @@ from gradsight.semantics.tensors.conversions import (
     destination_of,
     legacy_type,
 )
-from gradsight.semantics.tensors.state import detached, set_meta
+from gradsight.semantics.tensors.state import as_tensor, detached, set_meta
 from gradsight.semantics.tensors.writing import set_requires_grad
 
 declare_class(MODULE)
@@ -167,7 +167,9 @@ def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of
     summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
     if not listing.complete and not summarised:
         other = unknown(cx, _UNLISTED)
-        if not of_tensors:
+        if of_tensors:
+            as_tensor(cx, other).summary = True
+        else:
             other.inside, other.slots[IS_MODULE] = owner, TRUE
         values.append(Maybe(entry(None, other)))
     closed = listing.complete and listing.exact
