@@ -1,5 +1,7 @@
 // Starts, restarts and stops the bundled language server.
 
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import * as vscode from "vscode";
 import {
   CloseAction,
@@ -130,6 +132,7 @@ export class Server {
     return {
       documentSelector: PYTHON_DOCUMENTS,
       outputChannel: this.log,
+      stdioOptions: { stdout: forwardLog, stderr: forwardLog },
       revealOutputChannelOn: RevealOutputChannelOn.Never,
       initializationOptions: { trusted: vscode.workspace.isTrusted, flowPanel: true },
       initializationFailedHandler: () => false,
@@ -182,6 +185,13 @@ export class Server {
       this.log.show();
     }
   }
+}
+
+/** The server logs to standard error, all of which the library would show as errors. */
+function forwardLog(input: Readable, log: vscode.LogOutputChannel): void {
+  createInterface({ input }).on("line", (line) =>
+    line.startsWith("INFO ") ? log.info(line.replace(/^INFO \S+ /, "")) : log.error(line),
+  );
 }
 
 function restartAfterCrashes(): ErrorHandler {

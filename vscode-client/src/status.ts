@@ -25,13 +25,16 @@ export function createStatusItem(server: Server): vscode.Disposable {
   const item = vscode.languages.createLanguageStatusItem("gradsight.status", PYTHON_DOCUMENTS);
   item.name = "gradsight";
   let latest = 0;
+  // The item stays on show while an output channel, which counts as an editor, has the focus.
+  let document: vscode.TextDocument | undefined;
 
   async function update(): Promise<void> {
     const turn = ++latest;
-    const document = vscode.window.activeTextEditor?.document;
+    const active = vscode.window.activeTextEditor?.document;
+    document = active && vscode.languages.match(PYTHON_DOCUMENTS, active) ? active : document;
     const client = server.running;
     const status =
-      client && document && vscode.languages.match(PYTHON_DOCUMENTS, document)
+      client && document
         ? await client
             .sendRequest(StatusRequest, { textDocument: { uri: document.uri.toString() } })
             .catch(() => null)

@@ -40,7 +40,7 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.autograd.gradients import store_gradient
 from gradsight.semantics.dispatch import member_of
-from gradsight.semantics.escapes import SETTINGS, forget, pure_result
+from gradsight.semantics.escapes import SETTINGS, forget, note_new_part, pure_result
 from gradsight.semantics.host import Arguments, as_str, invoke, is_none, scalar, unknown
 from gradsight.semantics.names import canonical
 from gradsight.semantics.nn.containers import keep_in_order
@@ -302,6 +302,8 @@ def _store_in_instance(cx: Context, instance: Instance, name: str, value: Value)
             invoke(cx, member.setter, instance, value)
             return
     note_store(cx, instance, name, value)
+    if type(value) is Unknown:
+        note_new_part(cx, instance, value)
     if MEMBERS in instance.slots:
         keep_in_order(cx, instance, name, value)
     cx.heap.write(instance, name, value)

@@ -33,7 +33,7 @@ from gradsight.model.values import (
     present,
 )
 from gradsight.semantics.dispatch import call_external
-from gradsight.semantics.escapes import forget
+from gradsight.semantics.escapes import forget, note_new_part
 from gradsight.semantics.host import (
     Arguments,
     counter,
@@ -121,6 +121,7 @@ def store_item(cx: Context, owner: Value, index: Value, value: Value) -> Value:
     if type(owner) is Unknown:
         if isinstance(index, Const):
             cx.heap.write(owner, index, value)
+        note_new_part(cx, owner.inside, value)
         source = provenance(cx, value)
         is_data = kind_of(value) is not Kind.ANY if source is None else source.requires_grad is False
         if owner.kind is Kind.BATCH and not is_data:

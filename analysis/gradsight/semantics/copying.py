@@ -19,7 +19,7 @@ from gradsight.model.values import (
     Unknown,
     Value,
 )
-from gradsight.semantics.host import Arguments, Host, new_list, unknown
+from gradsight.semantics.host import Arguments, Host, mode_of, new_list, unknown
 from gradsight.semantics.registry import NotModelled, function, required
 from gradsight.semantics.tensors.state import created, cut_node, grad_of, node_of
 
@@ -83,7 +83,11 @@ class _Copier:
         if node.is_leaf is False:
             cx.facts.add(Export(cx.now(), "deepcopy", node))
         twin = created(cx, "copy.deepcopy", tensor.meta, node.requires_grad)
-        twin.is_parameter, twin.summary, twin.inference = tensor.is_parameter, tensor.summary, None
+        twin.is_parameter, twin.summary, twin.inference = (
+            tensor.is_parameter,
+            tensor.summary,
+            mode_of(cx).inference or None,
+        )
         self._place(tensor, twin)
         if tensor.is_parameter:
             cx.facts.parameters.append(twin)

@@ -36,7 +36,7 @@ from gradsight.model.values import (
 from gradsight.semantics.host import HIDDEN_BACKWARD, Host, scalar, unknown
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
-from gradsight.semantics.tensors.state import node_of, provenance, set_node, undecided_node
+from gradsight.semantics.tensors.state import SUMMARY, node_of, provenance, set_node, undecided_node
 from gradsight.source.file import SourceFile, cached_on_file
 
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
@@ -254,3 +254,13 @@ def plain_result(cx: Host, label: str, values: list[Value], kind: Kind = Kind.PL
     return unknown(
         cx, "", kind, Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), False, True, tuple(nodes))
     )
+
+
+def note_new_part(cx: Host, model: Value | None, part: Value) -> None:
+    """A layer is put somewhere into a model that is not followed, whose summary now stands for that too."""
+    summary = model.slots.get(SUMMARY) if type(model) is Instance else None
+    is_layer = (type(part) is Unknown and part.kind is Kind.ANY) or (
+        type(part) is Instance and part.is_a(MODULE)
+    )
+    if type(summary) is Tensor and summary.node.requires_grad is False and is_layer:
+        forget_flag(cx, summary, "a new layer was put into the frozen model")

@@ -16,7 +16,7 @@ from gradsight.model.values import (
     Unknown,
     Value,
 )
-from gradsight.semantics.escapes import forget
+from gradsight.semantics.escapes import forget, note_new_part
 from gradsight.semantics.host import (
     Host,
     scalar,
@@ -145,5 +145,6 @@ def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
     if resembles_flag(name):
         cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
     if owner.kind is Kind.ANY:
+        note_new_part(cx, owner.inside, value)
         forget(cx, [value], "it was stored in an object that is not known")
     cx.heap.write(owner, name, value)

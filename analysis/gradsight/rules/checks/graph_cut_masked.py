@@ -58,7 +58,7 @@ from gradsight.rules.reporting import Cause, Family, Report, rule
 def _was_computed(facts: Facts, value: Node) -> bool:
     """By something with a graph, or by an unknown model that a step is then meant to train."""
     sources = [source for cut in cuts_behind(value, certain=False) for source in cut.inputs]
-    is_from_unknown = any(source.inputs and source.requires_grad is None for source in sources)
+    is_from_unknown = any(source.inputs and source.is_leaf is None for source in sources)
     return any(source.is_leaf is False for source in sources) or (is_from_unknown and bool(facts.of(Step)))
 
 
@@ -78,7 +78,7 @@ def _masks(facts: Facts, backward: Backward) -> list[Node]:
         before, is_root = leaf.inputs[0], leaf in backward.roots
         if not is_root and not (in_sight(tensor) and _was_computed(facts, before)):
             return []
-        if is_root and not before.inputs:
+        if is_root and (not before.inputs or (leaf.scalar is False and not in_sight(tensor))):
             return []
     return leaves
 

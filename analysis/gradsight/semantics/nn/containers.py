@@ -69,6 +69,8 @@ def _delegate(owner: str, name: str, changes: bool) -> None:
         result = cx.call(cx.load(members, name), arguments)
         if changes:
             _register_all(cx, container)
+            for value in arguments.values():  # one may have been lost in a join with the other members
+                adopt(container, "*", value)
             return container if name in ("append", "extend", "__iadd__") else result
         if type(result) is List and type(arguments.get(0)) is Slice:
             part = invoke(cx, external(owner))
