@@ -77,7 +77,9 @@ def _reached(tensor: Tensor, walked: Walk) -> Tri:
         return True
     family = {tensor, *tensor.relatives()}
     hidden = tensor.escaped or tensor.node.requires_grad is None or tensor.is_parameter is None
-    if any(node.owner in family or (hidden and node.origin is Origin.UNKNOWN) for node in walked.reach):
+    # A later value from code that is not followed may have been computed from it, as by a hook.
+    since = 0 if hidden else tensor.node.at.time
+    if any(n.owner in family or (n.origin is Origin.UNKNOWN and n.at.time > since) for n in walked.reach):
         return None
     return False
 
