@@ -84,7 +84,7 @@ BUGS = (
         "return swish_bwd(x, grad_output), grad_output",
     ),
     Bug("update-missing", "utils/cuda.py", "optimizer.step()", "optimizer.zero_grad"),
-    Bug("graph-cut", "loss/jsd.py", "return loss", "return torch.tensor([loss]).sum()"),
+    Bug("graph-cut", "loss/binary_cross_entropy.py", "return loss", "return torch.tensor([loss]).sum()"),
     Bug(
         "graph-cut-masked",
         "loss/cross_entropy.py",

@@ -56,10 +56,13 @@ from gradsight.rules.reporting import Cause, Family, Report, rule
 
 
 def _was_computed(facts: Facts, value: Node) -> bool:
-    """By something with a graph, or by an unknown model that a step is then meant to train."""
-    sources = [source for cut in cuts_behind(value, certain=False) for source in cut.inputs]
-    is_from_unknown = any(source.inputs and source.is_leaf is None for source in sources)
-    return any(source.is_leaf is False for source in sources) or (is_from_unknown and bool(facts.of(Step)))
+    """By something with a graph, or by an unknown model that a later step is meant to train."""
+    cuts = cuts_behind(value, certain=False)
+    if any(source.is_leaf is False for cut in cuts for source in cut.inputs):
+        return True
+    copied = [source for cut in cuts if cut.cut is not Cut.DETACH for source in cut.inputs]
+    is_stepped = any(step.at.time > value.at.time for step in facts.of(Step))
+    return is_stepped and any(source.inputs and source.is_leaf is None for source in copied)
 
 
 def _masks(facts: Facts, backward: Backward) -> list[Node]:

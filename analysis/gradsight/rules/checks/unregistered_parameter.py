@@ -114,7 +114,6 @@ def _is_only_used_in_forward(store: Store) -> bool:
 def _plain_leaf(facts: Facts, store: Store, tensor: Tensor) -> Iterator[Report]:
     if (
         tensor.optimizers
-        or tensor.escaped
         or tensor in read_tensors(facts)
         or not any(f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain())
     ):

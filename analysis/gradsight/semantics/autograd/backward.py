@@ -9,7 +9,7 @@ from typing import Final
 from gradsight.model.events import Backward, Broken, Target
 from gradsight.model.graph import FREED, Cut, Node, Origin
 from gradsight.model.moments import Stamp
-from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_META, Grad, Tensor, owner_of
+from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_META, Grad, Tensor, ViewKind, owner_of
 from gradsight.model.tracing import ancestry
 from gradsight.model.tri import Tri, any_of, both, either
 from gradsight.model.values import NONE, Dict, Either, Items, Kind, Maybe, Tuple, Unknown, Value, present
@@ -74,11 +74,11 @@ def _history(tensor: Tensor) -> list[Node]:
 
 def _reached(tensor: Tensor, walked: Walk) -> Tri:
     if walked.reach.get(tensor.node):
-        return True
+        return None if tensor.view is not None and tensor.view.kind is ViewKind.UNTRACKED else True
     family = {tensor, *tensor.relatives()}
     hidden = tensor.escaped or tensor.node.requires_grad is None or tensor.is_parameter is None
     # A later value from code that is not followed may have been computed from it, as by a hook.
-    since = 0 if hidden else tensor.node.at.time
+    since = 0 if hidden else min(option.created.at.time for option in tensor.candidates())
     if any(n.owner in family or (n.origin is Origin.UNKNOWN and n.at.time > since) for n in walked.reach):
         return None
     return False
@@ -146,6 +146,8 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
         if node.is_leaf and tensor.view is not None and node.origin is Origin.OPERATION:
             continue  # a view made with gradients off only looks like a leaf
         keeps = tensor.slots.get(RETAINS, False)
+        if keeps and node is not tensor.node and not node.is_leaf:
+            keeps = None  # after a write in place, it retains the gradient of its new value
         if request.accumulates and request.inputs is None:
             keeps = either(keeps, node.is_leaf)
         elif keeps:
