@@ -109,18 +109,20 @@ def _backward(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
     if owner.kind is Kind.FLOAT and owner.node is not None:
         backward_on_number(cx, owner)
         return NONE
-    # With an argument it may be an engine's `backward(loss)`.
     if may_be_tensor(owner) and (owner.tensor is not None or not arguments.positional):
         return cx.call(cx.load(as_tensor(cx, owner), "backward"), arguments)
-    loss = (
-        provenance(cx, arguments.positional[0])
-        if len(arguments.values()) == 1 == len(arguments.positional)
-        else None
-    )
-    if owner.node is None and loss is not None and loss.requires_grad is not False and loss.inputs:
-        owner.slots[_IS_ENGINE] = TRUE
-        return invoke_method(cx, tensor_of(cx, arguments.positional[0]) or owner, "backward")
+    if owner.node is None and len(arguments.positional) == 1 and not arguments.keywords:
+        return _backward_by_engine(cx, owner, arguments.positional[0])
     return None
+
+
+def _backward_by_engine(cx: Host, engine: Unknown, value: Value) -> Value | None:
+    """As in `accelerator.backward(loss)`."""
+    node = provenance(cx, value)
+    if node is None or node.requires_grad is False or not node.inputs or not (loss := tensor_of(cx, value)):
+        return None
+    engine.slots[_IS_ENGINE] = TRUE
+    return invoke_method(cx, loss, "backward")
 
 
 def _step(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:

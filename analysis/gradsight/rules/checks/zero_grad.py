@@ -206,6 +206,14 @@ def _may_clear_for(clear: Clear, step: Step, events: list[Event]) -> bool:
     return is_shared or not is_stepped
 
 
+def _is_managed_by_hand(facts: Facts, step: Step) -> bool:
+    calls = {clear.at.site for clear in facts.of(Clear)}
+    return any(
+        tensor in read_tensors(facts) or (grad.cleared is not None and grad.cleared.site not in calls)
+        for tensor, _, grad in step.grads
+    )
+
+
 def _uncleared_in_round(facts: Facts, step: Step) -> Iterator[Report]:
     """Where the parameters are not known: no way through the loop clears them between two of these steps."""
     found = round_of(facts, step)
@@ -213,7 +221,7 @@ def _uncleared_in_round(facts: Facts, step: Step) -> Iterator[Report]:
         return
     loop, events = found
     everything = whole_loop(facts, loop)
-    if any(isinstance(event, GradsHidden) for event in everything):
+    if any(isinstance(event, GradsHidden) for event in everything) or _is_managed_by_hand(facts, step):
         return
     filling = [
         event
