@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from gradsight.engine.reports import EntryReport, Sighting
 from gradsight.model.explanations import Answer, BackwardReach, Explanation, GradState, TensorFacts
 from gradsight.model.findings import Finding, Severity
-from gradsight.model.tri import any_of
+from gradsight.model.tri import agreed, any_of
 from gradsight.source.spans import Span
 
-T = TypeVar("T")
 _GRAVITY: Final = {Severity.ERROR: 0, Severity.WARNING: 1, Severity.HINT: 2}
 # These name the mistake itself, where another rule shows one of its consequences.
 _ROOT_RULES: Final = frozenset(
@@ -56,28 +55,23 @@ def merge_findings(reports: Sequence[EntryReport]) -> list[Finding]:
     return distinct_findings(finding for report in reports for finding in report.findings)
 
 
-def common(values: Iterable[T]) -> T | None:
-    seen = set(values)
-    return seen.pop() if len(seen) == 1 else None
-
-
 def combined_answer(answers: Iterable[Answer]) -> Answer:
     seen = set(answers)
     if "varies" in seen or {True, False} <= seen:
         return "varies"
-    return seen.pop() if len(seen) == 1 else None
+    return agreed(seen)
 
 
 def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
     first = next((facts for facts in all_facts if facts.requires_grad is None), all_facts[0])
     if len(all_facts) > 1:
         names = ("grad_fn", "keeps_grad", "is_parameter", "dtype", "shape", "device", "change")
-        shared: dict[str, Any] = {name: common(getattr(facts, name) for facts in all_facts) for name in names}
+        shared: dict[str, Any] = {name: agreed(getattr(facts, name) for facts in all_facts) for name in names}
         first = replace(
             first,
             requires_grad=combined_answer(facts.requires_grad for facts in all_facts),
             is_leaf=combined_answer(facts.is_leaf for facts in all_facts),
-            grad=common(facts.grad for facts in all_facts) or GradState.UNKNOWN,
+            grad=agreed(facts.grad for facts in all_facts) or GradState.UNKNOWN,
             reached=any_of(facts.reached for facts in all_facts),
             contexts=tuple(dict.fromkeys(context for facts in all_facts for context in facts.contexts)),
             assumes=tuple(dict.fromkeys(text for facts in all_facts for text in facts.assumes)),

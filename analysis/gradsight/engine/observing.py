@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from gradsight.engine.inventory import module_facts, optimizer_facts
-from gradsight.engine.merging import combined_answer, common
+from gradsight.engine.merging import combined_answer
 from gradsight.engine.reasons import change_of, reasons
 from gradsight.engine.reports import Sighting, Standing
 from gradsight.model.events import Backward, Facts, FlagWrite, Store
@@ -26,7 +26,7 @@ from gradsight.model.graph import Node, Origin
 from gradsight.model.moments import Moment, Site
 from gradsight.model.tensors import RETAINS, UNKNOWN_META, Meta, Tensor, owner_of
 from gradsight.model.tracing import ancestry
-from gradsight.model.tri import Tri, any_of, both, either
+from gradsight.model.tri import Tri, agreed, any_of, both, either
 from gradsight.model.values import Either, Instance, Kind, Unknown, Value
 from gradsight.rules.evidence import derived, reached_nodes, reached_tensors
 from gradsight.rules.wording import mode_name
@@ -224,16 +224,16 @@ def _summary(facts: Facts, site: Site, states: list[_State], standing: Standing)
     return TensorFacts(
         combined_answer(state.flags[0] for state in states),
         combined_answer(state.flags[1] for state in states),
-        common(state.node.grad_fn if state.node else None for state in states),
-        _GRAD_STATES[common(state.grad for state in states)],
-        common(either(both(*state.flags), state.retains) for state in states),
+        agreed(state.node.grad_fn if state.node else None for state in states),
+        _GRAD_STATES[agreed(state.grad for state in states)],
+        agreed(either(both(*state.flags), state.retains) for state in states),
         any_of(_reached(facts, state) for state in states),
-        common(state.value.is_parameter if type(state.value) is Tensor else None for state in states),
-        common(None if state.meta.dtype in ("floating", "integer") else state.meta.dtype for state in states),
-        common(state.meta.shape for state in states),
-        common(as_str(state.meta.device) for state in states),
+        agreed(state.value.is_parameter if type(state.value) is Tensor else None for state in states),
+        agreed(None if state.meta.dtype in ("floating", "integer") else state.meta.dtype for state in states),
+        agreed(state.meta.shape for state in states),
+        agreed(as_str(state.meta.device) for state in states),
         _why(site, states),
         tuple(dict.fromkeys(_context(state) for state in reversed(first_of_kind.values()))),
         assumes,
-        common(state.change for state in states),
+        agreed(state.change for state in states),
     )

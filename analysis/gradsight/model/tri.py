@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 Tri = bool | None
+T = TypeVar("T")
 
 
 def negate(value: Tri) -> Tri:
@@ -37,7 +39,7 @@ def all_of(values: Iterable[Tri]) -> Tri:
     return negate(any_of(negate(value) for value in values))
 
 
-def agreed(values: Iterable[Tri]) -> Tri:
+def agreed(values: Iterable[T]) -> T | None:
     """The answer that all give, else unknown."""
     seen = set(values)
     return seen.pop() if len(seen) == 1 else None

@@ -22,8 +22,8 @@ from gradsight.semantics.autograd.backward import Request, run_backward
 from gradsight.semantics.autograd.modes import Switch, under
 from gradsight.semantics.autograd.walk import walk
 from gradsight.semantics.escapes import mark_outliving, reachable
-from gradsight.semantics.host import Host
-from gradsight.semantics.registry import MODULE
+from gradsight.semantics.host import Arguments, Host
+from gradsight.semantics.registry import MODULE, required
 from gradsight.semantics.tensors.state import provenance, tensor_of
 
 
@@ -75,3 +75,8 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
         )
         walked = walk(roots)
         cx.facts.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified))
+
+
+def backward_of_loss(cx: Host, framework: Instance, arguments: Arguments) -> Value:
+    """A framework's method that stands for `loss.backward(...)`."""
+    return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))

@@ -48,7 +48,7 @@ from gradsight.model.events import (
     Step,
 )
 from gradsight.model.findings import Severity
-from gradsight.model.moments import Moment
+from gradsight.model.moments import Moment, Site
 from gradsight.model.values import Instance
 from gradsight.rules.evidence import (
     by_site,
@@ -118,6 +118,17 @@ def _unapplied(at: Moment, given: OptimizerGiven) -> Report:
     )
 
 
+def _empty_step(step: Step, related: list[tuple[Site, str]], *, claims_absence: bool = False) -> Report:
+    return Report(
+        step.at,
+        "no backward runs between `zero_grad()` and this step, so it changes nothing",
+        "call `backward()` on the loss before the step",
+        related,
+        variant="backward",
+        claims_absence=claims_absence,
+    )
+
+
 def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
     """An unknown optimizer is cleared and then stepped in a loop, with only forward passes in between."""
     for steps in () if facts.of(Backward) else by_site(facts.of(Step)):
@@ -132,16 +143,13 @@ def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
             continue
         idle = all(grad.fresh is False and grad.cleared for event in steps for grad in judged_grads(event))
         if idle and "backward" not in definition.file.text(definition.node):
-            yield Report(
-                step.at,
-                "no backward runs between `zero_grad()` and this step, so it changes nothing",
-                "call `backward()` on the loss before the step",
+            yield _empty_step(
+                step,
                 [
                     (grad.cleared.site, "the gradients are cleared here")
                     for grad in judged_grads(step)[:1]
                     if grad.cleared
                 ],
-                variant="backward",
                 claims_absence=True,
             )
 
@@ -159,12 +167,9 @@ def _stepped_too_soon(facts: Facts) -> Iterator[Report]:
             and not step.complete
             and clear.at.loop == backward.at.loop
         ):
-            yield Report(
-                step.at,
-                "no backward runs between `zero_grad()` and this step, so it changes nothing",
-                "call `backward()` on the loss before the step",
+            yield _empty_step(
+                step,
                 [(backward.at.site, "the backward only runs here")],
-                variant="backward",
             )
 
 

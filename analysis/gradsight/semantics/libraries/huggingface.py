@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.model.values import NONE, Device, Instance, Kind, Tuple, Value
-from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook
+from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
 from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.optim.optimizers import clip
@@ -50,6 +50,7 @@ method(
 method(Instance, ACCELERATOR, "clip_grad_norm_", "clip_grad_value_")(
     lambda cx, _, arguments: clip(cx, arguments)
 )
+method(Instance, ACCELERATOR, "backward")(backward_of_loss)
 getter(Instance, ACCELERATOR, "device")(lambda cx, _: Device(device_named(cx, unknown(cx, kind=Kind.STR))))
 
 
@@ -57,11 +58,6 @@ getter(Instance, ACCELERATOR, "device")(lambda cx, _: Device(device_named(cx, un
 def _prepare(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
     items = arguments.items()
     return items.values[0] if items.exact and len(items.values) == 1 else Tuple(items)
-
-
-@method(Instance, ACCELERATOR, "backward")
-def _backward(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
-    return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))
 
 
 @method(Instance, ACCELERATOR, "accumulate")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import Device, Instance, Kind, Value
-from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook
-from gradsight.semantics.host import Arguments, Host, unknown
-from gradsight.semantics.registry import MODULE, declare_class, getter, method, required
+from gradsight.model.values import Device, Instance, Kind
+from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
+from gradsight.semantics.host import unknown
+from gradsight.semantics.registry import MODULE, declare_class, getter, method
 
 LIGHTNING_MODULE: Final = declare_class("lightning.LightningModule", MODULE, is_open=True)
 
@@ -24,8 +24,4 @@ getter(Instance, LIGHTNING_MODULE, "hparams", "logger", "current_epoch", "global
     lambda cx, _: unknown(cx, kind=Kind.PLAIN)
 )
 getter(Instance, LIGHTNING_MODULE, "device")(lambda cx, _: Device(unknown(cx, kind=Kind.STR)))
-
-
-@method(Instance, LIGHTNING_MODULE, "manual_backward")
-def _manual_backward(cx: Host, module: Instance, arguments: Arguments) -> Value:
-    return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))
+method(Instance, LIGHTNING_MODULE, "manual_backward")(backward_of_loss)
