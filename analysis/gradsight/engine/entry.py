@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from gradsight.engine.horizon import horizon_of
 from gradsight.engine.inventory import backward_reaches
 from gradsight.engine.merging import distinct_findings
 from gradsight.engine.observing import Observations
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport, Sighting, Standing
 from gradsight.engine.runs import Runner, on_deep_stack
+from gradsight.interp.context import Stop
 from gradsight.model.explanations import BackwardReach, TensorFacts
 from gradsight.model.findings import Finding
 from gradsight.rules.running import run_rules
@@ -50,10 +52,12 @@ def _with_fixes(findings: list[Finding], sources: SourceStore) -> tuple[Finding,
     return tuple(propose(finding, sources) for finding in findings)
 
 
-def _glance(runner: Runner, options: EngineOptions) -> EntryReport:
-    observer = Observations(options.focus, True, options.glance)
+def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:
+    observer, file = Observations(options.focus, True, place), runner.file
+    horizon = horizon_of(file, file.tree_line(*place)) if options.stands_alone else None
+    stop = Stop(horizon, observer.are_final) if horizon else None
     sightings: list[Sighting] = []
-    for facts, standing, _, sees_every_path in runner.runs(observer):
+    for facts, standing, _, sees_every_path in runner.runs(observer, stop):
         sightings += observer.take(facts, standing)
         if sightings and standing is Standing.PROGRAM:  # nothing later would count against these
             sightings = _with_assumptions(sightings, facts.options_tested, unconfirmed=not sees_every_path)
@@ -92,6 +96,7 @@ def analyse_entry(
 ) -> EntryReport:
     """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true."""
     runner = Runner(path, sources, options, cancelled)
+    place = options.glance
     return on_deep_stack(
-        lambda: _glance(runner, options) if options.glance else _analyse(runner, sources, options)
+        lambda: _glance(runner, options, place) if place else _analyse(runner, sources, options)
     )

@@ -57,6 +57,10 @@ class _State(NamedTuple):
             (False, True) if type(self.value) is Unknown and self.value.kind is Kind.BATCH else (None, None)
         )
 
+    @property
+    def keeps_grad(self) -> Tri:
+        return either(both(*self.flags), self.retains)
+
 
 @dataclass(slots=True)
 class _Place:
@@ -114,7 +118,13 @@ def _reached(facts: Facts, state: _State) -> Tri:
         or state.value in reached_tensors(facts)
         or node in _visible_outside(facts)
     )
-    return None if perhaps or facts.partial or node.origin is Origin.JOIN else False
+    return None if perhaps or facts.partial or facts.stopped or node.origin is Origin.JOIN else False
+
+
+def _is_final(states: list[_State]) -> bool:
+    """Later code may show that an unknown value is a tensor, or whether a backward fills its `.grad`."""
+    never_filled = all(s.flags[0] is False for s in states) or all(s.keeps_grad is False for s in states)
+    return never_filled and all(_is_tensor(state.value) for state in states)
 
 
 class Observations:
@@ -184,6 +194,11 @@ class Observations:
                 change = change_of(node, cx.assignment_began) if node else None
             place.states.append(_State(value, node, cx.now(), meta, grad, retains, change))
 
+    def are_final(self) -> bool:
+        """Whether something was seen, and what the program does elsewhere cannot add to its hover."""
+        seen = [place for place in self.places.values() if place.states or place.other]
+        return bool(seen) and all(_is_final(place.states) for place in seen)
+
     def take(self, facts: Facts, standing: Standing) -> Iterator[Sighting]:
         """Sums up what has been seen since the last call."""
         places, self.places, self.inventories = self.places, {}, {}
@@ -226,7 +241,7 @@ def _summary(facts: Facts, site: Site, states: list[_State], standing: Standing)
         combined_answer(state.flags[1] for state in states),
         agreed(state.node.grad_fn if state.node else None for state in states),
         _GRAD_STATES[agreed(state.grad for state in states)],
-        agreed(either(both(*state.flags), state.retains) for state in states),
+        agreed(state.keeps_grad for state in states),
         any_of(_reached(facts, state) for state in states),
         agreed(state.value.is_parameter if type(state.value) is Tensor else None for state in states),
         agreed(None if state.meta.dtype in ("floating", "integer") else state.meta.dtype for state in states),

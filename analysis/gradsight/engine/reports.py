@@ -27,6 +27,7 @@ class EngineOptions:
     focus: frozenset[str] = frozenset()  # the files to explain
     # For a quick hover: only this cell and line are explained, and the analysis stops once it has an answer.
     glance: tuple[int, int] | None = None
+    stands_alone: bool = False  # no file imports the one glanced at, so its own text shows all its callers
 
 
 class Standing(IntEnum):

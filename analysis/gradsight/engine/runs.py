@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple, TypeVar
 
 from gradsight.engine.reports import EngineOptions, Standing
-from gradsight.interp.context import Observer, Program
+from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
 from gradsight.interp.effort import Effort
 from gradsight.interp.entries import run_entries
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
 _ALLOCATIONS_PER_COLLECTION: Final = 400_000
+_FRAME_SLOTS: Final = 1 << 16
 _STARTING: Final = threading.Lock()
 
 
@@ -44,6 +45,9 @@ def on_deep_stack(work: Callable[[], T]) -> T:
         except BaseException as failure:  # raised again in the caller's thread
             failures.append(failure)
 
+    # Python 3.11 and later keep frames in small blocks, and map and unmap one whenever a call crosses an
+    # edge, which costs a tenth of a run. A huge frame makes it take one block with room for all that follow.
+    target.__code__ = target.__code__.replace(co_stacksize=_FRAME_SLOTS)
     with _STARTING:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         # Nearly all that a run allocates stays alive until it ends, so frequent collections find nothing.
@@ -73,14 +77,14 @@ class Runner:
     def reads(self) -> frozenset[str]:
         return frozenset({self.file.path, *self.resolver.looked_for})
 
-    def runs(self, observer: Observer | None = None) -> Iterator[Run]:
+    def runs(self, observer: Observer | None = None, stop: Stop | None = None) -> Iterator[Run]:
         """Each entry point's facts. They must be used before the next is asked for, which changes objects."""
         uses_options = False
         marker = os.path.join(os.path.dirname(self.file.path), "__init__.py")
         self.resolver.looked_for.add(marker)
         in_package = self.sources.exists(marker)
         for follows_defaults in (True, False):
-            program = Program(self.sources, self.resolver, Effort(self.file, in_package))
+            program = Program(self.sources, self.resolver, Effort(self.file, in_package), stop)
             interpreter = Interpreter(
                 self.file,
                 program,

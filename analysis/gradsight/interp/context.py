@@ -56,6 +56,17 @@ class OutOfSteps(Exception):
     """Even without following calls, the entry point takes too long."""
 
 
+class Stop(NamedTuple):
+    """Ends the top level early, after a statement that runs only once, if enough is known by then."""
+
+    after: ast.stmt
+    is_enough: Callable[[], bool]
+
+
+class Stopped(Exception):
+    """The run has come to its `Stop`."""
+
+
 @dataclass(slots=True)
 class Budget:
     """Counts steps, not seconds, so that results are the same on every machine."""
@@ -76,6 +87,7 @@ class Program:
     sources: SourceStore
     resolver: ImportResolver
     effort: Effort
+    stop: Stop | None = None
     modules: dict[str, Scope] = field(default_factory=dict)
     reached: set[ast.AST] = field(default_factory=set)
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators

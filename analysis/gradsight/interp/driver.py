@@ -22,7 +22,16 @@ from gradsight.interp import (
     statements,
     truth,
 )
-from gradsight.interp.context import Activation, Budget, Context, Observer, OutOfSteps, Program, site_of
+from gradsight.interp.context import (
+    Activation,
+    Budget,
+    Context,
+    Observer,
+    OutOfSteps,
+    Program,
+    Stopped,
+    site_of,
+)
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.reuse.reads import NameReads
 from gradsight.model.cancellation import Cancelled
@@ -164,7 +173,7 @@ class Interpreter:
             return True
         if not is_about_torch(self.activation.scope.file):
             self.program.effort.without_torch += len(body)
-        budget = self.budget
+        budget, stop = self.budget, self.program.stop
         try:
             for statement in body:
                 budget.spent += 1
@@ -172,6 +181,8 @@ class Interpreter:
                     self._check_budget()
                 if not _STATEMENTS[type(statement)](self, statement):
                     return False
+                if stop is not None and statement is stop.after and stop.is_enough():
+                    raise Stopped
         except PathEnded:
             return False
         return True

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Final
 
-from gradsight.interp.context import Activation, Budget, Context, OutOfSteps
+from gradsight.interp.context import Activation, Budget, Context, OutOfSteps, Stopped
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.scopes import run_top_level
 from gradsight.model.events import Facts
@@ -264,8 +264,11 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
     cx.program.effort.begin(file.tree)
-    _guarded(cx, lambda: run_top_level(cx))
-    waiting = _unreached(cx, file.path) if is_about_torch(file) else []
+    try:
+        _guarded(cx, lambda: run_top_level(cx))
+    except Stopped:
+        cx.facts.stopped = True
+    waiting = _unreached(cx, file.path) if is_about_torch(file) and not cx.facts.stopped else []
     functions = [
         f
         for d in waiting

@@ -311,6 +311,7 @@ class Facts:
     options: set[str] = field(default_factory=set)  # command-line options that have their default
     options_tested: set[str] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
+    stopped: bool = False  # nor when the run ended early for a hover, though all that it saw is exact
     derived: dict[object, object] = field(default_factory=dict)  # what several rules compute alike
 
     def add(self, event: Event) -> None:

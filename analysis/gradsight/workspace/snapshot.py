@@ -97,11 +97,12 @@ class Workspace:
 
     def glance(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
         """What `analyse` would explain on one line, sooner. It may name an assumption that is not needed."""
-        named = frozenset({path})
-        jobs = (
-            self._job(entry, Detail.EXPRESSIONS, named) for entry in named | self._importers([path], {path})
-        )
-        narrowed = [Job(job.path, replace(job.options, glance=(cell, line))) for job in jobs]
+        named, importers = frozenset({path}), self._importers([path], {path})
+        jobs = (self._job(entry, Detail.EXPRESSIONS, named) for entry in named | importers)
+        narrowed = [
+            Job(job.path, replace(job.options, glance=(cell, line), stands_alone=not importers))
+            for job in jobs
+        ]
         outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run(narrowed)
         return tuple(merge_explanations([each.report for each in outcomes if isinstance(each, Result)]))
 

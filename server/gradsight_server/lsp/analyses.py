@@ -6,7 +6,6 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -17,6 +16,7 @@ from gradsight_server.lsp.documents import Documents
 from gradsight_server.lsp.places import Places
 from gradsight_server.lsp.preferences import PreferenceStore
 from gradsight_server.lsp.reports import Report, Snapshot, build_glance, build_report
+from gradsight_server.lsp.worker import Worker
 
 T = TypeVar("T")
 
@@ -29,14 +29,14 @@ class _Revision:
     snapshot: Snapshot
     stale: threading.Event = field(default_factory=threading.Event)
     reports: dict[str, asyncio.Task[Report | None]] = field(default_factory=dict)
+    glanced: set[str] = field(default_factory=set)
 
 
 class Analyses:
     def __init__(self, documents: Documents, preferences: PreferenceStore) -> None:
         self._documents = documents
         self._preferences = preferences
-        # One thread does all analysis, because jedi is not thread-safe.
-        self.worker = ThreadPoolExecutor(1, "analysis")
+        self.worker = Worker()
         self._memory = Memory()
         self._remembered: set[str] = set()
         self._revision: _Revision | None = None
@@ -79,13 +79,17 @@ class Analyses:
                 return report
 
     async def glance(self, path: str, place: tuple[int, int]) -> Report | None:
-        """A report that covers a cell and line: the whole one if that is under way, else a quicker one."""
+        """A report that covers a cell and line: the whole one if it is ready, else a quicker one.
+
+        Only one is made for a revision, since each holds up the whole one, which answers for every line.
+        """
         revision = self._current()
-        if (file := revision.snapshot.files.get(path)) is not None and path not in revision.reports:
-            preferences = await self._preferences.of(file)
-            report = await self._run(
-                revision, partial(build_glance, revision.snapshot, file, preferences, place)
-            )
+        file, whole = revision.snapshot.files.get(path), revision.reports.get(path)
+        if file is not None and path not in revision.glanced and not (whole and whole.done()):
+            revision.glanced.add(path)
+            work = partial(build_glance, revision.snapshot, file, await self._preferences.of(file), place)
+            quick = partial(_unless_stale, work, revision.stale.is_set)
+            report = await asyncio.wrap_future(self.worker.overtake(quick))
             if revision is self._revision:
                 return report
         return await self.report(path, urgent=True)
@@ -113,10 +117,15 @@ class Analyses:
         )
 
     async def _run(self, revision: _Revision, work: Callable[[Callable[[], bool]], T]) -> T | None:
-        def unless_stale() -> T | None:
-            try:
-                return None if revision.stale.is_set() else work(revision.stale.is_set)
-            except Cancelled:
-                return None
+        def is_stale() -> bool:
+            self.worker.give_way()
+            return revision.stale.is_set()
 
-        return await asyncio.wrap_future(self.worker.submit(unless_stale))
+        return await asyncio.wrap_future(self.worker.submit(partial(_unless_stale, work, is_stale)))
+
+
+def _unless_stale(work: Callable[[Callable[[], bool]], T], is_stale: Callable[[], bool]) -> T | None:
+    try:
+        return None if is_stale() else work(is_stale)
+    except Cancelled:
+        return None

@@ -122,7 +122,7 @@ class Prober:
         def work(say: Say, cancelled: IsCancelled) -> Verdict:
             def check(sources: SourceStore) -> list[Finding]:
                 workspace = report.snapshot.workspace(report.preferences, cancelled).over(sources)
-                analysis = self._session.analyses.worker.submit(workspace.analyse, [report.file.path])
+                analysis = self._session.analyses.worker.submit(lambda: workspace.analyse([report.file.path]))
                 return list(analysis.result().findings)
 
             return self._repairer(report).verify(finding, fix, report.snapshot.sources, check, say, cancelled)

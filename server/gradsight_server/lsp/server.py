@@ -25,6 +25,9 @@ def serve() -> NoReturn:
 
     # Collecting garbage while lsprotocol defines its classes would add a tenth of a second to the start.
     gc.disable()
+    from gradsight_server.lsp.deferred_types import import_lsprotocol
+
+    import_lsprotocol()
     from gradsight_server.lsp.application import create_server
 
     server = create_server(_end)

@@ -11,6 +11,7 @@ from gradsight.model.heap import ABSENT
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     REST,
+    Const,
     Dict,
     Instance,
     Kind,
@@ -49,27 +50,33 @@ class Listing(Generic[T]):
     exact: bool = True  # nothing is only perhaps there
 
 
-def _members(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | None, Value]]:
+def _members(module: Instance, listing: Listing[T]) -> list[tuple[str | None, Value]]:
     if module.cls.open or module.escaped or INCOMPLETE in module.marks:
         listing.complete = False
-    for key, held in list(module.slots.items()):
-        if type(key) is str or key == SUMMARY:
-            yield (key if type(key) is str else None), held
+    found = [
+        (key if type(key) is str else None, held)
+        for key, held in module.slots.items()
+        if type(held) is not Const and (type(key) is str or key == SUMMARY)
+    ]
     members = module.slots.get(MEMBERS)
     if type(members) is List:
         items = members.items
         listing.exact &= items.exact
-        for index, held in enumerate(items.values):
-            yield (str(index) if index < items.fixed else None), held
+        found += [
+            (str(index) if index < items.fixed else None, held) for index, held in enumerate(items.values)
+        ]
     elif type(members) is Dict:
         listing.exact &= REST not in members.slots
-        for key, held in list(members.slots.items()):
-            yield (key if type(key) is str else None), held
+        found += [(key if type(key) is str else None, held) for key, held in members.slots.items()]
+    return found
 
 
 def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | None, Value]]:
     """A member that exists on some paths only counts as there: on the others nothing can observe it."""
     for name, held in _members(module, listing):
+        if type(held) is Tensor or is_module(held):
+            yield name, held
+            continue
         options = options_of(present(held))
         for option in options:
             if type(option) is Tensor or is_module(option):
