@@ -46,7 +46,7 @@ class Bench:
         return Session(self.laboratory, self.options, cancelled=self.cancelled)
 
     def using(self, **options) -> Bench:
-        return replace(self, options=replace(self.options, **options))
+        return replace(self, options=self.options._replace(**options))
 
     def write(self, *parts: str) -> Bench:
         self.text = HEADER + "".join(textwrap.dedent(part).strip("\n") + "\n" for part in parts)

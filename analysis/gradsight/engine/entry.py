@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from gradsight.engine.horizon import horizon_of
 from gradsight.engine.inventory import backward_reaches
@@ -37,8 +36,8 @@ def _with_assumptions(
             flags = facts.requires_grad, facts.is_leaf
             differs = unconfirmed or general.get((row.span, row.is_target), flags) != flags
             if flags != (None, None) and differs:
-                sighting = replace(
-                    sighting, explanation=replace(row, facts=replace(facts, assumes=(assumption,)))
+                sighting = sighting._replace(
+                    explanation=row._replace(facts=facts._replace(assumes=(assumption,)))
                 )
         result.append(sighting)
     return result

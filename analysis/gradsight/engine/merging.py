@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, Final
 
 from gradsight.engine.reports import EntryReport, Sighting
@@ -67,8 +66,7 @@ def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
     if len(all_facts) > 1:
         names = ("grad_fn", "keeps_grad", "is_parameter", "dtype", "shape", "device", "change")
         shared: dict[str, Any] = {name: agreed(getattr(facts, name) for facts in all_facts) for name in names}
-        first = replace(
-            first,
+        first = first._replace(
             requires_grad=combined_answer(facts.requires_grad for facts in all_facts),
             is_leaf=combined_answer(facts.is_leaf for facts in all_facts),
             grad=agreed(facts.grad for facts in all_facts) or GradState.UNKNOWN,
@@ -78,7 +76,7 @@ def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
             **shared,
         )
     disagree = len({(context.requires_grad, context.is_leaf) for context in first.contexts}) > 1
-    return first if disagree or not first.contexts else replace(first, contexts=())
+    return first if disagree or not first.contexts else first._replace(contexts=())
 
 
 def merge_explanations(reports: Sequence[EntryReport]) -> list[Explanation]:
@@ -97,7 +95,7 @@ def merge_explanations(reports: Sequence[EntryReport]) -> list[Explanation]:
         if shown:
             row = shown[0]
             tensors = [facts for s in counted if isinstance(facts := s.explanation.facts, TensorFacts)]
-            rows.append(replace(row, facts=_combined(tensors)) if isinstance(row.facts, TensorFacts) else row)
+            rows.append(row._replace(facts=_combined(tensors)) if isinstance(row.facts, TensorFacts) else row)
     return rows
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from gradsight.model.explanations import BackwardReach, Explanation
 from gradsight.model.findings import Finding
@@ -17,8 +17,7 @@ class Detail(IntEnum):
     EXPRESSIONS = 2  # for hovers and lenses
 
 
-@dataclass(frozen=True, slots=True)
-class EngineOptions:
+class EngineOptions(NamedTuple):
     source_roots: tuple[str, ...] = ()  # searched for imports after the script's own folder
     python: str | None = None  # the user's interpreter or environment; never started
     cuda: bool = True  # whether the program may run on CUDA
@@ -38,8 +37,7 @@ class Standing(IntEnum):
     NO_CALLER = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Sighting:
+class Sighting(NamedTuple):
     """What one entry point saw at one place. Its contexts list every way in which it got there."""
 
     explanation: Explanation
@@ -47,8 +45,7 @@ class Sighting:
     shown: bool = True  # False when the value is not known to be a tensor; it then only weakens other facts
 
 
-@dataclass(frozen=True, slots=True)
-class EntryReport:
+class EntryReport(NamedTuple):
     path: str
     findings: tuple[Finding, ...] = ()
     reads: frozenset[str] = frozenset()  # every workspace path read or looked for, present or not

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gradsight.model.findings import Label
 from gradsight.model.tri import Tri
@@ -28,8 +27,7 @@ class Change(str, Enum):
     NO_GRAD = "no_grad"
 
 
-@dataclass(frozen=True, slots=True)
-class CallContext:
+class CallContext(NamedTuple):
     """One of the ways in which a line runs, listed when they disagree."""
 
     description: str  # "called from `evaluate`, under `no_grad`"
@@ -38,8 +36,7 @@ class CallContext:
     is_leaf: Tri
 
 
-@dataclass(frozen=True, slots=True)
-class TensorFacts:
+class TensorFacts(NamedTuple):
     requires_grad: Answer
     is_leaf: Answer
     grad_fn: str | None = None  # a name only when it is certain
@@ -56,14 +53,12 @@ class TensorFacts:
     change: Change | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class NamedParameter:
+class NamedParameter(NamedTuple):
     name: str  # "encoder.0.weight"
     span: Span  # where it is created
 
 
-@dataclass(frozen=True, slots=True)
-class ModuleFacts:
+class ModuleFacts(NamedTuple):
     class_name: str
     trainable: tuple[NamedParameter, ...] = ()
     frozen: tuple[NamedParameter, ...] = ()
@@ -72,23 +67,20 @@ class ModuleFacts:
     complete: bool = True  # False when it may have parameters that are not listed
 
 
-@dataclass(frozen=True, slots=True)
-class OptimizerFacts:
+class OptimizerFacts(NamedTuple):
     class_name: str
     holds: tuple[NamedParameter, ...] = ()
     complete: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
+class Explanation(NamedTuple):
     text: str  # the source of the target or expression
     span: Span
     is_target: bool  # an assignment target, as it is just after the statement
     facts: TensorFacts | ModuleFacts | OptimizerFacts
 
 
-@dataclass(frozen=True, slots=True)
-class BackwardReach:
+class BackwardReach(NamedTuple):
     """Which of the program's trainable parameters a `backward()` call gives a gradient."""
 
     span: Span

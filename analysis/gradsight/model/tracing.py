@@ -20,8 +20,8 @@ def ancestry(
     while pending:
         node = pending.popleft()
         yield node
-        for source, live in node.edges():
-            if source not in seen and (follow is None or follow(node, source, live)):
+        for index, source in enumerate(node.inputs):  # far quicker than `edges()`
+            if source not in seen and (follow is None or follow(node, source, node.live[index])):
                 seen.add(source)
                 pending.append(source)
 

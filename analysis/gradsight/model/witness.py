@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from gradsight.source.spans import Span
 
 
-@dataclass(frozen=True, slots=True)
-class NoError:
+class NoError(NamedTuple):
     """The statement at `span` runs without raising."""
 
     span: Span
@@ -31,8 +30,7 @@ class Quality(str, Enum):
     LASTING = "lasting"  # a layer that an enclosing module owns, rather than a new one for each call
 
 
-@dataclass(frozen=True, slots=True)
-class ValueIs:
+class ValueIs(NamedTuple):
     """The expression at `span`, or the target just after its assignment, has the quality."""
 
     span: Span
@@ -51,8 +49,7 @@ class Fault(str, Enum):
     IDLE = "idle"  # a parameter gets no gradient, or gets one and never moves
 
 
-@dataclass(frozen=True, slots=True)
-class FreeOf:
+class FreeOf(NamedTuple):
     """Training runs without the fault, for the parameters that had it."""
 
     fault: Fault

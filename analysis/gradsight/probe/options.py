@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 DEVICES = ("auto", "cpu", "cuda")
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeOptions:
+class ProbeOptions(NamedTuple):
     script: str | None = None  # absolute; by default the file where the analysis started
     args: tuple[str, ...] = ()
     cwd: str | None = None  # absolute; by default the script's folder

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gradsight.project.config_file import CONFIG_NAMES, read_config
 from gradsight.project.errors import UsageError
@@ -69,8 +68,7 @@ class Configuration:
         marked = next(filter(self.marks_root, folders_upward(folder)), None)
         root = marked or next((above for above in folders_upward(folder) if not is_package(above)), folder)
         usual_roots = (root, *filter(os.path.isdir, [os.path.join(root, "src")]))
-        return replace(
-            settings,
+        return settings._replace(
             root=root,
             marked_root=marked is not None,
             select=settings.select if self._select is None else self._select,

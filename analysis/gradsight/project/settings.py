@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gradsight.model.findings import Severity
 from gradsight.probe.options import ProbeOptions
@@ -10,8 +10,7 @@ from gradsight.project.file_rules import ALWAYS_SELECTED
 from gradsight.project.patterns import Patterns
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(NamedTuple):
     """From the command line or the editor; they override the configuration. Paths are absolute."""
 
     config: str | None = None
@@ -29,8 +28,7 @@ class Options:
     raise_crashes: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(NamedTuple):
     root: str = ""
     marked_root: bool = False  # by a configuration or `.git`, rather than guessed from the script's place
     config: str | None = None
@@ -44,7 +42,7 @@ class Settings:
     python: str | None = None
     devices: tuple[str, ...] = ("cpu", "cuda")
     baseline: str | None = None
-    probe: ProbeOptions = field(default_factory=ProbeOptions)
+    probe: ProbeOptions = ProbeOptions()
 
     def reports(self, rule: str, path: str) -> bool:
         if rule in self.ignore or not (self.select is None or rule in self.select or rule in ALWAYS_SELECTED):

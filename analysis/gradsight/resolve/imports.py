@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # Modelled by gradsight, so never read as source, even where a checkout of them lies in the workspace.
 _MODELLED = frozenset({"numpy", "torch"})
@@ -13,8 +13,7 @@ _MODELLED = frozenset({"numpy", "torch"})
 _PRELOADED = frozenset({*sys.builtin_module_names, "__future__", "abc", "codecs", "io", "os", "site", "stat"})
 
 
-@dataclass(frozen=True, slots=True)
-class WorkspaceModule:
+class WorkspaceModule(NamedTuple):
     name: str  # dotted
     path: str | None  # None for a namespace package
     folder: str | None = None  # for a package

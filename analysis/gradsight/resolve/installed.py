@@ -9,7 +9,6 @@ import json
 import os
 import sys
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
 from gradsight import __version__
@@ -106,5 +105,5 @@ def _store(path: str, answer: Answer) -> None:
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=os.path.dirname(path), delete=False) as stream:
-            json.dump({"found": asdict(found) if found else None, "files": files}, stream)
+            json.dump({"found": found._asdict() if found else None, "files": files}, stream)
         os.replace(stream.name, path)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
-from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
+from typing import NamedTuple
 
 from gradsight.model.findings import Severity
 from gradsight.rules import checks
 from gradsight.rules.reporting import Checker
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(NamedTuple):
     name: str
     severity: Severity  # the highest that it reports
     family: str

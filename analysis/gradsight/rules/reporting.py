@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from gradsight.model.events import Facts
 from gradsight.model.findings import Severity
@@ -25,8 +25,7 @@ class Family(str, Enum):
     HINTS = "hints"
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(NamedTuple):
     """A finding before its places become spans."""
 
     at: Moment
@@ -45,8 +44,7 @@ class Report:
 Check = Callable[[Facts], Iterator[Report]]
 
 
-@dataclass(frozen=True, slots=True)
-class Checker:
+class Checker(NamedTuple):
     family: Family
     severity: Severity  # the highest that it reports
     check: Check

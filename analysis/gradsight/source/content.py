@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.source.decoding import decode
 from gradsight.source.errors import UnreadableSource
@@ -15,8 +15,7 @@ from gradsight.source.notebook import Cells, read_cells
 Content = str | Cells  # a script's text with its own line ends, or a notebook's cells
 
 
-@dataclass(frozen=True, slots=True)
-class Loaded:
+class Loaded(NamedTuple):
     content: Content
     digest: str  # of the code alone, so running a notebook does not change it
 

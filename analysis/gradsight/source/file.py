@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
@@ -20,8 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
 
 
-@dataclass(frozen=True, slots=True)
-class SyntaxProblem:
+class SyntaxProblem(NamedTuple):
     span: Span
     message: str
 
@@ -133,6 +132,6 @@ def _parse_cell(lines: list[str], offset: int) -> tuple[list[ast.stmt], list[Par
         ast.increment_lineno(tree, offset - 1)
         block = tree.body[0] if tree.body else None
         body = [*block.body, *tree.body[1:]] if isinstance(block, ast.If) else []
-        return body, [replace(error, line=max(1, error.line - 1)) for error in errors]
+        return body, [error._replace(line=max(1, error.line - 1)) for error in errors]
     tree, errors = parse_tolerantly(masked)
     return ast.increment_lineno(tree, offset).body, errors

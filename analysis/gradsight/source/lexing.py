@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 _MARK = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]""")
 _STRING_REST = {quote: re.compile(rf"(?:[^\\]|\\.)*?{quote}") for quote in ("'", '"', "'''", '"""')}
@@ -50,8 +51,7 @@ class Lexer:
         return len(line)
 
 
-@dataclass(frozen=True, slots=True)
-class LogicalLine:
+class LogicalLine(NamedTuple):
     """A simple statement or a block's header. Rows count from 0."""
 
     first: int

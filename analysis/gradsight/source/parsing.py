@@ -8,7 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.source.lexing import LogicalLine, end_of_block, has_code, indent_of, logical_lines
 from gradsight.source.limits import check_depth, too_deep
@@ -24,8 +24,7 @@ _HANDLER = re.compile(r"\s*(?:except|finally)\b")
 warnings.filterwarnings("ignore", module=_FILENAME)
 
 
-@dataclass(frozen=True, slots=True)
-class ParseError:
+class ParseError(NamedTuple):
     line: int
     column: int  # may lie beyond the line's end
     end_column: int

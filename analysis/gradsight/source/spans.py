@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Span:
+class Span(NamedTuple):
     """Lines and columns start at 1, columns count characters, and the end column is exclusive."""
 
     path: str  # absolute
@@ -20,8 +19,7 @@ class Span:
         return (self.line, self.column) <= (line, column) < (self.end_line, self.end_column)
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Edit:
+class Edit(NamedTuple):
     """Replaces a span, which may be empty. `text` uses "\\n"; the file's own line ends are restored."""
 
     span: Span

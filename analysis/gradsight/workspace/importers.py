@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.source.content import Content, decode_content, read_bytes
 from gradsight.source.errors import UnreadableSource
@@ -17,8 +17,7 @@ _BEFORE_IMPORT = re.compile(r"(?:^|[;:])\s*(?:from\s*(\.*)\s*([\w.]*)\s*)?$")
 _IMPORTED_NAME = re.compile(r"(?:^|,)[\s\\]*([\w.]+)")
 
 
-@dataclass(frozen=True, slots=True)
-class _Imports:
+class _Imports(NamedTuple):
     # Paths without a suffix: whole for a relative import, else the tail that the import names.
     modules: frozenset[str] = frozenset()
     alters_path: bool = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.engine.reports import EngineOptions, EntryReport
 from gradsight.model.findings import Finding
@@ -16,14 +16,12 @@ from gradsight.source.store import SourceStore
 _MOST_YOUNG_OBJECTS = 60_000
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(NamedTuple):
     path: str
     options: EngineOptions
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(NamedTuple):
     report: EntryReport
     problems: tuple[Finding, ...]  # with reading or parsing the entry file
     digests: tuple[tuple[str, str], ...]  # of each path that it rests on, as the analysis saw it
@@ -32,8 +30,7 @@ class Result:
         return all(sources.digest(path) == digest for path, digest in self.digests)
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(NamedTuple):
     """gradsight itself went wrong on this file."""
 
     path: str

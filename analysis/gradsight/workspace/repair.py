@@ -8,7 +8,6 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from gradsight.model.cancellation import Cancelled
 from gradsight.model.findings import Finding, Fix, Severity
@@ -204,7 +203,7 @@ class _Candidates:
 
 
 def _moved(finding: Finding, edits: Sequence[Edit]) -> Finding:
-    return replace(finding, primary=replace(finding.primary, span=shift(finding.primary.span, edits)))
+    return finding._replace(primary=finding.primary._replace(span=shift(finding.primary.span, edits)))
 
 
 def _key(finding: Finding) -> tuple[object, ...]:

@@ -7,7 +7,8 @@ have met the suppressions and the baseline: then a clean full run means a clean 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.engine.merging import merge_findings
 from gradsight.model.findings import Finding
@@ -22,8 +23,7 @@ from gradsight.workspace.jobs import Result
 _Key = tuple[Span, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Selection:
+class Selection(NamedTuple):
     findings: tuple[Finding, ...]
     merged_away: tuple[Finding, ...]
     baselined: int
@@ -51,7 +51,7 @@ class Selector:
         by_place = {_key(finding): finding for findings in (*found, about_files) for finding in findings}
         accepted = self._accepted(by_place) if apply_baseline else set()
         reports = [
-            replace(result.report, findings=tuple(f for f in findings if _key(f) not in accepted))
+            result.report._replace(findings=tuple(f for f in findings if _key(f) not in accepted))
             for result, findings in zip(results, found, strict=True)
         ]
         shown = [*merge_findings(reports), *(f for f in about_files if _key(f) not in accepted)]
@@ -68,7 +68,7 @@ class Selector:
             settings = self.configuration.for_file(path)
             if settings.reports(finding.rule, path):
                 severity = dict(settings.severity).get(finding.rule)
-                kept.append(finding if severity is None else replace(finding, severity=severity))
+                kept.append(finding if severity is None else finding._replace(severity=severity))
         return kept
 
     def _accepted(self, by_place: dict[_Key, Finding]) -> set[_Key]:

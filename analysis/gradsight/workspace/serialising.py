@@ -1,8 +1,7 @@
-"""Plain data to JSON and back. Reading builds only the classes that the type hints lead to."""
+"""Named tuples to JSON and back. Reading builds only the classes that the type hints lead to."""
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from enum import Enum
 from functools import cache
@@ -37,12 +36,10 @@ def _plain(value: object) -> object:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        items = [_plain(item) for item in value]
+        return items if type(value) is tuple else {_tag(type(value)): items}
     if isinstance(value, frozenset):
         return {"set": sorted(map(_plain, value), key=repr)}
-    if dataclasses.is_dataclass(value):
-        fields = (field.name for field in dataclasses.fields(value) if field.init)
-        return {_tag(type(value)): [_plain(getattr(value, name)) for name in fields]}
     raise TypeError(f"a {type(value).__name__} is not plain, immutable data")
 
 
@@ -65,9 +62,9 @@ def _classes(root: type) -> dict[str, type]:
         if arguments := get_args(hint):
             pending += arguments
         elif isinstance(hint, type) and _tag(hint) not in found:
-            if dataclasses.is_dataclass(hint):
+            if issubclass(hint, tuple):
                 found[_tag(hint)] = hint
-                pending += [*get_type_hints(hint).values(), *hint.__subclasses__()]
+                pending += get_type_hints(hint).values()
             elif issubclass(hint, Enum):
                 found[_tag(hint)] = hint
     return found

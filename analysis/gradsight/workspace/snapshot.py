@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
@@ -25,8 +24,7 @@ if TYPE_CHECKING:
     from gradsight.model.flow import Flow
 
 
-@dataclass(frozen=True, slots=True)
-class Analysis:
+class Analysis(NamedTuple):
     files: tuple[str, ...]  # those named, or found in the named folders
     findings: tuple[Finding, ...]  # whose place or cause lies in `files`; sorted
     explanations: tuple[Explanation, ...] = ()  # in `files`
@@ -100,7 +98,7 @@ class Workspace:
         named, importers = frozenset({path}), self._importers([path], {path})
         jobs = (self._job(entry, Detail.EXPRESSIONS, named) for entry in named | importers)
         narrowed = [
-            Job(job.path, replace(job.options, glance=(cell, line), stands_alone=not importers))
+            Job(job.path, job.options._replace(glance=(cell, line), stands_alone=not importers))
             for job in jobs
         ]
         outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run(narrowed)

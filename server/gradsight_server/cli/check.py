@@ -6,7 +6,6 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 
 from gradsight.model.findings import Finding, Severity
 from gradsight.probe.verdict import Verdict
@@ -66,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _refuse_conflicts(arguments)
-    options = replace(options_from(arguments), apply_baseline=not arguments.write_baseline)
+    options = options_from(arguments)._replace(apply_baseline=not arguments.write_baseline)
     paths = arguments.paths or ["."]
     if arguments.watch:
         memory = Memory()

@@ -6,7 +6,7 @@ import argparse
 import os
 import re
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gradsight.engine.reports import Detail
 from gradsight.model.explanations import Explanation, TensorFacts
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.probe:
         refuse_probe_options(arguments, "--probe")
-    workspace = Workspace(replace(options_from(arguments), apply_baseline=False))
+    workspace = Workspace(options_from(arguments)._replace(apply_baseline=False))
     places = [parse_place(text, workspace) for text in arguments.places]
     detail = Detail.ASSIGNMENTS if all(place.line is None for place in places) else Detail.EXPRESSIONS
     with Progress("Analysing") as progress:

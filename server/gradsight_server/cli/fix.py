@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options = options_from(arguments)
-    workspace = Workspace(replace(options, cache=options.cache and not arguments.diff))
+    workspace = Workspace(options._replace(cache=options.cache and not arguments.diff))
     with Progress("Checking") as progress:
         analysis = workspace.analyse(arguments.paths or ["."], progress=progress)
     attempts: list[Attempt] = []

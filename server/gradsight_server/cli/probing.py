@@ -8,7 +8,6 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gradsight.model.findings import Finding, Severity
@@ -92,7 +91,7 @@ class Probes:
 
         settings = self._workspace.settings(path)
         env = (*settings.probe.env, *self._given.get("env", ()))
-        options = replace(settings.probe, **{**self._given, "env": env})
+        options = settings.probe._replace(**{**self._given, "env": env})
         shared = self._repairers.setdefault(settings.python, Repairer(settings.python, options))
         return shared.with_options(options, settings.source_roots)
 
@@ -132,9 +131,9 @@ def confirm_findings(
             probes.announce(f"Verifying {shown_place(finding.primary.span)} ({number}/{len(serious)})")
             repairer = probes.repairer_for(finding.primary.span.path)
             verdict = repairer.confirm(finding, workspace.sources, probes.show_step)
-            findings[finding] = replace(finding, notes=(*finding.notes, verdict.summary))
+            findings[finding] = finding._replace(notes=(*finding.notes, verdict.summary))
             verdicts[findings[finding]] = verdict
-    return replace(analysis, findings=tuple(findings.values())), verdicts
+    return analysis._replace(findings=tuple(findings.values())), verdicts
 
 
 def observe_values(

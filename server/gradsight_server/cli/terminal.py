@@ -7,8 +7,7 @@ import os
 import re
 import sys
 import time
-from dataclasses import dataclass
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from gradsight.project.errors import UsageError
 
@@ -59,8 +58,7 @@ def is_terminal(stream: TextIO) -> bool:
     return capable and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-@dataclass(frozen=True, slots=True)
-class Style:
+class Style(NamedTuple):
     colour: bool = False
 
     @classmethod

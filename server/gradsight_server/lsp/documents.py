@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from lsprotocol import types
@@ -15,8 +16,7 @@ from gradsight.source.store import Unsaved
 from gradsight_server.lsp.text import Text
 
 
-@dataclass(frozen=True, slots=True)
-class Document:
+class Document(NamedTuple):
     """A script, or one cell of a notebook."""
 
     uri: str
@@ -34,8 +34,7 @@ class _Notebook:
     documents: dict[str, Document] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class OpenFile:
+class OpenFile(NamedTuple):
     uri: str
     path: str
     documents: dict[int, Document]  # by cell; of a notebook, only the Python cells
@@ -68,7 +67,7 @@ class Documents:
     def change(self, params: types.DidChangeTextDocumentParams) -> str:
         old = self._scripts[unquote(params.text_document.uri)]
         text = old.text.edited(params.content_changes)
-        return self._put_script(replace(old, version=params.text_document.version, text=text))
+        return self._put_script(old._replace(version=params.text_document.version, text=text))
 
     def close(self, uri: str) -> str:
         key = unquote(uri)
@@ -97,13 +96,13 @@ class Documents:
         for edit in changes.text_content or ():
             old = notebook.documents[edit.document.uri]
             text = old.text.edited(edit.changes)
-            notebook.documents[old.uri] = replace(old, version=edit.document.version, text=text)
+            notebook.documents[old.uri] = old._replace(version=edit.document.version, text=text)
         return self._put_notebook(uri, notebook)
 
     def _open_cells(self, notebook: _Notebook, items: Iterable[types.TextDocumentItem]) -> None:
         for item in items:
             cell = self._document(item, notebook.path)
-            notebook.documents[item.uri] = replace(cell, is_python=item.language_id == "python")
+            notebook.documents[item.uri] = cell._replace(is_python=item.language_id == "python")
 
     def _put_script(self, script: Document) -> str:
         key = unquote(script.uri)
@@ -116,7 +115,7 @@ class Documents:
         for number, cell in enumerate(notebook.cells, 1):
             document = notebook.documents.get(cell.document)
             if document and document.is_python and cell.kind == types.NotebookCellKind.Code:
-                code[number] = replace(document, cell=number)
+                code[number] = document._replace(cell=number)
         numbers = range(1, len(notebook.cells) + 1)
         content = tuple(code[number].text.content if number in code else None for number in numbers)
         self._notebooks[unquote(uri)] = notebook

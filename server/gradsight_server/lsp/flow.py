@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lsprotocol import types
 
-from gradsight.model.flow import Box, Flow, NoFlow
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import SYNTAX_ERROR
 from gradsight.source.spans import Span
@@ -15,6 +14,9 @@ from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.pointing import explanation_at
 from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
+
+if TYPE_CHECKING:
+    from gradsight.model.flow import Box, Flow
 
 FLOW = "gradsight/flow"
 Json = dict[str, Any]
@@ -38,6 +40,8 @@ def register(session: Session) -> None:
 def _answer(
     document: Document, report: Report, position: types.Position, or_last: bool, cancelled: Callable[[], bool]
 ) -> Json:
+    from gradsight.model.flow import NoFlow  # slow to import, and no hover needs it
+
     line, column = document.text.locate(position)
     places: list[tuple[int, int | None, int | None]] = [(document.cell, line, None)]
     on_backward = any(

@@ -6,8 +6,7 @@ import asyncio
 import logging
 import os
 import shutil
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
@@ -22,8 +21,7 @@ _INLAY_HINTS = ("changes", "all", "off")
 _ANSWER_SECONDS = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Preferences:
+class Preferences(NamedTuple):
     python: str | None = None  # overrides the configuration file
     default_python: str | None = None  # what the editor found; the configuration file overrides it
     inlay_hints: str = "changes"

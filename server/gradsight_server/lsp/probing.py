@@ -6,7 +6,6 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lsprotocol import types
@@ -42,7 +41,7 @@ def fix_key(finding: Finding, fix: Fix) -> str:
 
 def probe_options(report: Report) -> ProbeOptions:
     options = report.settings.probe
-    return options if report.preferences.allow_gpu else replace(options, device="cpu")
+    return options if report.preferences.allow_gpu else options._replace(device="cpu")
 
 
 class Prober:

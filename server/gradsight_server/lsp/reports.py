@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.engine.reports import Detail
 from gradsight.model.explanations import BackwardReach, Explanation
@@ -23,8 +23,7 @@ from gradsight_server.lsp.preferences import Preferences, user_cache_folder
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """The editor's text and the disk between two changes."""
 
     files: Mapping[str, OpenFile]
@@ -42,8 +41,7 @@ class Snapshot:
         return Workspace(options, self.sources, self.memory, cancelled)
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(NamedTuple):
     """All that the editor shows for one file."""
 
     file: OpenFile

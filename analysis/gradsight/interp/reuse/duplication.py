@@ -51,8 +51,13 @@ class Duplicator:
         }
 
     def moment(self, at: Moment) -> Moment:
-        mode, guard, loop = self._mode(at.mode), self._guard(at.guard), self._pass(at.loop)
-        return Moment(at.site, self._frame(at.frame), at.time + self.shift, mode, guard, loop, at.catching)
+        site, frame, time, mode, guard, loop, catching = at
+        known = self._contexts.get
+        mode = known(id(mode)) or self._mode(mode)
+        guard = guard and (known(id(guard)) or self._guard(guard))
+        loop = loop and (known(id(loop)) or self._pass(loop))
+        frame = self.copies.get(frame) or self._frame(frame)
+        return tuple.__new__(Moment, (site, frame, time + self.shift, mode, guard, loop, catching))
 
     def _frame(self, frame: Frame) -> Frame:
         if frame not in self.copies:
@@ -107,7 +112,7 @@ class Duplicator:
         for node in nodes:
             if node.at.time <= self.then.at.time or node.slots:
                 raise NotReusable
-            inputs = tuple([find(source, source) for source in node.inputs])
+            inputs = tuple(map(find, node.inputs, node.inputs))
             copies[node] = node.repeated(epoch, self.moment(node.at), inputs)
             self.nodes.append(copies[node])
         for node in nodes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace as replaced
 
 from gradsight.rules.editing.spots import Spot
 from gradsight.source.spans import Edit, Span
@@ -14,16 +13,16 @@ _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.ListCo
 
 
 def start_of(span: Span) -> Span:
-    return replaced(span, end_line=span.line, end_column=span.column)
+    return span._replace(end_line=span.line, end_column=span.column)
 
 
 def end_of(span: Span) -> Span:
-    return replaced(span, line=span.end_line, column=span.end_column)
+    return span._replace(line=span.end_line, column=span.end_column)
 
 
 def between(first: Span, second: Span) -> Span:
     """From the start of one to the start of the other."""
-    return replaced(first, end_line=second.line, end_column=second.column)
+    return first._replace(end_line=second.line, end_column=second.column)
 
 
 def joined(*parts: Edits) -> Edits:
@@ -70,7 +69,7 @@ def append(spot: Spot, suffix: str) -> list[Edit]:
 def name_span(spot: Spot) -> Span:
     """Of the last word of a name, an attribute or what a call calls."""
     span = (spot.part("func") if spot.is_a(ast.Call) else spot).span
-    return replaced(span, line=span.end_line, column=span.end_column - len(spot.name))
+    return span._replace(line=span.end_line, column=span.end_column - len(spot.name))
 
 
 def rename(spot: Spot, name: str) -> list[Edit]:
@@ -79,7 +78,7 @@ def rename(spot: Spot, name: str) -> list[Edit]:
 
 def _dot(spot: Spot) -> Span | None:
     word = name_span(spot)
-    dot = replaced(word, column=word.column - 1, end_column=word.column)
+    dot = word._replace(column=word.column - 1, end_column=word.column)
     return dot if dot.column >= 1 and spot.source.text_at(dot) == "." else None
 
 
@@ -114,7 +113,7 @@ def set_keyword(call: Spot, name: str, value: str) -> Edits:
     if keyword := call.keyword(name):
         return replace(keyword.part("value"), value)
     arguments, end = _arguments(call), end_of(call.span)
-    closing = replaced(end, column=end.column - 1, end_column=end.column - 1)
+    closing = end._replace(column=end.column - 1, end_column=end.column - 1)
     if not arguments:
         return [Edit(closing, f"{name}={value}")]
     last = end_of(arguments[-1].span)
@@ -134,5 +133,5 @@ def drop_keyword(call: Spot, name: str) -> Edits:
     text = call.source.text_at(gap)
     if "#" in text or "\n" in text.partition(",")[0]:
         return None
-    comma = replaced(gap, column=gap.column + text.index(","))
+    comma = gap._replace(column=gap.column + text.index(","))
     return [Edit(between(comma, end_of(keyword.span)), "")]

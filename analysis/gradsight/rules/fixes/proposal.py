@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gradsight.model.findings import Finding, Fix, Label
 from gradsight.model.witness import NoError
 from gradsight.rules.editing.spots import Spot
@@ -62,13 +60,13 @@ def propose(finding: Finding, sources: SourceStore) -> Finding:
         return finding
     proposer = PROPOSERS.get(finding.rule)
     if proposer is None:
-        return replace(finding, witness=NoError(place.span)) if finding.phrase else finding
+        return finding._replace(witness=NoError(place.span)) if finding.phrase else finding
     related = tuple(filter(None, (_spot(label, sources) for label in finding.related)))
     witness, candidates = proposer(Clues(finding, place, related))
     distinct: dict[tuple[Edit, ...], Fix] = {}
     for candidate in filter(None, candidates):
         distinct.setdefault(candidate.edits, candidate)
-    return replace(finding, witness=witness, fixes=tuple(distinct.values())[:_MOST_FIXES])
+    return finding._replace(witness=witness, fixes=tuple(distinct.values())[:_MOST_FIXES])
 
 
 def _spot(label: Label, sources: SourceStore) -> Spot | None:

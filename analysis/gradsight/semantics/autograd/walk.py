@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from gradsight.model.events import Broken
@@ -49,7 +50,7 @@ def walk(roots: Sequence[Node], targets: Collection[Node] | None = None) -> Walk
     fault: dict[Node, Broken | None] = {}
     holds: dict[Node, bool] = {}  # a backward from here certainly frees something
     for index, node in enumerate(order):
-        sure = [source for source, live in node.edges() if live and source in must]
+        sure = [source for source in compress(node.inputs, node.live) if source in must]
         running = runs is None or runs[node] is True
         own = _own_fault(node) if running and (node.slots or node.saved) else None
         bits = 0
@@ -63,10 +64,11 @@ def walk(roots: Sequence[Node], targets: Collection[Node] | None = None) -> Walk
             fault[node] = own or (faults[0] if whole and all(faults) else None)
             holds[node] = running and whole and all(holds[source] for source in sure)
         else:
+            frees = running and node.frees is True
             for source in sure:
                 bits |= must[source]
-            fault[node] = own or next((found for source in sure if (found := fault[source])), None)
-            holds[node] = (running and node.frees is True) or any(holds[source] for source in sure)
+                own, frees = own or fault[source], frees or holds[source]
+            fault[node], holds[node] = own, frees
         must[node] = bits | 1 << index
     certain = 0
     for root in starts:

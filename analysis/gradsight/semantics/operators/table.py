@@ -48,8 +48,8 @@ class LayerClass(NamedTuple):
 
 @cache
 def lines_of(table: str) -> Mapping[str, str]:
-    text = (FOLDER / table).read_text(encoding="utf-8")
-    return {name: rest for name, _, rest in (line.partition("\t") for line in text.splitlines())}
+    with open(FOLDER / table, encoding="utf-8") as stream:
+        return dict(line.rstrip("\n").split("\t", 1) for line in stream)
 
 
 @cache
@@ -69,9 +69,9 @@ def layer_class(name: str) -> LayerClass:
 
 
 def _frozen(stored: Any) -> Any:
-    if stored == {}:  # a default that JSON cannot hold
+    if type(stored) is dict:  # a default that JSON cannot hold
         return Blank.OTHER
-    return tuple(map(_frozen, stored)) if isinstance(stored, list) else stored
+    return tuple([_frozen(item) if type(item) in (list, dict) else item for item in stored])
 
 
 def _signature(stored: Any) -> Signature:

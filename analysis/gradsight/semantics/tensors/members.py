@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable
 
 from gradsight.model.events import Export, Operation, StrayFlag
@@ -259,7 +258,9 @@ def resembles_flag(name: str) -> bool:
     """Whether an attribute is a near miss of `requires_grad`."""
     if name == "requires_grad" or not name.lower().startswith("req"):  # `_requires_grad` is a private note
         return False
-    return difflib.SequenceMatcher(None, name.lower(), "requires_grad").ratio() >= 0.8
+    from difflib import SequenceMatcher
+
+    return SequenceMatcher(None, name.lower(), "requires_grad").ratio() >= 0.8
 
 
 def store_attribute(cx: Host, tensor: Tensor, name: str, value: Value) -> None:

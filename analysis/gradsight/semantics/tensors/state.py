@@ -160,10 +160,13 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
 def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], Grad]) -> None:
     """Changes each gradient, weakly where it is not certain that the tensor is meant."""
     related = {relative: None for tensor in targets for relative in tensor.relatives()}
+    last: tuple[Grad, Tri, Grad] | None = None  # a model's parameters mostly share one state
     for target, exact in (related | targets).items():
         old = grad_of(cx, target)
-        new = change(old)
-        cx.heap.write(target, GRAD, (new if exact else join_grads(old, new))._replace(time=cx.clock))
+        if last is None or last[0] is not old or last[1] is not exact:
+            new = change(old)
+            last = old, exact, (new if exact else join_grads(old, new))._replace(time=cx.clock)
+        cx.heap.write(target, GRAD, last[2])
 
 
 def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certain: Tri = True) -> None:
