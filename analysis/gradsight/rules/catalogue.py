@@ -7,11 +7,13 @@ import inspect
 import pkgutil
 from functools import cache
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gradsight.model.findings import Severity
 from gradsight.rules import checks
-from gradsight.rules.reporting import Checker
+
+if TYPE_CHECKING:
+    from gradsight.rules.reporting import Checker
 
 
 class Rule(NamedTuple):

@@ -38,10 +38,10 @@ class Failure(NamedTuple):
     traceback: str = ""
 
 
-def _collect_garbage() -> None:
+def collect_garbage(most_young: int) -> None:
     """Between jobs, nearly all young objects are garbage. In the middle of one they would only grow old."""
     young, collections, older_collections = gc.get_count()
-    if young > _MOST_YOUNG_OBJECTS:
+    if young > most_young:
         gc.collect(2 if older_collections > 20 else 1 if collections > 20 else 0)
 
 
@@ -50,7 +50,7 @@ def run_job(
 ) -> Result | Failure:
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
 
-    _collect_garbage()
+    collect_garbage(_MOST_YOUNG_OBJECTS)
     try:
         try:
             source = sources.read(job.path)

@@ -61,5 +61,5 @@ def _assigns_tensor(document: Document, report: Report, line: int) -> bool:
         row.is_target
         and (row.span.cell, row.span.line) == (document.cell, line)
         and isinstance(row.facts, TensorFacts)
-        for row in report.explanations
+        for row in report.results.explanations
     )

@@ -1,59 +1,60 @@
-"""Keeps analysis off the protocol's thread: one report per file and revision, and stale work cancelled."""
+"""Decides what the analyst is asked and when: one report per file and revision, and no stale work."""
 
 from __future__ import annotations
 
 import asyncio
-import threading
+import itertools
+import logging
 import time
 from collections.abc import Callable
+from concurrent import futures
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gradsight.model.cancellation import Cancelled
-from gradsight.workspace.memory import Memory
+from gradsight.model.findings import Finding
+from gradsight.source.store import SourceStore
+from gradsight_server.analyst import questions
+from gradsight_server.analyst.questions import Question, Results
+from gradsight_server.analyst.remote import Analyst, AnalystFailed, settle
 from gradsight_server.lsp.documents import Documents
 from gradsight_server.lsp.places import Places
-from gradsight_server.lsp.preferences import PreferenceStore
-from gradsight_server.lsp.reports import Report, Snapshot, build_glance, build_report
-from gradsight_server.lsp.worker import Worker
+from gradsight_server.lsp.preferences import Preferences, PreferenceStore
+from gradsight_server.lsp.reports import Report, Snapshot
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _DEBOUNCE_SECONDS = 0.2
-_MOST_CLOSED_FILES_KEPT = 32
+_POLL_SECONDS = 0.1
 
 
 @dataclass(slots=True)
 class _Revision:
     snapshot: Snapshot
-    stale: threading.Event = field(default_factory=threading.Event)
     reports: dict[str, asyncio.Task[Report | None]] = field(default_factory=dict)
     glanced: set[str] = field(default_factory=set)
 
 
 class Analyses:
-    def __init__(self, documents: Documents, preferences: PreferenceStore) -> None:
+    def __init__(self, analyst: Analyst, documents: Documents, preferences: PreferenceStore) -> None:
+        self._analyst = analyst
         self._documents = documents
         self._preferences = preferences
-        self.worker = Worker()
-        self._memory = Memory()
-        self._remembered: set[str] = set()
+        self._numbers = itertools.count()
         self._revision: _Revision | None = None
+        self._awaited: set[futures.Future[Any]] = set()
         self._quiet_from = 0.0
 
     def invalidate(self, *, debounce: bool) -> None:
         """Something has changed: text, files on disk or settings."""
-        if self._revision:
-            self._revision.stale.set()
-            self._revision = None
+        self._revision = None
+        for answer in self._awaited:
+            settle(answer, None)
         if debounce:
             self._quiet_from = time.monotonic() + _DEBOUNCE_SECONDS
-
-    def forget(self) -> None:
-        """Drops what is remembered of earlier revisions."""
-        self._memory = Memory()
-        self._remembered.clear()
 
     async def settled(self) -> None:
         """Waits for a pause in the typing."""
@@ -72,7 +73,8 @@ class Analyses:
             if path not in revision.snapshot.files:
                 return None
             if path not in revision.reports:
-                revision.reports[path] = asyncio.create_task(self._build(revision, path))
+                work = self._build(revision.snapshot, path, partial(questions.whole, path))
+                revision.reports[path] = asyncio.create_task(work)
             # Shielded, since others may wait for the same report when this caller is cancelled.
             report = await asyncio.shield(revision.reports[path])
             if revision is self._revision:
@@ -84,48 +86,58 @@ class Analyses:
         Only one is made for a revision, since each holds up the whole one, which answers for every line.
         """
         revision = self._current()
-        file, whole = revision.snapshot.files.get(path), revision.reports.get(path)
-        if file is not None and path not in revision.glanced and not (whole and whole.done()):
+        is_ready = path in revision.reports and revision.reports[path].done()
+        if path in revision.snapshot.files and path not in revision.glanced and not is_ready:
             revision.glanced.add(path)
-            work = partial(build_glance, revision.snapshot, file, await self._preferences.of(file), place)
-            quick = partial(_unless_stale, work, revision.stale.is_set)
-            report = await asyncio.wrap_future(self.worker.overtake(quick))
+            question = partial(questions.glance, path, *place)
+            report = await self._build(revision.snapshot, path, question, urgent=True)
             if revision is self._revision:
                 return report
         return await self.report(path, urgent=True)
 
-    async def on_worker(self, work: Callable[[Callable[[], bool]], T]) -> T | None:
-        """Runs `work(cancelled)` on the analysis thread. Gives `None` if a change cancels it."""
-        return await self._run(self._current(), work)
+    async def follow_up(self, report: Report, question: Question[T]) -> T | None:
+        """Asks more about the text of a report. Gives `None` if a change overtakes it."""
+        return await self._ask(report.snapshot, report.preferences, question)
+
+    def findings_after(
+        self, report: Report, trial: SourceStore, cancelled: Callable[[], bool]
+    ) -> list[Finding]:
+        """Blocks, so it is for the probe's thread. An edit in the editor does not stop it."""
+        question = partial(questions.findings_after, report.file.path, trial.unsaved)
+        answer = self._analyst.ask(report.snapshot.view(report.preferences), question)
+        while futures.wait([answer], _POLL_SECONDS).not_done:
+            if cancelled() and answer.cancel():
+                raise Cancelled
+        return answer.result()
 
     def _current(self) -> _Revision:
         if self._revision is None:
             files = self._documents.files()
-            if len(self._remembered - files.keys()) > _MOST_CLOSED_FILES_KEPT:
-                self.forget()
-            self._remembered.update(files)
-            sources = self._memory.sources({path: file.content for path, file in files.items()})
+            sources = SourceStore({path: file.content for path, file in files.items()})
             places = Places(files, sources, self._documents.encoding)
-            self._revision = _Revision(Snapshot(files, sources, places, self._memory))
+            self._revision = _Revision(Snapshot(next(self._numbers), files, sources, places))
         return self._revision
 
-    async def _build(self, revision: _Revision, path: str) -> Report | None:
-        snapshot, file = revision.snapshot, revision.snapshot.files[path]
+    async def _build(
+        self, snapshot: Snapshot, path: str, question: Question[Results], urgent: bool = False
+    ) -> Report | None:
+        file = snapshot.files[path]
         preferences = await self._preferences.of(file)
-        return await self._run(
-            revision, lambda cancelled: build_report(snapshot, file, preferences, cancelled)
-        )
+        try:
+            results = await self._ask(snapshot, preferences, question, urgent)
+        except AnalystFailed as error:
+            logger.error("The analysis of %s failed: %s", path, error)
+            results = Results(problem=questions.failure_notice(path, str(error)))
+        return None if results is None else Report(file, snapshot, preferences, results)
 
-    async def _run(self, revision: _Revision, work: Callable[[Callable[[], bool]], T]) -> T | None:
-        def is_stale() -> bool:
-            self.worker.give_way()
-            return revision.stale.is_set()
-
-        return await asyncio.wrap_future(self.worker.submit(partial(_unless_stale, work, is_stale)))
-
-
-def _unless_stale(work: Callable[[Callable[[], bool]], T], is_stale: Callable[[], bool]) -> T | None:
-    try:
-        return None if is_stale() else work(is_stale)
-    except Cancelled:
-        return None
+    async def _ask(
+        self, snapshot: Snapshot, preferences: Preferences, question: Question[T], urgent: bool = False
+    ) -> T | None:
+        if self._revision is None or self._revision.snapshot is not snapshot:
+            return None
+        answer = self._analyst.ask(snapshot.view(preferences), question, urgent=urgent)
+        self._awaited.add(answer)
+        try:
+            return await asyncio.wrap_future(answer)
+        finally:
+            self._awaited.discard(answer)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from lsprotocol import types
 
+from gradsight_server.analyst.remote import Analyst
 from gradsight_server.lsp import actions, flow, hover, inline, probing, status, synchronising
 from gradsight_server.lsp.diagnostics import PULL_OPTIONS, Publisher
 from gradsight_server.lsp.preferences import folders, lookup
@@ -17,10 +18,10 @@ from gradsight_server.lsp.transport import Transport
 _CLIENT_POLL_SECONDS = 2
 
 
-def create_server(end: Callable[[int], None]) -> Transport:
+def create_server(analyst: Analyst, end: Callable[[int], None]) -> Transport:
     """`end` is called with the exit status once nothing of the server's is left running."""
     server = Transport()
-    session = Session(server)
+    session = Session(server, analyst)
     publisher, prober = Publisher(session), probing.Prober(session)
     synchronising.register(session, publisher)
     hover.register(session, prober)
@@ -35,6 +36,7 @@ def create_server(end: Callable[[int], None]) -> Transport:
         session.ending.set()
         try:
             prober.close()
+            analyst.close()
         finally:
             end(0 if was_shut_down else 1)
 

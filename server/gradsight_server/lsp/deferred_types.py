@@ -6,13 +6,11 @@ attrs compiles methods for all 554 of them, which would be a third of the server
 from __future__ import annotations
 
 import sys
-import threading
 from typing import Any, get_type_hints
 
 import attrs
 
 _define = attrs.define
-_building = threading.RLock()
 
 
 class _Unbuilt:
@@ -22,9 +20,7 @@ class _Unbuilt:
         self._name = name
 
     def __get__(self, instance: object, cls: type) -> Any:
-        with _building:
-            if vars(cls).get(self._name) is self:
-                _build(cls)
+        _build(cls)
         return getattr(cls if instance is None else instance, self._name)
 
 
@@ -41,7 +37,7 @@ def _build(cls: type) -> None:
 
 
 def import_lsprotocol() -> None:
-    """Call it before pygls is imported, and while no other thread runs."""
+    """Call it before pygls is imported, and use the classes on one thread only."""
     if "lsprotocol.types" in sys.modules:
         return
     attrs.define = _defer  # type: ignore[assignment]

@@ -27,7 +27,7 @@ _SEVERITIES = {
 
 def shown_findings(document: Document, report: Report) -> Iterator[tuple[Finding, Label]]:
     """Each with its place in this document: its own, or its cause's when its own file is not open."""
-    for finding in report.findings:
+    for finding in report.results.findings:
         place = finding.primary
         if report.places.document(place.span) is None:
             place = next((label for label in finding.related if label.span.path == document.path), place)
@@ -60,12 +60,14 @@ def diagnostic(finding: Finding, place: Label, document: Document, report: Repor
 
 def diagnostics(document: Document, report: Report) -> list[types.Diagnostic]:
     found = [diagnostic(*shown, document, report) for shown in shown_findings(document, report)]
-    if report.problem and document.cell == min(report.file.documents):
+    if report.results.problem and document.cell == min(report.file.documents):
         first_line = types.Range(
             types.Position(0, 0), document.text.position(1, len(document.text.lines[0]) + 1)
         )
         found.append(
-            types.Diagnostic(first_line, report.problem, types.DiagnosticSeverity.Information, source=SOURCE)
+            types.Diagnostic(
+                first_line, report.results.problem, types.DiagnosticSeverity.Information, source=SOURCE
+            )
         )
     return found
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lsprotocol import types
 
-from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import SYNTAX_ERROR
 from gradsight.source.spans import Span
+from gradsight_server.analyst.questions import FlowPlace, first_flow
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.pointing import explanation_at
 from gradsight_server.lsp.reports import Report
@@ -32,45 +32,30 @@ def register(session: Session) -> None:
         document, report = found
         position = types.Position(params.position.line, params.position.character)
         or_last = getattr(params, "orLast", False)
-        return await session.analyses.on_worker(
-            lambda cancelled: _answer(document, report, position, or_last, cancelled)
-        )
+        line, column = document.text.locate(position)
+        places = _places(document, report, line, column) + ([(0, None, None)] if or_last else [])
+        answer = await session.analyses.follow_up(report, partial(first_flow, document.path, places))
+        if answer is None or isinstance(answer, str):
+            return None if answer is None else {"flow": None, "problem": answer}
+        place, found_flow = answer
+        # The panel asks at `anchor` after an edit, so that it stays on what it found.
+        cursor = Span(document.path, document.cell, line, column, line, column)
+        return {
+            "flow": _drawing(found_flow, document, report),
+            "anchor": report.places.location(found_flow.span if place[1] is None else cursor),
+            "problem": None,
+        }
 
 
-def _answer(
-    document: Document, report: Report, position: types.Position, or_last: bool, cancelled: Callable[[], bool]
-) -> Json:
-    from gradsight.model.flow import NoFlow  # slow to import, and no hover needs it
-
-    line, column = document.text.locate(position)
-    places: list[tuple[int, int | None, int | None]] = [(document.cell, line, None)]
+def _places(document: Document, report: Report, line: int, column: int) -> list[FlowPlace]:
+    """The tensor under the cursor, then its line."""
     on_backward = any(
         reach.span.cell == document.cell and (reach.span.line, reach.span.column) == (line, column)
-        for reach in report.backwards
+        for reach in report.results.backwards
     )
-    if not on_backward and explanation_at(report.explanations, document.cell, line, column):
-        places.insert(0, (document.cell, line, column))
-    if or_last:
-        places.append((0, None, None))
-    workspace = report.snapshot.workspace(report.preferences, cancelled)
-    for place in places:
-        try:
-            flow = workspace.flow(document.path, *place)
-        except (NoFlow, UsageError) as error:
-            problem = str(error)
-        else:
-            # The panel asks at `anchor` after an edit, so that it stays on what it found.
-            anchor = (
-                flow.span
-                if place[1] is None
-                else Span(document.path, document.cell, line, column, line, column)
-            )
-            return {
-                "flow": _drawing(flow, document, report),
-                "anchor": report.places.location(anchor),
-                "problem": None,
-            }
-    return {"flow": None, "problem": problem}
+    if not on_backward and explanation_at(report.results.explanations, document.cell, line, column):
+        return [(document.cell, line, column), (document.cell, line, None)]
+    return [(document.cell, line, None)]
 
 
 def _drawing(flow: Flow, document: Document, report: Report) -> Json:

@@ -25,7 +25,9 @@ def register(session: Session, prober: Prober) -> None:
         if found is None:
             return None
         document, report = found
-        row = explanation_at(report.explanations, document.cell, *document.text.locate(params.position))
+        row = explanation_at(
+            report.results.explanations, document.cell, *document.text.locate(params.position)
+        )
         if row is None:
             return None
         text = card(row, lambda span: report.places.link(span, document))

@@ -41,7 +41,7 @@ def _hints(document: Document, report: Report) -> Iterator[types.InlayHint]:
     wanted = report.preferences.inlay_hints
     if wanted == "off":
         return
-    for row in report.explanations:
+    for row in report.results.explanations:
         facts = row.facts
         if row.is_target and row.span.cell == document.cell and isinstance(facts, TensorFacts):
             label = facts.change.value if facts.change else kind(facts) if wanted == "all" else ""
@@ -57,7 +57,7 @@ def _hints(document: Document, report: Report) -> Iterator[types.InlayHint]:
 def _lenses(document: Document, report: Report, has_flow_panel: bool) -> Iterator[types.CodeLens]:
     if not report.preferences.code_lens:
         return
-    for reach in report.backwards:
+    for reach in report.results.backwards:
         if reach.span.cell != document.cell:
             continue
         place = report.places.range(reach.span)

@@ -40,7 +40,7 @@ def fix_key(finding: Finding, fix: Fix) -> str:
 
 
 def probe_options(report: Report) -> ProbeOptions:
-    options = report.settings.probe
+    options = report.results.settings.probe
     return options if report.preferences.allow_gpu else options._replace(device="cpu")
 
 
@@ -67,7 +67,9 @@ class Prober:
         async with self._turn:
             report = await self._report(uri)
             offers = [
-                (finding, fix) for finding in (report.findings if report else ()) for fix in finding.fixes
+                (finding, fix)
+                for finding in (report.results.findings if report else ())
+                for fix in finding.fixes
             ]
             offer = next((offer for offer in offers if fix_key(*offer) == key), None)
             if report is None or offer is None:
@@ -119,10 +121,8 @@ class Prober:
 
     async def _verify(self, finding: Finding, fix: Fix, report: Report) -> Verdict | None:
         def work(say: Say, cancelled: IsCancelled) -> Verdict:
-            def check(sources: SourceStore) -> list[Finding]:
-                workspace = report.snapshot.workspace(report.preferences, cancelled).over(sources)
-                analysis = self._session.analyses.worker.submit(lambda: workspace.analyse([report.file.path]))
-                return list(analysis.result().findings)
+            def check(trial: SourceStore) -> list[Finding]:
+                return self._session.analyses.findings_after(report, trial, cancelled)
 
             return self._repairer(report).verify(finding, fix, report.snapshot.sources, check, say, cancelled)
 
@@ -131,7 +131,7 @@ class Prober:
     def _repairer(self, report: Report) -> Repairer:
         from gradsight.workspace.repair import Repairer  # slow to import, and no hover needs it
 
-        wanted = report.settings.python, probe_options(report), report.settings.source_roots
+        wanted = report.results.settings.python, probe_options(report), report.results.settings.source_roots
         if self._warm is None or self._warm[0] != wanted:
             self.close()
             self._warm = wanted, Repairer(*wanted)
@@ -146,10 +146,10 @@ class Prober:
 
     async def _apply(self, title: str, edits: Sequence[Edit], report: Report) -> bool:
         """Only to the very text that the fix was made for."""
-        session, before = self._session, report.snapshot.sources
+        session = self._session
         now = await session.analyses.report(report.file.path, urgent=True)
         paths = {report.file.path, *(edit.span.path for edit in edits)}
-        if now is None or any(now.snapshot.sources.digest(path) != before.digest(path) for path in paths):
+        if now is None or any(now.digest(path) != report.digest(path) for path in paths):
             session.tell("The fix was not applied: the code has changed meanwhile.", _WARNING)
             return False
         if closed := [

@@ -9,16 +9,16 @@ import sys
 import threading
 from typing import NoReturn
 
+from gradsight_server.analyst.messages import take_standard_output
+from gradsight_server.analyst.remote import Analyst
+
 _STACK_BYTES = 32 * 2**20  # parsing recurses deeply, and a thread's own stack can be tiny
-# An analysis leaves its whole heap as garbage: collect seldom while it runs, but then all generations soon.
-_GC_THRESHOLDS = (100_000, 0, 0)
 
 
 def serve() -> NoReturn:
     """Ends the process when the client exits."""
-    protocol_output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    # A stray print, here or in a child process, must not reach the protocol.
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    protocol_output = take_standard_output()
+    analyst = Analyst()  # first, so that it loads the analysis while this process loads pygls
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s", level=logging.ERROR)
     logging.getLogger(__package__).setLevel(logging.INFO)
     threading.stack_size(_STACK_BYTES)
@@ -30,9 +30,8 @@ def serve() -> NoReturn:
     import_lsprotocol()
     from gradsight_server.lsp.application import create_server
 
-    server = create_server(_end)
+    server = create_server(analyst, _end)
     gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
     gc.enable()
 
     server.start_io(sys.stdin.buffer, protocol_output)

@@ -11,6 +11,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from gradsight_server.analyst.remote import Analyst
 from gradsight_server.lsp import markup
 from gradsight_server.lsp.analyses import Analyses
 from gradsight_server.lsp.documents import Document, Documents
@@ -22,11 +23,11 @@ logger = logging.getLogger(__name__)
 
 
 class Session:
-    def __init__(self, server: LanguageServer) -> None:
+    def __init__(self, server: LanguageServer, analyst: Analyst) -> None:
         self.server = server
         self.documents = Documents()
         self.preferences = PreferenceStore(server)
-        self.analyses = Analyses(self.documents, self.preferences)
+        self.analyses = Analyses(analyst, self.documents, self.preferences)
         self.trusted = True  # whether the workspace's code may be run
         self.has_flow_panel = False
         self.ending = threading.Event()

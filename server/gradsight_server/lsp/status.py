@@ -24,7 +24,7 @@ def register(session: Session) -> None:
 
 
 def _describe(report: Report) -> dict[str, str | None]:
-    python = report.settings.python
+    python = report.results.settings.python
     environment = find_environment(python, os.path.dirname(report.file.path))
     missing = (
         f"there is no interpreter at {python}"
@@ -36,7 +36,7 @@ def _describe(report: Report) -> dict[str, str | None]:
         "python": python or environment,
         "torch": _torch_version(environment) if environment else None,
         "device": "a GPU if there is one" if device == "auto" else device,
-        "problem": report.problem or missing,
+        "problem": report.results.problem or missing,
     }
 
 

@@ -1,0 +1,90 @@
+"""What the server can ask. A question is one of these functions, given all but the workspace."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from gradsight.engine.reports import Detail
+from gradsight.model.explanations import BackwardReach, Explanation
+from gradsight.model.findings import Finding
+from gradsight.project.errors import UsageError
+from gradsight.project.file_rules import SYNTAX_ERROR
+from gradsight.project.settings import Options, Settings
+from gradsight.source.store import Unsaved
+
+if TYPE_CHECKING:
+    from gradsight.model.flow import Flow
+    from gradsight.workspace.snapshot import Workspace
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Question = Callable[["Workspace"], T]
+FlowPlace = tuple[int, int | None, int | None]  # cell, line and column, as `Workspace.flow` takes them
+
+
+class View(NamedTuple):
+    """The workspace that a question is about. Within a revision, each file on disk is read once."""
+
+    revision: int
+    unsaved: Mapping[str, Unsaved]
+    options: Options
+
+
+class Results(NamedTuple):
+    """All that the editor shows for one file."""
+
+    settings: Settings = Settings()
+    findings: tuple[Finding, ...] = ()
+    explanations: tuple[Explanation, ...] = ()
+    backwards: tuple[BackwardReach, ...] = ()
+    digests: tuple[tuple[str, str], ...] = ()  # of each file that a fix edits, as the analysis saw it
+    problem: str | None = None  # why the results are missing or incomplete
+
+
+def failure_notice(path: str, cause: str) -> str:
+    return f"gradsight failed on {os.path.basename(path)} ({cause}); the server's log has the details"
+
+
+def whole(path: str, workspace: Workspace) -> Results:
+    try:
+        settings = workspace.settings(path)
+        analysis = workspace.analyse([path], Detail.EXPRESSIONS)
+    except UsageError as error:
+        return Results(problem=f"this file is not checked: {error}")
+    problem = None
+    for failure in analysis.failures:
+        logger.error("The analysis of %s failed\n%s", failure.path, failure.traceback or failure.message)
+        problem = failure_notice(failure.path, failure.message)
+    findings = tuple(finding for finding in analysis.findings if finding.rule != SYNTAX_ERROR.name)
+    edited = {edit.span.path for finding in findings for fix in finding.fixes for edit in fix.edits}
+    digests = tuple((each, workspace.sources.digest(each)) for each in edited)
+    return Results(settings, findings, analysis.explanations, analysis.backwards, digests, problem)
+
+
+def glance(path: str, cell: int, line: int, workspace: Workspace) -> Results:
+    """The explanations on one line alone. The whole results, which follow, tell of any problem."""
+    try:
+        return Results(explanations=workspace.glance(path, cell, line))
+    except UsageError:
+        return Results()
+
+
+def findings_after(path: str, trial: Mapping[str, Unsaved], workspace: Workspace) -> list[Finding]:
+    return list(workspace.over(workspace.sources.overlaid(trial)).analyse([path]).findings)
+
+
+def first_flow(path: str, places: Sequence[FlowPlace], workspace: Workspace) -> tuple[FlowPlace, Flow] | str:
+    """The first of the places that has a flow, or why the last has none."""
+    from gradsight.model.flow import NoFlow  # slow to import, and no hover needs it
+
+    problem = ""
+    for place in places:
+        try:
+            return place, workspace.flow(path, *place)
+        except (NoFlow, UsageError) as error:
+            problem = str(error)
+    return problem
