@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from gradsight.interp.context import Context
@@ -114,8 +115,13 @@ def _slot_covers(cell: Cell, key: object, old: Any) -> bool:
     return type(cell) is Unknown or _state_covers(old, new)
 
 
-def is_stable(cx: Context, before: Snapshot) -> bool:
-    return all(_slot_covers(cell, key, old) for (cell, key), old in cx.heap.changes(before).items())
+def is_stable(cx: Context, before: Snapshot, targets: Collection[str]) -> bool:
+    """What the loop's own targets held does not matter, since each pass starts by assigning them."""
+    scope = cx.activation.scope
+    return all(
+        (cell is scope and key in targets) or _slot_covers(cell, key, old)
+        for (cell, key), old in cx.heap.changes(before).items()
+    )
 
 
 def _widened(cx: Context, old: Value, new: Value) -> Value:
@@ -133,8 +139,26 @@ def _widen_shape(cx: Context, old: Tensor, new: Tensor) -> None:
         set_meta(cx, new, new.meta._replace(shape=join_meta(old.meta, new.meta).shape))
 
 
-def widen(cx: Context, before: Snapshot) -> None:
+def _for_any_pass(cx: Context, entry: Value, counters: list[Value]) -> Value:
+    """An entry that is the loop's counter, or a record that holds it, stands for those of later passes."""
+
+    def general(value: Value) -> Value:
+        return counter(cx, None) if any(value is each for each in counters) else value
+
+    if type(entry) is Tuple:
+        items = entry.items._replace(values=tuple(map(general, entry.items.values)))
+        return entry if items == entry.items else Tuple(items, entry.fields, entry.cls)
+    if type(entry) is Dict:
+        for key, held in list(entry.slots.items()):
+            if (wider := general(held)) is not held:
+                cx.heap.write(entry, key, wider)
+    return general(entry)
+
+
+def widen(cx: Context, before: Snapshot, targets: Collection[str] = ()) -> None:
     """Numbers that have changed will go on changing, and lists that have grown will go on growing."""
+    held = map(cx.activation.scope.slots.get, targets)
+    counters: list[Value] = [value for value in held if type(value) is Const and type(value.value) is int]
     for (cell, key), old in cx.heap.changes(before).items():
         new = cell.slots.get(key, ABSENT)
         if type(old) is Tensor and type(new) is Tensor:
@@ -144,7 +168,8 @@ def widen(cx: Context, before: Snapshot) -> None:
                 cx.heap.write(cell, key, wider)
         elif isinstance(old, Items) and isinstance(new, Items):
             if len(new.values) > len(old.values):
-                cx.heap.write(cell, key, new._replace(closed=False))
+                last = _for_any_pass(cx, new.values[-1], counters)
+                cx.heap.write(cell, key, Items((*new.values[:-1], last), False, new.fixed))
             elif len(new.values) < len(old.values):
                 cx.heap.write(cell, key, Items(tuple(map(Maybe, new.values)), new.closed, 0))
             else:

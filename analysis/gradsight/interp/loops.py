@@ -49,6 +49,12 @@ _BUILDING_STEPS: Final = 4000  # the same in a constructor, where each pass make
 _MOST_TRAINING_PASSES: Final = 4
 
 
+def _names(target: ast.expr) -> list[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return [name for part in target.elts for name in _names(part)]
+    return [target.id] if isinstance(target, ast.Name) else []
+
+
 class _Loop:
     def __init__(self, cx: Context, site: Site, body: Callable[[Value], bool]) -> None:
         self.cx, self.site, self.body = cx, site, body
@@ -99,13 +105,14 @@ class _Loop:
     def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:
         """Runs passes that each stand for all later ones."""
         cx = self.cx
+        targets = _names(self.site.node.target) if isinstance(self.site.node, ast.For) else []
         for attempt in range(_MOST_GENERAL_PASSES):
-            widen(cx, start)
+            widen(cx, start, targets)
             start = cx.heap.snapshot()
             if not self.run_pass(item()):
                 cx.heap.restore(start)
                 return
-            if is_stable(cx, start):
+            if is_stable(cx, start, targets):
                 return
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
                 forget_unstable(cx, start)
