@@ -104,6 +104,14 @@ def test_a_module_and_an_optimizer_list_their_parameters(editor, project):
     assert "body.bias" in held
 
 
+def test_a_module_shows_the_flags_as_they_are_at_each_place(editor, project):
+    ending = "if input():\n    net.spare.requires_grad = False\n    print(net, 1)\nelse:\n    print(net, 2)\n"
+    uri = editor.open(project / "a.py", NETWORK + ending)
+    editor.hints(uri)  # waits for the whole analysis, which sees both places in one run
+    assert "**2 frozen**" in editor.hover(uri, "net, 1")
+    assert "**1 frozen**" in editor.hover(uri, "net, 2")
+
+
 def test_half_typed_code_keeps_its_hovers_and_gets_no_syntax_error(editor, project):
     uri = editor.open(project / "a.py", NON_LEAF)
     editor.replace(uri, "loss = ", "other = torch.cat([hidden, \nloss = ")

@@ -162,13 +162,9 @@ class Observations:
     def _inventory(self, cx: Host, value: Instance) -> ModuleFacts | OptimizerFacts:
         if not value.is_a(MODULE):
             return optimizer_facts(cx, value)
-        # A model is named in many places, and changes only when something is stored or flagged.
-        key = (
-            value,
-            *(len(cx.facts.of(kind)) for kind in (Store, FlagWrite)),
-            len(cx.facts.parameters),
-            value.escaped,
-        )
+        # A model is named in many places, and changes only when something is stored or a flag differs.
+        flags = tuple([parameter.node.requires_grad for parameter in cx.facts.parameters])
+        key = value, len(cx.facts.of(Store)), len(cx.facts.of(FlagWrite)), flags, value.escaped
         if key not in self.inventories:
             self.inventories[key] = module_facts(value)
         return self.inventories[key]
