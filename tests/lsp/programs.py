@@ -12,6 +12,7 @@ NON_LEAF = source("""
     print(hidden.grad)
 """)
 NON_LEAF_RULE = "grad-of-non-leaf"
+SLOW = NON_LEAF + "".join(f"value{number} = hidden * {number} + weight\n" for number in range(3000))
 
 NETWORK = source("""
     import torch

@@ -111,6 +111,22 @@ def test_an_unverified_fix_says_why_and_is_applied_only_on_request(editor, proje
     assert "hidden.retain_grad()" in editor.buffers[uri]
 
 
+def test_a_fix_is_dropped_if_a_closed_file_that_it_edits_changes_while_the_user_decides(start, project):
+    (project / "model.py").write_text("def run(weight):\n    return (weight * 2).sum().detach()\n")
+    editor = start(initializationOptions={"trusted": False})
+    text = "import torch\nfrom model import run\nrun(torch.ones(2, requires_grad=True)).backward()\n"
+    uri = editor.open(project / "a.py", text)
+
+    def change_then_agree(params):
+        (project / "model.py").write_text("\n" + (project / "model.py").read_text())
+        editor.notify("workspace/didChangeWatchedFiles", {"changes": []})
+        return params["actions"][0]
+
+    editor.handlers[ASK] = change_then_agree
+    editor.run(editor.action(uri, ".backward", FIX)["command"])
+    assert editor.messages() == ["The fix was not applied: the code has changed meanwhile."]
+
+
 def test_in_an_untrusted_workspace_no_interpreter_is_started(start, project):
     python = project / "python"
     python.write_text('#!/bin/sh\ntouch "$0.started"\n')

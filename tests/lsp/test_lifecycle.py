@@ -6,11 +6,10 @@ import sys
 import pytest
 
 from tests.lsp.client import TIMEOUT, ResponseError
-from tests.lsp.programs import NON_LEAF
+from tests.lsp.programs import NON_LEAF, SLOW
 
 INVALID_PARAMS, METHOD_NOT_FOUND, INTERNAL_ERROR = -32602, -32601, -32603
 CANCELLED, CONTENT_MODIFIED = -32800, -32801
-SLOW = NON_LEAF + "".join(f"value{number} = hidden * {number} + weight\n" for number in range(3000))
 
 
 def error_of(editor, number):

@@ -19,12 +19,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The path is replaced before anything is imported, so no module comes from the working directory.
-_START = """\
-import gc, sys
-gc.disable()
-sys.path[:] = sys.argv[1:]
-from gradsight_server.analyst.serving import serve
-serve()"""
+_START = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
+    "from gradsight_server.analyst.serving import serve; serve()"
+)
 
 
 class AnalystFailed(Exception):
@@ -94,10 +92,13 @@ class Analyst:
         self._restarting = threading.Lock()
 
     def ask(self, view: View, question: Question[T], *, urgent: bool = False) -> Future[T]:
-        """Cancelling or settling the future stops the work. It may raise `AnalystFailed`."""
+        """Cancelling or settling the future stops the work. It, or this call, may raise `AnalystFailed`."""
         with self._restarting:
             if self._process.end:
-                self._process = _Process()
+                try:
+                    self._process = _Process()
+                except OSError as error:
+                    raise AnalystFailed(f"its analysis process cannot be started again: {error}") from error
         return self._process.ask(Kind.ASK_URGENTLY if urgent else Kind.ASK, pickle.dumps((view, question)))
 
     def close(self) -> None:

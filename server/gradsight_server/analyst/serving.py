@@ -102,6 +102,5 @@ def serve() -> NoReturn:
     importlib.import_module("gradsight.engine.entry")  # now, rather than for the first question
 
     gc.freeze()
-    gc.set_threshold(400_000, 0, 0)
     gc.enable()
     desk.work()

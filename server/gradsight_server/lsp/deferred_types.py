@@ -33,7 +33,7 @@ def _defer(cls: type) -> type:
 
 def _build(cls: type) -> None:
     cls.__annotations__ = get_type_hints(cls, vars(sys.modules[cls.__module__]), {}, include_extras=True)
-    _define(cls, slots=False, init=True)  # with slots it would make a new class
+    _define(cls, slots=False, init=True, repr=False)  # with slots it would make a new class
 
 
 def import_lsprotocol() -> None:

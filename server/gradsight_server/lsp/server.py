@@ -23,8 +23,9 @@ def serve() -> NoReturn:
     logging.getLogger(__package__).setLevel(logging.INFO)
     threading.stack_size(_STACK_BYTES)
 
-    # Collecting garbage while lsprotocol defines its classes would add a tenth of a second to the start.
+    # Collecting garbage while the libraries define their classes would only slow the start.
     gc.disable()
+    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]  # asyncio would load it, and pipes need none
     from gradsight_server.lsp.deferred_types import import_lsprotocol
 
     import_lsprotocol()
