@@ -21,6 +21,7 @@ from gradsight.model.values import (
     Kind,
     List,
     Maybe,
+    Scope,
     Tuple,
     Unknown,
     Value,
@@ -115,12 +116,31 @@ def _slot_covers(cell: Cell, key: object, old: Any) -> bool:
     return type(cell) is Unknown or _state_covers(old, new)
 
 
-def is_stable(cx: Context, before: Snapshot, targets: Collection[str]) -> bool:
+def _brings_news(cell: Cell, key: object, old: Any) -> bool:
+    """What `covers` lets pass so that loops end soon: a new name, another object or another `grad_fn`."""
+    new = cell.slots.get(key, ABSENT)
+    if old is ABSENT:
+        return type(cell) is Scope
+    if isinstance(old, Node) and isinstance(new, Node):
+        return not _fact_covers(old.grad_fn, new.grad_fn)
+    if not (isinstance(old, Value) and isinstance(new, Value)):
+        return False
+    known = options_of(present(old))
+    names = [option.node.grad_fn for option in known if type(option) is Tensor]
+    return any(
+        (type(option) is Instance and option not in known)
+        or (type(option) is Tensor and not all(_fact_covers(name, option.node.grad_fn) for name in names))
+        for option in options_of(present(new))
+    )
+
+
+def is_stable(cx: Context, before: Snapshot, targets: Collection[str], strictly: bool) -> bool:
     """What the loop's own targets held does not matter, since each pass starts by assigning them."""
     scope = cx.activation.scope
     return all(
-        (cell is scope and key in targets) or _slot_covers(cell, key, old)
+        _slot_covers(cell, key, old) and not (strictly and _brings_news(cell, key, old))
         for (cell, key), old in cx.heap.changes(before).items()
+        if not (cell is scope and key in targets)
     )
 
 

@@ -112,7 +112,7 @@ class _Loop:
             if not self.run_pass(item()):
                 cx.heap.restore(start)
                 return
-            if is_stable(cx, start, targets):
+            if is_stable(cx, start, targets, strictly=attempt == 0):
                 return
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
                 forget_unstable(cx, start)
