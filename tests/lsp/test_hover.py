@@ -112,6 +112,16 @@ def test_a_module_shows_the_flags_as_they_are_at_each_place(editor, project):
     assert "**1 frozen**" in editor.hover(uri, "net, 2")
 
 
+def test_the_first_hover_also_finds_what_only_other_options_reach(editor, project):
+    ending = source("""
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--squared", action="store_true")
+        chosen = weight.square() if parser.parse_args().squared else hidden
+    """)
+    assert "non-leaf" in editor.hover(editor.open(project / "a.py", NON_LEAF + ending), "square()")
+
+
 def test_half_typed_code_keeps_its_hovers_and_gets_no_syntax_error(editor, project):
     uri = editor.open(project / "a.py", NON_LEAF)
     editor.replace(uri, "loss = ", "other = torch.cat([hidden, \nloss = ")

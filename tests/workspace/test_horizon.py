@@ -36,6 +36,8 @@ PROGRAMS = {
     "called in a method": STEP + "class A:\n    def run(self):\n        step()\nstep()\nA().run()",
     "called in an inner function": STEP + "def make():\n    def inner():\n        step()\nmake()",
     "called in a decorator": STEP + "step()\n@step()\ndef other(): pass",
+    "called in a default": STEP + "step()\ndef other(a=step()): pass",
+    "spelt with a ligature": STEP + "step()\n\ufb06ep()  # last",
     "decorated": "@register\n" + STEP + "step()",
     "generator": "def step():\n    x = 1  # here\n    yield\nlater = step()\nlist(later)",
     "coroutine": "async " + STEP + "later = step()",

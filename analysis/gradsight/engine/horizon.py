@@ -32,8 +32,10 @@ class _Routes:
             self.calls += uses
             if not {node.func for node in nodes if type(node) is ast.Call}.issuperset(uses):
                 return False
-            is_plain = _is_plain_function(statement, nodes)
-            if any(isinstance(node, _DEFERRED) and self.leads_there(node) for node in nodes[is_plain:]):
+            inside = nodes[1:] if _is_plain_function(statement, nodes) else nodes
+            if any(isinstance(node, _DEFERRED) and self.leads_there(node) for node in inside):
+                return False
+            if type(statement) is ast.FunctionDef and any(_is_in_header(use, statement) for use in uses):
                 return False
             if type(statement) is ast.FunctionDef and self.functions.get(statement.name) is not statement:
                 if statement.name in self.functions:
@@ -43,11 +45,12 @@ class _Routes:
         return True
 
     def _mentioning(self, name: str) -> Iterator[ast.stmt]:
-        """The text is far quicker to search than the tree."""
+        """The text is far quicker to search than the tree. Beyond ASCII, a name has several spellings."""
         start = 0
         for statement in self.file.tree.body:
             end = statement.end_lineno or statement.lineno
-            if any(name in line for line in self.file.lines[min(start, statement.lineno - 1) : end]):
+            lines = self.file.lines[min(start, statement.lineno - 1) : end]
+            if any(name in line or not line.isascii() for line in lines):
                 yield statement
             start = end
 
@@ -64,6 +67,12 @@ class _Routes:
 def _spans(node: ast.stmt | ast.expr, line: int) -> bool:
     first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
     return first <= line <= (node.end_lineno or node.lineno)
+
+
+def _is_in_header(use: ast.Name, function: ast.FunctionDef) -> bool:
+    """Defaults and annotations run with the definition, not with a call."""
+    first = function.body[0]
+    return (use.lineno, use.col_offset) < (first.lineno, first.col_offset)
 
 
 def _is_plain_function(statement: ast.stmt, nodes: list[ast.AST]) -> bool:
