@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,7 @@ EDITED = "summary = loss."  # the method that follows is swapped, which changes 
 METHODS = ["detach()", "clone()"]
 CAPABILITIES = {"textDocument": {"hover": {"contentFormat": ["markdown"]}}}
 MEMORY_EDITS = 1000
+SETTLING_SECONDS = 0.2  # for the system to take back the memory of the last server
 
 
 @dataclass
@@ -50,7 +52,9 @@ class Session:
         # Every server sees this environment, and so the same torch.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         environment = os.environ | {"VIRTUAL_ENV": sys.prefix, "PATH": path}
-        self.client = Client(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
+        self.client = Client(
+            command, cwd=folder, env=environment, stderr=subprocess.DEVNULL, start_new_session=True
+        )
         self.client.initialize([folder], CAPABILITIES)
         document = {"uri": self._uri, "languageId": "python", "version": 0, "text": script.read_text()}
         self.client.notify("textDocument/didOpen", {"textDocument": document})
@@ -98,8 +102,10 @@ def opened(command: list[str]) -> Iterator[Session]:
         try:
             yield session
         finally:
-            session.client.process.kill()
+            # With its children: jedi's would keep a core busy while the next server starts.
+            os.killpg(session.client.process.pid, signal.SIGKILL)
             session.client.process.wait()
+            time.sleep(SETTLING_SECONDS)
 
 
 def seconds(action: Callable[..., object], *arguments: object) -> float:
