@@ -22,6 +22,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.command import ENVIRONMENT, GRADSIGHT
 from tests.lsp.client import TIMEOUT, Client, ResponseError
 
 SAMPLE = Path(__file__).with_name("editor_sample.py")
@@ -51,7 +52,7 @@ class Session:
         self._lines = script.read_text().split("\n")
         # Every server sees this environment, and so the same torch.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        environment = os.environ | {"VIRTUAL_ENV": sys.prefix, "PATH": path}
+        environment = ENVIRONMENT | {"VIRTUAL_ENV": sys.prefix, "PATH": path}
         self.client = Client(
             command, cwd=folder, env=environment, stderr=subprocess.DEVNULL, start_new_session=True
         )
@@ -151,14 +152,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rounds", type=int, default=5, help="starts of each server; medians are reported")
+    parser.add_argument("--rounds", type=int, default=15, help="starts of each server; medians are reported")
     parser.add_argument(
         "--peers", type=Path, default=Path("build/editor-peers"), help="the peers' environment"
     )
     args = parser.parse_args()
     peers = install_peers(args.peers)
     commands = {
-        "gradsight": [str(Path(sys.executable).with_name("gradsight")), "server"],
+        "gradsight": [GRADSIGHT, "server"],
         "ty": [str(peers / "ty"), "server"],
         "Pyrefly": [str(peers / "pyrefly"), "lsp"],
         "jedi-language-server": [str(peers / "jedi-language-server")],
