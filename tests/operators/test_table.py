@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,7 +21,7 @@ def test_regenerating_changes_nothing(tmp_path, pytestconfig):
     subprocess.run(command, cwd=pytestconfig.rootpath, check=True, capture_output=True)
     for file_name in (table.OPERATORS, table.LAYERS, table.PLAIN_RESULTS):
         fresh, shipped = (
-            set((folder / file_name).read_text().splitlines()) for folder in (tmp_path, table.FOLDER)
+            set((folder / file_name).read_text().splitlines()) for folder in (tmp_path, Path(table.FOLDER))
         )
         assert sorted({line.partition("\t")[0] for line in fresh ^ shipped}) == [], file_name
 

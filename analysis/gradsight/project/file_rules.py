@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from typing import TYPE_CHECKING
 
 from gradsight.model.findings import Finding, Label, Severity
 from gradsight.project.errors import UsageError, suggestion
 from gradsight.rules.catalogue import Rule, all_rules
 from gradsight.source.errors import SourceTooLarge, UnreadableSource
-from gradsight.source.file import SyntaxProblem
 from gradsight.source.limits import MAX_CODE_MB, MAX_DEPTH, MAX_NOTEBOOK_MB
 from gradsight.source.spans import Span
+
+if TYPE_CHECKING:
+    from gradsight.source.file import SyntaxProblem
 
 SYNTAX_ERROR = Rule(
     "syntax-error",

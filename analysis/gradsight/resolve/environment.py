@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 
@@ -40,10 +39,16 @@ def package_folders(prefix: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(os.path.realpath, folders)))
 
 
+def find_command(name: str) -> str | None:
+    from shutil import which  # slow to import, and most interpreters are named by their path
+
+    return which(name)
+
+
 def _prefix_of(python: str) -> str | None:
     if os.path.isdir(python):
         return os.path.abspath(python)
-    executable = python if os.path.isfile(python) else shutil.which(python)
+    executable = python if os.path.isfile(python) else find_command(python)
     if executable is None:
         return None
     # A virtual environment's interpreter is a link out of it, so the link is followed only second.

@@ -8,8 +8,6 @@ import hashlib
 import json
 import os
 import sys
-import tempfile
-from pathlib import Path
 
 from gradsight import __version__
 from gradsight.resolve.description import Installed
@@ -72,6 +70,8 @@ class InstalledTypes:
 @functools.cache
 def _may_use_torch(name: str, folders: tuple[str, ...]) -> bool:
     """A package whose metadata never mentions torch has no modules or optimizers to ask jedi about."""
+    from pathlib import Path  # slow to import, and a program that uses only torch does not come here
+
     found = [path for folder in folders for path in Path(folder).glob(f"{name}-*.dist-info/METADATA")]
     try:
         return not found or any(b"torch" in path.read_bytes().lower() for path in found)
@@ -101,6 +101,8 @@ def _load(path: str) -> Answer | None:
 
 
 def _store(path: str, answer: Answer) -> None:
+    import tempfile  # slow to import, and needed only after jedi
+
     found, files = answer
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from gradsight.source.content import Content, Loaded, decode_content, read_bytes
 from gradsight.source.errors import UnreadableSource
-from gradsight.source.file import SourceFile, parse_source
+
+if TYPE_CHECKING:
+    from gradsight.source.file import SourceFile
 
 __all__ = ["ParsedFiles", "SourceStore", "UnreadableSource", "Unsaved"]
 
@@ -27,6 +30,8 @@ class ParsedFiles:
         self._lock = threading.Lock()
 
     def parse(self, path: str, content: Content) -> SourceFile:
+        from gradsight.source.file import parse_source  # the protocol's process never parses
+
         source = self._files.get(path)
         if source is None or source.content != content:
             source = parse_source(path, content)

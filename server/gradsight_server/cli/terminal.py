@@ -12,7 +12,7 @@ from typing import NamedTuple, TextIO
 from gradsight.project.errors import UsageError
 
 # Control characters, line separators, marks that reorder text, and what UTF-8 or XML cannot hold.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNSAFE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 _COLOURS = {
     "bold": "1",
     "dim": "2",
@@ -28,7 +28,7 @@ _BAR_WIDTH = 30
 
 def printable(text: str) -> str:
     """One line that a terminal shows rather than obeys."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import shutil
 from typing import Any, NamedTuple
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
+from gradsight.resolve.environment import find_command
 from gradsight_server.lsp.documents import OpenFile, path_of
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _interpreter(written: str, folder: str) -> str | None:
         return None
     place = os.path.join(folder, os.path.expanduser(written.replace("${workspaceFolder}", folder)))
     is_command = not os.path.dirname(written) and not os.path.exists(place)
-    return (shutil.which(written) if is_command else None) or os.path.normpath(place)
+    return (find_command(written) if is_command else None) or os.path.normpath(place)
 
 
 class PreferenceStore:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gradsight.semantics.operators.behaviour import Behaviour, Recording
 from gradsight.semantics.operators.binding import Parameter, Signature
 from gradsight.semantics.operators.signature import Alias, Blank, Gradient, Packing
 
-FOLDER = Path(__file__).parent / "generated"
+FOLDER = os.path.join(os.path.dirname(__file__), "generated")
 OPERATORS, LAYERS, PLAIN_RESULTS = "operators.tsv", "layers.tsv", "plain_results.tsv"
 MOST_ROLES = 4  # with more floating operands than this, only some patterns of requires_grad are run
 
@@ -48,7 +48,7 @@ class LayerClass(NamedTuple):
 
 @cache
 def lines_of(table: str) -> Mapping[str, str]:
-    with open(FOLDER / table, encoding="utf-8") as stream:
+    with open(os.path.join(FOLDER, table), encoding="utf-8") as stream:
         return dict(line.rstrip("\n").split("\t", 1) for line in stream)
 
 
