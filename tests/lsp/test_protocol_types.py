@@ -6,9 +6,11 @@ import sys
 
 import pytest
 from lsprotocol import types
+from pygls.capabilities import get_capability
 from pygls.protocol import default_converter
 
 from gradsight_server.lsp.conversion import create_converter
+from tests.lsp.editor import CAPABILITIES
 
 DESCRIBE = """
 import attrs, json, sys
@@ -60,3 +62,24 @@ def test_messages_are_written_as_pygls_writes_them(message):
         return json.dumps(message, default=converter.unstructure, sort_keys=True)
 
     assert written(create_converter()) == written(default_converter())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("workspace.did_change_watched_files.dynamic_registration", True),
+        ("workspace.diagnostics.refresh_support", None),
+        ("general.position_encodings", ["utf-8", "utf-16"]),
+        ("text_document.synchronization.will_save", False),
+        ("text_document.rename", None),
+    ],
+)
+def test_capabilities_are_read_as_pygls_reads_them(name, value):
+    declared = CAPABILITIES | {
+        "general": {"positionEncodings": ["utf-8", "utf-16"]},
+        "textDocument": {"synchronization": {"willSave": False}, "diagnostic": {}},
+    }
+    for converter in (create_converter(), default_converter()):
+        capabilities = converter.structure(declared, types.ClientCapabilities)
+        assert json.dumps(get_capability(capabilities, name)) == json.dumps(value)
+        assert capabilities.text_document.diagnostic  # declared, although it is empty

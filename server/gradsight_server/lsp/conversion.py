@@ -13,10 +13,22 @@ from pygls.protocol import default_converter
 _ALWAYS_SENT = object()
 
 
+class _Capabilities:
+    """Reads the client's JSON in place. An editor declares a hundred classes' worth, and few are read."""
+
+    def __init__(self, declared: dict[str, Any]) -> None:
+        self._declared = declared
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._declared.get(_json_name(name))
+        return _Capabilities(value) if isinstance(value, dict) else value
+
+
 def create_converter() -> Converter:
     converter: Converter = default_converter()  # type: ignore[no-untyped-call]
     converter.detailed_validation = False
     converter.register_unstructure_hook_func(attrs.has, _members)
+    converter.register_structure_hook(types.ClientCapabilities, lambda data, _: _Capabilities({**data}))
     return converter
 
 
@@ -32,7 +44,11 @@ def _layout(kind: Any) -> list[tuple[str, str, object]]:
     """Each field's name in JSON, its name here, and the value that goes without saying."""
     layout = []
     for field in attrs.fields(kind):
-        first, *others = field.name.removesuffix("_").split("_")
         unsaid = _ALWAYS_SENT if types.is_special_property(kind, field.name) else field.default
-        layout.append((first + "".join(map(str.title, others)), field.name, unsaid))
+        layout.append((_json_name(field.name), field.name, unsaid))
     return layout
+
+
+def _json_name(name: str) -> str:
+    first, *others = name.removesuffix("_").split("_")
+    return first + "".join(map(str.title, others))
