@@ -51,13 +51,8 @@ class Duplicator:
         }
 
     def moment(self, at: Moment) -> Moment:
-        site, frame, time, mode, guard, loop, catching = at
-        known = self._contexts.get
-        mode = known(id(mode)) or self._mode(mode)
-        guard = guard and (known(id(guard)) or self._guard(guard))
-        loop = loop and (known(id(loop)) or self._pass(loop))
-        frame = self.copies.get(frame) or self._frame(frame)
-        return tuple.__new__(Moment, (site, frame, time + self.shift, mode, guard, loop, catching))
+        mode, guard, loop = self._mode(at.mode), self._guard(at.guard), self._pass(at.loop)
+        return Moment(at.site, self._frame(at.frame), at.time + self.shift, mode, guard, loop, at.catching)
 
     def _frame(self, frame: Frame) -> Frame:
         if frame not in self.copies:
