@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.source.file import SourceFile
+from gradsight.source.file import SourceFile, first_line_of
 
 _DEFERRED: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
 _REPEATING: Final = (ast.ListComp, ast.SetComp, ast.DictComp)
@@ -65,8 +65,7 @@ class _Routes:
 
 
 def _spans(node: ast.stmt | ast.expr, line: int) -> bool:
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    return first <= line <= (node.end_lineno or node.lineno)
+    return first_line_of(node) <= line <= (node.end_lineno or node.lineno)
 
 
 def _is_in_header(use: ast.Name, function: ast.FunctionDef) -> bool:

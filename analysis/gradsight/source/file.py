@@ -79,6 +79,11 @@ class SourceFile:
         return 1 + len(text.encode()[:byte_offset].decode(errors="ignore"))
 
 
+def first_line_of(node: Located) -> int:
+    """In the tree's numbering, decorators included."""
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
 def cached_on_file(compute: F) -> F:
     """For a function whose first argument is a file. An `lru_cache` would keep each edit's tree alive."""
 

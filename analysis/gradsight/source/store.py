@@ -30,7 +30,7 @@ class ParsedFiles:
         self._lock = threading.Lock()
 
     def parse(self, path: str, content: Content) -> SourceFile:
-        from gradsight.source.file import parse_source  # the protocol's process never parses
+        from gradsight.source.file import parse_source  # the protocol's process needs it only to probe
 
         source = self._files.get(path)
         if source is None or source.content != content:

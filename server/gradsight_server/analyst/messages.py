@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import pickle
-import sys
 from collections.abc import Iterator
 from enum import Enum
-from typing import IO, BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 
 class Kind(Enum):
@@ -36,10 +34,3 @@ def received(stream: IO[bytes]) -> Iterator[Message]:
             yield pickle.load(stream)
         except (EOFError, OSError, pickle.UnpicklingError):
             return
-
-
-def take_standard_output() -> BinaryIO:
-    """From now on a stray print, here or in a child process, goes to standard error."""
-    output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    return output

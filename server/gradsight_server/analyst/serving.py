@@ -18,8 +18,9 @@ from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import collect_garbage
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.snapshot import Workspace
-from gradsight_server.analyst.messages import Kind, Message, received, send, take_standard_output
+from gradsight_server.analyst.messages import Kind, Message, received, send
 from gradsight_server.analyst.questions import View
+from gradsight_server.analyst.streams import take_standard_output
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +98,6 @@ class _Desk:
 
 def serve() -> NoReturn:
     desk = _Desk(take_standard_output())
-    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s", level=logging.ERROR)
     threading.Thread(target=desk.receive, args=[sys.stdin.buffer], daemon=True).start()
     importlib.import_module("gradsight.engine.entry")  # now, rather than for the first question
 

@@ -9,8 +9,8 @@ import sys
 import threading
 from typing import NoReturn
 
-from gradsight_server.analyst.messages import take_standard_output
 from gradsight_server.analyst.remote import Analyst
+from gradsight_server.analyst.streams import take_standard_output
 
 _STACK_BYTES = 32 * 2**20  # parsing recurses deeply, and a thread's own stack can be tiny
 
@@ -19,7 +19,6 @@ def serve() -> NoReturn:
     """Ends the process when the client exits."""
     protocol_output = take_standard_output()
     analyst = Analyst()  # first, so that it loads the analysis while this process loads pygls
-    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s", level=logging.ERROR)
     logging.getLogger(__package__).setLevel(logging.INFO)
     threading.stack_size(_STACK_BYTES)
 

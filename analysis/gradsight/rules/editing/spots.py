@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradsight.source.file import SourceFile
+from gradsight.source.file import SourceFile, first_line_of
 from gradsight.source.spans import Span
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -52,8 +52,7 @@ class Spot:
 
     @property
     def first_line(self) -> int:
-        """In the tree's numbering, decorators included."""
-        return int(min(node.lineno for node in (self.node, *getattr(self.node, "decorator_list", ()))))
+        return first_line_of(self.node)
 
     def is_a(self, kind: Kind) -> bool:
         return isinstance(self.node, kind)
