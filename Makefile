@@ -1,9 +1,10 @@
 VENV ?= .venv
 PYTHON := $(VENV)/bin/python
+LIBRARIES ?= .venv-libraries
 # Bytecode halves the start-up of the many commands that the tests run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-renderers lint test-packages operator-table rule-reference ecosystem speed
+.PHONY: demo test test-libraries test-renderers lint test-packages operator-table rule-reference ecosystem speed
 
 $(VENV)/runtime: pyproject.toml
 	python3 -m venv $(VENV)
@@ -20,6 +21,15 @@ demo: $(VENV)/runtime
 
 test: $(VENV)/development test-packages
 	PATH="$(abspath $(VENV))/bin:$$PATH" $(PYTHON) -m pytest -q -n 2 --dist loadfile
+
+$(LIBRARIES)/done: tests/libraries/requirements.txt
+	python3 -m venv $(LIBRARIES)
+	$(LIBRARIES)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+## Test against torch 2.14 with Hugging Face, Lightning and other real libraries (6 GB)
+test-libraries: $(VENV)/development $(LIBRARIES)/done
+	GRADSIGHT_LIBRARIES="$(abspath $(LIBRARIES))" $(PYTHON) -m pytest -q -n 2 --dist loadfile tests/libraries
 
 ## Draw what `gradsight graph` prints with real Graphviz (install it first) and real Mermaid
 test-renderers: $(VENV)/development
