@@ -100,6 +100,31 @@ def changed_result(witness: Witness, before: Report, after: Report) -> str:
     return ""
 
 
+def differing_gradients(one: Report, other: Report) -> list[str]:
+    """The leaves whose gradients differ beyond rounding, over the steps that both runs have."""
+    ones, others = (
+        {name: leaf["applied"] for name, leaf in report["training"]["leaves"].items() if leaf["nonzero"]}
+        for report in (one, other)
+    )
+    norms = [numbers[0] for applied in (*ones.values(), *others.values()) for numbers in applied]
+    # A gradient that is zero in theory, such as that of a bias before a batch norm, is all rounding.
+    noise = 1e-6 * max(filter(math.isfinite, norms), default=0.0)
+
+    def differs(name: str) -> bool:
+        if name not in ones or name not in others:
+            return True
+        return not all(_same_gradient(*pair, noise) for pair in zip(ones[name], others[name], strict=False))
+
+    return sorted(filter(differs, ones.keys() | others.keys()))
+
+
+def _same_gradient(one: list[float], other: list[float], noise: float) -> bool:
+    if not math.isfinite(one[0]) or not math.isfinite(other[0]):
+        return math.isfinite(one[0]) == math.isfinite(other[0])
+    tolerance = 1e-3 * max(one[0], other[0]) + noise
+    return all(abs(mine - theirs) <= tolerance for mine, theirs in zip(one, other, strict=True))
+
+
 def _keeps_gradients(witness: Witness) -> bool:
     if isinstance(witness, NoError):
         return witness.keeps_gradients

@@ -11,9 +11,10 @@ from typing import Any, Callable
 
 import torch
 
+from .measures import fingerprint, magnitude
 from .protocol import Leaf, Training
 
-_MOST_SEARCHES, _MOST_LOSSES = 48, 4
+_MOST_SEARCHES, _MOST_LOSSES, _MOST_FINGERPRINTS = 48, 4, 4
 _VIEWS = re.compile(r"(View|T|Transpose|Permute|Select|Slice|Expand|Unsqueeze|Squeeze|Alias)Backward")
 _UNNAMED = "a tensor without a name"
 
@@ -37,16 +38,13 @@ class Account:
     scaled: bool = False
     clips: list[int] = field(default_factory=list)  # that acted on what is pending
     faults: set[str] = field(default_factory=set)
+    latest: list[float] | None = None  # the fingerprint of the gradient that an update would use
+    at_backwards: list[list[float]] = field(default_factory=list)  # fingerprints of the first gradients
+    at_updates: list[list[float]] = field(default_factory=list)
 
-
-def magnitude(tensor: Any) -> float:
-    """Zero for no tensor."""
-    if tensor is None:
-        return 0.0
-    values = tensor.detach()
-    if values.is_sparse:
-        values = values.coalesce().values()
-    return float(values.abs().sum(dtype=torch.float64)) if values.numel() else 0.0
+    def measure(self, gradient: Any) -> None:
+        is_wanted = gradient is not None and len(self.at_updates) < _MOST_FINGERPRINTS
+        self.latest = fingerprint(gradient) if is_wanted else None
 
 
 def _nodes_below(roots: Iterable[Any]) -> Iterator[Any]:
@@ -156,6 +154,9 @@ class Ledger:
 
     def _receive(self, account: Account, gradient: Any) -> None:
         size = magnitude(gradient)
+        account.measure(gradient)
+        if account.latest and len(account.at_backwards) < _MOST_FINGERPRINTS:
+            account.at_backwards.append(account.latest)
         account.nonzero = account.nonzero or size > 0
         if not math.isfinite(size) and not account.scaled:  # a scaler expects overflows
             account.faults.add("not finite")
@@ -180,6 +181,8 @@ class Ledger:
             account.faults.add("reused")
         if account.scaled:
             account.faults.add("scaled")
+        if account.latest:
+            account.at_updates.append(account.latest)
         self._applied.update(account.pending)
         self._useful_clips.update(account.clips)
         account.pending, account.clips, account.size = [], [], None
@@ -202,6 +205,7 @@ class Ledger:
             if magnitude(account.tensor.grad) != 0:
                 account.nonzero = True  # it may have been assigned by hand
                 account.applied = account.applied and bool(account.reached)
+                account.measure(account.tensor.grad)
                 self._apply(account)
         self._count_update()
 
@@ -265,6 +269,8 @@ class Ledger:
         faults = {fault for account in accounts for fault in account.faults}
         if trainable and (not nonzero or any(map(self.is_stuck, trainable))):
             faults.add("idle")
+        at_updates = [numbers for account in accounts for numbers in account.at_updates]
+        at_backwards = [numbers for account in accounts for numbers in account.at_backwards]
         return Leaf(
             parameter=any(a.held or isinstance(a.tensor, torch.nn.Parameter) for a in accounts),
             held=any(account.held for account in accounts),
@@ -272,6 +278,7 @@ class Ledger:
             reached=sorted({ordinal for account in accounts for ordinal in account.reached}),
             nonzero=nonzero,
             first=accounts[0].first,
+            applied=(at_updates or at_backwards)[:_MOST_FINGERPRINTS],
             starved=not nonzero and any(account.starved for account in accounts),
             faults=sorted(faults),
         )

@@ -87,6 +87,8 @@ class Leaf(TypedDict):
     reached: list[int]  # the backward calls, from 1, whose graph held it
     nonzero: bool  # some gradient of it was
     first: float  # the size of its first `.grad`
+    # The gradient's norm and two projections at its first updates or, if it had none, backward calls.
+    applied: list[list[float]]
     starved: bool  # a backward through it left its `.grad` unset
     faults: list[str]  # values of `Fault`
 
