@@ -54,6 +54,7 @@ class Session:
     import_paths: tuple[str, ...] = ()
     progress: Callable[[str], None] = lambda message: None
     cancelled: IsCancelled = lambda: False
+    inputs: set[tuple[str, str]] = field(default_factory=set)  # what its runs have read, as in `Inputs`
 
     def run(self, setup: Setup, subject: Subject) -> Report:
         sources, script = subject.sources, setup.entry.path
@@ -76,7 +77,9 @@ class Session:
             memory=self.options.memory,
             scratch="",
         )
-        return self.laboratory.run(request, self.cancelled)
+        report = self.laboratory.run(request, self.cancelled)
+        self.inputs.update(report["read"].items())
+        return report
 
     def describe(self, setup: Setup) -> str:
         """As in "verified on ..."."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from gradsight.probe.inputs import Inputs
 from gradsight.source.spans import Edit
 
 
@@ -20,6 +21,7 @@ class Verdict:
     summary: str  # one line, with the evidence or the reason
     substitutions: tuple[str, ...] = ()  # how the run differed from a real one
     edits: tuple[Edit, ...] = ()
+    inputs: Inputs = frozenset()  # it holds only while these are unchanged
 
     @property
     def verified(self) -> bool:

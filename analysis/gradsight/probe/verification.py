@@ -115,7 +115,8 @@ class Trial:
                     status, text = Status.REJECTED, change
             if status is not Status.UNVERIFIED:
                 summary = f"{status.value} on {self._session.describe(setup)}: {text}"
-                return Outcome(Verdict(status, summary, tuple(after["substitutions"]), tuple(edits)), blocker)
+                substitutions, inputs = tuple(after["substitutions"]), frozenset(self._session.inputs)
+                return Outcome(Verdict(status, summary, substitutions, tuple(edits), inputs), blocker)
             doubts.append(text)
             if len(doubts) == _MOST_SETUPS or after["ending"] in ("timeout", "memory", "crashed"):
                 break

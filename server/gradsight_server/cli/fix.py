@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradsight.model.findings import Severity
+from gradsight.probe.inputs import changed_input
+from gradsight.probe.verdict import Status, Verdict
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
 from gradsight.source.editing import save_files
@@ -52,8 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
             probes.announce(f"Fixing {shown_path(path)} ({number}/{len(paths)})")
             for attempt in fixer.fix(path, probes.show_step):
                 probes.show()
-                if not (arguments.diff or _save(attempt)):
-                    attempts.append(replace(attempt, applied=None, after=None))
+                outdated = _outdated(attempt, arguments.diff)
+                if outdated or not (arguments.diff or _save(attempt)):
+                    attempts.append(replace(outdated or attempt, applied=None, after=None))
                     fixer.sources, refused = attempt.before, True
                     break
                 attempts.append(attempt)
@@ -71,6 +74,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _changes(before: SourceStore, after: SourceStore) -> dict[str, Content]:
     return {path: content for path, content in after.unsaved.items() if content != before.content(path)}
+
+
+def _outdated(attempt: Attempt, dry: bool) -> Attempt | None:
+    """The attempt without its verdict, if a file that the probe read has changed since."""
+    applied, current = attempt.applied, SourceStore(attempt.before.unsaved if dry else {})
+    if applied is None or not (path := changed_input(applied.inputs, attempt.before, current)):
+        return None
+    reason = f"{shown_path(path)} has changed since it was read"
+    note(f"gradsight: the fix is not applied: {reason}")
+    void = Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=applied.edits)
+    return replace(attempt, tried=tuple((fix, void if old is applied else old) for fix, old in attempt.tried))
 
 
 def _save(attempt: Attempt) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import logging
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
 
 if TYPE_CHECKING:
+    from gradsight.probe.inputs import Inputs
     from gradsight.probe.verdict import Verdict
     from gradsight.workspace.repair import Repairer
 
@@ -42,6 +44,13 @@ def fix_key(finding: Finding, fix: Fix) -> str:
 def probe_options(report: Report) -> ProbeOptions:
     options = report.results.settings.probe
     return options if report.preferences.allow_gpu else options._replace(device="cpu")
+
+
+def _changed_input(inputs: Inputs, probed: Report, now: Report) -> str | None:
+    from gradsight.probe.inputs import changed_input  # no hover needs it
+
+    # Editors report changes on disk late or never, so the disk is read again.
+    return changed_input(inputs, probed.snapshot.sources, SourceStore(now.snapshot.sources.unsaved))
 
 
 class Prober:
@@ -76,16 +85,18 @@ class Prober:
                 self._session.tell("This fix no longer applies: the code has changed.", _WARNING)
                 return
             finding, fix = offer
+            inputs: Inputs = frozenset()
             if not self._session.trusted:
                 summary, verified, edits = f"not verified: {_UNTRUSTED}", False, fix.edits
             elif verdict := await self._verify(finding, fix, report):
                 summary, verified, edits = verdict.summary, verdict.verified, verdict.edits or fix.edits
+                inputs = verdict.inputs if verified else inputs
                 logger.info("%s: %s", fix.title, "; ".join([summary, *verdict.substitutions]))
             else:
                 return
         if not verified and not await self._confirmed(f"The fix is {summary}"):
             return
-        if await self._apply(fix.title, edits, report) and verified:
+        if await self._apply(fix.title, edits, report, inputs) and verified:
             self._session.tell(f"Fixed, and {summary}")
 
     async def probe_line(self, uri: str, line: int) -> None:
@@ -144,13 +155,17 @@ class Prober:
         answer = await self._session.server.window_show_message_request_async(question)
         return answer is not None and answer.title == _APPLY_ANYWAY
 
-    async def _apply(self, title: str, edits: Sequence[Edit], report: Report) -> bool:
-        """Only to the very text that the fix was made for."""
+    async def _apply(self, title: str, edits: Sequence[Edit], report: Report, inputs: Inputs) -> bool:
+        """Only to the very text that the fix was made for and verified on."""
         session = self._session
         now = await session.analyses.report(report.file.path, urgent=True)
         paths = {report.file.path, *(edit.span.path for edit in edits)}
         if now is None or any(now.digest(path) != report.digest(path) for path in paths):
             session.tell("The fix was not applied: the code has changed meanwhile.", _WARNING)
+            return False
+        if changed := _changed_input(inputs, report, now):
+            name = os.path.basename(changed)
+            session.tell(f"The fix was not applied: {name} has changed since the probe read it.", _WARNING)
             return False
         if closed := [
             edit.span.path for edit in edits if edit.span.cell and not now.places.document(edit.span)

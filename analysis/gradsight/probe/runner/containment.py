@@ -16,6 +16,8 @@ import threading
 import time
 from typing import Any, Callable
 
+from .paths import is_within
+
 if sys.platform != "win32":
     import resource
 
@@ -39,10 +41,6 @@ _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
     "os.utime": ((0, 3),),
     "sqlite3.connect": ((0, None),),
 }
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def refuse_accidents(scratch: str) -> None:

@@ -25,6 +25,7 @@ from .ledger import Ledger
 from .loading import Loader
 from .pacing import Pacer
 from .protocol import REPORT_FILE, Ending, Report, Request, blank_report
+from .reads import ReadLog
 from .redirection import redirect_writes
 from .slicing import Slice
 from .substitutes import Inert, substitute
@@ -36,7 +37,8 @@ _OUT_OF_MEMORY = ("MemoryError", "can't allocate memory", "out of memory", "bad_
 class Run:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._loader = Loader(request)
+        self._reads = ReadLog(request["scratch"])
+        self._loader = Loader(request, self._reads)
         self._module = types.ModuleType("__probed__" if request["definition"] else "__main__")
         self._error: BaseException | None = None
         self._emulator: EmulatedCuda | None = None
@@ -100,6 +102,7 @@ class Run:
         with contextlib.suppress(ImportError):
             __import__("numpy").random.seed(0)
         containment.limit_memory(request["memory"], request["device"] == "cuda", lambda: self.end("memory"))
+        self._reads.install()
         containment.refuse_accidents(request["scratch"])
         if sys.platform != "win32":
             signal.signal(signal.SIGALRM, lambda *_: self.end("timeout"))
@@ -134,6 +137,7 @@ class Run:
             substitutions=self._substitutions,
             guessed=sorted(self._slice.world.synthesizer.guessed) if self._slice else [],
             batch_sizes=self._slice.batch_sizes if self._slice else [],
+            read=self._reads.stamps,
         )
 
     def end(self, ending: Ending, detail: str = "") -> NoReturn:

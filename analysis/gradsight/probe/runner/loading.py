@@ -8,22 +8,21 @@ import importlib.util
 import linecache
 import os
 import sys
-import sysconfig
 import types
 from typing import Any
 
-from .containment import is_within
 from .instrumenting import instrument
+from .paths import is_installed
 from .protocol import FACTS, Request
+from .reads import ReadLog
 from .substitutes import prepare_for
 
 
 class Loader:
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, reads: ReadLog) -> None:
+        self._request, self._reads = request, reads
         named = [*request["texts"], *(mark["path"] for mark in request["marks"]), request["script"]]
         self._known = {os.path.realpath(path): path for path in named}
-        self._library = os.path.realpath(sysconfig.get_path("stdlib"))
         self.files: set[str] = set()  # as gradsight names them
         self.modules: set[str] = set()
 
@@ -33,8 +32,7 @@ class Loader:
 
         def get_instrumented(source: Any, name: str) -> Any:
             real = os.path.realpath(source.path)
-            installed = is_within(real, self._library) or "-packages" + os.sep in real
-            if installed and real not in self._known:
+            if is_installed(real) and real not in self._known:
                 return get_code(source, name)
             self.modules.add(name)
             return self._compile(self._known.get(real, source.path))
@@ -50,6 +48,8 @@ class Loader:
         if text is None:
             with open(path, "rb") as stream:
                 text = importlib.util.decode_source(stream.read())
+        else:
+            self._reads.add_supplied(path)
         self.files.add(path)
         linecache.cache[path] = (len(text), None, text.splitlines(True), path)
         prepare_for(text)

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 
 STATEMENT = "statement"  # the kind of a mark that counts a statement's passes
 FACTS = "facts"  # the kind of a mark that records what tensors it sees
+SUPPLIED = "supplied"  # the stamp of a file whose text came with the request
 
 
 class Mark(TypedDict):
@@ -118,6 +119,7 @@ class Report(TypedDict):
     substitutions: list[str]
     guessed: list[str]  # the keys of `Guess` that have mattered, besides the count
     batch_sizes: list[int]  # that the program names
+    read: dict[str, str]  # the stamps of the user's files that it read, by path
 
 
 def blank_report(ending: Ending, detail: str, marks: int) -> Report:
@@ -135,6 +137,7 @@ def blank_report(ending: Ending, detail: str, marks: int) -> Report:
         substitutions=[],
         guessed=[],
         batch_sizes=[],
+        read={},
     )
 
 

@@ -15,7 +15,8 @@ from typing import Any, Callable
 
 import torch
 
-from .containment import WRITE_FLAGS, is_within
+from .containment import WRITE_FLAGS
+from .paths import is_within
 
 _open, _lstat, _stat, _mkdir, _listdir = builtins.open, os.lstat, os.stat, os.mkdir, os.listdir
 
