@@ -1,5 +1,7 @@
 """Which files are checked, and which are entry points."""
 
+import pytest
+
 from tests.cli.project import BUG, CALLER, HELPER, notebook
 
 TORN = "(\n"  # any file that is checked shows up, at little cost
@@ -29,6 +31,7 @@ def test_excludes_spare_named_paths_unless_forced(project):
     project.write(dict.fromkeys(["a.py", "b.py", "old/deep/a.py"], TORN))
     project.write({"gradsight.toml": 'exclude = ["./old"]'})
     assert project.flagged("--exclude", "b.py") == ["a.py"]
+    project.write({"c.py": ""})
     assert project.flagged("..", "--exclude", f"../a.py,{project.root / 'b.py'}", cwd="old") == []
     assert project.flagged("old") == project.flagged("old/deep/a.py") == ["old/deep/a.py"]
     assert project.flagged("--force-exclude", "old", "old/deep/a.py", "a.py") == ["a.py"]
@@ -64,6 +67,13 @@ def test_two_folders_may_each_have_the_same_module(project):
     assert project.flagged() == project.flagged("a/helper.py") == ["a/train.py"]
 
 
-def test_an_empty_folder_is_pointed_out(project):
-    done = project.run("check")
-    assert (done.returncode, done.stderr) == (0, "gradsight: found no scripts or notebooks to check\n")
+@pytest.mark.parametrize("verb", ["check", "fix", "explain"])
+def test_a_search_that_finds_nothing_fails_and_says_why(project, verb):
+    assert project.refusal(verb, ".").startswith("gradsight: found no scripts or notebooks in ")
+    project.write({"a.py": BUG, "old/b.py": BUG, ".gitignore": "a.py", "gradsight.toml": 'exclude = ["old"]'})
+    assert project.refusal(verb, ".").endswith("; a.py is ignored by git; old is excluded\n")
+
+
+def test_a_commit_of_only_excluded_files_passes_the_hook(project):
+    done = project.write({"a.py": BUG}).run("check", "--force-exclude", "--exclude", "a.py", "a.py")
+    assert (done.returncode, done.stderr) == (0, "gradsight: every named path is excluded\n")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gradsight.project.config_file import CONFIG_NAMES, read_config
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import expand_rules
+from gradsight.project.git import is_repository
 from gradsight.project.patterns import Patterns, is_valid, users_patterns
 from gradsight.project.settings import Options, Settings
 
@@ -20,10 +21,6 @@ def folders_upward(folder: str) -> Iterator[str]:
 
 def is_package(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, "__init__.py"))
-
-
-def is_repository(folder: str) -> bool:
-    return os.path.lexists(os.path.join(folder, ".git"))
 
 
 class Configuration:

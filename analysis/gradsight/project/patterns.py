@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+from gradsight.project.globs import Glob, compile_glob
 
 
 class Patterns(NamedTuple):
@@ -16,17 +15,28 @@ class Patterns(NamedTuple):
     lines: tuple[str, ...]
 
     def verdict(self, path: str, is_folder: bool = False) -> bool | None:
-        """True if a pattern matches, False if a `!` pattern takes it back, else None."""
+        """For the path itself: True if the last line that matches excludes it, False for a `!` line."""
         prefix = os.path.join(self.folder, "")
-        if path.startswith(prefix):
-            lines, relative = self.lines, path[len(prefix) :]
-        elif os.path.join(path, "") == prefix or prefix.startswith(os.path.join(path, "")):
+        if prefix.startswith(os.path.join(path, "")):
             return None
-        else:  # elsewhere, only a pattern that names no place can match
-            lines = tuple(line for line in self.lines if "/" not in line.rstrip("/"))
-            relative = os.path.basename(path)
-        relative = relative.replace(os.sep, "/") + ("/" if is_folder else "")
-        return _compiled(lines).check_file(relative).include if lines else None
+        name = os.fsencode(os.path.basename(path)) + b"/"
+        # Elsewhere, only a pattern that names no place can match.
+        inside = path.startswith(prefix)
+        relative = os.fsencode(path[len(prefix) :].replace(os.sep, "/")) + b"/" if inside else None
+        for glob in _last_first(self.lines):
+            subject = relative if glob.anchored else name
+            if subject and (is_folder or not glob.folders_only) and glob.regex.fullmatch(subject):
+                return not glob.negated
+        return None
+
+    def covers(self, path: str, is_folder: bool = False) -> bool:
+        """Whether they exclude the path, or a folder that it lies in."""
+        if self.verdict(path, is_folder):
+            return True
+        parent = os.path.dirname(path)
+        return (
+            parent.startswith(os.path.join(self.folder, "")) and parent != path and self.covers(parent, True)
+        )
 
 
 def users_patterns(folder: str, lines: list[str] | tuple[str, ...]) -> Patterns:
@@ -42,20 +52,19 @@ def users_patterns(folder: str, lines: list[str] | tuple[str, ...]) -> Patterns:
 
 
 def is_valid(line: str) -> bool:
-    from pathspec import GitIgnoreSpec
-
     try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
+        compile_glob(line)
+    except ValueError:
         return False
     return True
 
 
 @lru_cache(maxsize=512)
-def _compiled(lines: tuple[str, ...]) -> GitIgnoreSpec:
-    from pathspec import GitIgnoreSpec  # slow to import, and a lone script needs no patterns
-
-    try:
-        return GitIgnoreSpec.from_lines(lines)
-    except (ValueError, re.error):  # git skips a malformed line too
-        return GitIgnoreSpec.from_lines(filter(is_valid, lines))
+def _last_first(lines: tuple[str, ...]) -> tuple[Glob, ...]:
+    globs = []
+    for line in reversed(lines):
+        try:
+            globs.append(compile_glob(line))
+        except ValueError:  # git skips a malformed line too
+            continue
+    return tuple(filter(None, globs))

@@ -13,6 +13,7 @@ from gradsight.project.patterns import Patterns
 class Options(NamedTuple):
     """From the command line or the editor; they override the configuration. Paths are absolute."""
 
+    named: tuple[str, ...] = ()  # the files and folders on the command line
     config: str | None = None
     select: tuple[str, ...] | None = None  # replaces the configuration's `select` and `ignore`
     ignore: tuple[str, ...] = ()
@@ -47,4 +48,4 @@ class Settings(NamedTuple):
     def reports(self, rule: str, path: str) -> bool:
         if rule in self.ignore or not (self.select is None or rule in self.select or rule in ALWAYS_SELECTED):
             return False
-        return not any(rule in rules and patterns.verdict(path) for patterns, rules in self.per_file_ignores)
+        return not any(rule in rules and patterns.covers(path) for patterns, rules in self.per_file_ignores)

@@ -117,7 +117,7 @@ def _check(workspace: Workspace, paths: list[str], arguments: argparse.Namespace
     with Progress("Checking") as progress:
         analysis = workspace.analyse(paths, progress=progress)
     if not analysis.files:
-        note("gradsight: found no scripts or notebooks to check")
+        note("gradsight: every named path is excluded")
     if arguments.write_baseline:
         _accept(analysis, workspace, paths)
     else:
