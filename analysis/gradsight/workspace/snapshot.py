@@ -12,6 +12,7 @@ from gradsight.model.explanations import BackwardReach, Explanation
 from gradsight.model.findings import Finding
 from gradsight.project.configuration import Configuration, is_package
 from gradsight.project.discovery import discover, walk
+from gradsight.project.edit_policy import EditPolicy
 from gradsight.project.settings import Options, Settings
 from gradsight.source.store import SourceStore
 from gradsight.workspace.disk_cache import FOLDER_NAME, prepare_folder
@@ -66,6 +67,11 @@ class Workspace:
 
     def discover(self, paths: Iterable[str]) -> list[str]:
         return discover(paths, self._configuration, self.sources.exists)
+
+    def may_edit(self, path: str) -> bool:
+        """Whether a fix may change the file: it is the project's own, or named on the command line."""
+        path = os.path.abspath(path)
+        return self._edit_policy([path]).objection(path) is None
 
     def analyse(
         self,
@@ -132,7 +138,7 @@ class Workspace:
         selection = selector.select(results, not failures, self.options.apply_baseline)
         return Analysis(
             tuple(files),
-            selection.findings,
+            tuple(map(self._edit_policy(files).applied_to, selection.findings)),
             tuple(row for row in merge_explanations(reports) if row.span.path in named),
             tuple(row for row in merge_backwards(reports) if row.span.path in named),
             named.union((failure.path for failure in failures), *(report.reads for report in reports)),
@@ -140,6 +146,10 @@ class Workspace:
             selection.baselined,
             selection.merged_away,
         )
+
+    def _edit_policy(self, files: list[str]) -> EditPolicy:
+        """Without a command line, as in an editor, the workspace is that of the files in question."""
+        return EditPolicy(self._configuration, self.options.named, self.options.named or files)
 
     def _importers(self, files: list[str], given: set[str]) -> set[str]:
         by_root = {settings.root: settings for settings in map(self._configuration.for_file, files)}

@@ -31,6 +31,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
 
 def options_from(arguments: argparse.Namespace) -> Options:
     return Options(
+        named=_named(arguments),
         config=_absolute(arguments.config),
         select=None if arguments.select is None else tuple(arguments.select),
         ignore=tuple(arguments.ignore or ()),
@@ -53,6 +54,13 @@ def report_failures(failures: Iterable[Failure]) -> None:
     for failure in failures:
         path = shown_path(failure.path)
         note(f"gradsight: internal error on {path}: {failure.message} (GRADSIGHT_RAISE=1 shows where)")
+
+
+def _named(arguments: argparse.Namespace) -> tuple[str, ...]:
+    if "paths" not in arguments:
+        return ()
+    paths = filter(None, [*arguments.paths, getattr(arguments, "stdin_filename", None)])
+    return tuple(map(os.path.abspath, paths)) or (os.getcwd(),)
 
 
 def _listed(text: str) -> list[str]:
