@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 
 from gradsight.model.findings import Finding
 from gradsight.project.errors import UsageError
-from gradsight.source.atomic import write_atomically
+from gradsight.source.atomic import write_file
 from gradsight.source.excerpts import Excerpts
 
 FORMAT = "gradsight-baseline"
@@ -49,7 +49,7 @@ def write_baseline(
     ]
     text = json.dumps({"format": FORMAT, "version": VERSION, "findings": entries}, indent=2)
     try:
-        write_atomically(path, f"{text}\n".encode())
+        write_file(path, f"{text}\n".encode())
     except OSError as error:
         raise UsageError(f"{path}: the baseline cannot be written: {error.strerror}") from error
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
-from gradsight.source.atomic import write_atomically
+from gradsight.source.atomic import write_file
 from gradsight.source.content import Content, decode_content, is_notebook, read_bytes
 from gradsight.source.decoding import LINE_END, decode
 from gradsight.source.errors import EditRefused, UnreadableSource
@@ -59,19 +59,27 @@ def _edit_text(text: str, edits: Sequence[Edit]) -> str:
 
 
 def save_files(sources: SourceStore, contents: Mapping[str, Content]) -> None:
-    """Replaces each file atomically, in its own encoding.
+    """Writes all the files, each in its own encoding, or none.
 
-    Raises `EditRefused`, before writing any, if the code on disk is no longer what `sources` saw.
+    Raises `EditRefused` if one cannot be written, or its code on disk is no longer what `sources` saw.
     """
-    encoded = {path: _encode(path, sources, content) for path, content in contents.items()}
-    for path, data in encoded.items():
-        try:
-            write_atomically(path, data)
-        except OSError as error:
-            raise EditRefused(f"{path} cannot be written: {error.strerror}") from error
+    versions = {path: old_and_new_bytes(path, sources, content) for path, content in contents.items()}
+    with contextlib.ExitStack() as undo:
+        for path, (old, new) in versions.items():
+            _write(path, new, "cannot be written")
+            undo.callback(_write, path, old, "has its part of the fix, which cannot be undone")
+        undo.pop_all()
 
 
-def _encode(path: str, sources: SourceStore, content: Content) -> bytes:
+def _write(path: str, data: bytes, failure: str) -> None:
+    try:
+        write_file(path, data)
+    except OSError as error:
+        raise EditRefused(f"{path} {failure}: {error.strerror}") from error
+
+
+def old_and_new_bytes(path: str, sources: SourceStore, content: Content) -> tuple[bytes, bytes]:
+    """The file as it is on disk, and as it would be with `content`. Raises `EditRefused`."""
     try:
         data = read_bytes(path)
         unchanged = decode_content(path, data) == sources.content(path)
@@ -79,12 +87,10 @@ def _encode(path: str, sources: SourceStore, content: Content) -> bytes:
         raise EditRefused(f"{path} can no longer be read: {error}") from error
     if not unchanged:
         raise EditRefused(f"{path} has changed since it was read")
-    if not os.access(path, os.W_OK):
-        raise EditRefused(f"{path} is read-only")
     text, encoding = decode(data, coding_line=not is_notebook(path))
     try:
         if text.encode(encoding) != data:
             raise EditRefused(f"{path} cannot be written back exactly in {encoding}")
-        return (content if isinstance(content, str) else replace_cells(text, content)).encode(encoding)
+        return data, (content if isinstance(content, str) else replace_cells(text, content)).encode(encoding)
     except UnicodeError as error:
         raise EditRefused(f"the new text of {path} cannot be written in {encoding}") from error

@@ -10,7 +10,7 @@ from functools import cache
 
 import gradsight
 from gradsight.resolve.environment import find_environment, package_folders
-from gradsight.source.atomic import write_atomically
+from gradsight.source.atomic import replace_file
 from gradsight.workspace.jobs import Job, Result
 from gradsight.workspace.serialising import from_json, to_json
 
@@ -42,7 +42,7 @@ class DiskCache:
             # A link that came with a cloned repository must not lead our writes elsewhere.
             if not (os.path.islink(folder) or os.path.islink(_place(job))):
                 os.makedirs(folder, exist_ok=True)
-                write_atomically(_place(job), self._seal(job, body) + b"\n" + body, durable=False)
+                replace_file(_place(job), self._seal(job, body) + b"\n" + body)
 
     def _seal(self, job: Job, body: bytes) -> bytes:
         key = f"{_own_code()} {sys.version} {self._environment(job)} {to_json(job)}"
@@ -65,7 +65,7 @@ def prepare_folder(folder: str) -> bool:
         os.makedirs(folder, exist_ok=True)
         if not os.listdir(folder):  # a folder of the user's own is not ours to hide
             for name, text in _MARKERS.items():
-                write_atomically(os.path.join(folder, name), text, durable=False)
+                replace_file(os.path.join(folder, name), text)
     except OSError:
         return False
     return True

@@ -7,7 +7,7 @@ import logging
 from pathlib import Path
 
 from gradsight.project.file_rules import known_rules
-from gradsight.source.atomic import write_atomically
+from gradsight.source.atomic import replace_file
 from gradsight_server.lsp.preferences import user_cache_folder
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ def rule_page(name: str) -> str | None:
     try:
         page = Path(user_cache_folder(), "rules", f"{name}.md")
         page.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(str(page), f"# {name}\n\n{rule.doc.strip()}\n".encode(), durable=False)
+        replace_file(str(page), f"# {name}\n\n{rule.doc.strip()}\n".encode())
     except OSError as error:
         logger.warning("The page of %s cannot be written: %s", name, error)
         return None
