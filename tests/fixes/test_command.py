@@ -59,9 +59,9 @@ def test_diff_writes_nothing_and_may_reach_into_another_file(project):
     done = project.write(files).run("fix", "--diff")
     assert {path.name: path.read_text() for path in project.root.iterdir()} == files
     assert [line for line in done.stdout.splitlines() if line.startswith("+")] == [
-        "+++ model.py",
+        "+++ ./model.py",
         "+\t\tself.by = torch.nn.Parameter(torch.zeros(2).double())  # décalage",
-        "+++ train.py",
+        "+++ ./train.py",
         "+trial.retain_grad()",
     ]
     assert done.returncode == 1 and "Would fix 2 of 2" in done.stderr

@@ -93,5 +93,5 @@ def test_a_lesser_fix_is_not_applied_in_place_of_a_barred_one(project):
 
 def test_fix_leaves_an_excluded_file_alone(project):
     done = project.run("fix", "main.py", "--allow-unverified")
-    assert done.returncode == 1 and "Fixed 0 of 1" in done.stderr
+    assert done.returncode == 1 and "net.py, which is excluded" in done.stdout
     assert (project.root / "third_party/net.py").read_text() == NET

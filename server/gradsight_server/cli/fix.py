@@ -6,7 +6,6 @@ Exits with 1 if errors or warnings remain.
 from __future__ import annotations
 
 import argparse
-import difflib
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,8 +13,6 @@ from dataclasses import replace
 from gradsight.model.findings import Severity
 from gradsight.probe.inputs import changed_input
 from gradsight.probe.verdict import Status, Verdict
-from gradsight.source.content import Content
-from gradsight.source.decoding import split_lines
 from gradsight.source.editing import save_files
 from gradsight.source.errors import EditRefused
 from gradsight.source.store import SourceStore
@@ -24,6 +21,7 @@ from gradsight.workspace.snapshot import Workspace
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
 from gradsight_server.cli.formats.data import dumped, finding_row
 from gradsight_server.cli.frames import headline
+from gradsight_server.cli.patches import change_lines, changed_files, emit_patch
 from gradsight_server.cli.places import json_place, shown_path, shown_place
 from gradsight_server.cli.probing import Probes, add_probe_options
 from gradsight_server.cli.terminal import Progress, Style, counted, emit, note, printable
@@ -64,16 +62,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output_format == "json":
         emit(dumped([_row(attempt) for attempt in attempts]))
     elif arguments.diff:
-        emit("".join(_patch(workspace.sources, fixer.sources)))
+        emit_patch(workspace.sources, fixer.sources)
     note(_summary(attempts, arguments.diff))
     report_failures(analysis.failures)
     if analysis.failures or refused:
         return 2
     return int(any(arguments.diff or not attempt.applied for attempt in attempts))
-
-
-def _changes(before: SourceStore, after: SourceStore) -> dict[str, Content]:
-    return {path: content for path, content in after.unsaved.items() if content != before.content(path)}
 
 
 def _outdated(attempt: Attempt, dry: bool) -> Attempt | None:
@@ -90,30 +84,11 @@ def _outdated(attempt: Attempt, dry: bool) -> Attempt | None:
 def _save(attempt: Attempt) -> bool:
     try:
         if attempt.after is not None:
-            save_files(attempt.before, _changes(attempt.before, attempt.after))
+            save_files(attempt.before, changed_files(attempt.before, attempt.after))
     except EditRefused as error:
         note(f"gradsight: the fix is not applied: {error}")
         return False
     return True
-
-
-def _patch(before: SourceStore, after: SourceStore, context: int = 3) -> Iterator[str]:
-    """A unified diff; a notebook has one for each cell."""
-    for path, new in sorted(_changes(before, after).items()):
-        old, name = before.content(path), shown_path(path)
-        if isinstance(old, str) and isinstance(new, str):
-            parts = [(name, old, new)]
-        else:
-            cells = enumerate(zip(old, new, strict=True), 1)
-            parts = [(f"{name}:cell {number}", was or "", now or "") for number, (was, now) in cells]
-        for title, was, now in parts:
-            for line in difflib.unified_diff(_kept_ends(was), _kept_ends(now), title, title, n=context):
-                yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-
-
-def _kept_ends(text: str) -> list[str]:
-    *full, last = text.split("\n")
-    return [f"{line}\n" for line in full] + [last] * bool(last)
 
 
 def _print(attempt: Attempt, arguments: argparse.Namespace) -> None:
@@ -149,12 +124,10 @@ def _lines(attempt: Attempt, style: Style, in_full: bool, written: bool) -> Iter
         yield from (f"  {style('your choice', 'hint')}: {printable(fix.title)}" for fix in choices)
         if not finding.fixes and finding.help:
             yield f"  no fix; help: {printable(finding.help)}"
+        if not attempt.tried:  # a note may say why
+            yield from (f"  note: {printable(text)}" for text in finding.notes)
     elif in_full and written:
-        for line in _patch(attempt.before, attempt.after, context=0):
-            if not line.startswith(("--- ", "\\")):
-                shown = printable(split_lines(line)[0].removeprefix("+++ ").expandtabs(4))
-                role = "dim" if line.startswith(("+++ ", "@@")) else "good" if line[0] == "+" else "error"
-                yield f"    {style(shown, role)}"
+        yield from (f"    {line}" for line in change_lines(attempt.before, attempt.after, style))
 
 
 def _row(attempt: Attempt) -> dict[str, object]:
