@@ -26,6 +26,21 @@ def ancestry(
                 pending.append(source)
 
 
+def descendants(starts: Iterable[Node], within: Iterable[Node]) -> set[Node]:
+    """The nodes and all that is computed from them, among `within`."""
+    users: dict[Node, list[Node]] = {}
+    for node in within:
+        for source in node.inputs:
+            users.setdefault(source, []).append(node)
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        new = [user for user in users.get(pending.pop(), ()) if user not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
 def untracked_ancestry(node: Node) -> Iterator[Node]:
     """Back through the values that do not require grad, stopping short of those that may."""
     return ancestry([node], lambda _, source, live: source.requires_grad is False)

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from gradsight.model.events import Facts
-from gradsight.model.findings import Severity
+from gradsight.model.findings import CutPlace, Severity
 from gradsight.model.moments import Moment, Site
 
 Cause = tuple[Site, str]
@@ -39,6 +39,8 @@ class Report(NamedTuple):
     is_hint: bool = False
     on_cuda: bool = False
     claims_absence: bool = False  # it says that something never happens, so it needs every path
+    doubt: str = ""  # why the program singles out no fix
+    cuts: tuple[CutPlace, ...] = ()
 
 
 Check = Callable[[Facts], Iterator[Report]]

@@ -40,6 +40,8 @@ def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Findi
         phrase=report.raises,
         device="cuda" if report.on_cuda else None,
         root=labels[0].span if labels and checker.once_per_cause else place,
+        doubt=report.doubt,
+        cuts=report.cuts,
     )
 
 
