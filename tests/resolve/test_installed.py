@@ -129,7 +129,7 @@ def test_an_answer_is_cached_until_a_file_changes_or_the_cache_is_damaged(site: 
     parts.write_text(LIBRARY.replace("Alias = Net", "Alias = Dense"))
     os.utime(parts, (parts.stat().st_atime, parts.stat().st_mtime + 60))
     assert ask() == ("zoo.parts.Dense", True)
-    (stored,) = (tmp_path / "cache").rglob("*.json")
+    (stored,) = (tmp_path / "cache").glob("*/*")
     stored.write_text("[1")
     assert ask() == ("zoo.parts.Dense", True)
 

@@ -57,12 +57,12 @@ def test_unsaved_text_counts_everywhere_and_is_never_stored(tmp_path):
     Project(tmp_path).write({"gradsight.toml": "", "helper.py": SAME, "train.py": ""})
     helper, untitled = str(tmp_path / "helper.py"), str(tmp_path / "untitled")
     sources = Memory().sources({helper: HELPER, untitled: (None, CALLER)})
-    analysis = Workspace(Options(cache=True), sources).analyse([helper])
+    analysis = Workspace(Options(cache=True, cache_folder=str(tmp_path / "cache")), sources).analyse([helper])
     assert [(finding.primary.span.path, finding.primary.span.cell) for finding in analysis.findings] == [
         (untitled, 2)
     ]
     assert analysis.reads >= {helper, untitled} and str(tmp_path / "train.py") not in analysis.reads
-    assert not (tmp_path / ".gradsight_cache/results").exists()
+    assert not list(tmp_path.glob("cache/*/*"))
 
 
 def test_a_snapshot_stays_as_it_was_and_the_next_reuses_what_did_not_change(tmp_path):

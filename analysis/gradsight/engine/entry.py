@@ -96,6 +96,7 @@ def analyse_entry(
     """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true."""
     runner = Runner(path, sources, options, cancelled)
     place = options.glance
-    return on_deep_stack(
+    report = on_deep_stack(
         lambda: _glance(runner, options, place) if place else _analyse(runner, sources, options)
     )
+    return report._replace(lookups=runner.installed.lookups())

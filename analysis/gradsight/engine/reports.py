@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gradsight.model.explanations import BackwardReach, Explanation
 from gradsight.model.findings import Finding
+from gradsight.resolve.description import Lookups
 
 
 class Detail(IntEnum):
@@ -51,3 +52,4 @@ class EntryReport(NamedTuple):
     reads: frozenset[str] = frozenset()  # every workspace path read or looked for, present or not
     sightings: tuple[Sighting, ...] = ()
     backwards: tuple[BackwardReach, ...] = ()
+    lookups: Lookups | None = None  # in the environment

@@ -24,7 +24,7 @@ class Options(NamedTuple):
     baseline: str | None = None
     apply_baseline: bool = True
     cache: bool = False  # on disk
-    cache_folder: str | None = None  # by default `.gradsight_cache` in the workspace root
+    cache_folder: str | None = None  # by default in the user's cache folder
     jobs: int | None = 1  # None: as many as pay off
     raise_crashes: bool = False
 

@@ -6,9 +6,11 @@ Left alone, jedi imports compiled modules and asks the import hooks of this proc
 from __future__ import annotations
 
 import builtins
+import contextlib
+import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jedi.api.environment import InterpreterEnvironment
@@ -18,6 +20,7 @@ from jedi.inference.compiled.subprocess import InferenceStateSameProcess
 from jedi.inference.compiled.subprocess.functions import ImplicitNSInfo
 
 from gradsight.resolve import torch_outline
+from gradsight.resolve.stamps import Stamps
 from gradsight.resolve.star_imports import narrow_star_imports
 
 _MOST_FILES = 80  # for one question; counting files, not seconds, gives the same answer on every machine
@@ -27,11 +30,13 @@ Found = tuple[Any, bool | None]  # jedi's form: the file, and whether it is a pa
 
 
 class ConfinedEnvironment(InterpreterEnvironment):  # type: ignore[misc]
-    """Serves one question, about a name that ends in `wanted`."""
+    """Serves one question, about a name that ends in `wanted`. `unpickles` allows jedi's cache of trees."""
 
-    def __init__(self, folders: Sequence[str], wanted: Sequence[str]) -> None:
+    def __init__(self, folders: Sequence[str], wanted: Sequence[str], unpickles: bool) -> None:
         super().__init__()
-        self.files_read: set[str] = set()
+        self.stamps = Stamps()  # of every path that was read or looked for
+        self._unpickles = unpickles
+        self._modules: set[str] = set()
         self._folders = list(folders)
         self._wanted = wanted
 
@@ -45,7 +50,23 @@ class ConfinedEnvironment(InterpreterEnvironment):  # type: ignore[misc]
         process = InferenceStateSameProcess(inference_state)
         process.get_module_info = self._find_module
         process.load_module = load_module
+        inference_state.parse = functools.partial(self._parse, inference_state.parse)
         return process
+
+    def _parse(self, parse: Callable[..., Any], file_io: Any, **options: Any) -> Any:
+        """jedi reads every file through here, also the stubs that it finds by itself."""
+        if not isinstance(file_io, _MadeUpFile):
+            if not self.stamps.is_file(os.fspath(file_io.path)):
+                raise FileNotFoundError(file_io.path)
+            file_io = _InstalledFile(file_io.path)
+        if self._unpickles:
+            with contextlib.suppress(
+                Exception
+            ):  # its cache may be unwritable, or another process's half-written
+                return parse(file_io=file_io, **options)
+        return parse(
+            file_io=file_io, **{**options, "cache": False, "diff_cache": True}
+        )  # kept in memory only
 
     def _find_module(self, full_name: str, path: Sequence[str] | None = None, **_: object) -> Found:
         parts = full_name.split(".")
@@ -53,24 +74,31 @@ class ConfinedEnvironment(InterpreterEnvironment):  # type: ignore[misc]
             return None, False
         if parts[0] == "torch":
             return _outline(parts) if parts[-1].islower() else (None, None)
-        if parts[0] in sys.stdlib_module_names or len(self.files_read) >= _MOST_FILES:
+        if parts[0] in sys.stdlib_module_names or len(self._modules) >= _MOST_FILES:
             return None, None
         stems = [os.path.join(folder, parts[-1]) for folder in (self._folders if path is None else path)]
         for stem in stems:
-            if os.path.isfile(init := os.path.join(stem, "__init__.py")):
+            if self.stamps.is_file(init := os.path.join(stem, "__init__.py")):
                 return self._package(init), True
-            if os.path.isfile(f"{stem}.py"):
-                self.files_read.add(f"{stem}.py")
+            if self.stamps.is_file(f"{stem}.py"):
+                self._modules.add(f"{stem}.py")
                 return FileIO(f"{stem}.py"), False
-        portions = [stem for stem in stems if os.path.isdir(stem)]
+        portions = [stem for stem in stems if self.stamps.is_folder(stem)]
         return (ImplicitNSInfo(full_name, portions), True) if portions else (None, None)
 
     def _package(self, init: str) -> Any:
-        self.files_read.add(init)
+        self._modules.add(init)
         with open(init, encoding="utf-8", errors="replace") as stream:
             source = stream.read()
-        narrowed = narrow_star_imports(source, os.path.dirname(init), self._wanted)
+        narrowed = narrow_star_imports(source, os.path.dirname(init), self._wanted, self.stamps)
         return FileIO(init) if narrowed == source else _MadeUpFile(init, narrowed)
+
+
+class _InstalledFile(FileIO):  # type: ignore[misc]
+    def get_last_modified(self) -> float:
+        """The parser reuses a tree that is newer than this, and an edit may keep or lower the file's date."""
+        status = os.stat(self.path)
+        return max(status.st_mtime, status.st_ctime)
 
 
 class _MadeUpFile(KnownContentFileIO):  # type: ignore[misc]

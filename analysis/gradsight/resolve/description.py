@@ -14,3 +14,11 @@ class Installed(NamedTuple):
     name: str  # where re-exports lead
     ancestors: tuple[str, ...] = ()  # of a class, nearest first; a base that cannot be found is missing
     returns: tuple[str, ...] = ()  # the class that a call of a function gives, then its ancestors
+
+
+class Lookups(NamedTuple):
+    """What an analysis learnt about the environment. Its result holds while the answers are the same."""
+
+    packages: str  # a digest of the installed packages' names and versions
+    present: tuple[tuple[str, bool], ...]
+    described: tuple[tuple[str, Installed | None], ...]

@@ -13,8 +13,10 @@ from jedi.api.helpers import higher_recursion_limit
 from jedi.inference.arguments import ValuesArguments
 
 from gradsight.resolve import torch_outline
+from gradsight.resolve.cache import is_in_checkout
 from gradsight.resolve.confinement import ConfinedEnvironment
 from gradsight.resolve.description import Installed
+from gradsight.resolve.stamps import Stamps
 
 _log = logging.getLogger(__name__)
 _one_at_a_time = threading.Lock()  # jedi is not thread-safe
@@ -24,16 +26,17 @@ jedi.settings.dynamic_params = False  # it would search other files for a functi
 jedi.settings.dynamic_array_additions = False
 
 
-def infer(dotted: str, folders: Sequence[str]) -> tuple[Installed | None, set[str]]:
-    """The answer, and the files that were read for it."""
-    environment = ConfinedEnvironment(folders, wanted=dotted.split(".")[1:] or [dotted])
+def infer(dotted: str, folders: Sequence[str], source_folder: str) -> tuple[Installed | None, Stamps]:
+    """The answer, and the files that it rests on."""
+    unpickles = not is_in_checkout(jedi.settings.cache_directory, source_folder)  # a pickle can run code
+    environment = ConfinedEnvironment(folders, dotted.split(".")[1:] or [dotted], unpickles)
     # On a stack of its own, so that the answer does not depend on how deep the caller is.
     with _one_at_a_time, ThreadPoolExecutor(max_workers=1) as thread:
         try:
-            return thread.submit(_describe, dotted, environment).result(), environment.files_read
+            return thread.submit(_describe, dotted, environment).result(), environment.stamps
         except Exception:  # jedi fails in many ways on unusual code, and the analysis goes on with less
             _log.debug("jedi failed on %s", dotted, exc_info=True)
-            return None, environment.files_read
+            return None, environment.stamps
 
 
 def _describe(dotted: str, environment: ConfinedEnvironment) -> Installed | None:

@@ -9,13 +9,13 @@ import json
 import os
 import sys
 
-from gradsight import __version__
-from gradsight.resolve.description import Installed
+from gradsight.resolve.cache import load_entry, store_entry
+from gradsight.resolve.description import Installed, Lookups
 from gradsight.resolve.environment import find_environment, package_folders
+from gradsight.resolve.stamps import Stamps, stamp_of
 
 __all__ = ["Installed", "InstalledTypes"]
 
-Stamps = dict[str, int]  # path -> when it last changed
 Answer = tuple[Installed | None, Stamps]  # with the files that it rests on
 
 _answers: dict[str, Answer] = {}  # shared by every entry file that this process analyses
@@ -28,12 +28,15 @@ class InstalledTypes:
         self._python = python
         self._near = near
         self._cache_folder = cache_folder
+        self._present: dict[str, bool] = {}
         self._described: dict[str, Installed | None] = {}
 
     def is_installed(self, name: str) -> bool:
         """Whether the environment has this top-level package or module."""
-        stems = (os.path.join(folder, name) for folder in self._folders)
-        return any(os.path.isdir(stem) or os.path.isfile(f"{stem}.py") for stem in stems)
+        if name not in self._present:
+            stems = (os.path.join(folder, name) for folder in self._folders)
+            self._present[name] = any(os.path.isdir(stem) or os.path.isfile(f"{stem}.py") for stem in stems)
+        return self._present[name]
 
     def describe(self, dotted: str) -> Installed | None:
         """None for what is not installed or not found, and for torch and the standard library."""
@@ -45,67 +48,82 @@ class InstalledTypes:
             self._described[dotted] = self._answer(dotted) if known else None
         return self._described[dotted]
 
+    def lookups(self) -> Lookups | None:
+        """All that has been answered so far. None if nothing needed the environment."""
+        if "_folders" not in vars(self):
+            return None
+        return Lookups(self._packages, tuple(self._present.items()), tuple(self._described.items()))
+
+    def confirms(self, lookups: Lookups) -> bool:
+        return (
+            lookups.packages == self._packages
+            and all(self.is_installed(name) == present for name, present in lookups.present)
+            and all(self.describe(dotted) == found for dotted, found in lookups.described)
+        )
+
+    @functools.cached_property
+    def _packages(self) -> str:
+        listing = [(folder, _metadata_folders(folder)) for folder in self._folders]
+        return hashlib.sha256(ascii(listing).encode()).hexdigest()[:32]
+
     @functools.cached_property
     def _folders(self) -> tuple[str, ...]:
         prefix = find_environment(self._python, self._near)
         return package_folders(prefix) if prefix else ()
 
     def _answer(self, dotted: str) -> Installed | None:
-        # Installing or removing a package changes its folder's stamp, and so the key.
-        question = [__version__, dotted, [(folder, _stamp(folder)) for folder in self._folders]]
-        key = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:32]
-        path = os.path.join(self._cache_folder, "installed", f"{key}.json") if self._cache_folder else None
-        answer = _answers.get(key) or (_load(path) if path else None)
-        if answer is None or any(_stamp(file) != stamp for file, stamp in answer[1].items()):
+        key = json.dumps([dotted, self._folders])
+        answer = _answers.get(key)
+        if answer is None or not answer[1].hold():
+            answer = self._stored(key)
+        if answer is None:
             from gradsight.resolve.inference import infer  # jedi is slow to import
 
-            found, files = infer(dotted, self._folders)
-            answer = found, {file: _stamp(file) for file in files}
-            if path:
-                _store(path, answer)
+            answer = infer(dotted, self._folders, os.path.dirname(self._near))
+            if self._cache_folder:
+                store_entry(self._cache_folder, key, json.dumps(answer).encode())
         _answers[key] = answer
         return answer[0]
 
+    def _stored(self, key: str) -> Answer | None:
+        body = load_entry(self._cache_folder, key) if self._cache_folder else None
+        if body is None:
+            return None
+        found, stamps = json.loads(body)
+        if found is not None:
+            kind, name, ancestors, returns = found
+            found = Installed(kind, name, tuple(ancestors), tuple(returns))
+        return (found, Stamps(stamps)) if Stamps(stamps).hold() else None
 
-@functools.cache
+
 def _may_use_torch(name: str, folders: tuple[str, ...]) -> bool:
     """A package whose metadata never mentions torch has no modules or optimizers to ask jedi about."""
-    from pathlib import Path  # slow to import, and a program that uses only torch does not come here
+    found = [
+        os.path.join(folder, entry, "METADATA")
+        for folder in folders
+        for entry in _metadata_folders(folder)
+        if entry.startswith(f"{name}-") and entry.endswith(".dist-info")
+    ]
+    return not found or any(_mentions_torch(path, stamp_of(path)) for path in found)
 
-    found = [path for folder in folders for path in Path(folder).glob(f"{name}-*.dist-info/METADATA")]
+
+@functools.lru_cache(maxsize=256)
+def _mentions_torch(path: str, stamp: str) -> bool:
+    with contextlib.suppress(OSError):
+        if stamp:
+            with open(path, "rb") as stream:
+                return b"torch" in stream.read().lower()
+    return True
+
+
+def _metadata_folders(folder: str) -> tuple[str, ...]:
+    """Their names hold the packages' versions."""
+    return _list_metadata(folder, stamp_of(os.path.join(folder, "")))
+
+
+@functools.lru_cache(maxsize=256)
+def _list_metadata(folder: str, stamp: str) -> tuple[str, ...]:
     try:
-        return not found or any(b"torch" in path.read_bytes().lower() for path in found)
+        return tuple(sorted(name for name in os.listdir(folder) if name.endswith(("-info", ".egg"))))
     except OSError:
-        return True
-
-
-def _stamp(path: str) -> int:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return 0
-
-
-def _load(path: str) -> Answer | None:
-    try:
-        with open(path, encoding="utf-8") as stream:
-            stored = json.load(stream)
-        found = stored["found"]
-        if found is not None:
-            found = Installed(
-                found["kind"], found["name"], tuple(found["ancestors"]), tuple(found["returns"])
-            )
-        return found, dict(stored["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-
-
-def _store(path: str, answer: Answer) -> None:
-    import tempfile  # slow to import, and needed only after jedi
-
-    found, files = answer
-    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=os.path.dirname(path), delete=False) as stream:
-            json.dump({"found": found._asdict() if found else None, "files": files}, stream)
-        os.replace(stream.name, path)
+        return ()

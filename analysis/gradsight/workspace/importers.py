@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from gradsight.resolve.stamps import stamp_of
 from gradsight.source.content import Content, decode_content, read_bytes
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
@@ -27,7 +28,7 @@ class ImportIndex:
     """Reads a file again only when it has changed, so it may outlive a snapshot."""
 
     def __init__(self) -> None:
-        self._scanned: dict[str, tuple[tuple[int, int], _Imports]] = {}
+        self._scanned: dict[str, tuple[str, _Imports]] = {}
 
     def importers(
         self,
@@ -56,11 +57,10 @@ class ImportIndex:
         if path in sources.unsaved:
             return _scan(path, sources.unsaved[path])
         try:
-            status = os.stat(path)
-            stamp = (status.st_mtime_ns, status.st_size)
+            stamp = stamp_of(path)
             if path not in self._scanned or self._scanned[path][0] != stamp:
                 self._scanned[path] = stamp, _scan(path, decode_content(path, read_bytes(path)))
-        except (OSError, UnreadableSource):
+        except UnreadableSource:
             return _Imports()
         return self._scanned[path][1]
 

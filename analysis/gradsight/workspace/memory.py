@@ -13,10 +13,7 @@ _KEPT_RESULTS = 4096
 
 
 class Memory:
-    """All that it holds is checked against the files before use, so it never needs clearing for an edit.
-
-    Start a new one when packages have been installed.
-    """
+    """All that it holds is checked against the files before use, so it never needs clearing."""
 
     def __init__(self) -> None:
         self.imports = ImportIndex()

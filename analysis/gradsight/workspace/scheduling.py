@@ -9,13 +9,32 @@ from dataclasses import dataclass
 from gradsight.engine.reports import Detail
 from gradsight.model.cancellation import Cancelled
 from gradsight.project.settings import Options
+from gradsight.resolve.environment import find_environment
+from gradsight.resolve.installed import InstalledTypes
 from gradsight.source.store import SourceStore
-from gradsight.workspace.disk_cache import DiskCache
+from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
 from gradsight.workspace.memory import Memory
 
 _BYTES_PER_WORKER = 40_000  # with less to do, a process costs more than it saves
 _MAX_WORKERS = 16  # each parses the shared modules again
+
+
+class _Environments:
+    """Asks each environment once about a name, however many results rest on the answer."""
+
+    def __init__(self) -> None:
+        self._prefixes: dict[tuple[str | None, str], str | None] = {}
+        self._installed: dict[str | None, InstalledTypes] = {}
+
+    def confirm(self, job: Job, result: Result) -> bool:
+        if result.report.lookups is None:
+            return True
+        key = job.options.python, os.path.dirname(job.path)
+        if key not in self._prefixes:
+            self._prefixes[key] = find_environment(*key)
+        fresh = InstalledTypes(job.options.python, job.path, job.options.cache_folder)
+        return self._installed.setdefault(self._prefixes[key], fresh).confirms(result.report.lookups)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +46,20 @@ class Scheduler:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Result | Failure]:
         """In no particular order."""
-        disk = DiskCache()
+        environments = _Environments()
         missing = []
         for job in jobs:
             self._poll()
-            if result := self._known(job, disk):
+            if result := self._known(job, environments):
                 yield result
             else:
                 missing.append(job)
         for job, outcome in self._compute(missing):
             if isinstance(outcome, Result):
                 self.memory.remember(job, outcome)
-                if _is_stored(job) and self.sources.unsaved.keys().isdisjoint(dict(outcome.digests)):
-                    disk.store(job, outcome)
+                folder = _stored_in(job)
+                if folder and self.sources.unsaved.keys().isdisjoint(dict(outcome.digests)):
+                    store_result(folder, job, outcome)
             elif self.options.raise_crashes:
                 raise RuntimeError(f"{outcome.path}: {outcome.message}\n{outcome.traceback}")
             yield outcome
@@ -48,12 +68,13 @@ class Scheduler:
         if self.cancelled and self.cancelled():
             raise Cancelled
 
-    def _known(self, job: Job, disk: DiskCache) -> Result | None:
-        result = self.memory.recall(job)
-        if result and result.holds_for(self.sources):
-            return result
-        result = disk.load(job) if _is_stored(job) else None
-        return result if result and result.holds_for(self.sources) else None
+    def _known(self, job: Job, environments: _Environments) -> Result | None:
+        def if_current(result: Result | None) -> Result | None:
+            holds = result and result.holds_for(self.sources) and environments.confirm(job, result)
+            return result if holds else None
+
+        folder = _stored_in(job)
+        return if_current(self.memory.recall(job)) or if_current(load_result(folder, job) if folder else None)
 
     def _compute(self, jobs: list[Job]) -> Iterator[tuple[Job, Result | Failure]]:
         sizes = {job.path: _size(job.path) for job in jobs}
@@ -70,8 +91,8 @@ class Scheduler:
             yield job, run_job(job, self.sources, self.cancelled, self.options.raise_crashes)
 
 
-def _is_stored(job: Job) -> bool:
-    return job.options.cache_folder is not None and job.options.detail is Detail.FINDINGS
+def _stored_in(job: Job) -> str | None:
+    return job.options.cache_folder if job.options.detail is Detail.FINDINGS else None
 
 
 def _size(path: str) -> int:

@@ -14,8 +14,8 @@ from gradsight.project.configuration import Configuration, is_package
 from gradsight.project.discovery import discover, walk
 from gradsight.project.edit_policy import EditPolicy
 from gradsight.project.settings import Options, Settings
+from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
 from gradsight.source.store import SourceStore
-from gradsight.workspace.disk_cache import FOLDER_NAME, prepare_folder
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.scheduling import Scheduler
@@ -54,7 +54,7 @@ class Workspace:
         self.sources = sources or self._memory.sources()
         self._cancelled = cancelled
         self._configuration = Configuration(self.options)
-        self._cache_folders: dict[str, bool] = {}
+        self._cache_folders: dict[str, str | None] = {}  # by the folder of an entry file
 
     def over(self, sources: SourceStore) -> Workspace:
         """The same settings over other text, such as a trial edit."""
@@ -181,20 +181,18 @@ class Workspace:
             source_roots=settings.source_roots,
             python=settings.python,
             cuda="cuda" in settings.devices,
-            cache_folder=self._cache_folder(settings),
+            cache_folder=self._cache_folder(os.path.dirname(path)),
             detail=detail,
             focus=frozenset() if detail is Detail.FINDINGS else named,
         )
         return Job(path, options)
 
-    def _cache_folder(self, settings: Settings) -> str | None:
-        if not self.options.cache:
-            return None
-        folder = self.options.cache_folder
-        if folder is None:
-            folder = os.path.join(settings.root if settings.marked_root else os.getcwd(), FOLDER_NAME)
-            if os.path.islink(folder):  # it may have come with a cloned repository
-                return None
-        if folder not in self._cache_folders:
-            self._cache_folders[folder] = prepare_folder(folder)
-        return folder if self._cache_folders[folder] else None
+    def _cache_folder(self, source_folder: str) -> str | None:
+        if self.options.cache and source_folder not in self._cache_folders:
+            if folder := self.options.cache_folder:
+                usable = prepare_folder(folder)
+            else:
+                folder = os.path.join(user_cache_folder(), "analysis")
+                usable = not is_in_checkout(folder, source_folder) and prepare_folder(folder, 0o700)
+            self._cache_folders[source_folder] = folder if usable else None
+        return self._cache_folders.get(source_folder)

@@ -117,11 +117,3 @@ class PreferenceStore:
 def folders(server: LanguageServer) -> list[str]:
     uris = [folder.uri for folder in server.workspace.folders.values()] or [server.workspace.root_uri or ""]
     return [path for uri in uris if (path := path_of(uri))]
-
-
-def user_cache_folder() -> str:
-    """The server keeps its files here, so that opening a folder writes nothing into it."""
-    base = (
-        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
-    )
-    return os.path.abspath(os.path.join(base, "gradsight"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from gradsight.source.store import SourceStore
 from gradsight_server.analyst.questions import Results, View
 from gradsight_server.lsp.documents import OpenFile
 from gradsight_server.lsp.places import Places
-from gradsight_server.lsp.preferences import Preferences, user_cache_folder
+from gradsight_server.lsp.preferences import Preferences
 
 
 class Snapshot(NamedTuple):
@@ -27,7 +26,6 @@ class Snapshot(NamedTuple):
             python=preferences.python,
             fallback_python=preferences.default_python,
             cache=True,
-            cache_folder=os.path.join(user_cache_folder(), "analysis"),
         )
         return View(self.revision, self.sources.unsaved, options)
 

@@ -7,8 +7,8 @@ import logging
 from pathlib import Path
 
 from gradsight.project.file_rules import known_rules
+from gradsight.resolve.cache import user_cache_folder
 from gradsight.source.atomic import replace_file
-from gradsight_server.lsp.preferences import user_cache_folder
 
 logger = logging.getLogger(__name__)
 
