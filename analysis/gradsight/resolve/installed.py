@@ -13,6 +13,7 @@ from gradsight.resolve.cache import load_entry, store_entry
 from gradsight.resolve.description import Installed, Lookups
 from gradsight.resolve.environment import find_environment, package_folders
 from gradsight.resolve.stamps import Stamps, stamp_of
+from gradsight.resolve.versions import installed_version
 
 __all__ = ["Installed", "InstalledTypes"]
 
@@ -30,6 +31,7 @@ class InstalledTypes:
         self._cache_folder = cache_folder
         self._present: dict[str, bool] = {}
         self._described: dict[str, Installed | None] = {}
+        self._versions: dict[str, tuple[int, int] | None] = {}
 
     def is_installed(self, name: str) -> bool:
         """Whether the environment has this top-level package or module."""
@@ -37,6 +39,12 @@ class InstalledTypes:
             stems = (os.path.join(folder, name) for folder in self._folders)
             self._present[name] = any(os.path.isdir(stem) or os.path.isfile(f"{stem}.py") for stem in stems)
         return self._present[name]
+
+    def is_older(self, name: str, version: tuple[int, int]) -> bool:
+        """Whether the package is installed in a release before that one, going by its metadata."""
+        if name not in self._versions:
+            self._versions[name] = installed_version(name, self._folders)
+        return (found := self._versions[name]) is not None and found < version
 
     def describe(self, dotted: str) -> Installed | None:
         """None for what is not installed or not found, and for torch and the standard library."""
