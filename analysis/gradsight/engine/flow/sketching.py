@@ -141,16 +141,15 @@ class _Sketcher:
 
     def named(self, node: Node, name: Name) -> Vertex:
         verdict = self.reach.of_value(node)
-        key = name.site, name.text, helper_calls(name.frame)
+        is_grad_leaf = bool(node.is_leaf and node.requires_grad) and node.cut is not Cut.MODE
+        is_parameter = is_grad_leaf and node.origin is not Origin.JOIN
+        # Leaves that one backward fills are several parameters, even if a loop gives them all one name.
+        is_distinct = is_parameter and verdict.reached is not False
+        key = name.site, name.text, helper_calls(name.frame), node.owner if is_distinct else None
         vertex = self.vertex(
             key, name.text, name.site, self.cluster(module_of(name.frame)), verdict, node.at.time
         )
-        if (
-            node.is_leaf
-            and node.requires_grad
-            and node.cut is not Cut.MODE
-            and node.origin is not Origin.JOIN
-        ):
+        if is_parameter:
             vertex.parameter = vertex.label
         return vertex
 
