@@ -34,8 +34,9 @@ assert not isinstance(total, torch.Tensor)
 
 ## Limits
 
-Silent when the total itself may reach a backward. A method with no caller in sight that runs backward is
-taken to be called for every step.
+Silent when the total itself may reach a backward, or when the loop that takes the steps also resets it. A
+total that is reset only between epochs is reported, since it grows throughout each. A method with no caller
+in sight that runs backward is taken to be called for every step.
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ from gradsight.model.events import (
     Backward,
     Facts,
     Kept,
+    Step,
     Store,
 )
 from gradsight.model.findings import Severity
@@ -69,6 +71,13 @@ def _training_pass(facts: Facts, kept: Kept) -> LoopPass | None:
     """A loop over the parts of a loss may lie inside the one that trains."""
     found = round_of(facts, kept) if kept.container is not None else None
     return found[0] if found else kept.at.loop
+
+
+def _stepping_pass(facts: Facts, kept: Kept) -> LoopPass | None:
+    """A loop over micro-batches lies inside the one that steps the optimizer."""
+    trained = round_of(facts, kept)
+    stepping = {loop.site for step in facts.of(Step) for loop in step.at.passes()} if trained else set()
+    return next((loop for loop in kept.at.passes() if loop.site in stepping), _training_pass(facts, kept))
 
 
 def _in_one_call(first: Moment, second: Moment) -> bool:
@@ -112,7 +121,7 @@ def _is_used_later(facts: Facts, kept: Kept) -> bool:
 
 def _fills_lasting_list(facts: Facts, events: list[Kept]) -> bool:
     kept = events[-1]
-    loop = _training_pass(facts, kept)
+    loop = _stepping_pass(facts, kept)
     began = loop.loop_started if loop else entry_frame(kept.at.frame).started * kept.at.mode.assumed
     if (
         kept.container is None
@@ -130,6 +139,24 @@ def _fills_lasting_list(facts: Facts, events: list[Kept]) -> bool:
 def _is_carried(events: list[Kept]) -> bool:
     totals = {kept.total for kept in events}
     return any(not totals.isdisjoint(alternatives(kept.previous)) for kept in events if kept.previous)
+
+
+def _starts_afresh(kept: Kept) -> bool:
+    """On some path, the total holds no graph when the item is added."""
+    return kept.previous is None or any(node.requires_grad is False for node in alternatives(kept.previous))
+
+
+def _is_reset(facts: Facts, events: list[Kept]) -> bool:
+    """The loop that takes the steps also starts the total again, so it holds a bounded number of graphs."""
+    first_passes: dict[int, int] = {}  # for each run of that loop, the first pass that certainly added to it
+    for kept in events:
+        if (loop := _stepping_pass(facts, kept)) is None:
+            continue
+        if first_passes.get(loop.loop_started, loop.started) < loop.started and _starts_afresh(kept):
+            return True
+        if not any(kept.at.guards_since(loop.loop_started)):
+            first_passes.setdefault(loop.loop_started, loop.started)
+    return False
 
 
 def _is_idle_evaluation(facts: Facts, events: list[Kept]) -> bool:
@@ -177,7 +204,8 @@ def check(facts: Facts) -> Iterator[Report]:
                     variant="list",
                 )
         elif _is_carried(events) and not any(event.total in reached_nodes(facts) for event in events):
-            if _was_backpropagated(facts, kept) or _is_idle_evaluation(facts, events):
+            is_needless = _was_backpropagated(facts, kept) or _is_idle_evaluation(facts, events)
+            if is_needless and not _is_reset(facts, events):
                 message = "this total keeps the graph of every step, so memory grows"
                 causes = [(kept.at.site, ""), *_passed_at(kept)]
                 yield Report(kept.at, message, way_out, causes, variant="total", claims_absence=True)

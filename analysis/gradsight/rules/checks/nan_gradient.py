@@ -27,7 +27,7 @@ assert x.grad.isfinite().all()
 
 Values are not tracked, so a form is known only where the program's own test shows that it expects a zero or a
 NaN, or where it takes each point's distance to itself. It is a hint when it is not known whether the input
-requires grad.
+requires grad, and is then reported only in a `forward` or where the code runs backward.
 """
 
 from __future__ import annotations
@@ -44,6 +44,7 @@ from gradsight.model.findings import Severity
 from gradsight.model.graph import Node
 from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
+    depends_on_caller,
     reached_nodes,
 )
 from gradsight.rules.reporting import Family, Report, rule
@@ -143,13 +144,20 @@ def _is_self_distance(root: Node) -> bool:
     return len(views) == 2 and is_outer and views[0].inputs[0] is views[1].inputs[0]
 
 
+def _is_differentiated(facts: Facts, node: Node) -> bool:
+    """With no caller in sight, something here must show that gradients are wanted."""
+    if node in reached_nodes(facts):
+        return True
+    return node.at.mode.assumed and (bool(node.requires_grad) or not depends_on_caller(facts, node.at))
+
+
 @rule(Family.OTHER, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for event in facts.of(Operation):
         node = event.node
         if not node.inputs:
             continue
-        if node.requires_grad is False or not (node in reached_nodes(facts) or node.at.mode.assumed):
+        if node.requires_grad is False or not _is_differentiated(facts, node):
             continue
         if node.operator == "where" and (branch := _unguarded_branch(node)) is not None:
             yield Report(
