@@ -32,6 +32,7 @@ from gradsight.semantics.host import (
     new_list,
     unknown,
 )
+from gradsight.semantics.plain_calls import library_result
 from gradsight.semantics.registry import declare_class, function, method, new_instance, package, required
 from gradsight.semantics.sequences import new_iterator, some_item, stream
 from gradsight.semantics.tensors.applying import apply_operator
@@ -149,4 +150,7 @@ def _random_split(cx: Host, arguments: Arguments) -> Value:
 
 @package(_DATA)
 def _other(cx: Host, name: str, arguments: Arguments) -> Value:
-    return unknown(cx, LOADED, Kind.PLAIN if "Sampler" in name else Kind.BATCH)
+    if "Sampler" in name:
+        return unknown(cx, LOADED, Kind.PLAIN)
+    result = library_result(cx, name, arguments.values(), Kind.BATCH)
+    return unknown(cx, LOADED, Kind.BATCH) if kind_of(result) is Kind.BATCH else result

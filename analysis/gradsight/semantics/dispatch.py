@@ -10,13 +10,15 @@ from typing import Final
 import gradsight.semantics
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import NONE, Class, External, Instance, Kind, Value, external
+from gradsight.resolve.installed import Installed
 from gradsight.semantics.distributions import DISTRIBUTION
-from gradsight.semantics.escapes import opaque_result, plain_result, pure_result
+from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.names import DTYPE_NAMES, canonical, short_name
-from gradsight.semantics.nn.layers import build_layer, summarised_module
+from gradsight.semantics.nn.layers import build_layer, module_around
 from gradsight.semantics.operators import predict as operators
 from gradsight.semantics.operators.layers import is_layer, layer_bases
+from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import (
     CLASSES,
     FUNCTIONS,
@@ -36,6 +38,14 @@ for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.se
 
 _PLAIN_KINDS: Final = {"int": Kind.INT, "bool": Kind.BOOL, "float": Kind.FLOAT, "str": Kind.STR}
 _NO_BEHAVIOUR: Final = ("object", "abc.ABC", "typing.Generic", "typing.Protocol")
+# Namespaces whose functions change no flag, and give a tracked result only for a tracked argument.
+STATELESS: Final = tuple(
+    f"torch.{namespace}."
+    for namespace in (
+        *"Tensor nn.functional nn.attention linalg fft special sparse nested signal".split(),
+        *"distributions distributed.nn ops.aten testing".split(),
+    )
+)
 
 
 @cache
@@ -120,6 +130,14 @@ def _modelled(cx: Host, name: str, arguments: Arguments) -> Value | None:
     return None if package is None else PACKAGES[package](cx, name, arguments)
 
 
+def _class_name(cx: Host, found: Installed) -> str:
+    """What a function's several results have in common may be only a mixin, which is no name for a model."""
+    if found.kind == "class":
+        return found.name
+    nearest = cx.installed.describe(found.returns[0])
+    return nearest.name if nearest is not None and MODULE in nearest.ancestors else MODULE
+
+
 def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
     """What jedi knows of the result: a module or an optimizer."""
     if (
@@ -135,11 +153,20 @@ def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
     if found.name != name and (canonical(found.name) in FUNCTIONS or _package_of(canonical(found.name))):
         return _modelled(cx, canonical(found.name), arguments)
     if MODULE in kinds:
-        opaque_result(cx, f"it was handed to `{name}`", arguments.values())
-        return summarised_module(cx, kinds[0], None)
+        return module_around(cx, _class_name(cx, found), None, arguments)
     if OPTIMIZER in kinds and found.kind == "class":
         return cx.call(stand_in(kinds[0], OPTIMIZER, is_open=True), arguments)
     return None
+
+
+def _is_stateless(name: str, arguments: Arguments) -> bool:
+    """Whether it is one of torch's functions from tensors to tensors, and is not asked for a new leaf."""
+    namespace, _, last = name.rpartition(".")
+    if last.endswith("_") or "requires_grad" in arguments.keywords or arguments.more_keywords:
+        return False
+    if namespace == "torch":
+        return last[:1].islower() or last.startswith("_foreach_")
+    return f"{namespace}.".startswith(STATELESS)
 
 
 def call_external(cx: Host, name: str, arguments: Arguments) -> Value:
@@ -151,10 +178,10 @@ def call_external(cx: Host, name: str, arguments: Arguments) -> Value:
         return result
     values = arguments.values()
     reason = f"`{short_name(name)}` is not followed"
-    if name.startswith("torch.") and not name.endswith("_") and all(type(v) is not Instance for v in values):
-        if any(map(may_be_tensor, values)) and "autograd" not in name:
-            return pure_result(cx, reason, values)
+    takes_objects = any(type(value) is Instance or is_callback(value) for value in values)
+    if _is_stateless(name, arguments) and not takes_objects and any(map(may_be_tensor, values)):
+        return pure_result(cx, reason, values)
     if not values and name.startswith("torch."):
-        return plain_result(cx, name, [], Kind.BATCH)
+        return unknown(cx, reason)
     note_unfollowed_call(cx, name.rpartition(".")[2], values)
     return opaque_result(cx, reason, values)

@@ -8,7 +8,7 @@ from typing import Final
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import Meta, Tensor
 from gradsight.model.tri import Tri, any_of, both
-from gradsight.model.values import NONE, Instance, Items, Tuple, Value, options_of, present
+from gradsight.model.values import NONE, Instance, Items, List, Tuple, Value, options_of, present
 from gradsight.semantics.escapes import pure_result
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.registry import NotModelled, declare_class, function, method, required
@@ -18,6 +18,7 @@ DISTRIBUTION: Final = declare_class("torch.distributions.Distribution")
 _PARAMETERS: Final = ("parameters",)
 _LOOSE: Final = "loose"  # marks one whose parameters may not all matter
 _SPREAD_ONLY: Final = ("Normal", "Laplace", "Cauchy", "Gumbel", "MultivariateNormal")
+_PARTS: Final = "this part of a distribution is not modelled"
 _FLOATS: Final = Meta("floating", None, None, None)
 
 
@@ -38,6 +39,9 @@ def _construct(cx: Host, distribution: Instance, arguments: Arguments) -> Value:
             distribution.marks |= value.marks
         elif may_be_tensor(value) and (tensor := tensor_of(cx, value)):
             parameters.append(tensor)
+        elif type(value) in (List, Tuple, Instance):  # such as transforms, which may have weights
+            parameters += filter(None, [tensor_of(cx, pure_result(cx, _PARTS, [value]))])
+            distribution.marks.add(_LOOSE)
     if arguments.open or mode_of(cx).records is not True or distribution.cls.site is not None:
         distribution.marks.add(_LOOSE)
     if distribution.cls.name in _SPREAD_ONLY and len(values) >= 2:
@@ -116,7 +120,7 @@ def _entropy(cx: Host, distribution: Instance, arguments: Arguments) -> Value:
 
 @method(Instance, DISTRIBUTION, "__getattr__")
 def _attribute(cx: Host, distribution: Instance, arguments: Arguments) -> Value:
-    return pure_result(cx, "this part of a distribution is not modelled", [distribution])
+    return pure_result(cx, _PARTS, [distribution])
 
 
 @function("torch.distributions.kl_divergence")

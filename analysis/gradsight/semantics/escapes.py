@@ -42,6 +42,7 @@ from gradsight.source.file import SourceFile, cached_on_file
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
 HANDED: Final = "handed"  # marks one that was itself an argument, and not only part of one
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
+_CALLBACKS: Final = (Function, Bound, Wrapper)
 
 
 @cached_on_file
@@ -163,6 +164,9 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
     elif type(value) is Bound:
         forget_contents(cx, value.receiver, reason)
         forget_contents(cx, value.function, reason)
+    elif type(value) is Wrapper:
+        for wrapped in value.wrapped:
+            forget_contents(cx, wrapped, reason)
     elif type(value) is Function:
         for name in _outer_names(value.scope.file, value.node)[1]:
             if scope := _holder(value.scope, name):
@@ -223,15 +227,25 @@ def _note_handed(value: Value, depth: int = 0) -> None:
 
 def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:
     nodes = forget(cx, values, reason)
-    return unknown(cx, reason, node=undecided_node(cx, reason, nodes) if nodes else None)
+    result = unknown(cx, reason, node=undecided_node(cx, reason, nodes) if nodes else None)
+    # The result may be the module, a part of it or a wrapper, through which it can be changed later.
+    if modules := [value for value in values if type(value) is Instance and value.is_a(MODULE)]:
+        result.inside = Tuple.of(*modules)
+    return result
+
+
+def _may_hide_weights(value: Value) -> bool:
+    """Whether it may compute with tracked tensors that `reachable` does not find."""
+    if type(value) is Unknown:
+        return value.kind is Kind.ANY and not value.node
+    return type(value) is Instance and (value.escaped or value.cls.open)
 
 
 def pure_result(cx: Host, reason: str, values: list[Value]) -> Value:
     """Of a call that changes nothing, and whose result is tracked only if something that it is given is."""
     seen = reachable(cx, values)
     nodes = _nodes(cx, seen)
-    hidden = any(type(value) is Unknown and value.kind is Kind.ANY and not value.node for value in seen)
-    if not hidden and any_of(node.requires_grad for node in nodes) is False:
+    if not any(map(_may_hide_weights, seen)) and any_of(node.requires_grad for node in nodes) is False:
         return unknown(cx, reason, Kind.BATCH, undecided_node(cx, reason, nodes, False) if nodes else None)
     return unknown(cx, reason, node=undecided_node(cx, reason, nodes))
 
@@ -246,7 +260,7 @@ def plain_result(cx: Host, label: str, values: list[Value], kind: Kind = Kind.PL
             nodes.append(value.node)
         elif type(value) is List or type(value) is Tuple:
             nodes += _nodes(cx, (item.value if type(item) is Maybe else item for item in value.items.values))
-        elif type(value) in (Function, Bound):
+        elif type(value) in _CALLBACKS:
             forget(cx, [value], f"it was handed to `{label}`, which may call it")
     nodes = [node for node in nodes if node.requires_grad is False]
     if not nodes:
@@ -257,10 +271,25 @@ def plain_result(cx: Host, label: str, values: list[Value], kind: Kind = Kind.PL
 
 
 def note_new_part(cx: Host, model: Value | None, part: Value) -> None:
-    """A layer is put somewhere into a model that is not followed, whose summary now stands for that too."""
-    summary = model.slots.get(SUMMARY) if type(model) is Instance else None
-    is_layer = (type(part) is Unknown and part.kind is Kind.ANY) or (
-        type(part) is Instance and part.is_a(MODULE)
+    """Something is stored in a part of a model that is not followed. It may bring parameters with it."""
+    is_weighty = (type(part) is Instance and part.is_a(MODULE)) or (
+        type(part) is Tensor and part.node.requires_grad is not False
     )
-    if type(summary) is Tensor and summary.node.requires_grad is False and is_layer:
-        forget_flag(cx, summary, "a new layer was put into the frozen model")
+    may_be_weighty = (type(part) is Unknown and part.kind is Kind.ANY) or type(part) in _CALLBACKS
+    summary = model.slots.get(SUMMARY) if type(model) is Instance else None
+    if type(model) is Instance and type(summary) is Tensor:
+        if is_weighty or may_be_weighty:
+            model.escaped = True
+            if summary.node.requires_grad is False:
+                forget_flag(cx, summary, "a new layer was put into the frozen model")
+    elif model is not None and is_weighty:
+        mark_altered(cx, model)
+
+
+def mark_altered(cx: Host, owner: Value) -> None:
+    """The modules that it holds may have gained parameters, or had some unfrozen."""
+    for value in reachable(cx, [owner], into_optimizers=False):
+        if type(value) is Instance and value.is_a(MODULE):
+            value.escaped = True
+        elif type(value) is Tensor and value.summary and value.node.requires_grad is False:
+            forget_flag(cx, value, "a part of the frozen model has been changed")

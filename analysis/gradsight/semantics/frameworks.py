@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from gradsight.model.events import ForwardResult
+from gradsight.model.tri import Tri
 from gradsight.model.values import (
     Bound,
+    Class,
     Dict,
     Function,
     Instance,
@@ -25,11 +28,13 @@ from gradsight.semantics.escapes import mark_outliving, reachable
 from gradsight.semantics.host import Arguments, Host
 from gradsight.semantics.registry import MODULE, required
 from gradsight.semantics.tensors.state import provenance, tensor_of
+from gradsight.source.file import SourceFile, cached_on_file
 
 
 class Hook(NamedTuple):
     gradients: bool
     backpropagates: bool = False
+    unless_defined: tuple[str, ...] = ()  # with one of these members, the class runs backward in its own way
 
 
 FRAMEWORK_HOOKS: Final[dict[str, dict[str, Hook]]] = {}  # by base class, then by method
@@ -48,9 +53,30 @@ def _loss(result: Value) -> Value:
     return present(result.items.values[0]) if type(result) is Tuple and result.items.values else result
 
 
+@cached_on_file
+def _lasting_switches(file: SourceFile, tree: ast.AST) -> tuple[int, ...]:
+    """The lines of the statements that change the grad mode and do not put it back, as a `with` would."""
+    calls = (node.value for node in ast.walk(tree) if isinstance(node, ast.Expr | ast.Assign))
+    return tuple(
+        call.lineno
+        for call in calls
+        if isinstance(call, ast.Call)
+        and getattr(call.func, "attr", getattr(call.func, "id", "")) in ("set_grad_enabled", "__enter__")
+    )
+
+
+def _mode_in(cx: Host, instance: Instance, hook: Hook) -> Tri:
+    """Another hook or a callback may have switched gradients on before the framework calls this one."""
+    method = cx.site
+    own = range(method.node.lineno, (method.node.end_lineno or 0) + 1)
+    files = {base.site.file for base in instance.cls.mro if type(base) is Class and base.site}
+    lines = ((file, line) for file in files for line in _lasting_switches(file, file.tree))
+    return hook.gradients or (None if any(f is not method.file or n not in own for f, n in lines) else False)
+
+
 def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]) -> Value:
-    result = under(cx, Switch("framework", cx.site, hook.gradients), call)
-    if hook.backpropagates and "automatic_optimization" not in instance.slots:
+    result = under(cx, Switch("framework", cx.site, _mode_in(cx, instance, hook)), call)
+    if hook.backpropagates and not any(cx.has(instance, name) for name in hook.unless_defined):
         losses = [loss for option in options_of(result) if (loss := tensor_of(cx, _loss(option)))]
         if len(losses) == 1:
             made = losses[0].node.at

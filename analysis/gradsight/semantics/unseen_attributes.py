@@ -16,7 +16,7 @@ from gradsight.model.values import (
     Unknown,
     Value,
 )
-from gradsight.semantics.escapes import forget, note_new_part
+from gradsight.semantics.escapes import forget, mark_altered, note_new_part
 from gradsight.semantics.host import (
     Host,
     scalar,
@@ -51,6 +51,18 @@ _TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad
 _PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
 
 
+def _may_be_layer(value: Unknown) -> bool:
+    in_summary = type(value.inside) is Instance and SUMMARY in value.inside.slots
+    is_weight = value.attribute is not None and value.attribute[1] in ("weight", "bias")
+    return in_summary and value.tensor is None and value.node is None and not is_weight
+
+
+def _note_flag_access(cx: Host, part: Unknown) -> None:
+    """A flag may be set on some part of a known object. A summary follows such writes by itself."""
+    if part.inside is not None and not (type(part.inside) is Instance and SUMMARY in part.inside.slots):
+        mark_altered(cx, part.inside)
+
+
 def _is_tensor_member(owner: Unknown, name: str) -> bool:
     if name in _TENSOR_ATTRIBUTES:
         return True
@@ -67,6 +79,8 @@ def _is_tensor_member(owner: Unknown, name: str) -> bool:
     if name in AMBIGUOUS_METHODS:
         # What an untracked batch does to itself stays untracked either way.
         return name in ("requires_grad_", "register_hook") and owner.kind is Kind.BATCH
+    if _may_be_layer(owner) and not name.endswith("_") and name != "detach":
+        return False  # `model.decoder.norm` is a layer, not a tensor's method
     qualified = f"torch.Tensor.{name}"
     return not name.startswith("__") and name != "backward" and (qualified in FUNCTIONS or knows(qualified))
 
@@ -101,6 +115,8 @@ def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
         as_tensor(cx, owner).summary = True
     if name == "weight" and (weight := _pretrained_weight(cx, owner)) is not None:
         return _remember(owner, name, weight)
+    if name == "requires_grad_":
+        _note_flag_access(cx, owner)
     if may_be_tensor(owner) and _is_tensor_member(owner, name):
         return cx.load(as_tensor(cx, owner), name)
     if name == "device" and may_be_tensor(owner):
@@ -139,6 +155,8 @@ def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
         cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
         return
     is_tensor = name in ("requires_grad", "grad") or (name == "data" and owner.tensor is not None)
+    if name == "requires_grad" and cx.truth(value) is not False:
+        _note_flag_access(cx, owner)
     if may_be_tensor(owner) and is_tensor:
         cx.store(as_tensor(cx, owner), name, value)
         return

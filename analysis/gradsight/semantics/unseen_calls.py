@@ -31,7 +31,7 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.autograd.backward import backward_on_number
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
-from gradsight.semantics.escapes import SETTINGS, forget, opaque_result, plain_result, pure_result, reachable
+from gradsight.semantics.escapes import SETTINGS, forget, opaque_result, pure_result, reachable
 from gradsight.semantics.host import (
     HIDDEN_BACKWARD,
     UNSEEN_PARAMETERS,
@@ -41,10 +41,18 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
-from gradsight.semantics.nn.registration import IS_MODULE
+from gradsight.semantics.nn.registration import IS_MODULE, is_module
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import clear_gradients, take_step
 from gradsight.semantics.optim.scaler import scaler_behind
+from gradsight.semantics.plain_calls import (
+    is_callback,
+    is_used,
+    library_result,
+    report_result,
+    unfollowed_result,
+)
+from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import iterator_over, part_of
 from gradsight.semantics.tensors.state import (
     SUMMARY,
@@ -60,10 +68,12 @@ from gradsight.semantics.unseen_attributes import (
 )
 
 _MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
-_READ_ONLY: Final = frozenset(
-    "size dim numel keys items values get train eval state_dict startswith endswith lower upper format split "
-    "strip replace info debug warning error exception set_epoch get_last_lr __len__ "
-    "set_description set_postfix".split()
+_LOGGING: Final = frozenset(
+    "format info debug warning error exception set_description set_postfix add_graph watch".split()
+)
+_READ_ONLY: Final = _LOGGING | frozenset(
+    "size dim numel keys items values get train eval state_dict startswith endswith lower upper split "
+    "strip replace set_epoch get_last_lr __len__".split()
 )
 _IS_ENGINE: Final = ("is an engine",)
 _TRAINER_MEMBERS: Final = ("step", "zero_grad", "parameters", "train", "param_groups")
@@ -231,6 +241,46 @@ def _note_called(cx: Host, callee: Unknown) -> None:
             cx.facts.add(StrayFlag(write.at, callee, "requires_grad", write.value, None))
 
 
+def _is_model_or_callback(value: Value) -> bool:
+    return is_callback(value) or (type(value) is Instance and (value.is_a(MODULE) or value.is_a(OPTIMIZER)))
+
+
+def _only_reads(name: str, values: list[Value]) -> bool:
+    """`model.train(mode)` does, and `trainer.train(model, loader)` does not."""
+    if name in ("train", "eval"):
+        return len(values) <= 1 and not any(type(v) is Tensor or _is_model_or_callback(v) for v in values)
+    return name in _LOGGING or (name in _READ_ONLY and not any(map(_is_model_or_callback, values)))
+
+
+def _is_data(value: Value) -> bool:
+    """Whether it is known to be a tensor or to come from one, as a configuration object is not."""
+    if type(value) is Unknown:
+        return may_be_tensor(value) and bool(value.kind is Kind.BATCH or value.tensor or value.node)
+    return type(value) is Tensor or (type(value) is Either and any(map(_is_data, value.options)))
+
+
+def _runs_part_of_model(cx: Host, callee: Unknown, values: list[Value]) -> bool:
+    """As `model.encoder(x)` does. Any other method of a model that is not followed may change it."""
+    if type(callee.inside) is not Instance or SUMMARY not in callee.inside.slots:
+        return False
+    return is_used(cx) and any(map(_is_data, values)) and not any(map(_is_model_or_callback, values))
+
+
+def _call_plain(cx: Host, callee: Unknown, name: str, values: list[Value]) -> Value:
+    """The callee was taken for data, a setting or a plain library's object. Its use may show otherwise."""
+    kind = Kind.BATCH if callee.kind is Kind.BATCH else Kind.PLAIN
+    label = name or "a call"
+    if name in _LOGGING:
+        return report_result(cx, label, [callee, *values], kind)
+    if any(map(is_module, values)) or (not name and any(map(_is_model_or_callback, values))):
+        return opaque_result(cx, _why_unknown(cx, callee), values)  # as a decorator, or `hparams.freeze(net)`
+    if kind is Kind.BATCH and any(map(may_be_tensor, values)):
+        return pure_result(cx, callee.reason, values)
+    if not name and is_used(cx) and any(map(_is_data, values)):
+        return unfollowed_result(cx, label, values)  # a model that was looked up by its name
+    return library_result(cx, label, [callee, *values], kind)
+
+
 def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
     owner, name = callee.attribute or (None, "")
     values = arguments.values()
@@ -254,17 +304,13 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
             ]:
                 cx.heap.write(owner.slots[key], TRUTH, None)
     if callee.kind is not Kind.ANY:
-        if callee.kind is Kind.BATCH and any(map(may_be_tensor, values)):
-            return pure_result(cx, callee.reason, values)
-        return plain_result(
-            cx, name, [callee, *values], Kind.BATCH if callee.kind is Kind.BATCH else Kind.PLAIN
-        )
+        return _call_plain(cx, callee, name, values)
     reason = _why_unknown(cx, callee)
     if name in ("size", "dim"):
         return unknown(cx, kind=Kind.PLAIN)
-    if name in _READ_ONLY and owner is not None:
+    if owner is not None and _only_reads(name, values):
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
-    if type(callee.inside) is Instance and SUMMARY in callee.inside.slots and any(map(may_be_tensor, values)):
+    if _runs_part_of_model(cx, callee, values):
         return pure_result(cx, reason, [callee, *values])
     for value in values if "assert" in callee.reason + name else ():
         if type(value) is MissingGrad:  # a test may expect the None

@@ -142,7 +142,12 @@ def _is_inference_mode_enabled(cx: Host, arguments: Arguments) -> Value:
     return boolean(cx, None if mode.assumed else mode.inference)
 
 
-@function("torch.autograd.graph.saved_tensors_hooks", "torch.autograd.graph.save_on_cpu")
-def _saved_tensor_hooks(cx: Host, arguments: Arguments) -> Value:
-    """As under autocast, what is saved may be a copy."""
+@function(
+    *(
+        f"torch.autograd.graph.{name}"
+        for name in ("saved_tensors_hooks", "save_on_cpu", "allow_mutation_on_saved_tensors")
+    )
+)
+def may_save_copies(cx: Host, arguments: Arguments) -> Value:
+    """A context in which, as under autocast, what an operator saves may be a copy."""
     return _manager(cx, "autocast", None, Arguments())

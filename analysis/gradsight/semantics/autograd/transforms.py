@@ -13,14 +13,19 @@ from gradsight.model.tensors import Tensor
 from gradsight.model.tri import any_of
 from gradsight.model.values import Dict, Instance, Kind, Tuple, Value, Wrapper, present
 from gradsight.semantics.autograd.modes import with_grad
-from gradsight.semantics.escapes import mark_outliving, pure_result
+from gradsight.semantics.escapes import forget_contents, mark_outliving, pure_result
 from gradsight.semantics.host import Arguments, Host, PathEnded, as_int, flag, invoke, mode_of, unknown
 from gradsight.semantics.nn.registration import modules
+from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of
 
 _CHECKPOINT = "torch.utils.checkpoint.checkpoint"
+CHECKPOINT_OPTIONS = (
+    *("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check"),
+    *("debug", "early_stop", "respect_saved_tensors_hooks"),
+)
 
 
 def _reentrant_output(cx: Host, value: Value, tracked: bool) -> Value:
@@ -61,9 +66,7 @@ def _reentrant(cx: Host, target: Value, inputs: Arguments) -> Value:
 @function(_CHECKPOINT)
 def _checkpoint(cx: Host, arguments: Arguments) -> Value:
     target = required(arguments, 0, "function")
-    inputs = arguments.after(1).without(
-        "use_reentrant", "preserve_rng_state", "context_fn", "determinism_check"
-    )
+    inputs = arguments.after(1).without(*CHECKPOINT_OPTIONS)
     reentrant = flag(cx, arguments, None, "use_reentrant", True)
     if reentrant:
         return _reentrant(cx, target, inputs)
@@ -95,8 +98,15 @@ def _checkpoint_sequential(cx: Host, arguments: Arguments) -> Value:
     return invoke(cx, chain(stages.values[start:]), value)
 
 
-def _transformed_result(cx: Host, name: str, values: list[Value]) -> Value:
+def _note_run(cx: Host, name: str, values: list[Value]) -> None:
+    """The function runs out of sight, and may fill the lists that it captures."""
     mark_outliving(cx, values)
+    for value in filter(is_callback, values):
+        forget_contents(cx, value, f"`{name}` is not followed into its function")
+
+
+def _transformed_result(cx: Host, name: str, values: list[Value]) -> Value:
+    _note_run(cx, name, values)
     if mode_of(cx).records is False:
         return unknown(cx, f"`{name}` ran with gradients off", Kind.BATCH)
     return pure_result(cx, f"`{name}` is not followed into its function", values)
@@ -121,8 +131,14 @@ def _register_evaluation(name: str) -> None:
 for _stem in ("grad", "grad_and_value", "vmap", "jacrev", "jacfwd", "hessian"):
     _register_transform(f"torch.func.{_stem}")
 _register_transform("torch.vmap")
-for _name in ("func.jvp", "func.stack_module_state"):
-    _register_evaluation(f"torch.{_name}")
+_register_evaluation("torch.func.jvp")
+
+
+@function("torch.func.stack_module_state")
+def _stack_module_state(cx: Host, arguments: Arguments) -> Value:
+    """It makes new leaves, whatever the mode is."""
+    mark_outliving(cx, arguments.values())
+    return unknown(cx, "`torch.func.stack_module_state` is not followed")
 
 
 @function(
@@ -130,6 +146,7 @@ for _name in ("func.jvp", "func.stack_module_state"):
 )
 def _functional(cx: Host, arguments: Arguments) -> Value:
     if len(arguments.positional) <= 2 and flag(cx, arguments, None, "create_graph", False) is False:
+        _note_run(cx, "torch.autograd.functional", arguments.values())
         return unknown(cx, "`torch.autograd.functional` without `create_graph`", Kind.BATCH)
     return _transformed_result(cx, "torch.autograd.functional", arguments.values())
 

@@ -7,18 +7,19 @@ from typing import Final
 from gradsight.model.graph import Cut, Node
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import Kind, List, Maybe, Tuple, Value
-from gradsight.semantics.escapes import plain_result
 from gradsight.semantics.host import Arguments, Host, unknown
+from gradsight.semantics.plain_calls import library_result
 from gradsight.semantics.registry import package
-from gradsight.semantics.tensors.members import to_array
+from gradsight.semantics.tensors.members import as_number, to_array
 from gradsight.semantics.tensors.state import cut_node, provenance
 
 _CONVERT_ANY: Final = frozenset(
     "array asarray asanyarray stack vstack hstack concatenate exp log sqrt abs sin cos tanh square isnan dot "
-    "float32 float64 linalg.norm plot scatter imshow hist".split()
+    "linalg.norm plot scatter imshow hist".split()
 )
 # Given a tensor itself, these call its own method of that name.
 _CONVERT_LISTS: Final = frozenset("mean sum std var min max median average argmax argmin".split())
+_SCALARS: Final = frozenset({"float32", "float64"})
 
 
 def _converted(cx: Host, name: str, value: Value, depth: int = 0) -> list[Node]:
@@ -34,9 +35,13 @@ def _converted(cx: Host, name: str, value: Value, depth: int = 0) -> list[Node]:
 @package("numpy", "matplotlib")
 def _array_function(cx: Host, name: str, arguments: Arguments) -> Value:
     stem = name.removeprefix("numpy.").removeprefix("matplotlib.pyplot.")
+    if stem in _SCALARS and type(tensor := arguments.get(0)) is Tensor:
+        if tensor.meta.scalar is not False:  # numpy tries `float(tensor)` first
+            return as_number(cx, tensor, name, Kind.PLAIN)
+        return unknown(cx, kind=Kind.PLAIN, node=to_array(cx, tensor, name))
     first = arguments.positional[: 2 if stem in ("plot", "scatter", "dot") else 1]
     if stem in _CONVERT_ANY or (stem in _CONVERT_LISTS and first and type(first[0]) in (List, Tuple)):
         if nodes := [node for value in first for node in _converted(cx, name, value)]:
             merged = nodes[0] if len(nodes) == 1 else cut_node(cx, name, Cut.ARRAY, nodes)
             return unknown(cx, kind=Kind.PLAIN, node=merged)
-    return plain_result(cx, name, arguments.values())
+    return library_result(cx, name, arguments.values())

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from typing import Final
 
-from gradsight.model.values import NONE, Device, Instance, Kind, Tuple, Value
+from gradsight.model.values import NONE, Const, Device, Instance, Kind, Tuple, Value
+from gradsight.semantics.autograd.modes import may_save_copies
 from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
-from gradsight.semantics.host import Arguments, Host, unknown
-from gradsight.semantics.nn.layers import summarised_module
+from gradsight.semantics.host import Arguments, Host, as_str, unknown
+from gradsight.semantics.nn.layers import MAY_LOAD_FROZEN, module_around
+from gradsight.semantics.nn.modules import AUTOCAST, WRAPPED
 from gradsight.semantics.optim.optimizers import clip
+from gradsight.semantics.plain_calls import report_result
 from gradsight.semantics.registry import MODULE, declare_class, getter, method, package, required
 from gradsight.semantics.tensors.devices import device_named
 from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS
@@ -16,8 +20,27 @@ from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS
 OUTPUT_FIELDS.update({"loss", "logits", "last_hidden_state", "pooler_output"})
 declare_class("transformers.PreTrainedModel", MODULE, is_open=True)
 TRAINER: Final = declare_class("transformers.Trainer", is_open=True)
-FRAMEWORK_HOOKS[TRAINER] = {"compute_loss": Hook(gradients=True, backpropagates=True)}
+FRAMEWORK_HOOKS[TRAINER] = {
+    "compute_loss": Hook(gradients=True, backpropagates=True, unless_defined=("training_step",))
+}
 ACCELERATOR: Final = declare_class("accelerate.Accelerator", is_open=True)
+
+
+# With any of these in a keyword, the result may be frozen or may not be a model.
+_SPECIAL_LOADING: Final = ("bit", "quant", "adapter", "gguf", "loading_info")
+_MIXED: Final = "mixed precision"
+
+
+def _pretrained(cx: Host, owner: str, arguments: Arguments, from_files: bool) -> Value:
+    is_special = arguments.open or any(word in key for key in arguments.keywords for word in _SPECIAL_LOADING)
+    # With peft installed, a folder that holds an adapter loads as a model that is wholly frozen.
+    is_named = as_str(arguments.get(0, "pretrained_model_name_or_path")) is not None
+    may_be_adapter = from_files and (cx.installed.is_installed("peft") or not is_named)
+    trainable = None if is_special or may_be_adapter else True
+    model = module_around(cx, f"transformers.{owner}", trainable, arguments, "transformers.PreTrainedModel")
+    if may_be_adapter and not is_special:
+        model.marks.add(MAY_LOAD_FROZEN)
+    return model
 
 
 @package("transformers")
@@ -25,28 +48,23 @@ def _transformers(cx: Host, name: str, arguments: Arguments) -> Value | None:
     owner, _, last = name.rpartition(".")
     owner = owner.rpartition(".")[2]
     if last in ("from_pretrained", "from_config"):
-        if any(word in owner for word in ("Tokenizer", "Processor", "Extractor", "Config")):
+        if re.search(r"(Tokenizer|Processor|Extractor|Config)(Fast|Pil)?$", owner):
             return unknown(cx, "a tokenizer", Kind.BATCH)
         if "Model" in owner or "For" in owner:
-            quantised = arguments.open or any("bit" in key or "quant" in key for key in arguments.keywords)
-            return summarised_module(
-                cx, f"transformers.{owner}", None if quantised else True, "transformers.PreTrainedModel"
-            )
+            return _pretrained(cx, owner, arguments, last == "from_pretrained")
     if last.startswith("get_") and "schedule" in last:
         return unknown(cx, kind=Kind.PLAIN)
     return None
 
 
-method(Instance, "transformers.PreTrainedModel", "generate", "save_pretrained", "resize_token_embeddings")(
-    lambda cx, *_: unknown(cx, "generated tokens", Kind.BATCH)
+method(Instance, "transformers.PreTrainedModel", "generate", "save_pretrained")(
+    lambda cx, _, arguments: report_result(cx, "generate", arguments.values(), Kind.BATCH)
 )
-method(Instance, ACCELERATOR, "__init__")(lambda *_: NONE)
-method(Instance, ACCELERATOR, "unwrap_model", "prepare_model")(
-    lambda cx, _, arguments: required(arguments, 0)
-)
+method(Instance, ACCELERATOR, "unwrap_model")(lambda cx, _, arguments: required(arguments, 0, "model"))
 method(
-    Instance, ACCELERATOR, "print", "log", "wait_for_everyone", "save", "save_state", "autocast", "no_sync"
+    Instance, ACCELERATOR, "print", "log", "wait_for_everyone", "save", "save_state", "no_sync", "accumulate"
 )(lambda cx, *_: unknown(cx, kind=Kind.PLAIN))
+method(Instance, ACCELERATOR, "autocast")(lambda cx, _, arguments: may_save_copies(cx, arguments))
 method(Instance, ACCELERATOR, "clip_grad_norm_", "clip_grad_value_")(
     lambda cx, _, arguments: clip(cx, arguments)
 )
@@ -54,12 +72,29 @@ method(Instance, ACCELERATOR, "backward")(backward_of_loss)
 getter(Instance, ACCELERATOR, "device")(lambda cx, _: Device(device_named(cx, unknown(cx, kind=Kind.STR))))
 
 
+@method(Instance, ACCELERATOR, "__init__")
+def _construct(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
+    if arguments.open or as_str(arguments.get(2, "mixed_precision") or Const("no")) != "no":
+        accelerator.marks.add(_MIXED)
+    return NONE
+
+
+def _prepared(accelerator: Instance, value: Value) -> Value:
+    if type(value) is Instance and value.is_a(MODULE):
+        value.marks.add(WRAPPED)
+        if _MIXED in accelerator.marks:
+            value.marks.add(AUTOCAST)
+    return value
+
+
+method(Instance, ACCELERATOR, "prepare_model")(
+    lambda cx, accelerator, arguments: _prepared(accelerator, required(arguments, 0, "model"))
+)
+
+
 @method(Instance, ACCELERATOR, "prepare")
 def _prepare(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
     items = arguments.items()
+    for value in items.values:
+        _prepared(accelerator, value)
     return items.values[0] if items.exact and len(items.values) == 1 else Tuple(items)
-
-
-@method(Instance, ACCELERATOR, "accumulate")
-def _accumulate(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
-    return unknown(cx, kind=Kind.PLAIN)

@@ -10,8 +10,9 @@ from gradsight.semantics.host import unknown
 from gradsight.semantics.registry import MODULE, declare_class, getter, method
 
 LIGHTNING_MODULE: Final = declare_class("lightning.LightningModule", MODULE, is_open=True)
+_TRAINING_STEP: Final = Hook(gradients=True, backpropagates=True, unless_defined=("automatic_optimization",))
 
-FRAMEWORK_HOOKS[LIGHTNING_MODULE] = {"training_step": Hook(gradients=True, backpropagates=True)} | {
+FRAMEWORK_HOOKS[LIGHTNING_MODULE] = {"training_step": _TRAINING_STEP} | {
     name: Hook(gradients=False)
     for stage in ("validation", "test", "predict")
     for name in (f"{stage}_step", f"on_{stage}_epoch_end", f"{stage}_epoch_end")

@@ -13,7 +13,8 @@ BAR: Final = declare_class("tqdm.tqdm")
 
 @function("tqdm.tqdm", "tqdm.tqdm.tqdm", "tqdm.tqdm_notebook", "rich.progress.track")
 def _bar(cx: Host, arguments: Arguments) -> Value:
-    return new_instance(cx, BAR, iterable=arguments.get(0, "iterable") or unknown(cx, kind=Kind.PLAIN))
+    iterable = arguments.get(0, "iterable") or arguments.get(None, "sequence")
+    return new_instance(cx, BAR, iterable=iterable or unknown(cx))
 
 
 @function("tqdm.trange")

@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
+from typing import Final
+
+from gradsight.model.tensors import Tensor
 from gradsight.model.values import Kind, Value
-from gradsight.semantics.escapes import pure_result
-from gradsight.semantics.host import Arguments, Host, unknown
-from gradsight.semantics.nn.layers import RETURNS_TENSOR, summarised_module
+from gradsight.semantics.escapes import opaque_result, pure_result, reachable
+from gradsight.semantics.host import Arguments, Host, as_str, unknown
+from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around
 from gradsight.semantics.registry import function, package
+
+# The beginnings of the names of torchvision's models that are trainable as they are built.
+_ONE_OUTPUT: Final = (
+    *"alexnet convnext densenet efficientnet maxvit mnasnet mobilenet regnet resnet resnext".split(),
+    *"shufflenet squeezenet swin vgg vit_ wide_resnet mc3_ mvit r2plus1d r3d s3d".split(),
+    "model",  # one that is picked from `torchvision.models.__dict__`
+)
+# These give dicts or lists, or in training a tuple with auxiliary outputs.
+_SEVERAL_OUTPUTS: Final = ("deeplabv3", "fcn_", "lraspp", "googlenet", "inception_v3", "raft")
+_DETECTORS: Final = ("fasterrcnn", "fcos_", "keypointrcnn", "maskrcnn", "retinanet_", "ssd")  # partly frozen
+
+
+def torchvision_outputs(name: str) -> int | None:
+    """1, or 2 for several. None for a name that is not known to build a trainable model."""
+    *packages, last = name.split(".")
+    if "detection" in packages or "quantization" in packages:
+        return None
+    return 1 if last.startswith(_ONE_OUTPUT) else 2 if last.startswith(_SEVERAL_OUTPUTS) else None
 
 
 @package("torchvision.models")
 def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
     last = name.rpartition(".")[2]
-    if "Weights" in name or last.startswith(("list_", "get_weight")):
+    if "Weights" in name or last in ("list_models", "get_weight", "get_model_weights"):
         return unknown(cx, kind=Kind.BATCH)
-    if "feature_extraction" in name or "_utils" in name:
-        return None
-    # These give dicts, or in training a tuple with auxiliary outputs.
-    several = any(
-        word in name.lower() for word in ("detection", "segmentation", "inception", "googlenet", "flow")
-    )
-    return summarised_module(
-        cx, name, None if "detection" in name else True, *([] if several else [RETURNS_TENSOR])
-    )
+    chosen = as_str(arguments.get(0, "name")) if last == "get_model" else None
+    if (outputs := torchvision_outputs(chosen or name)) is not None:
+        return module_around(cx, name, True, arguments, *([RETURNS_TENSOR] if outputs == 1 else []))
+    if last == "get_model" or (".detection." in name and last.startswith(_DETECTORS)):
+        return module_around(cx, name, None, arguments)
+    return None
 
 
 @function("timm.create_model", "timm.models.create_model")
 def _create_model(cx: Host, arguments: Arguments) -> Value:
-    several = "features_only" in arguments.keywords or arguments.open
-    return summarised_module(cx, "timm.create_model", True, *([] if several else [RETURNS_TENSOR]))
+    several = arguments.open or not {"features_only", "aux_logits"}.isdisjoint(arguments.keywords)
+    return module_around(cx, "timm.create_model", True, arguments, *([] if several else [RETURNS_TENSOR]))
 
 
 @package("torchvision.datasets", "torchvision.io", "timm.data")
@@ -38,7 +56,12 @@ def _data(cx: Host, name: str, arguments: Arguments) -> Value:
 
 @package("torchvision.transforms", "torchvision.utils", "torchvision.ops")
 def _pure(cx: Host, name: str, arguments: Arguments) -> Value | None:
-    is_class = name.rpartition(".")[2][:1].isupper()
-    if is_class:
-        return None if ".ops." in name else unknown(cx, "a transform", Kind.BATCH)
-    return pure_result(cx, f"`{name}` is not followed", arguments.values())
+    if not name.rpartition(".")[2][:1].isupper():
+        return pure_result(cx, f"`{name}` is not followed", arguments.values())
+    if ".ops." in name:
+        return None
+    # A transform that is made of the program's own layers or functions may be trained with them.
+    held = reachable(cx, arguments.values())
+    if any(type(value) is Tensor and value.node.requires_grad is not False for value in held):
+        return opaque_result(cx, f"`{name}` is not followed", arguments.values())
+    return unknown(cx, "a transform", Kind.BATCH)

@@ -10,20 +10,23 @@ from gradsight.model.values import (
     NO_ITEMS,
     NONE,
     REST,
+    Bound,
     Const,
     Dict,
+    Function,
     Instance,
     Items,
     List,
     Maybe,
     Slice,
     Value,
+    Wrapper,
     external,
     present,
 )
 from gradsight.semantics.host import Arguments, Host, as_str, given, invoke, invoke_method, new_list
-from gradsight.semantics.nn.modules import initialise
-from gradsight.semantics.nn.registration import MEMBERS, adopt, is_module
+from gradsight.semantics.nn.modules import COMPILED, WRAPPED, initialise, run_wrapped
+from gradsight.semantics.nn.registration import MEMBERS, adopt, is_module, modules
 from gradsight.semantics.registry import MODULE, NotModelled, declare_class, function, method, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.constructors import PARAMETER
@@ -179,7 +182,7 @@ def _register_wrapper(name: str) -> None:
         return NONE
 
     method(Instance, name, "forward")(
-        lambda cx, wrapper, args: cx.call(present(wrapper.slots["module"]), args)
+        lambda cx, wrapper, args: run_wrapped(cx, present(wrapper.slots["module"]), args)
     )
     method(Instance, name, "no_sync", "join")(lambda cx, *_: invoke(cx, external("contextlib.nullcontext")))
 
@@ -188,11 +191,35 @@ _register_wrapper("torch.nn.DataParallel")
 _register_wrapper("torch.nn.DistributedDataParallel")
 
 
-@function(
-    "torch.compile", "torch.jit.script", "torch.jit.trace", "torch.nn.SyncBatchNorm.convert_sync_batchnorm"
+def _compiled(cx: Host, target: Value, *marks: str) -> Value:
+    if type(target) is Instance and is_module(target):
+        target.marks.update((WRAPPED, *marks))
+    elif type(target) is Function or type(target) is Bound:
+        return Wrapper(lambda cx, inner: run_wrapped(cx, target, inner), (target,), type(target) is Function)
+    return target
+
+
+@function("torch.compile")
+def _compile(cx: Host, arguments: Arguments) -> Value:
+    target = given(arguments.get(0, "model"))
+    if target is None and arguments.more_positional is not None:
+        raise NotModelled
+    return external("torch.compile") if target is None else _compiled(cx, target, COMPILED)
+
+
+function("torch.jit.script")(lambda cx, arguments: _compiled(cx, required(arguments, 0, "obj")))
+function("torch.nn.SyncBatchNorm.convert_sync_batchnorm")(
+    lambda cx, arguments: required(arguments, 0, "module")
 )
-def _same_behaviour(cx: Host, arguments: Arguments) -> Value:
-    return arguments.get(0, "model") or external("torch.compile")
+
+
+@function("torch.jit.trace")
+def _trace(cx: Host, arguments: Arguments) -> Value:
+    """A trace shares the module's parameters, but does not record a `no_grad` inside it."""
+    target = required(arguments, 0, "func")
+    if type(target) is not Instance or any(member.cls.site for member in modules(target).names):
+        raise NotModelled
+    return _compiled(cx, target)
 
 
 @function("torch.jit.is_scripting", "torch.jit.is_tracing", "torch.onnx.is_in_onnx_export")

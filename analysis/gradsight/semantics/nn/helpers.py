@@ -8,7 +8,7 @@ from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import any_of, both
 from gradsight.model.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
-from gradsight.semantics.escapes import pure_result
+from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, as_str, mode_of, unknown
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, is_module, tensors
 from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, new_instance, package, required
@@ -46,6 +46,8 @@ def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
         raise NotModelled
     original: Tensor = module.slots[name]
     original.holder = None
+    if label.endswith("weight_norm"):
+        module.escaped = True  # it has a second parameter, for the norm, which can be trained by itself
     if "parametriz" in label:
         keeper = _holder(cx, _holder(cx, module, "parametrizations"), name)
         cx.store(keeper, "original", original)
@@ -83,6 +85,20 @@ for _stem in ("weight_norm", "spectral_norm", "parametrize.register_parametrizat
     _register(f"{_UTILS}.{_stem}")
 for _stem in ("weight_norm", "spectral_norm", "orthogonal"):
     _register(f"{_UTILS}.parametrizations.{_stem}")
+
+
+@package(f"{_UTILS}.prune")
+def _prune(cx: Host, name: str, arguments: Arguments) -> Value:
+    """The pruned attribute becomes a masked copy, and so is no longer a leaf."""
+    values, reason = arguments.values(), f"`{name}` is not followed"
+    result = opaque_result(cx, reason, values)
+    for module in reachable(cx, values):
+        if type(module) is Instance and is_module(module):
+            for parameter, key in tensors(module, recurse=False).names.items():
+                if key is not None and key in module.slots and not key.endswith("_orig"):
+                    cx.heap.write(module, f"{key}_orig", parameter)
+                    cx.heap.write(module, key, pure_result(cx, reason, [parameter]))
+    return result
 
 
 @package(f"{_UTILS}.rnn", f"{_UTILS}.parameters_to_vector")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Final
 
 from gradsight.model.graph import Cut, Node, Origin
@@ -10,6 +11,7 @@ from gradsight.model.tri import Tri, any_of, both
 from gradsight.model.values import (
     NONE,
     TRUE,
+    Class,
     Const,
     Instance,
     Kind,
@@ -20,8 +22,8 @@ from gradsight.model.values import (
     external,
     present,
 )
-from gradsight.semantics.escapes import opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, flag, given, invoke, mode_of, unknown
+from gradsight.semantics.escapes import forget, opaque_result, pure_result, reachable
+from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, unknown
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
@@ -35,7 +37,7 @@ from gradsight.semantics.registry import (
     required,
     stand_in,
 )
-from gradsight.semantics.tensors.applying import portable, realise
+from gradsight.semantics.tensors.applying import on_any_kernel, portable, realise
 from gradsight.semantics.tensors.devices import device_named
 from gradsight.semantics.tensors.operands import Operands, dtype_name
 from gradsight.semantics.tensors.state import (
@@ -47,11 +49,15 @@ from gradsight.semantics.tensors.state import (
     new_parameter,
     node_of,
     provenance,
+    set_node,
     tensor_of,
+    undecided_node,
 )
 from gradsight.semantics.tensors.writing import set_requires_grad
 
 _LAYER: Final = ("layer",)  # its qualified name and its Layer
+MAY_LOAD_FROZEN: Final = "may load frozen"  # marks a pretrained model
+_ALTERED: Final = "code that is not followed may have added parameters to the model"
 
 
 def _setting(value: object) -> Value | None:
@@ -143,6 +149,10 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
         if tensor is None:  # set to None after construction
             tensor = created(cx, name, Meta("floating", spec.shape, True, None))
         parameters.append(operands.operand(tensor, spec.present))
+    if module.escaped and parameters and operands.records is not False:
+        # Adapters, pruning and quantisation replace layers, and leave their old weights frozen.
+        if any_of(node_of(cx, tensor).requires_grad for tensor in tensors(module).names) is False:
+            return pure_result(cx, _ALTERED, [module, *arguments.values()])
     training = cx.truth(cx.load(module, "training"))
     prediction = predict_layer(
         name, layer, tuple(parameters), positional, keywords, training, default_dtype(cx)
@@ -151,7 +161,9 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
         return pure_result(
             cx, f"`{module.cls.name}` is not modelled for these arguments", [module, *arguments.values()]
         )
-    if layer_depends_on_device(name):
+    if module.escaped and parameters:
+        prediction = on_any_kernel(prediction)
+    elif layer_depends_on_device(name):
         prediction = portable(prediction, operands)
     result = realise(cx, name, prediction, operands)
     if type(result) is Tuple and name == "torch.nn.LSTM":
@@ -178,13 +190,11 @@ def _housekeeping(cx: Host, module: Instance, arguments: Arguments) -> Value:
     return NONE
 
 
-@function("torch.nn.Embedding.from_pretrained", "torch.nn.EmbeddingBag.from_pretrained")
-def _from_pretrained(cx: Host, arguments: Arguments) -> Value:
+def _from_pretrained(name: str, cx: Host, arguments: Arguments) -> Value:
     table = tensor_of(cx, required(arguments, 0, "embeddings"))
     shape = table.meta.shape if table and table.meta.shape and len(table.meta.shape) == 2 else (None, None)
     sizes = [unknown(cx) if size is None else Const(size) for size in shape]
-    is_bag = "Bag" in cx.site.text.partition("(")[0]
-    module = invoke(cx, external("torch.nn.EmbeddingBag" if is_bag else "torch.nn.Embedding"), *sizes)
+    module = cx.call(external(name), Arguments(sizes, arguments.without("embeddings", "freeze").keywords))
     assert isinstance(module, Instance)
     module.marks.add("loaded")
     frozen = flag(cx, arguments, 1, "freeze", True)
@@ -192,11 +202,23 @@ def _from_pretrained(cx: Host, arguments: Arguments) -> Value:
     return module
 
 
+for _name in ("torch.nn.Embedding", "torch.nn.EmbeddingBag"):
+    function(f"{_name}.from_pretrained")(partial(_from_pretrained, _name))
+
+
 def summarise(cx: Host, module: Instance, label: str, trainable: Tri) -> None:
     summary = new_parameter(cx, label, Meta("floating", None, None, None), trainable)
     summary.summary = True
     adopt(module, "*", summary)
     module.slots[SUMMARY] = summary
+
+
+def note_trained(cx: Host, parameter: Tensor) -> None:
+    """A program that gives a pretrained model to an optimizer has not loaded a frozen one."""
+    module, node = parameter.holder, parameter.node
+    if parameter.summary and module is not None and MAY_LOAD_FROZEN in module.marks:
+        if node is parameter.created and not module.escaped:
+            set_node(cx, parameter, Node(cx.heap.epoch, Origin.CREATED, node.label, node.at, True, True))
 
 
 def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str, loaded: bool = True) -> Instance:
@@ -208,11 +230,23 @@ def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str, load
     return module
 
 
+def module_around(cx: Host, name: str, trainable: Tri, arguments: Arguments, *ancestors: str) -> Instance:
+    """A library's module that may be built from, or be, the modules among the arguments."""
+    values = arguments.values()
+    wraps = any(is_module(value) or type(value) is Class for value in reachable(cx, values))
+    forget(cx, values, f"it was handed to `{name}`")
+    module = summarised_module(cx, name, None if wraps else trainable, *ancestors)
+    module.escaped = wraps  # its parts can be changed through their own names
+    return module
+
+
 def _run_summarised(cx: Host, module: Instance, arguments: Arguments) -> Value:
     records = mode_of(cx).records
     parameters = [node_of(cx, parameter) for parameter in tensors(module).names]
     given_values = [tensor_of(cx, value) or value for value in map(present, arguments.values())]
     inputs = [node for value in reachable(cx, given_values) if (node := provenance(cx, value))]
+    if module.escaped and any_of(node.requires_grad for node in parameters) is False:
+        inputs.append(undecided_node(cx, _ALTERED, ()))
     flags = [node.requires_grad for node in parameters] + [both(node.requires_grad, None) for node in inputs]
     live = [both(flag, records) for flag in flags]
     tracked = any_of(live)

@@ -27,7 +27,8 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.autograd.backward import MODULE_HOOKS
 from gradsight.semantics.autograd.gradients import append_to_slot
-from gradsight.semantics.escapes import forget
+from gradsight.semantics.autograd.modes import Switch, under
+from gradsight.semantics.escapes import forget, forget_flag, reachable
 from gradsight.semantics.host import (
     Arguments,
     Host,
@@ -73,6 +74,9 @@ from gradsight.semantics.tensors.writing import set_requires_grad
 declare_class(MODULE)
 _HOOKS: Final = ("forward hooks",)
 _PRE_HOOKS: Final = ("forward pre-hooks",)
+COMPILED: Final = "compiled"  # marks a module that `torch.compile` has wrapped
+WRAPPED: Final = "wrapped"  # marks one that a library may run with other kernels
+AUTOCAST: Final = "autocast"  # marks one that it may run under autocast
 _UNLISTED: Final = "it belongs to a part of the module that is not known"
 
 
@@ -98,6 +102,15 @@ def _run_hooks(
     return value
 
 
+def run_wrapped(cx: Host, target: Value, arguments: Arguments) -> Value:
+    """The flags are those of the plain call, but the node that the result has is the wrapper's."""
+    began, output = cx.clock, cx.call(target, arguments)
+    for value in reachable(cx, [output]):
+        if type(value) is Tensor and value.node.at.time > began:
+            value.node.grad_fn = None
+    return output
+
+
 @method(Instance, MODULE, "__call__")
 def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
     module.marks.add("called")
@@ -111,7 +124,13 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
         )
         exact = type(inputs) is Tuple and inputs.items.exact
         arguments = arguments.with_positional(items_of(cx, inputs).values if exact else [inputs])
-    output = cx.call(cx.load(module, "forward"), arguments)
+    forward = cx.load(module, "forward")
+    if AUTOCAST in module.marks:
+        output = under(cx, Switch("autocast", cx.site, None), lambda: run_wrapped(cx, forward, arguments))
+    elif WRAPPED in module.marks:
+        output = run_wrapped(cx, forward, arguments)
+    else:
+        output = cx.call(forward, arguments)
     if module.slots.get("training") == FALSE and type(output) is Tensor and output.node.requires_grad:
         cx.facts.add(Evaluated(cx.now(), output.node))
     return _run_hooks(
@@ -156,6 +175,14 @@ def _register_backward_hook(cx: Host, module: Instance, arguments: Arguments) ->
     return unknown(cx, kind=Kind.PLAIN)
 
 
+def _note_borrowed(cx: Host, listing: Listing[T]) -> None:
+    """Flags may be set on layers that were taken out of another model, as in `Sequential(resnet.layer4)`."""
+    for whole in listing.borrowed_from:
+        for value in reachable(cx, [whole]):
+            if type(value) is Tensor and value.summary:
+                forget_flag(cx, value, "some of its layers are also part of another module")
+
+
 def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of_tensors: bool) -> Items:
     def entry(name: str | None, value: Value) -> Value:
         return Tuple.of(scalar(cx, Kind.STR) if name is None else Const(name), value) if named else value
@@ -176,13 +203,22 @@ def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of
     return Items(tuple(values), closed, len(values) if closed else 0)
 
 
+def _is_renamed(module: Instance) -> bool:
+    """`torch.compile` puts `_orig_mod.` before the names. Its wrapper and the module are one value here."""
+    return any(COMPILED in member.marks for member in modules(module).names)
+
+
+getter(Instance, MODULE, "_orig_mod")(lambda cx, module: module)
+
+
 def _register_listing(name: str, find: Callable[[Instance, bool], Listing[T]], of_tensors: bool) -> None:
     for spelling, named in ((name, False), (f"named_{name}", True)):
 
         def listing(cx: Host, module: Instance, arguments: Arguments, named: bool = named) -> Value:
             recurse = flag(cx, arguments, int(named), "recurse", True) is not False
             found = find(module, recurse)
-            if named and (arguments.positional or "prefix" in arguments.keywords):
+            _note_borrowed(cx, found)
+            if named and (arguments.positional or "prefix" in arguments.keywords or _is_renamed(module)):
                 found.names = dict.fromkeys(found.names)
             return iterator_over(cx, listed_items(cx, module, found, named, of_tensors), name)
 
@@ -261,8 +297,10 @@ def _eval(cx: Host, module: Instance, arguments: Arguments) -> Value:
 @method(Instance, MODULE, "requires_grad_")
 def _requires_grad_(cx: Host, module: Instance, arguments: Arguments) -> Value:
     wanted: Tri = flag(cx, arguments, 0, "requires_grad", True)
-    for parameter in tensors(module).names:
+    listing = tensors(module)
+    for parameter in listing.names:
         set_requires_grad(cx, parameter, wanted, "module", parameter.is_parameter is True)
+    _note_borrowed(cx, listing)
     return module
 
 
@@ -273,6 +311,7 @@ def _apply(cx: Host, module: Instance, arguments: Arguments) -> Value:
         invoke(cx, action, member)
     if not listing.complete:
         other = unknown(cx, _UNLISTED)
+        other.inside = module
         perhaps(cx, None, lambda: invoke(cx, action, other))
     return module
 
@@ -300,14 +339,19 @@ method(Instance, MODULE, "type")(
 for _name in ("float", "double", "half", "bfloat16", "cpu", "cuda"):
     method(Instance, MODULE, _name)(lambda cx, module, _, to=FIXED_DESTINATIONS[_name]: move(cx, module, to))  # type: ignore[misc]
 method(Instance, MODULE, "share_memory")(lambda cx, module, _: module)
-method(Instance, MODULE, "compile")(lambda cx, module, _: NONE)
 method(Instance, MODULE, "extra_repr", "__repr__", "_get_name")(lambda cx, module, _: scalar(cx, Kind.STR))
+
+
+@method(Instance, MODULE, "compile")
+def _compile(cx: Host, module: Instance, arguments: Arguments) -> Value:
+    module.marks.add(WRAPPED)
+    return NONE
 
 
 @method(Instance, MODULE, "state_dict")
 def _state_dict(cx: Host, module: Instance, arguments: Arguments) -> Value:
     keeps = flag(cx, arguments, None, "keep_vars", False)
-    if keeps is None or arguments.positional:
+    if keeps is None or arguments.positional or not arguments.keywords.keys() <= {"keep_vars"}:
         raise NotModelled
     listing, state = tensors(module, buffers=True), Dict(cx.heap.epoch)
     for tensor, name in listing.names.items():

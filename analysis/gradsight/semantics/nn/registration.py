@@ -48,6 +48,7 @@ class Listing(Generic[T]):
     names: dict[T, str | None] = field(default_factory=dict)  # None where an index or key is unknown
     complete: bool = True  # nothing is missing
     exact: bool = True  # nothing is only perhaps there
+    borrowed_from: list[Value] = field(default_factory=list)  # other objects, of which members are parts
 
 
 def _members(module: Instance, listing: Listing[T]) -> list[tuple[str | None, Value]]:
@@ -84,6 +85,8 @@ def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | N
                 yield name, option
             elif type(option) is Unknown and option.kind is Kind.ANY and option.inside is not module:
                 listing.complete = False
+                if option.inside is not None:
+                    listing.borrowed_from.append(option.inside)
 
 
 def _dotted(prefix: str | None, name: str | None) -> str | None:

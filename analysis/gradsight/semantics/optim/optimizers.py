@@ -41,6 +41,7 @@ from gradsight.semantics.host import (
     new_list,
     unknown,
 )
+from gradsight.semantics.nn.layers import note_trained
 from gradsight.semantics.nn.registration import tensors
 from gradsight.semantics.nn.strays import note_late_strays
 from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
@@ -51,6 +52,7 @@ from gradsight.semantics.tensors.writing import apply_gradients, cleared, note_w
 declare_class(OPTIMIZER)
 GROUPS: Final = "param_groups"
 FUSED: Final = "fused"
+_DIFFERENTIABLE: Final = "differentiable"
 
 
 def _listed(cx: Host, items: Items) -> tuple[dict[Tensor, Tri], bool]:
@@ -102,11 +104,14 @@ def _add_group(
     invoke_method(cx, cx.load(optimizer, GROUPS), "append", group)
     found, complete = _listed(cx, items)
     for tensor in found:
+        note_trained(cx, tensor)
         for candidate in tensor.candidates():
             candidate.optimizers += (optimizer,)
     for item in map(present, items.values):
-        if type(item) is Unknown:
+        if type(item) is Unknown or _DIFFERENTIABLE in optimizer.marks:
             forget(cx, [item], "an optimizer holds it")
+    if _DIFFERENTIABLE in optimizer.marks:
+        return  # it accepts tensors that are not leaves
     note_late_strays(cx, found)
     held = tuple((t, node_of(cx, t), t.slots.get(RETAINS, False)) for t, certain in found.items() if certain)
     cx.facts.add(OptimizerGiven(cx.now(), optimizer, held, complete, first and complete and not items.values))
@@ -130,6 +135,8 @@ def _construct(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
         cx.heap.write(optimizer, name, value)
     if flag(cx, arguments, None, "fused", False) is not False:
         optimizer.marks.add(FUSED)
+    if "differentiable" in arguments.keywords and cx.truth(arguments.keywords["differentiable"]) is not False:
+        optimizer.marks.add(_DIFFERENTIABLE)
     source = arguments.get(0, "params") or unknown(cx)
     items = Items.of([source]) if type(source) is Tensor else items_of(cx, source)
     groups = [option for item in items.values for option in options_of(present(item)) if type(option) is Dict]
@@ -165,18 +172,23 @@ def clear_gradients(cx: Host, by: Value, held: dict[Tensor, Tri], complete: bool
     return NONE
 
 
+def _sets_to_none(cx: Host, owner: Instance, arguments: Arguments) -> Tri:
+    """torch 1.x leaves zeros unless it is told otherwise, and another library's optimizer may do either."""
+    is_foreign = owner.is_a(OPTIMIZER) and owner.cls.open
+    default = None if is_foreign else not cx.installed.is_older("torch", (2, 0))
+    return flag(cx, arguments, 0, "set_to_none", default)
+
+
 @method(Instance, OPTIMIZER, "zero_grad")
 def _zero_grad(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
-    return clear_gradients(
-        cx, optimizer, *held_by(cx, optimizer), flag(cx, arguments, 0, "set_to_none", True)
-    )
+    return clear_gradients(cx, optimizer, *held_by(cx, optimizer), _sets_to_none(cx, optimizer, arguments))
 
 
 @method(Instance, MODULE, "zero_grad")
 def _zero_module(cx: Host, module: Instance, arguments: Arguments) -> Value:
     listing = tensors(module)
     held = {tensor: tensor.is_parameter for tensor in listing.names}
-    return clear_gradients(cx, module, held, listing.complete, flag(cx, arguments, 0, "set_to_none", True))
+    return clear_gradients(cx, module, held, listing.complete, _sets_to_none(cx, module, arguments))
 
 
 def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:

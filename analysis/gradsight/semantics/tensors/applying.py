@@ -11,12 +11,13 @@ from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.joins import Joiner
 from gradsight.model.tensors import Meta, Tensor, View, ViewKind, is_floating
 from gradsight.model.tri import Tri, any_of, both, either
-from gradsight.model.values import NONE, Const, Items, Kind, List, Range, Tuple, Value
+from gradsight.model.values import NONE, Const, Items, Kind, List, Range, Tuple, Unknown, Value
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, scalar, unknown
 from gradsight.semantics.names import short_name
 from gradsight.semantics.operators.predict import depends_on_device, predict
 from gradsight.semantics.operators.signature import Alias, Gradient, Output, Packing, Prediction
+from gradsight.semantics.plain_calls import unfollowed_result
 from gradsight.semantics.tensors.devices import device_named, is_cuda
 from gradsight.semantics.tensors.operands import Operands, dtype_name
 from gradsight.semantics.tensors.state import (
@@ -76,6 +77,9 @@ def apply_operator(cx: Host, name: str, arguments: Arguments) -> Value:
     if prediction is None or prediction.packing is Packing.UNKNOWN:
         reason = f"`{short_name(name)}` is not modelled for these arguments"
         in_place = name.endswith("_") and not name.endswith("__")
+        if not in_place and type(first := arguments.get(0)) is Unknown and first.kind is Kind.PLAIN:
+            # torch takes no plain object there, so the value is more than it seemed.
+            return unfollowed_result(cx, short_name(name), arguments.values())
         return (opaque_result if in_place else pure_result)(cx, reason, arguments.values())
     if vague:
         outputs = tuple(output._replace(dtype=None, grad_fn=None) for output in prediction.outputs)
@@ -94,11 +98,11 @@ def portable(prediction: Prediction, operands: Operands) -> Prediction:
     """Keeps only what holds on a GPU too, unless the operands are known to be on the CPU."""
     if any(type(value) is Tensor and is_cuda(value.meta.device) is False for value in operands.values):
         return prediction
-    return _on_any_device(prediction)
+    return on_any_kernel(prediction)
 
 
 @lru_cache(maxsize=1024)
-def _on_any_device(prediction: Prediction) -> Prediction:
+def on_any_kernel(prediction: Prediction) -> Prediction:
     outputs = tuple(output._replace(grad_fn=None, saved=None) for output in prediction.outputs)
     return prediction._replace(outputs=outputs, saved=(None,) * len(prediction.saved))
 
