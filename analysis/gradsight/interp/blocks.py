@@ -78,7 +78,8 @@ def run_with(cx: Context, node: ast.With | ast.AsyncWith, index: int = 0) -> boo
     cx.site, mode = site, mode_of(cx)
     followed = type(manager) is Instance or type(manager) is Either
     if type(manager) is Unknown and manager.kind is Kind.ANY:
-        cx.heap.write(cx.world, MODE, mode._replace(assumed=True, enabled=mode.enabled or None))
+        inside = mode._replace(assumed=True, enabled=mode.enabled or None, autocast=mode.autocast or None)
+        cx.heap.write(cx.world, MODE, inside)
     entered = invoke_method(cx, manager, "__enter__") if followed else manager
 
     def leave() -> bool:
