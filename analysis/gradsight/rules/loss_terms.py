@@ -44,6 +44,11 @@ def _without_weight(term: Node) -> Node:
     return term
 
 
+def _is_picked(term: Node) -> bool:
+    """It is one of a list's items, by an index that is not known, so it need not be the one that is cut."""
+    return term.origin is Origin.JOIN and isinstance(term.at.site.node, ast.Subscript)
+
+
 def _terms(root: Node) -> Iterator[tuple[Node, Node]]:
     """Each sum at the top of a loss, with an addend that does not require grad."""
 
@@ -60,7 +65,7 @@ def _terms(root: Node) -> Iterator[tuple[Node, Node]]:
 
     for node in ancestry([root], on_spine):
         if node.operator in _ADDING or node.operator == "stack":
-            terms = map(_without_weight, node.inputs)
+            terms = (_without_weight(term) for term in node.inputs if not _is_picked(term))
             yield from (
                 (node, term) for term in terms if term.requires_grad is False and _is_loss_sized(term)
             )

@@ -12,6 +12,7 @@ from gradsight.model.moments import Stamp, happened_after
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     NO_ITEMS,
+    Either,
     Instance,
     Items,
     Iterator,
@@ -77,10 +78,17 @@ def another(cx: Host, value: Value) -> Value:
     return tensor
 
 
+def _is_untracked(value: Value) -> bool:
+    return type(value) is Tensor and value.node.requires_grad is False and not value.is_parameter
+
+
 def some_item(cx: Host, items: Items, start: int = 0) -> Value:
     joined = join_all(cx, items.values[start:] or items.values[-1:])
     if joined is None:
         return unknown(cx, "it comes from a sequence whose items are not known")
+    if type(joined) is Either:  # an untracked option gets a join of its own, which says that it was picked
+        picked = (another(cx, v) if _is_untracked(v) else v for v in joined.options)
+        return Either(tuple(picked), joined.choice)
     return joined if items.closed else another(cx, joined)
 
 
