@@ -41,6 +41,7 @@ def settle(answer: Future[Any], outcome: object) -> None:
 class _Process:
     def __init__(self) -> None:
         flags = ["-I"] * sys.flags.isolated + ["-B"] * sys.dont_write_bytecode
+        flags += ["-P"] * (sys.version_info >= (3, 11))  # from 3.13, `-c` itself imports `linecache`
         command = [sys.executable, *flags, "-c", _START, *sys.path]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._writer = ThreadPoolExecutor(1, "questions")  # a pipe holds little, and the analyst may be busy
