@@ -31,8 +31,9 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        "$PYTHON" -m venv "$RUNNER_TEMP/gradsight"
-        "$PYTHON" -m pip --python "$RUNNER_TEMP/gradsight" install --quiet "$GITHUB_ACTION_PATH"
+        # Without -I, a venv.py or pip.py in the checkout would be run.
+        "$PYTHON" -I -m venv "$RUNNER_TEMP/gradsight"
+        "$PYTHON" -I -m pip --python "$RUNNER_TEMP/gradsight" install --quiet "$GITHUB_ACTION_PATH"
     - name: Check
       shell: bash
       env:
@@ -47,4 +48,4 @@ runs:
         while IFS= read -r path; do
           [ -z "$path" ] || words+=("$path")
         done <<<"$PATHS"
-        "$scripts/gradsight" check --output-format "$FORMAT" "${words[@]}"
+        "$scripts/python" -I -m gradsight_server check --output-format "$FORMAT" "${words[@]}"

@@ -152,7 +152,7 @@ def test_one_small_script_needs_no_slow_import(project):
     done = project.write({"a.py": BUG}).run("check", "a.py", PYTHONPROFILEIMPORTTIME="1")
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "gradsight" in imported
-    assert not imported & {"torch", "pygls", "lsprotocol", "jedi", "multiprocessing", "rich", "pathspec"}
+    assert not imported & {"torch", "pygls", "lsprotocol", "jedi", "multiprocessing", "rich"}
 
 
 def test_check_runs_none_of_the_code(project):

@@ -25,6 +25,9 @@ def project(tmp_path):
     project = Project(tmp_path / "project").write(
         {"my code/a.py": BUG, "n.ipynb": notebook(BUG), "ok.py": CLEAN}
     )
+    project.write(
+        {f"{name}.py": "raise SystemExit('the checkout ran')\n" for name in ("venv", "pip", "signal")}
+    )
     subprocess.run(["git", "init", "--quiet"], cwd=project.root, check=True)
     return project
 
@@ -54,7 +57,7 @@ def test_the_pre_commit_hook_from_a_local_clone(project, tmp_path):
         )
 
     done = run_hook()
-    assert done.returncode == 1 and "Checked 3 files: 2 warnings." in done.stdout, done.stdout
+    assert done.returncode == 1 and "Checked 6 files: 2 warnings." in done.stdout, done.stdout
     project.write({"gradsight.toml": 'exclude = ["my code", "*.ipynb"]'})
     assert run_hook().returncode == 0
 

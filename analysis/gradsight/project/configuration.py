@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 
 from gradsight.project.config_file import CONFIG_NAMES, read_config
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import expand_rules
-from gradsight.project.git import is_repository
 from gradsight.project.patterns import Patterns, is_valid, users_patterns
 from gradsight.project.settings import Options, Settings
-
-
-def folders_upward(folder: str) -> Iterator[str]:
-    yield folder
-    while (parent := os.path.dirname(folder)) != folder:
-        yield (folder := parent)
+from gradsight.resolve.folders import folders_upward, is_repository
 
 
 def is_package(folder: str) -> bool:

@@ -6,9 +6,10 @@ import os
 from collections.abc import Collection, Iterable
 
 from gradsight.model.findings import Finding
-from gradsight.project.configuration import Configuration, folders_upward
+from gradsight.project.configuration import Configuration
 from gradsight.project.discovery import is_forced_out
 from gradsight.project.skipping import PACKAGE_FOLDERS, FolderFilter, Skip
+from gradsight.resolve.folders import folders_upward
 
 
 class EditPolicy:

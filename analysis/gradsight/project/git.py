@@ -7,17 +7,15 @@ import contextlib
 import os
 import re
 import struct
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 
 from gradsight.project.patterns import Patterns
+from gradsight.resolve.folders import is_repository
 
 _STAT_BYTES = 40  # at the start of each entry of the index, before its hash and flags
 _EXTENDED_FLAG = 0x4000
-
-
-def is_repository(folder: str) -> bool:
-    return os.path.lexists(os.path.join(folder, ".git"))
 
 
 def ignore_files(folder: str) -> tuple[Patterns, ...]:
@@ -26,7 +24,7 @@ def ignore_files(folder: str) -> tuple[Patterns, ...]:
     paths = [] if os.path.islink(own) else [own]  # git follows no link here
     if is_repository(folder):
         paths.append(os.path.join(_common_folder(_git_folder(folder)), "info", "exclude"))
-    texts = (_read(path).removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape") for path in paths)
+    texts = (_decoded(_read(path).removeprefix(codecs.BOM_UTF8)) for path in paths)
     return tuple(
         Patterns(folder, tuple(line.removesuffix("\r") for line in text.split("\n")))
         for text in texts
@@ -42,9 +40,7 @@ def is_tracked(path: str, repository: str) -> bool:
     except (OSError, ValueError):
         return False
     relative = os.path.relpath(path, repository).replace(os.sep, "/")
-    return relative.encode(errors="surrogateescape") in _tracked(
-        git_folder, status.st_mtime_ns, status.st_size
-    )
+    return os.fsencode(relative) in _tracked(git_folder, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=8)
@@ -85,12 +81,12 @@ def _git_folder(repository: str) -> str:
     """In a worktree or a submodule, `.git` is a file that names it."""
     place = os.path.join(repository, ".git")
     named = _read(place).removeprefix(b"gitdir:").strip()
-    return os.path.join(repository, named.decode(errors="surrogateescape")) if named else place
+    return os.path.join(repository, _decoded(named)) if named else place
 
 
 def _common_folder(git_folder: str) -> str:
     named = _read(os.path.join(git_folder, "commondir")).strip()
-    return os.path.join(git_folder, named.decode(errors="surrogateescape"))
+    return os.path.join(git_folder, _decoded(named))
 
 
 def _read(path: str) -> bytes:
@@ -98,3 +94,8 @@ def _read(path: str) -> bytes:
         with contextlib.suppress(OSError), open(path, "rb") as stream:
             return stream.read()
     return b""
+
+
+def _decoded(data: bytes) -> str:
+    """As file names are, since git compares their bytes. `os.fsdecode` refuses some bytes on Windows."""
+    return data.decode(sys.getfilesystemencoding(), "surrogateescape")

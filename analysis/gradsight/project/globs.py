@@ -1,6 +1,6 @@
 """Compiles one line of a `.gitignore`.
 
-pathspec's patterns also match all that lies below a match, so there `!*/` takes back every file in a folder.
+pathspec does not do: its patterns also match all below a match, so `!*/` takes back every file in a folder.
 """
 
 from __future__ import annotations

@@ -6,9 +6,10 @@ import os
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.project.configuration import Configuration, folders_upward
-from gradsight.project.git import ignore_files, is_repository, is_tracked
+from gradsight.project.configuration import Configuration
+from gradsight.project.git import ignore_files, is_tracked
 from gradsight.project.patterns import Patterns
+from gradsight.resolve.folders import folders_upward, is_repository, repository_of
 
 PACKAGE_FOLDERS = frozenset({"__pypackages__", "dist-packages", "site-packages"})
 
@@ -47,7 +48,7 @@ class FolderFilter(NamedTuple):
         """A `named` folder is searched although a pattern matches it, so that pattern's file is set aside."""
         folders = list(folders_upward(top))
         settings = configuration.for_folder(top)
-        outermost = next(filter(is_repository, folders), settings.root)
+        outermost = repository_of(top) or settings.root
         here = cls(configuration, outermost).enter(outermost)
         for folder in reversed(folders[: folders.index(outermost)]):
             while named and (patterns := here._ignoring(folder, True)):

@@ -10,6 +10,7 @@ import sys
 from functools import cache
 
 import gradsight
+from gradsight.resolve.folders import folders_upward, repository_of
 from gradsight.source.atomic import replace_file
 
 # Entries are spread over 256 folders. A store trims only its own, so the cache is never scanned whole.
@@ -28,22 +29,19 @@ def user_cache_folder() -> str:
 
 def is_in_checkout(folder: str, source_folder: str) -> bool:
     """Whether a cache folder may have come with the code, as when CI sets `XDG_CACHE_HOME` inside it."""
+    top = repository_of(source_folder)
+    if top is None:  # it may be an unpacked archive
+        top = source_folder
+        with contextlib.suppress(FileNotFoundError):  # a server may outlive its working folder
+            top = os.getcwd() if _holds(os.getcwd(), top) else top
+        if _holds(top, os.path.expanduser("~")):
+            return False
+    # A link on the way to the cache could be the checkout's too.
+    return any(_holds(top, step) for step in folders_upward(os.path.abspath(folder)))
 
-    def holds(outer: str, inner: str) -> bool:
-        return os.path.join(os.path.realpath(inner), "").startswith(os.path.join(os.path.realpath(outer), ""))
 
-    top = os.path.abspath(source_folder)
-    while not os.path.lexists(os.path.join(top, ".git")):
-        if os.path.dirname(top) == top:  # no repository, so it may be an unpacked archive
-            top = os.getcwd() if holds(os.getcwd(), source_folder) else source_folder
-            if holds(top, os.path.expanduser("~")):
-                return False
-            break
-        top = os.path.dirname(top)
-    way = [folder := os.path.abspath(folder)]  # a link on the way could be the checkout's too
-    while os.path.dirname(folder) != folder:
-        way.append(folder := os.path.dirname(folder))
-    return any(holds(top, step) for step in way)
+def _holds(outer: str, inner: str) -> bool:
+    return os.path.join(os.path.realpath(inner), "").startswith(os.path.join(os.path.realpath(outer), ""))
 
 
 def prepare_folder(folder: str, mode: int = 0o777) -> bool:

@@ -60,13 +60,10 @@ class ConfinedEnvironment(InterpreterEnvironment):  # type: ignore[misc]
                 raise FileNotFoundError(file_io.path)
             file_io = _InstalledFile(file_io.path)
         if self._unpickles:
-            with contextlib.suppress(
-                Exception
-            ):  # its cache may be unwritable, or another process's half-written
+            with contextlib.suppress(Exception):  # its cache may be unwritable or half-written
                 return parse(file_io=file_io, **options)
-        return parse(
-            file_io=file_io, **{**options, "cache": False, "diff_cache": True}
-        )  # kept in memory only
+        in_memory_only = {"cache": False, "diff_cache": True}
+        return parse(file_io=file_io, **options | in_memory_only)
 
     def _find_module(self, full_name: str, path: Sequence[str] | None = None, **_: object) -> Found:
         parts = full_name.split(".")

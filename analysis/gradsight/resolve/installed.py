@@ -87,7 +87,7 @@ class InstalledTypes:
         if answer is None:
             from gradsight.resolve.inference import infer  # jedi is slow to import
 
-            answer = infer(dotted, self._folders, os.path.dirname(self._near))
+            answer = infer(dotted, self._folders, os.path.dirname(os.path.abspath(self._near)))
             if self._cache_folder:
                 store_entry(self._cache_folder, key, json.dumps(answer).encode())
         _answers[key] = answer

@@ -16,9 +16,9 @@ def stamp_of(path: str) -> str:
         return ""
     if stat.S_ISDIR(status.st_mode):
         return f"{_FOLDER} {status.st_mtime_ns}" if path.endswith(os.sep) else _FOLDER
-    return (
-        f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if stat.S_ISREG(status.st_mode) else ""
-    )
+    if stat.S_ISREG(status.st_mode):
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return ""
 
 
 class Stamps(dict[str, str]):

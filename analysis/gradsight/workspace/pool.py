@@ -6,6 +6,7 @@ import contextlib
 import gc
 import importlib
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -59,12 +60,24 @@ def _start_worker(processes: dict[Connection, BaseProcess], unsaved: Mapping[str
     ours, theirs = ends
     inherited = [ours, *processes] if forks else []
     process = context.Process(
-        target=_work, args=(theirs, inherited, unsaved, gc.get_threshold()), daemon=True
+        target=_work, args=(theirs, inherited, unsaved, gc.get_threshold(), os.getcwd()), daemon=True
     )
-    process.start()
+    # A spawned Python imports from its working folder before it takes over our search path.
+    with _working_in(os.path.dirname(os.__file__)):
+        process.start()
     processes[ours] = process
     theirs.close()
     return ours
+
+
+@contextlib.contextmanager
+def _working_in(folder: str) -> Iterator[None]:
+    previous = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(previous)
 
 
 def _stop(pipe: Connection, processes: dict[Connection, BaseProcess]) -> int | None:
@@ -80,11 +93,13 @@ def _work(
     inherited: list[Connection],
     unsaved: Mapping[str, Unsaved],
     gc_threshold: tuple[int, ...],
+    working_folder: str,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     for other in inherited:  # else the pipe would stay open when the parent dies
         other.close()
     gc.set_threshold(*gc_threshold)
+    os.chdir(working_folder)
     sources = SourceStore(unsaved)
     with contextlib.suppress(EOFError, OSError):
         while True:

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterable
 
+from gradsight.project.destinations import is_diverted
 from gradsight.project.errors import UsageError
 from gradsight.project.settings import Options
 from gradsight.workspace.jobs import Failure
@@ -30,6 +31,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
 
 
 def options_from(arguments: argparse.Namespace) -> Options:
+    cache_folder = _absolute(arguments.cache_dir or os.environ.get("GRADSIGHT_CACHE_DIR"))
     return Options(
         named=_named(arguments),
         config=_absolute(arguments.config),
@@ -39,8 +41,8 @@ def options_from(arguments: argparse.Namespace) -> Options:
         force_exclude=arguments.force_exclude,
         python=_python(arguments.python),
         baseline=_absolute(arguments.baseline),
-        cache=not arguments.no_cache,
-        cache_folder=_absolute(arguments.cache_dir or os.environ.get("GRADSIGHT_CACHE_DIR")),
+        cache=not (arguments.no_cache or (cache_folder and is_diverted(cache_folder))),
+        cache_folder=cache_folder,
         jobs=arguments.jobs,
         raise_crashes=bool(os.environ.get("GRADSIGHT_RAISE")),
     )

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from gradsight.model.findings import Finding, Severity
 from gradsight.probe.verdict import Verdict
 from gradsight.project.baseline import write_baseline
+from gradsight.project.destinations import refuse_diverted, refuse_outside
 from gradsight.project.discovery import SUFFIXES
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import unreadable_finding
@@ -96,8 +97,10 @@ def _refuse_conflicts(arguments: argparse.Namespace) -> None:
         raise UsageError("standard input cannot be checked together with other paths")
     if arguments.watch and (_reads_stdin(arguments) or arguments.write_baseline):
         raise UsageError("--watch goes with neither standard input nor --write-baseline")
-    if (arguments.output_file or "").lower().endswith(SUFFIXES):
-        raise UsageError(f"--output-file would put the report in place of a program: {arguments.output_file}")
+    if target := arguments.output_file:
+        refuse_diverted(os.path.abspath(target), "--output-file")
+        if any(name.lower().endswith(SUFFIXES) for name in (target, os.path.realpath(target))):
+            raise UsageError(f"--output-file would put the report in place of a program: {target}")
 
 
 def _check_stdin(workspace: Workspace, arguments: argparse.Namespace) -> Analysis:
@@ -127,8 +130,13 @@ def _check(workspace: Workspace, paths: list[str], arguments: argparse.Namespace
 
 
 def _accept(analysis: Analysis, workspace: Workspace, paths: list[str]) -> None:
-    known = workspace.settings(paths[0]).baseline
+    settings = workspace.settings(paths[0])
+    known = settings.baseline
     path = known or os.path.abspath(DEFAULT_BASELINE)
+    if known and settings.config and not workspace.options.baseline:
+        refuse_outside(known, settings.config)
+    else:
+        refuse_diverted(path, shown_path(path))
     checked = set(analysis.files).difference(failure.path for failure in analysis.failures)
     findings = (*analysis.findings, *analysis.merged_away)
     write_baseline(path, findings, checked, Excerpts(workspace.sources))
@@ -145,7 +153,8 @@ def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Names
     style = Style() if target else Style.of(sys.stdout)
     output = render(Report(analysis, Excerpts(workspace.sources), style, verdicts))
     if not target:
-        emit(output)
+        # The other formats for programs are ASCII. GitHub reads UTF-8, whatever the console's encoding is.
+        emit(output.encode() if arguments.output_format == "github" else output)
         return
     try:
         os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)

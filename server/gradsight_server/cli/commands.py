@@ -6,6 +6,7 @@ import argparse
 import importlib
 import os
 import sys
+from itertools import takewhile
 from typing import NoReturn
 
 from gradsight import __version__
@@ -30,6 +31,7 @@ class _Parser(argparse.ArgumentParser):
 def dispatch(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         _refuse_or_help(words)
+    _refuse_files_like_options(words)
     name = words[0]
     command = importlib.import_module(f"gradsight_server.cli.{name}")
     parser = _Parser(prog=f"gradsight {name}", description=command.__doc__, allow_abbrev=False)
@@ -47,6 +49,13 @@ def dispatch(words: list[str]) -> int:
         parser.error(f"unknown option `{word}`" if word.startswith("-") else f"unexpected `{word}`")
     status: int = command.run(arguments)
     return status
+
+
+def _refuse_files_like_options(words: list[str]) -> None:
+    """pre-commit and `*` pass on a checkout's file names, and one named `--verify` must not run its code."""
+    for word in takewhile(lambda word: word != "--", words):
+        if word.startswith("-") and word != "-" and os.path.lexists(word):
+            raise UsageError(f"`{word}` could be an option or the file of that name; rename the file")
 
 
 def _refuse_or_help(words: list[str]) -> NoReturn:

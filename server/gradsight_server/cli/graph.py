@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         case "mermaid":
             emit(as_mermaid(View(flow)))
         case "dot":
-            emit(as_dot(View(flow)))
+            emit(as_dot(View(flow)).encode())  # Graphviz reads UTF-8, whatever the console's encoding is
         case _:
             emit(fit_encoding(as_tree(View(flow), Style.of(sys.stdout)), sys.stdout.encoding))
     return 0
