@@ -7,39 +7,42 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
+from gradsight.source.assembly import Part, assemble
+from gradsight.source.code import Code
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
-from gradsight.source.lexing import has_code, indent_of
-from gradsight.source.magics import is_python_cell, mask_magics
-from gradsight.source.parsing import ParseError, parse_tolerantly
-from gradsight.source.spans import Span
+from gradsight.source.notebook import split_language
+from gradsight.source.spans import Problem, Span
 
 F = TypeVar("F", bound=Callable[..., Any])
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
 
 
-class SyntaxProblem(NamedTuple):
-    span: Span
-    message: str
-
-
 @dataclass(eq=False)
 class SourceFile:
-    """One program. A notebook's code cells are joined in document order."""
+    """One program. A notebook's cells are joined in the order in which they run."""
 
     path: str
+    content: Content
     lines: list[str]  # as written, without their line ends, numbered as `tree` numbers them
     tree: ast.Module  # always present: a statement that does not parse has a stand-in
-    content: Content = ""
-    cell_starts: dict[int, int] = field(default_factory=dict)  # cell number: how many `lines` precede it
-    syntax_errors: tuple[SyntaxProblem, ...] = ()
+    syntax_errors: tuple[Problem, ...]
+    code: Code | None  # what `tree` was parsed from; None in a plain script
+    parts: tuple[Part, ...]  # in the tree's order; none if that is the file's
+    unchecked: tuple[Problem, ...]  # Python code that `tree` leaves out
+    is_marimo: bool
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        self._cells = list(self.cell_starts)
-        self._starts = list(self.cell_starts.values())
+        self._starts = [part.start for part in self.parts]
+        self._as_written = sorted((part.cell, part.offset, part.start) for part in self.parts)
+
+    @property
+    def runnable(self) -> str:
+        """Text that Python can run, in which each node stands where `tree` says."""
+        return "\n".join(self.code.lines) if self.code else cast(str, self.content)
 
     def span(self, node: Located) -> Span:
         line, end_line = node.lineno, node.end_lineno or node.lineno
@@ -53,9 +56,8 @@ class SourceFile:
         return self.text_at(self.span(node))
 
     def text_at(self, span: Span) -> str:
-        lines = self.lines[
-            self.tree_line(span.cell, span.line) - 1 : self.tree_line(span.cell, span.end_line)
-        ]
+        first = self.tree_line(span.cell, span.line)
+        lines = self.lines[first - 1 : first + span.end_line - span.line]
         if not lines:
             return ""
         lines[-1] = lines[-1][: span.end_column - 1]
@@ -64,16 +66,21 @@ class SourceFile:
 
     def tree_line(self, cell: int, line: int) -> int:
         """The number that `tree` gives to a span's line."""
-        return self.cell_starts.get(cell, 0) + line
+        if not self.parts:
+            return line
+        _, offset, start = self._as_written[bisect_right(self._as_written, (cell, line)) - 1]
+        return start + line - offset
 
     def cell_and_line(self, tree_line: int) -> tuple[int, int]:
-        if not self._starts:
+        if not self.parts:
             return 0, tree_line
-        index = bisect_right(self._starts, tree_line - 1) - 1
-        return self._cells[index], tree_line - self._starts[index]
+        part = self.parts[bisect_right(self._starts, tree_line - 1) - 1]
+        return part.cell, tree_line - part.start + part.offset
 
     def _column(self, line: int, byte_offset: int) -> int:
         text = self.lines[line - 1]
+        if self.code is not None:
+            byte_offset += self.code.shifts[line - 1]
         if text.isascii():
             return 1 + min(byte_offset, len(text))  # a stand-in may be longer than its line
         return 1 + len(text.encode()[:byte_offset].decode(errors="ignore"))
@@ -98,45 +105,13 @@ def cached_on_file(compute: F) -> F:
 
 
 def code_cells(content: Content) -> dict[int, list[str]]:
-    """The lines of each cell of Python, by the cell's number; a script is cell 0."""
+    """The lines of each code cell, by the cell's number; a script is cell 0."""
     if isinstance(content, str):
         return {0: split_lines(content)}
-    cells = {number: split_lines(cell) for number, cell in enumerate(content, 1) if cell is not None}
-    return {number: lines for number, lines in cells.items() if is_python_cell(lines)}
+    cells = enumerate(content, 1)
+    return {number: split_lines(split_language(cell)[1]) for number, cell in cells if cell is not None}
 
 
 def parse_source(path: str, content: Content) -> SourceFile:
     """Raises only `SourceTooLarge`."""
-    all_lines: list[str] = []
-    body: list[ast.stmt] = []
-    starts = {}
-    problems = []
-    for cell, lines in code_cells(content).items():
-        if cell:
-            starts[cell] = len(all_lines)
-            statements, errors = _parse_cell(lines, len(all_lines))
-        else:
-            tree, errors = parse_tolerantly(lines)
-            statements = tree.body
-        body += statements
-        all_lines += lines
-        for error in errors:
-            edge = len(lines[error.line - 1]) + 1
-            span = Span(
-                path, cell, error.line, min(error.column, edge), error.line, min(error.end_column, edge)
-            )
-            problems.append(SyntaxProblem(span, error.message))
-    return SourceFile(path, all_lines or [""], ast.Module(body, []), content, starts, tuple(problems))
-
-
-def _parse_cell(lines: list[str], offset: int) -> tuple[list[ast.stmt], list[ParseError]]:
-    """Each cell is parsed alone, so that an open bracket spoils no other."""
-    masked = mask_magics(lines)
-    if indent_of(next(filter(has_code, masked), "")):  # IPython allows a cell to be indented as a whole
-        tree, errors = parse_tolerantly(["if 1:", *masked])
-        ast.increment_lineno(tree, offset - 1)
-        block = tree.body[0] if tree.body else None
-        body = [*block.body, *tree.body[1:]] if isinstance(block, ast.If) else []
-        return body, [error._replace(line=max(1, error.line - 1)) for error in errors]
-    tree, errors = parse_tolerantly(masked)
-    return ast.increment_lineno(tree, offset).body, errors
+    return SourceFile(path, content, *assemble(path, content))

@@ -6,13 +6,17 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from gradsight.source.decoding import split_lines
 from gradsight.source.errors import UnreadableSource
+from gradsight.source.languages import is_other_language, is_python, shows_python
 
-Cells = tuple[str | None, ...]  # one for each cell; None where it is not Python code
+Cells = tuple[str | None, ...]  # one for each cell; see `cell_code`
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SOURCE_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _DECODER = json.JSONDecoder()
+_SWITCHES_TO_PYTHON = re.compile(r"\s*(?:%python|%%?pyspark|%%local)[ \t]*(?:[\r\n]|$)")
+_TAG = "\0language "  # no Python starts with it
 
 
 def read_cells(text: str) -> Cells:
@@ -25,15 +29,32 @@ def read_cells(text: str) -> Cells:
         raise UnreadableSource(f"{cause} (line {error.lineno}: {error.msg})") from error
     except (RecursionError, ValueError) as error:
         raise UnreadableSource("its JSON nests too deeply or holds too long a number") from error
-    cells = _field(notebook, "cells")
-    if not isinstance(cells, list):
-        if _field(notebook, "worksheets") is not None:
-            raise UnreadableSource("it is in notebook format 3; open and save it in Jupyter to upgrade it")
-        raise UnreadableSource("it is not a notebook: it has no list of `cells`")
-    language = _field(notebook, "metadata", "kernelspec", "language") or _field(
-        notebook, "metadata", "language_info", "name"
-    )
-    return tuple(_code(cell, number, language) for number, cell in enumerate(cells, 1))
+    language = _language(notebook)
+    return tuple(_code(cell, number, language) for number, cell in enumerate(_cells(notebook), 1))
+
+
+def cell_code(source: str, language: str) -> str | None:
+    """What is kept of a code cell: its text, or None if it has no Python in it.
+
+    Text that may hold Python, and cannot be read as such, is tagged with its language: see `split_language`.
+    """
+    if not (is_python(language) or _SWITCHES_TO_PYTHON.match(source)):
+        from gradsight.source.ipython import is_plain_python  # slow to import, and seldom needed
+
+        lines = split_lines(source)
+        if is_other_language(language) and not shows_python(lines):
+            return None
+        if is_other_language(language) or not is_plain_python(lines, language):
+            return f"{_TAG}{' '.join(language.split())}\n{source}"
+    return source
+
+
+def split_language(cell: str) -> tuple[str, str]:
+    """The language in the cell's tag, if it has one, and its text."""
+    if not cell.startswith(_TAG):
+        return "", cell
+    language, _, source = cell.removeprefix(_TAG).partition("\n")
+    return language, source
 
 
 def _field(value: object, *keys: str) -> object:
@@ -42,19 +63,58 @@ def _field(value: object, *keys: str) -> object:
     return value
 
 
-def _code(cell: object, number: int, notebook_language: object) -> str | None:
+def _text(value: object, *keys: str) -> str:
+    found = _field(value, *keys)
+    return found.strip() if isinstance(found, str) else ""
+
+
+def _cells(notebook: object) -> list[object]:
+    sheets = _field(notebook, "worksheets") if _field(notebook, "cells") is None else None
+    if sheets is not None and not (isinstance(sheets, list) and sheets):
+        raise UnreadableSource("it is in notebook format 3, and has no worksheet")
+    cells: list[object] = []
+    for holder in sheets if isinstance(sheets, list) else [notebook]:
+        own = _field(holder, "cells")
+        if not isinstance(own, list):
+            raise UnreadableSource("it is not a notebook: it has no list of `cells`")
+        cells += own
+    return cells
+
+
+def _language(notebook: object) -> str:
+    metadata = _field(notebook, "metadata")
+    named = (
+        _text(metadata, "kernelspec", "language"),
+        _text(metadata, "language_info", "name"),
+        _text(metadata, "application/vnd.databricks.v1+notebook", "language"),
+        _text(metadata, "language"),
+    )
+    kernel = _text(metadata, "kernelspec", "name")  # users choose it freely, so few names say anything
+    telling = kernel.lower().startswith("sage") or kernel == "ir" or kernel.startswith("julia-")
+    return next(filter(None, named), kernel if telling else "")
+
+
+def _source_key(cell: object) -> str:
+    return "input" if _field(cell, "source") is None and _field(cell, "input") is not None else "source"
+
+
+def _code(cell: object, number: int, notebook_language: str) -> str | None:
     kind = _field(cell, "cell_type")
     if not isinstance(kind, str):
         raise UnreadableSource(f"cell {number} has no `cell_type`")
-    language = _field(cell, "metadata", "vscode", "languageId") or notebook_language or "python"
-    if kind != "code" or "python" not in str(language).lower():
+    if kind != "code":
         return None
-    source = _field(cell, "source")
+    source = _field(cell, _source_key(cell))
     if isinstance(source, list) and all(isinstance(line, str) for line in source):
-        return "".join(source)
+        # The oldest files keep their lines without line ends.
+        is_bare = _source_key(cell) == "input" and not any(line.endswith("\n") for line in source)
+        source = ("\n" if is_bare else "").join(source)
     if not isinstance(source, str):
         raise UnreadableSource(f"the `source` of cell {number} is not text")
-    return source
+    language = _text(cell, "metadata", "vscode", "languageId") or _text(
+        cell, "metadata", "microsoft", "language"
+    )
+    return cell_code(source, language or notebook_language)
 
 
 def replace_cells(text: str, cells: Sequence[str | None]) -> str:
@@ -65,13 +125,19 @@ def replace_cells(text: str, cells: Sequence[str | None]) -> str:
     pieces = []
     done = 0
     ascii_only = text.isascii() and "\\u" in text
-    places = _items(text, _member(text, _skip_space(text, 0), "cells")[0])
-    for old, new, (_, cell_start, _) in zip(old_cells, cells, places, strict=True):
+    for old, new, cell_start in zip(old_cells, cells, _cell_starts(text), strict=True):
         if new is not None and new != old:
-            start, end = _member(text, cell_start, "source")
+            start, end = _member(text, cell_start, _source_key(_DECODER.raw_decode(text, cell_start)[0]))
             pieces += [text[done:start], _spell_like(text[start:end], new, ascii_only)]
             done = end
     return "".join([*pieces, text[done:]])
+
+
+def _cell_starts(text: str) -> list[int]:
+    holders = [_skip_space(text, 0)]
+    if _field(json.loads(text), "cells") is None:
+        holders = [start for _, start, _ in _items(text, _member(text, holders[0], "worksheets")[0])]
+    return [start for holder in holders for _, start, _ in _items(text, _member(text, holder, "cells")[0])]
 
 
 def _skip_space(text: str, position: int) -> int:

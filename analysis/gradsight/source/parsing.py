@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gradsight.source.lexing import LogicalLine, end_of_block, has_code, indent_of, logical_lines
 from gradsight.source.limits import check_depth, too_deep
+from gradsight.source.newer_syntax import newer_syntax_note
 from gradsight.source.stand_ins import header_stand_in, statement_stand_in
 
 _FILENAME = "<gradsight>"
@@ -29,6 +30,7 @@ class ParseError(NamedTuple):
     column: int  # may lie beyond the line's end
     end_column: int
     message: str
+    is_certain: bool = True  # as in `Problem`
 
 
 def parse_tolerantly(lines: Sequence[str]) -> tuple[ast.Module, list[ParseError]]:
@@ -42,7 +44,7 @@ def parse_tolerantly(lines: Sequence[str]) -> tuple[ast.Module, list[ParseError]
         except SyntaxError as error:
             row = min(max(error.lineno or 1, 1), len(lines)) - 1
             if not _follows_repair(mended, lines, row) and all(known.line != row + 1 for known in errors):
-                errors.append(_describe(error, row))
+                errors.append(_describe(error, row, mended))
             repairs -= 1
             before = list(mended)
             if repairs >= 0:
@@ -52,6 +54,14 @@ def parse_tolerantly(lines: Sequence[str]) -> tuple[ast.Module, list[ParseError]
         else:
             check_depth(tree, mended)
             return tree, sorted(errors, key=lambda error: error.line)
+
+
+def try_parse(text: str) -> list[ast.stmt] | None:
+    """Raises only `SourceTooLarge`."""
+    try:
+        return _parse(text).body
+    except SyntaxError:
+        return None
 
 
 def _parse(text: str) -> ast.Module:
@@ -75,10 +85,12 @@ def _follows_repair(mended: Sequence[str], original: Sequence[str], row: int) ->
     return mended[row] != original[row] or mended[above] != original[above]
 
 
-def _describe(error: SyntaxError, row: int) -> ParseError:
+def _describe(error: SyntaxError, row: int, lines: Sequence[str]) -> ParseError:
     column = max(error.offset or 1, 1)
     end = (error.end_offset or 0) if error.end_lineno == error.lineno else 0
-    return ParseError(row + 1, column, max(end, column + 1), error.msg)
+    note = newer_syntax_note(lines, row)
+    is_certain = not note and (isinstance(error, IndentationError) or error.msg.endswith("was never closed"))
+    return ParseError(row + 1, column, max(end, column + 1), error.msg + note, is_certain)
 
 
 def _repair(mended: list[str], original: Sequence[str], row: int, error: SyntaxError) -> None:

@@ -24,3 +24,11 @@ class Edit(NamedTuple):
 
     span: Span
     text: str
+
+
+class Problem(NamedTuple):
+    """A place that does not parse, or that is not checked."""
+
+    span: Span
+    message: str
+    is_certain: bool = True  # False where a newer Python might accept the code

@@ -6,8 +6,13 @@ So what it assigns becomes unknown, and the objects whose methods it calls go to
 
 from __future__ import annotations
 
+import ast
+import builtins
 import keyword
 import re
+from collections.abc import Sequence
+
+from gradsight.source.names import global_uses
 
 UNPARSED = "__unparsed__"  # never defined, so unknown to the interpreter
 
@@ -37,6 +42,15 @@ def statement_stand_in(code: str) -> str:
         return f"return {call}"
     targets = _bound_names(code)
     return f"{targets} = {call}" if targets else call
+
+
+def opaque_stand_in(body: Sequence[ast.stmt], binds: bool) -> str:
+    """For statements that do parse, and may or may not run."""
+    uses = global_uses(body)
+    bound = sorted({use.name for use in uses if use.binds})
+    read = sorted({use.name for use in uses}.difference(bound, dir(builtins), [UNPARSED]))
+    call = f"{UNPARSED}({', '.join(read)})"
+    return " = ".join([*bound, call]) if binds else call
 
 
 def header_stand_in(code: str) -> str | None:
