@@ -16,8 +16,6 @@ from gradsight.probe.runner.failures import CUDA
 from gradsight.probe.runner.protocol import Guess, Mark, Report, Request
 from gradsight.probe.worker import IsCancelled
 from gradsight.source.errors import UnreadableSource
-from gradsight.source.file import code_cells
-from gradsight.source.magics import mask_magics
 from gradsight.source.store import SourceStore
 
 Device = Literal["cpu", "cuda", "emulated"]
@@ -60,10 +58,12 @@ class Session:
         sources, script = subject.sources, setup.entry.path
         paths = {script, *sources.unsaved, *(mark["path"] for mark in subject.marks)}
         folder = self.options.cwd or os.path.dirname(script)
+        texts = {path: text for path in paths if (text := _runnable(sources, path)) is not None}
         request = Request(
             script=script,
             definition=setup.entry.definition,
-            texts={path: text for path in paths if (text := _runnable(sources, path)) is not None},
+            texts=texts,
+            notebooks=[path for path in texts if sources.read(path).code is not None],
             args=list(self.options.args),
             cwd=folder if os.path.isdir(folder) else os.getcwd(),
             env=dict(self.options.env),
@@ -177,11 +177,7 @@ def _has_no_loss(report: Report) -> bool:
 
 
 def _runnable(sources: SourceStore, path: str) -> str | None:
-    """A notebook's cells are joined, and numbered as in its tree."""
     try:
-        content = sources.content(path)
+        return sources.read(path).runnable
     except UnreadableSource:
         return None
-    if isinstance(content, str):
-        return content
-    return "\n".join(line for lines in code_cells(content).values() for line in mask_magics(lines))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
 
 from gradsight.model.findings import Finding, Label, Severity
 from gradsight.project.errors import UsageError, suggestion
 from gradsight.rules.catalogue import Rule, all_rules
 from gradsight.source.errors import SourceTooLarge, UnreadableSource
 from gradsight.source.limits import MAX_CODE_MB, MAX_DEPTH, MAX_NOTEBOOK_MB
-from gradsight.source.spans import Span
-
-if TYPE_CHECKING:
-    from gradsight.source.file import SyntaxProblem
+from gradsight.source.spans import Problem, Span
 
 SYNTAX_ERROR = Rule(
     "syntax-error",
@@ -51,6 +48,18 @@ Limits: {MAX_CODE_MB} MB of code, {MAX_NOTEBOOK_MB} MB for a notebook with its o
 of nesting, where each operator of a chain such as `a + b + c` and each `elif` is a level.
 """,
 )
+UNCHECKED_CELL = Rule(
+    "unchecked-cell",
+    Severity.HINT,
+    "files",
+    """A notebook's cell seems to hold Python, and is not checked.
+
+Why it matters: a bug in it goes unreported. The message names the cause: a cell magic such as `%%writefile`
+or one that gradsight does not know, the cell's language, or a marimo cell that is disabled.
+
+Limits: silent for shell, SQL, R and other cells that show no sign of Python.
+""",
+)
 UNUSED_SUPPRESSION = Rule(
     "unused-suppression",
     Severity.HINT,
@@ -64,12 +73,14 @@ Limits: silent in a file that has a syntax error.
 )
 
 # These say that code went unchecked, so only ignoring them by name turns them off.
-ALWAYS_SELECTED = frozenset({SYNTAX_ERROR.name, UNREADABLE_FILE.name, FILE_TOO_LARGE.name})
+ALWAYS_SELECTED = frozenset(
+    {SYNTAX_ERROR.name, UNREADABLE_FILE.name, FILE_TOO_LARGE.name, UNCHECKED_CELL.name}
+)
 
 
 @cache
 def known_rules() -> dict[str, Rule]:
-    own = (SYNTAX_ERROR, UNREADABLE_FILE, FILE_TOO_LARGE, UNUSED_SUPPRESSION)
+    own = (SYNTAX_ERROR, UNREADABLE_FILE, FILE_TOO_LARGE, UNCHECKED_CELL, UNUSED_SUPPRESSION)
     return dict(sorted({**all_rules(), **{rule.name: rule for rule in own}}.items()))
 
 
@@ -88,8 +99,15 @@ def expand_rules(names: Iterable[str]) -> frozenset[str]:
     return frozenset(chosen)
 
 
-def syntax_finding(problem: SyntaxProblem) -> Finding:
-    return Finding(SYNTAX_ERROR.name, SYNTAX_ERROR.severity, problem.message, Label(problem.span, ""))
+def syntax_finding(problem: Problem) -> Finding:
+    version = "{}.{}".format(*sys.version_info)
+    advice = f"if this is syntax newer than Python {version}, install gradsight on a newer Python"
+    advice = "" if problem.is_certain else advice
+    return Finding(SYNTAX_ERROR.name, SYNTAX_ERROR.severity, problem.message, Label(problem.span, ""), advice)
+
+
+def unchecked_finding(problem: Problem) -> Finding:
+    return Finding(UNCHECKED_CELL.name, UNCHECKED_CELL.severity, problem.message, Label(problem.span, ""))
 
 
 def unreadable_finding(path: str, error: UnreadableSource) -> Finding:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradsight.engine.reports import EngineOptions, EntryReport
 from gradsight.model.findings import Finding
-from gradsight.project.file_rules import syntax_finding, unreadable_finding
+from gradsight.project.file_rules import syntax_finding, unchecked_finding, unreadable_finding
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 
@@ -59,6 +59,7 @@ def run_job(
         else:
             report = analyse_entry(job.path, sources, job.options, cancelled)
             problems = [syntax_finding(problem) for problem in source.syntax_errors]
+            problems += map(unchecked_finding, source.unchecked)
     except Exception as error:
         if raise_crashes:
             raise

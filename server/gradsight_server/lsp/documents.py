@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
+from gradsight.source.notebook import cell_code
 from gradsight.source.store import Unsaved
 from gradsight_server.lsp.text import Text
 
@@ -24,7 +25,7 @@ class Document(NamedTuple):
     text: Text
     path: str
     cell: int = 0  # as in spans
-    is_python: bool = True
+    language: str = "python"
 
 
 @dataclass(slots=True)
@@ -37,7 +38,7 @@ class _Notebook:
 class OpenFile(NamedTuple):
     uri: str
     path: str
-    documents: dict[int, Document]  # by cell; of a notebook, only the Python cells
+    documents: dict[int, Document]  # by cell; of a notebook, only the cells with Python in them
     content: Unsaved
 
 
@@ -102,7 +103,7 @@ class Documents:
     def _open_cells(self, notebook: _Notebook, items: Iterable[types.TextDocumentItem]) -> None:
         for item in items:
             cell = self._document(item, notebook.path)
-            notebook.documents[item.uri] = cell._replace(is_python=item.language_id == "python")
+            notebook.documents[item.uri] = cell._replace(language=item.language_id)
 
     def _put_script(self, script: Document) -> str:
         key = unquote(script.uri)
@@ -111,13 +112,14 @@ class Documents:
         return script.path
 
     def _put_notebook(self, uri: str, notebook: _Notebook) -> str:
-        code = {}
+        code, texts = {}, {}
         for number, cell in enumerate(notebook.cells, 1):
             document = notebook.documents.get(cell.document)
-            if document and document.is_python and cell.kind == types.NotebookCellKind.Code:
-                code[number] = document._replace(cell=number)
-        numbers = range(1, len(notebook.cells) + 1)
-        content = tuple(code[number].text.content if number in code else None for number in numbers)
+            if document and cell.kind == types.NotebookCellKind.Code:
+                texts[number] = cell_code(document.text.content, document.language)
+                if texts[number] is not None:
+                    code[number] = document._replace(cell=number)
+        content = tuple(map(texts.get, range(1, len(notebook.cells) + 1)))
         self._notebooks[unquote(uri)] = notebook
         self._files[unquote(uri)] = OpenFile(uri, notebook.path, code, content)
         return notebook.path

@@ -93,8 +93,9 @@ class Run:
         if self._slice:
             self._slice.install(hooks, self._interceptor)
         vars(builtins)[HOOKS] = hooks
-        if not request["script"].endswith(".py"):  # what a notebook's kernel provides, and its magics
-            vars(builtins).update(display=Inert(), get_ipython=Inert(), __unparsed__=Inert())
+        vars(builtins).update(__unparsed__=Inert())  # stands in for a notebook's magics
+        if request["script"] in request["notebooks"]:  # what its kernel provides
+            vars(builtins).update(display=Inert(), get_ipython=Inert())
         if request["device"] == "emulated":
             self._emulator = emulate_cuda()
         random.seed(0)

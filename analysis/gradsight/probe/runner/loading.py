@@ -11,6 +11,7 @@ import sys
 import types
 from typing import Any
 
+from .cells import compile_cells, run_code
 from .instrumenting import instrument
 from .paths import is_installed
 from .protocol import FACTS, Request
@@ -55,7 +56,10 @@ class Loader:
         prepare_for(text)
         marks = [(index, mark) for index, mark in enumerate(self._request["marks"]) if mark["path"] == path]
         lines = None if self._request["guess"] is None else self.lines_that_matter(path)
-        return compile(instrument(ast.parse(text, path), marks, lines), path, "exec", dont_inherit=True)
+        tree = instrument(ast.parse(text, path), marks, lines)
+        if path in self._request["notebooks"]:
+            return compile_cells(tree, path)
+        return compile(tree, path, "exec", dont_inherit=True)
 
     def run(self, module: types.ModuleType) -> None:
         """Runs the entry script in the module, with the import path that Python would give it."""
@@ -72,4 +76,4 @@ class Loader:
         vars(module).update(__file__=script, __package__=".".join(package) or None)
         sys.modules[module.__name__] = module
         self.modules.add(module.__name__)
-        exec(self._compile(script), vars(module))
+        run_code(self._compile(script), vars(module))

@@ -29,6 +29,7 @@ class Request(TypedDict):
     script: str
     definition: str  # to call with synthesized arguments; empty to run the script
     texts: dict[str, str]  # by path, in place of what is on disk
+    notebooks: list[str]  # the paths in `texts` whose text is made of cells
     args: list[str]
     cwd: str
     env: dict[str, str]

@@ -37,7 +37,10 @@ def spell(near: Spot, dotted: str) -> tuple[str, Edits]:
     ]
     if ways:
         return min(ways, key=len), []
-    for statement in Spot.top(near.source).children():
+    block = list(Spot.top(near.source).children())
+    if near.source.is_marimo:  # its cells do not see the names of the file's top level
+        block = next((cell.parts("body") for cell in block if cell.contains(near)), [])
+    for statement in block:
         is_docstring = statement.is_a(ast.Expr) and statement.part("value").is_a(ast.Constant)
         if not is_docstring and getattr(statement.node, "module", None) != "__future__":
             return dotted, insert_before(statement, "import torch")
