@@ -95,7 +95,7 @@ def test_writing_for_some_files_keeps_the_others(project):
     [
         ('{"name": "mine"}', "not a gradsight baseline"),
         ('{"format": "gradsight-baseline", "version": 2}', "has version 2"),
-        ('{"format": "gradsight-baseline", "version": 1, "findings": [3]}', "needs `path`"),
+        ('{"format": "gradsight-baseline", "version": 1, "findings": [3]}', "`path` of finding 1"),
     ],
 )
 def test_another_file_is_neither_read_nor_overwritten(project, text, message):
@@ -107,3 +107,18 @@ def test_another_file_is_neither_read_nor_overwritten(project, text, message):
 
 def test_a_missing_baseline(project):
     assert "--write-baseline" in project.write({"a.py": ""}).refusal("check", "--baseline", "gone.json")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"count": 1', '"count": NaN', "`count` of finding 1 must be a whole number, and is NaN"),
+        ('"path"', '"file"', "`path` of finding 1 must be text, and is missing"),
+        ('"version": 1', '"version": "1"', 'has version "1", and this gradsight reads version 1'),
+        ("    {", "<<<<<<< HEAD\n    {", "merge conflict markers"),
+    ],
+)
+def test_a_damaged_baseline_names_the_damage(project, old, new, message):
+    project.write({"a.py": BUG}).run("check", "--baseline", "known.json", "--write-baseline")
+    project.write({"known.json": (project.root / "known.json").read_text().replace(old, new)})
+    assert message in project.refusal("check", "--baseline", "known.json")

@@ -94,6 +94,7 @@ def test_paths_are_relative_to_the_file(project):
         ('[severity]\nfiles = "warn"', ":2: `warn` is not one of"),
         ('devices = ["gpu"]', ":1: `gpu` is not one of `cpu`, `cuda`"),
         ('source-roots = ["gone"]', ":1: the source root `gone` is not a folder"),
+        ('[probe]\ntimeout = "5"', ":2: `probe.timeout` must be a number above 0, without quotes"),
         ("\nselect = = 1\n", ":2: not valid TOML"),
     ],
 )
@@ -108,3 +109,20 @@ def test_a_mistake_in_pyproject_is_not_sought_in_another_table(project):
 
 def test_a_broken_pyproject_that_is_not_ours_is_left_alone(project):
     assert project.write({"pyproject.toml": "[[[", "a.py": BUG}).flagged() == ["a.py"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('\nignore =\xa0["all"]', "no-break space"),
+        ("ignore = [\u201call\u201d]", "left double quotation mark"),
+    ],
+)
+def test_a_pasted_look_alike_is_named(project, text, cause):
+    assert f"the line has a {cause}" in project.write({"gradsight.toml": text}).refusal("check")
+
+
+def test_patterns_match_in_an_ascii_locale(project):
+    project.write(dict.fromkeys(["a.py", "café.py", "重.py"], "(\n"))
+    project.write({"gradsight.toml": 'exclude = ["café.py"]', ".gitignore": "重.py"})
+    assert project.flagged(LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0") == ["a.py"]

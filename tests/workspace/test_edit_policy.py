@@ -76,7 +76,7 @@ def test_the_finding_stays_and_says_why_it_has_no_fix(project, named, analysed):
     first = workspace(project, *named)
     (finding,) = first.over(first.sources).analyse(analysed).findings
     assert not finding.fixes
-    assert finding.notes[-1] == "no fix is offered, as it would edit net.py, which is excluded"
+    assert finding.notes[-1].startswith("no fix is offered, as it would edit net.py, which is excluded")
     (finding,) = workspace(project, "main.py", "third_party/net.py").analyse(analysed).findings
     assert finding.fixes
 

@@ -66,24 +66,33 @@ def _key(finding: Finding, baseline: str, excerpts: Excerpts) -> _Key:
 def _read(path: str) -> Counter[_Key]:
     try:
         with open(path, "rb") as stream:
-            document = json.load(stream)
+            data = stream.read()
+        document = json.loads(data)
     except FileNotFoundError as error:
         raise UsageError(f"{path}: no such baseline; `--write-baseline` creates it") from error
     except OSError as error:
         raise UsageError(f"{path}: the baseline cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not a gradsight baseline: {error}") from error
+        cause = f"not valid JSON: {error}" if data else "it is empty; `--write-baseline` fills it"
+        cause = "it has merge conflict markers" if b"\n<<<<<<< " in data else cause
+        raise UsageError(f"{path}: not a gradsight baseline: {cause}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UsageError(f"{path}: not a gradsight baseline")
     if document.get("version") != VERSION:
-        version = document.get("version")
+        version = json.dumps(document.get("version"))
         raise UsageError(
             f"{path}: the baseline has version {version}, and this gradsight reads version {VERSION}"
         )
+    entries = document.get("findings")
+    if not isinstance(entries, list):
+        raise UsageError(f"{path}: `findings` must be a list")
     counts: Counter[_Key] = Counter()
-    try:
-        for entry in document["findings"]:
-            counts[tuple(str(entry[name]) for name in _FIELDS)] += entry["count"]
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"{path}: each of `findings` needs `path`, `rule`, `code` and `count`") from error
+    for number, entry in enumerate(entries, 1):
+        fields = entry if isinstance(entry, dict) else {}
+        for name, kind in (*((name, str) for name in _FIELDS), ("count", int)):
+            if type(fields.get(name)) is not kind:
+                wanted = "text" if kind is str else "a whole number"
+                found = json.dumps(fields[name]) if name in fields else "missing"
+                raise UsageError(f"{path}: `{name}` of finding {number} must be {wanted}, and is {found}")
+        counts[tuple(fields[name] for name in _FIELDS)] += fields["count"]
     return counts

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ from gradsight.source.errors import UnreadableSource
 CONFIG_NAMES = ("gradsight.toml", "pyproject.toml")
 
 _PYPROJECT_TABLE = re.compile(r"""tool["']?\s*\.\s*["']?gradsight|^\s*gradsight\s*[.=]""", re.MULTILINE)
+_LOOK_ALIKE = re.compile("[\xa0\u2000-\u200b\u2018\u2019\u201c\u201d\u202f\u3000]")  # of spaces and quotes
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +81,7 @@ class _Value:
 
     def positive(self) -> float:
         if isinstance(self.raw, bool) or not isinstance(self.raw, int | float) or not 0 < self.raw < 1e12:
-            self.expected("a number above 0")
+            self.expected("a number above 0" + ", without quotes" * isinstance(self.raw, str))
         return float(self.raw)
 
     def one_of(self, word: str, choices: tuple[str, ...]) -> str:
@@ -212,4 +214,8 @@ def _parse_toml(path: str, text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
-        raise UsageError(f"{path}{f':{line[1]}' if line else ''}: not valid TOML: {error}") from error
+        if line is None:
+            raise UsageError(f"{path}: not valid TOML: {error}") from error
+        pasted = _LOOK_ALIKE.search(text.split("\n")[int(line[1]) - 1])
+        cause = f"; the line has a {unicodedata.name(pasted[0]).lower()}" if pasted else ""
+        raise UsageError(f"{path}:{line[1]}: not valid TOML: {error}{cause}") from error

@@ -78,6 +78,7 @@ def _excludes(lines: tuple[str, ...]) -> tuple[Patterns, ...]:
             raise UsageError(f"--exclude: `{line}` is not a valid pattern")
     outside = (os.path.abspath(line) for line in lines if os.path.isabs(line) or line.startswith(os.pardir))
     places = [Patterns(folder, (f"/{name}",)) for folder, name in map(os.path.split, outside) if name]
+    lines = tuple(line if os.path.isabs(line) else line.replace(os.sep, "/") for line in lines)
     return (users_patterns(os.getcwd(), lines), *places) if lines else ()
 
 

@@ -44,8 +44,10 @@ class EditPolicy:
             if index not in dropped
         )
         lead = "a fix is not offered" if fixes else "no fix is offered"
-        note = f"{lead}, as it would edit {os.path.basename(path)}, which is {why.value}"
-        return finding._replace(fixes=fixes, notes=(*finding.notes, note))
+        name = os.path.basename(path)
+        note = f"{lead}, as it would edit {name}, which is {why.value}; name that file to `fix` to allow it"
+        doubt = finding.doubt or ("the best fix cannot be made" if fixes and first == 0 else "")
+        return finding._replace(fixes=fixes, notes=(*finding.notes, note), doubt=doubt)
 
     def _object(self, path: str) -> Skip | None:
         if path in self._named:

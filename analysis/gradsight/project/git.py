@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import os
 import re
 import struct
-import sys
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -24,7 +22,7 @@ def ignore_files(folder: str) -> tuple[Patterns, ...]:
     paths = [] if os.path.islink(own) else [own]  # git follows no link here
     if is_repository(folder):
         paths.append(os.path.join(_common_folder(_git_folder(folder)), "info", "exclude"))
-    texts = (_decoded(_read(path).removeprefix(codecs.BOM_UTF8)) for path in paths)
+    texts = (_read(path).decode("utf-8-sig", "surrogateescape") for path in paths)
     return tuple(
         Patterns(folder, tuple(line.removesuffix("\r") for line in text.split("\n")))
         for text in texts
@@ -81,12 +79,12 @@ def _git_folder(repository: str) -> str:
     """In a worktree or a submodule, `.git` is a file that names it."""
     place = os.path.join(repository, ".git")
     named = _read(place).removeprefix(b"gitdir:").strip()
-    return os.path.join(repository, _decoded(named)) if named else place
+    return os.path.join(repository, os.fsdecode(named)) if named else place
 
 
 def _common_folder(git_folder: str) -> str:
     named = _read(os.path.join(git_folder, "commondir")).strip()
-    return os.path.join(git_folder, _decoded(named))
+    return os.path.join(git_folder, os.fsdecode(named))
 
 
 def _read(path: str) -> bytes:
@@ -94,8 +92,3 @@ def _read(path: str) -> bytes:
         with contextlib.suppress(OSError), open(path, "rb") as stream:
             return stream.read()
     return b""
-
-
-def _decoded(data: bytes) -> str:
-    """As file names are, since git compares their bytes. `os.fsdecode` refuses some bytes on Windows."""
-    return data.decode(sys.getfilesystemencoding(), "surrogateescape")

@@ -5,7 +5,6 @@ pathspec does not do: its patterns also match all below a match, so `!*/` takes 
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from itertools import count
@@ -42,7 +41,7 @@ class Glob(NamedTuple):
 
 def compile_glob(line: str) -> Glob | None:
     """None for a comment or a blank line. Raises `ValueError` for a line that can match nothing."""
-    text = os.fsencode(line)  # git compares bytes
+    text = line.encode(errors="surrogateescape")  # git compares bytes
     stripped = text.rstrip(b" ")
     escapes_space = (len(stripped) - len(stripped.rstrip(b"\\"))) % 2
     text = text[: len(stripped) + escapes_space]
