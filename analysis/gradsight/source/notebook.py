@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
-from gradsight.source.decoding import split_lines
+from gradsight.source.decoding import LINE_END, split_lines
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.languages import is_other_language, is_python, shows_python
 
@@ -131,6 +132,24 @@ def replace_cells(text: str, cells: Sequence[str | None]) -> str:
             pieces += [text[done:start], _spell_like(text[start:end], new, ascii_only)]
             done = end
     return "".join([*pieces, text[done:]])
+
+
+def lines_in_file(text: str) -> list[list[int]]:
+    """For each line of each cell, the line of the notebook's JSON on which it starts."""
+    breaks = [match.end() for match in LINE_END.finditer(text)]
+    cells = []
+    for cell_start in _cell_starts(text):
+        cell = _DECODER.raw_decode(text, cell_start)[0]
+        rows: list[int] = []
+        if _field(cell, "cell_type") == "code":
+            start = _member(text, cell_start, _source_key(cell))[0]
+            is_line_start = True
+            for place in [first for _, first, _ in _items(text, start)] if text[start] == "[" else [start]:
+                for line in _SOURCE_LINE.findall(LINE_END.sub("\n", _DECODER.raw_decode(text, place)[0])):
+                    rows += [bisect_right(breaks, place) + 1] * is_line_start
+                    is_line_start = line.endswith("\n")
+        cells.append(rows)
+    return cells
 
 
 def _cell_starts(text: str) -> list[int]:
