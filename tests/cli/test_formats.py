@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from gradsight.model.findings import Finding, Label, Severity
+from gradsight.project.file_rules import known_rules
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
@@ -151,3 +152,69 @@ def test_a_long_run_shows_progress_on_a_terminal(project):
     project.write({"a.py": CLEAN, "b.py": CLEAN})
     assert re.search(r"Checking \[=+ +\] 1/2", on_terminal(project, COMMAND[0], "-c", impatient))
     assert project.run("check", command=(COMMAND[0], "-c", impatient)).stderr == ""
+
+
+TWICE = BUG + "other = start.clone()\nother.sum().backward()\nprint(other.grad)\n"
+
+
+def sarif_results(project):
+    return json.loads(output(project, "sarif"))["runs"][0]["results"]
+
+
+def alerts(project):
+    """What GitHub tells results apart by. Where they have no hash, its uploader derives one from the line."""
+    return [
+        result["partialFingerprints"].get("primaryLocationLineHash")
+        or result["locations"][0]["physicalLocation"]["region"]["startLine"]
+        for result in sarif_results(project)
+    ]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_services_get_the_lines_of_a_notebook_s_file(project, line_end):
+    text = notebook({"cell_type": "markdown", "source": ["print(trial.grad)"]}, "x = 1", TWICE)
+    project.write({"n.ipynb": text.replace("\n", line_end)})
+    expected = [n for n, line in enumerate(text.splitlines(), 1) if '.grad)\\n"' in line]
+    regions = [result["locations"][0]["physicalLocation"]["region"] for result in sarif_results(project)]
+    assert len(expected) == 2
+    assert [region["startLine"] for region in regions] == expected
+    assert [row["location"]["lines"]["begin"] for row in json.loads(output(project, "gitlab"))] == expected
+    assert list(map(int, re.findall(r",line=(\d+)", output(project, "github")))) == expected
+    cases = ElementTree.fromstring(output(project, "junit")).iter("testcase")
+    assert len({case.get("name") for case in cases}) == 2
+
+
+def test_each_finding_of_a_notebook_is_an_alert_that_survives_saving(project):
+    before = alerts(project.write({"n.ipynb": notebook(TWICE)}))
+    one_line = json.dumps(json.loads(notebook("x = 1", {"cell_type": "code", "source": TWICE})))
+    assert len(set(before)) == 2 and alerts(project.write({"n.ipynb": one_line})) == before
+
+
+def test_two_findings_on_one_line_are_two_alerts(project):
+    script = TWICE.replace("print(trial.grad)\n", "").replace("other.grad", "trial.grad, other.grad")
+    assert len(set(alerts(project.write({"a.py": script})))) == 2
+
+
+def test_a_notebook_from_standard_input_has_no_lines_of_a_file(project):
+    done = project.run(
+        "check", "--output-format", "gitlab", "--stdin-filename", "n.ipynb", stdin=notebook(BUG)
+    )
+    assert json.loads(done.stdout)[0]["location"]["lines"] == {"begin": 1, "end": 1}
+
+
+def test_sarif_doubles_braces(project):
+    project.write({"a.py": "x = 1  # gradsight: ignore[{0}]\n"})
+    (run,) = json.loads(output(project, "sarif"))["runs"]
+    assert run["results"][0]["message"]["text"].format().startswith("unknown rule `{0}`")
+    for rule in run["tool"]["driver"]["rules"]:
+        assert rule["help"]["markdown"].format() == known_rules()[rule["id"]].doc
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_output_for_programs_is_the_same_on_any_console(project, name):
+    project.write({"é重😀.py": BUG.replace("trial", "重み")})
+    expected = output(project, name)
+    project.run("check", "--output-format", name, "-o", "out", PYTHONIOENCODING="cp1252")
+    assert (project.root / "out").read_bytes() == expected.encode()
+    if name not in ("full", "concise"):
+        assert output(project, name, PYTHONIOENCODING="cp1252") == expected

@@ -10,7 +10,12 @@ from dataclasses import dataclass, field
 
 from gradsight.model.findings import Finding
 from gradsight.probe.verdict import Verdict
+from gradsight.source.content import read_bytes
+from gradsight.source.decoding import decode
+from gradsight.source.errors import UnreadableSource
 from gradsight.source.excerpts import Excerpts
+from gradsight.source.notebook import lines_in_file, read_cells
+from gradsight.source.spans import Span
 from gradsight.workspace.snapshot import Analysis
 from gradsight_server.cli.places import shown_path, shown_place
 from gradsight_server.cli.terminal import Style, printable
@@ -22,10 +27,21 @@ class Report:
     excerpts: Excerpts
     style: Style
     verdicts: Mapping[Finding, Verdict] = field(default_factory=dict)  # with `--verify`
+    _notebooks: dict[str, list[list[int]]] = field(default_factory=dict, init=False)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         return self.analysis.findings
+
+    def lines_of(self, span: Span) -> tuple[int, int]:
+        """The first and last line as a service counts them: in a notebook, those of its JSON."""
+        if not span.cell:
+            return span.line, span.end_line
+        if span.path not in self._notebooks:
+            self._notebooks[span.path] = _notebook_lines(span.path)
+        cells = self._notebooks[span.path]
+        rows = (cells[span.cell - 1] if span.cell <= len(cells) else []) or [1]
+        return rows[min(span.line, len(rows)) - 1], rows[min(span.end_line, len(rows)) - 1]
 
     def fingerprinted(self) -> Iterator[tuple[Finding, str]]:
         """A fingerprint is unique in the report, and stays the same when the line moves."""
@@ -35,6 +51,14 @@ class Report:
             key = finding.rule, repository_path(span.path), self.excerpts.code(span)
             seen[key] += 1
             yield finding, hashlib.sha256(ascii((*key, seen[key])).encode()).hexdigest()[:32]
+
+
+def _notebook_lines(path: str) -> list[list[int]]:
+    try:
+        text = decode(read_bytes(path), coding_line=False)[0]
+        return lines_in_file(text) if read_cells(text) else []
+    except UnreadableSource:  # it came from standard input
+        return []
 
 
 def repository_path(path: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import PurePath
 from urllib.parse import quote
 
@@ -18,7 +19,8 @@ from gradsight_server.cli.terminal import printable
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.HINT: "note"}
 # Square brackets would make a link of the user's text.
-_PLAIN = str.maketrans({"[": "\\[", "]": "\\]"})
+_PLAIN = str.maketrans({"\\": "\\\\", "[": "\\[", "]": "\\]"})
+_BRACES = str.maketrans({"{": "{{", "}": "}}"})  # single ones mark placeholders (section 3.11.5)
 
 
 def sarif(report: Report) -> str:
@@ -35,46 +37,64 @@ def sarif(report: Report) -> str:
         "columnKind": "unicodeCodePoints",
         "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": failures}],
         "results": [
-            _result(finding, names.index(finding.rule), fingerprint)
-            for finding, fingerprint in report.fingerprinted()
+            _result(finding, names.index(finding.rule), fingerprints, report)
+            for finding, fingerprints in _with_fingerprints(report)
         ],
     }
     return dumped({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
 def _rule(rule: Rule) -> dict[str, object]:
-    summary = rule.doc.partition("\n")[0]
+    doc = rule.doc.translate(_BRACES)
+    summary = doc.partition("\n")[0]
     return {
         "id": rule.name,
         "shortDescription": {"text": summary},
         "fullDescription": {"text": summary},
-        "help": {"text": rule.doc, "markdown": rule.doc},
+        "help": {"text": doc, "markdown": doc},
         "defaultConfiguration": {"level": _LEVELS[rule.severity]},
         "properties": {"tags": [rule.family]},
     }
 
 
-def _result(finding: Finding, rule_index: int, fingerprint: str) -> dict[str, object]:
+def _with_fingerprints(report: Report) -> Iterator[tuple[Finding, dict[str, str]]]:
+    """GitHub reads only `primaryLocationLineHash`, which its uploader derives from the line if it is missing.
+
+    That would merge two findings of a rule on one line, and in a notebook it would change with the outputs.
+    """
+    taken = set()
+    for finding, fingerprint in report.fingerprinted():
+        span = finding.primary.span
+        fingerprints = {"gradsight/v1": fingerprint}
+        if span.cell or (finding.rule, span.path, span.line) in taken:
+            fingerprints["primaryLocationLineHash"] = f"{fingerprint[:16]}:1"
+        taken.add((finding.rule, span.path, span.line))
+        yield finding, fingerprints
+
+
+def _result(
+    finding: Finding, rule_index: int, fingerprints: dict[str, str], report: Report
+) -> dict[str, object]:
     return {
         "ruleId": finding.rule,
         "ruleIndex": rule_index,
         "level": _LEVELS[finding.severity],
         "message": _message(with_cell(finding) + (f". Help: {finding.help}" if finding.help else "")),
-        "locations": [_location(finding.primary.span)],
+        "locations": [_location(finding.primary.span, report)],
         "relatedLocations": [
-            {"id": number, **_location(label.span), "message": _message(label.message)}
+            {"id": number, **_location(label.span, report), "message": _message(label.message)}
             for number, label in enumerate(finding.related, 1)
         ],
-        "partialFingerprints": {"gradsight/v1": fingerprint},
+        "partialFingerprints": fingerprints,
     }
 
 
 def _message(text: str) -> dict[str, str]:
-    text = printable(text)
+    text = printable(text).translate(_BRACES)
     return {"text": text.translate(_PLAIN) if "](" in text else text}
 
 
-def _location(span: Span) -> dict[str, object]:
+def _location(span: Span, report: Report) -> dict[str, object]:
     path = repository_path(span.path)
     uri = PurePath(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
     region = {
@@ -84,8 +104,12 @@ def _location(span: Span) -> dict[str, object]:
         "endColumn": span.end_column,
     }
     if span.cell:  # a cell's lines are not the file's
+        first, last = report.lines_of(span)
         return {
-            "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}},
+            "physicalLocation": {
+                "artifactLocation": {"uri": uri},
+                "region": {"startLine": first, "endLine": last},
+            },
             "properties": {"cell": span.cell, "region": region},
         }
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

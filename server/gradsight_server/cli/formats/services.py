@@ -15,19 +15,21 @@ _COMMAND_PROPERTY = {**_COMMAND_DATA, **str.maketrans({":": "%3A", ",": "%2C"})}
 
 
 def github(report: Report) -> str:
-    return "".join(map(_workflow_command, report.findings))
+    return "".join(_workflow_command(finding, report) for finding in report.findings)
 
 
-def _workflow_command(finding: Finding) -> str:
+def _workflow_command(finding: Finding, report: Report) -> str:
     span = finding.primary.span
+    first, last = report.lines_of(span)
     properties: dict[str, object] = {
         "title": f"gradsight ({finding.rule})",
         "file": repository_path(span.path),
+        "line": first,
+        "endLine": last,
     }
-    if not span.cell:  # a cell's lines are not the file's
-        properties |= {"line": span.line, "endLine": span.end_line}
-        if span.line == span.end_line:  # GitHub takes columns only then
-            properties |= {"col": span.column, "endColumn": span.end_column}
+    # GitHub takes columns only within one line, and a cell's columns are not the file's.
+    if first == last and not span.cell:
+        properties |= {"col": span.column, "endColumn": span.end_column}
     head = ",".join(
         f"{key}={printable(str(value).translate(_COMMAND_PROPERTY))}" for key, value in properties.items()
     )
@@ -39,14 +41,14 @@ def gitlab(report: Report) -> str:
     rows = []
     for finding, fingerprint in report.fingerprinted():
         span = finding.primary.span
-        lines = {"begin": 1, "end": 1} if span.cell else {"begin": span.line, "end": span.end_line}
+        first, last = report.lines_of(span)
         rows.append(
             {
                 "check_name": finding.rule,
                 "description": with_cell(finding),
                 "severity": _GITLAB_LEVELS[finding.severity],
                 "fingerprint": fingerprint,
-                "location": {"path": repository_path(span.path), "lines": lines},
+                "location": {"path": repository_path(span.path), "lines": {"begin": first, "end": last}},
             }
         )
     return dumped(rows)
