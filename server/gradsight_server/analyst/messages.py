@@ -12,6 +12,8 @@ class Kind(Enum):
     ASK = "ask"
     ASK_URGENTLY = "ask urgently"  # to be answered in the middle of other work
     WITHDRAW = "withdraw"
+    STARTED = "started"
+    DROPPED = "dropped"  # it was withdrawn, and the work on it has stopped
     ANSWER = "answer"
     FAILURE = "failure"
 

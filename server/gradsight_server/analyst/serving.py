@@ -84,11 +84,12 @@ class _Desk:
 
         if is_withdrawn():
             return
+        send(self._output, Message(Kind.STARTED, message.number))
         try:
             view, question = pickle.loads(message.body)
             kind, body = Kind.ANSWER, pickle.dumps(question(self._workspaces.of(view, is_withdrawn)))
         except Cancelled:
-            return
+            kind, body = Kind.DROPPED, b""
         except Exception as error:
             logger.exception("The analysis failed")
             kind, body = Kind.FAILURE, pickle.dumps(repr(error))
