@@ -11,9 +11,11 @@ from gradsight.engine.observing import Observations
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport, Sighting, Standing
 from gradsight.engine.runs import Runner, on_deep_stack
 from gradsight.interp.context import Stop
+from gradsight.model.crashes import CrashHandler, contained, reraise
 from gradsight.model.explanations import BackwardReach, TensorFacts
 from gradsight.model.findings import Finding
 from gradsight.rules.running import run_rules
+from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 
 
@@ -43,12 +45,17 @@ def _with_assumptions(
     return result
 
 
-def _with_fixes(findings: list[Finding], sources: SourceStore) -> tuple[Finding, ...]:
+def _with_fixes(findings: list[Finding], sources: SourceStore, on_crash: CrashHandler) -> tuple[Finding, ...]:
     if not findings:
         return ()
     from gradsight.rules.fixes.proposal import propose  # a clean check does not wait for these imports
 
-    return tuple(propose(finding, sources) for finding in findings)
+    def with_fixes(finding: Finding) -> Finding:
+        with contained(on_crash, f"a fix for `{finding.rule}`"):
+            return propose(finding, sources)
+        return finding
+
+    return tuple(map(with_fixes, findings))
 
 
 def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:
@@ -71,30 +78,37 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     )
     findings: list[Finding] = []
     sightings: list[Sighting] = []
-    backwards: list[BackwardReach] = []
+    backwards: dict[Span, BackwardReach] = {}
     tested: set[str] = set()
     for facts, standing, top_level, sees_every_path in runner.runs(observer):
-        findings += run_rules(facts, top_level, sees_every_path)
+        findings += run_rules(facts, top_level, sees_every_path, runner.on_crash)
         tested |= facts.options_tested
         if observer is not None:
-            sightings += observer.take(facts, standing)
-        if expressions:
-            known = {row.span for row in backwards}
-            backwards += [row for row in backward_reaches(facts, options.focus) if row.span not in known]
+            with contained(runner.on_crash, "the explanations"):
+                sightings += observer.take(facts, standing)
+                for row in backward_reaches(facts, options.focus) if expressions else ():
+                    backwards.setdefault(row.span, row)
     return EntryReport(
         runner.file.path,
-        _with_fixes(distinct_findings(findings), sources),
+        _with_fixes(distinct_findings(findings), sources, runner.on_crash),
         runner.reads,
         tuple(_with_assumptions(sightings, tested)),
-        tuple(backwards),
+        tuple(backwards.values()),
     )
 
 
 def analyse_entry(
-    path: str, sources: SourceStore, options: EngineOptions, cancelled: Callable[[], bool] | None = None
+    path: str,
+    sources: SourceStore,
+    options: EngineOptions,
+    cancelled: Callable[[], bool] | None = None,
+    on_crash: CrashHandler = reraise,
 ) -> EntryReport:
-    """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true."""
-    runner = Runner(path, sources, options, cancelled)
+    """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true.
+
+    The report lacks what belongs to each part whose crash `on_crash` takes without raising.
+    """
+    runner = Runner(path, sources, options, cancelled, on_crash)
     place = options.glance
     report = on_deep_stack(
         lambda: _glance(runner, options, place) if place else _analyse(runner, sources, options)

@@ -14,6 +14,7 @@ from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
 from gradsight.interp.effort import Effort
 from gradsight.interp.entries import run_entries
+from gradsight.model.crashes import CrashHandler, reraise
 from gradsight.model.events import Facts
 from gradsight.resolve.imports import ImportResolver
 from gradsight.resolve.installed import InstalledTypes
@@ -64,10 +65,16 @@ def on_deep_stack(work: Callable[[], T]) -> T:
 
 class Runner:
     def __init__(
-        self, path: str, sources: SourceStore, options: EngineOptions, cancelled: Callable[[], bool] | None
+        self,
+        path: str,
+        sources: SourceStore,
+        options: EngineOptions,
+        cancelled: Callable[[], bool] | None,
+        on_crash: CrashHandler = reraise,
     ) -> None:
         self.file = sources.read(path)
         self.sources, self.options, self.cancelled = sources, options, cancelled
+        self.on_crash = on_crash
         self.installed = InstalledTypes(options.python, path, options.cache_folder)
         self.resolver = ImportResolver(
             path, options.source_roots, sources.exists, self.installed.is_installed
@@ -84,7 +91,7 @@ class Runner:
         self.resolver.looked_for.add(marker)
         in_package = self.sources.exists(marker)
         for follows_defaults in (True, False):
-            program = Program(self.sources, self.resolver, Effort(self.file, in_package), stop)
+            program = Program(self.sources, self.resolver, Effort(self.file, in_package), self.on_crash, stop)
             interpreter = Interpreter(
                 self.file,
                 program,

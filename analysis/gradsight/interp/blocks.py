@@ -8,6 +8,7 @@ from typing import Final
 
 from gradsight.interp.branches import Condition, branch, condition
 from gradsight.interp.context import Context, Exit, site_of
+from gradsight.interp.endings import ANY_ERROR, last_name
 from gradsight.interp.paths import enter_guard, gather, with_cleanup
 from gradsight.interp.scopes import store_name
 from gradsight.model.joins import Joiner
@@ -25,12 +26,13 @@ _UNRELATED: Final = frozenset(
 )
 
 
-def _catching(cx: Context, expects_error: bool, body: Callable[[], bool]) -> bool:
-    outer, cx.catching = cx.catching, cx.catching or expects_error
+def _catching(cx: Context, expects_error: bool, handlers: tuple[str, ...], body: Callable[[], bool]) -> bool:
+    outer = cx.catching, cx.handlers
+    cx.catching, cx.handlers = cx.catching or expects_error, cx.handlers + handlers
     try:
         return body()
     finally:
-        cx.catching = outer
+        cx.catching, cx.handlers = outer
 
 
 def _with_generator(cx: Context, generator: Iterator, body: Callable[[Value], bool]) -> bool:
@@ -64,14 +66,18 @@ def run_with(cx: Context, node: ast.With | ast.AsyncWith, index: int = 0) -> boo
     item = node.items[index]
     manager, site = cx.eval(item.context_expr), site_of(cx, item.context_expr)
     called = item.context_expr.func if type(item.context_expr) is ast.Call else None
-    expects_error = "raises" in getattr(called, "attr", "").lower() or (
+    expects_error = "raises" in last_name(called).lower() or (
         type(manager) is Instance and manager.is_a(SUPPRESS)
     )
 
     def body(entered: Value) -> bool:
         if item.optional_vars is not None:
             cx.assign(item.optional_vars, entered)
-        return _catching(cx, expects_error, lambda: run_with(cx, node, index + 1))
+        if not expects_error:
+            return run_with(cx, node, index + 1)
+        pending = cx.activation.pending
+        alive = _catching(cx, True, (ANY_ERROR,), lambda: run_with(cx, node, index + 1))
+        return alive or cx.activation.pending == pending  # the manager swallows the error
 
     if type(manager) is Instance and manager.is_a(GENERATED_MANAGER) and manager.slots["gen"].drive:
         return _with_generator(cx, manager.slots["gen"], body)
@@ -96,11 +102,15 @@ def run_with(cx: Context, node: ast.With | ast.AsyncWith, index: int = 0) -> boo
     return with_cleanup(cx, lambda: body(entered), leave)
 
 
+def _caught_by(handler: ast.ExceptHandler) -> list[str]:
+    kinds = handler.type.elts if type(handler.type) is ast.Tuple else [handler.type]
+    return [last_name(kind) or "BaseException" for kind in kinds]
+
+
 def _expects_error(handler: ast.ExceptHandler) -> bool:
     if type(handler.body[-1]) is ast.Raise or any(type(s) is ast.If for s in handler.body):
         return False  # it looks at the error and lets most through
-    kinds = handler.type.elts if type(handler.type) is ast.Tuple else [handler.type]
-    return not all(getattr(kind, "id", getattr(kind, "attr", "")) in _UNRELATED for kind in kinds)
+    return not _UNRELATED.issuperset(_caught_by(handler))
 
 
 def _run_handled(cx: Context, node: ast.Try) -> bool:
@@ -108,10 +118,13 @@ def _run_handled(cx: Context, node: ast.Try) -> bool:
         return cx.run(node.body)
     heap, guard = cx.heap, cx.guard
     start = heap.snapshot()
-    alive = _catching(cx, any(map(_expects_error, node.handlers)), lambda: cx.run(node.body))
+    swallowed = tuple(
+        name for h in node.handlers if type(h.body[-1]) is not ast.Raise for name in _caught_by(h)
+    )
+    alive = _catching(cx, any(map(_expects_error, node.handlers)), swallowed, lambda: cx.run(node.body))
     tried = heap.snapshot()
     ends = [Exit(heap.snapshot(), NONE)] if alive and cx.run(node.orelse) else []
-    after = cx.guard
+    after, ending = cx.guard, cx.facts.ending
     # The error may come anywhere in the body, though a lone statement has then not done its work.
     heap.restore(start if len(node.body) == 1 and type(node.body[0]) in (ast.Assign, ast.Return) else tried)
     Joiner(cx).states(start)
@@ -124,7 +137,7 @@ def _run_handled(cx: Context, node: ast.Try) -> bool:
             store_name(cx, handler.name, unknown(cx, kind=Kind.PLAIN))
         if cx.run(handler.body):
             ends.append(Exit(heap.snapshot(), NONE))
-    cx.guard = after
+    cx.guard, cx.facts.ending = after, ending
     return gather(cx, ends, None) is not None
 
 

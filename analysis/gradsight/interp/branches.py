@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.paths import alternatives, enter_guard, settle
 from gradsight.interp.truth import assume, negation, truth
-from gradsight.model.events import Discarded
+from gradsight.model.events import Discarded, Ending, EndingKind
 from gradsight.model.heap import Cell
 from gradsight.model.joins import Joiner
 from gradsight.model.tri import Tri, negate
@@ -182,7 +182,11 @@ def run_if(cx: Context, node: ast.If) -> bool:
 def run_assert(cx: Context, node: ast.Assert) -> bool:
     test = condition(cx, node.test)
     learn(test.if_true)
-    return test.truth is not False or cx.guard is None
+    if test.truth is not False or cx.guard is None:
+        return True
+    cx.site = site_of(cx, node)
+    cx.facts.ending = Ending(cx.now(), EndingKind.ASSERT, "AssertionError")
+    return False
 
 
 def _choose(

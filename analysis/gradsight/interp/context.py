@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from gradsight.interp.effort import Effort
 from gradsight.interp.reuse.reads import NameReads
 from gradsight.interp.reuse.recording import CallHistory
+from gradsight.model.crashes import CrashHandler
 from gradsight.model.heap import Snapshot
 from gradsight.model.moments import Frame, Guard, Site
 from gradsight.model.values import Class, Function, Scope, Value
@@ -63,8 +64,8 @@ class Stop(NamedTuple):
     is_enough: Callable[[], bool]
 
 
-class Stopped(Exception):
-    """The run has come to its `Stop`."""
+class Stopped(BaseException):
+    """The run has come to its `Stop`. Not an `Exception`, so that it is not taken for a crash."""
 
 
 @dataclass(slots=True)
@@ -74,6 +75,16 @@ class Budget:
     limit: int
     spent: int = 0
     next_check: int = 64  # of the limit and of cancellation
+    extension: int = 0  # to the hard limit, for the code after statements that were given up
+    resumptions: int = 0
+
+    def resume(self) -> None:
+        self.resumptions += 1
+        self.extension = max(self.extension, self.spent + self.limit // 8 - 2 * self.limit)
+
+    @property
+    def overdrawn(self) -> bool:
+        return self.spent > 2 * self.limit + self.extension
 
     @property
     def exhausted(self) -> bool:
@@ -87,9 +98,11 @@ class Program:
     sources: SourceStore
     resolver: ImportResolver
     effort: Effort
+    on_crash: CrashHandler
     stop: Stop | None = None
     modules: dict[str, Scope] = field(default_factory=dict)
     reached: set[ast.AST] = field(default_factory=set)
+    executed: set[ast.AST] = field(default_factory=set)  # statements
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
     histories: dict[object, CallHistory] = field(default_factory=dict)
@@ -102,6 +115,7 @@ class Context(Host, Protocol):
     observer: Observer | None
     guard: Guard | None
     catching: bool
+    handlers: tuple[str, ...]  # the names of the exceptions that enclosing blocks catch
     depth: int
     name_reads: NameReads | None  # from outer scopes, while a call is being recorded
 

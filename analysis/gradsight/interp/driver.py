@@ -14,6 +14,7 @@ from gradsight.interp import (
     calls,
     containers,
     definitions,
+    endings,
     expressions,
     loops,
     operators,
@@ -86,7 +87,7 @@ _STATEMENTS: Final[dict[type[ast.AST], Callable[[Context, Any], bool]]] = {
     ast.Return: statements.run_return,
     ast.Break: statements.run_break,
     ast.Continue: statements.run_continue,
-    ast.Raise: lambda cx, node: False,
+    ast.Raise: endings.run_raise,
     ast.Assign: assignments.run_assign,
     ast.AnnAssign: assignments.run_annotated,
     ast.AugAssign: assignments.run_augmented,
@@ -130,6 +131,7 @@ class Interpreter:
         self.guard: Guard | None = None
         self.loop: LoopPass | None = None
         self.catching = False
+        self.handlers: tuple[str, ...] = ()
         self.name_reads: NameReads | None = None
         self.dropped: object = None
         self.site = Site(file, ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
@@ -154,7 +156,7 @@ class Interpreter:
         budget.next_check = budget.spent + 64
         if self.cancelled is not None and self.cancelled():
             raise Cancelled
-        if budget.spent > 2 * budget.limit:
+        if budget.overdrawn:
             raise OutOfSteps
 
     def charge(self, steps: int) -> None:
@@ -174,17 +176,26 @@ class Interpreter:
         if not is_about_torch(self.activation.scope.file):
             self.program.effort.without_torch += len(body)
         budget, stop = self.budget, self.program.stop
-        try:
-            for statement in body:
+        heap, world, executed = self.heap, self.world.slots, self.program.executed
+        for statement in body:
+            epoch, mode, guard = heap.epoch, world[MODE], self.guard
+            executed.add(statement)
+            try:
                 budget.spent += 1
                 if budget.spent >= budget.next_check:
                     self._check_budget()
-                if not _STATEMENTS[type(statement)](self, statement):
-                    return False
-                if stop is not None and statement is stop.after and stop.is_enough():
-                    raise Stopped
-        except PathEnded:
-            return False
+                alive = _STATEMENTS[type(statement)](self, statement)
+            except PathEnded:
+                alive = False
+            except Exception as error:
+                self.guard = guard
+                alive = endings.resumes_after_interruption(self, statement, error, mode)
+                if not alive:
+                    raise
+            if not (alive or endings.resumes_after_ending(self, body, statement, epoch, mode)):
+                return False
+            if stop is not None and statement is stop.after and stop.is_enough():
+                raise Stopped
         return True
 
     def assign(self, target: ast.expr, value: Value) -> None:

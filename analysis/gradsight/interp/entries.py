@@ -6,10 +6,12 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
-from gradsight.interp.context import Activation, Budget, Context, OutOfSteps, Stopped
+from gradsight.interp.context import Activation, Budget, Context, Stopped
 from gradsight.interp.effort import is_about_torch
+from gradsight.interp.endings import note_interruption, report_endings
 from gradsight.interp.scopes import run_top_level
 from gradsight.model.events import Facts
 from gradsight.model.heap import Snapshot
@@ -56,8 +58,10 @@ def _guarded(cx: Context, action: Callable[[], object]) -> None:
     try:
         with suppress(PathEnded):
             action()
-    except (OutOfSteps, RecursionError):
-        cx.facts.partial = True
+    except Stopped:
+        cx.facts.stopped = True
+    except Exception as error:
+        note_interruption(cx, error, cx.site)
     finally:
         cx.activation, cx.guard, cx.loop, cx.catching, cx.depth = activation, None, None, False, 0
 
@@ -234,6 +238,14 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
         cx.heap.rewind(built)
 
 
+def _run_definition(cx: Context, definition: Function | Class, order: Callable[[Function], object]) -> None:
+    if isinstance(definition, Function):
+        decorated = cx.program.defined[definition.node][1]
+        _call(cx, definition, definition if type(decorated) is Unknown else decorated, 0)
+    elif any(method.node not in cx.program.reached for method in definition.methods):
+        _run_class(cx, definition, order)
+
+
 def _unreached(cx: Context, path: str) -> list[Function | Class]:
     reached = cx.program.reached
     found: list[Function | Class] = []
@@ -264,10 +276,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
     cx.program.effort.begin(file.tree)
-    try:
-        _guarded(cx, lambda: run_top_level(cx))
-    except Stopped:
-        cx.facts.stopped = True
+    _guarded(cx, lambda: run_top_level(cx))
     waiting = _unreached(cx, file.path) if is_about_torch(file) and not cx.facts.stopped else []
     functions = [
         f
@@ -276,6 +285,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
         if f.node not in cx.program.reached
     ]
     _guarded(cx, lambda: mark_outliving(cx, functions))
+    report_endings(cx)
     yield cx.facts, True
     if not waiting:
         return
@@ -302,13 +312,10 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
                 continue
             start, cx.facts = cx.heap.snapshot(), Facts(file.path)
             cx.program.effort.begin(node)
-            if type(definition) is Class:
-                cx.program.reached.add(node)
-                if any(method.node not in cx.program.reached for method in definition.methods):
-                    _run_class(cx, definition, order)
-            elif type(definition) is Function:
-                decorated = cx.program.defined[node][1]
-                _call(cx, definition, definition if type(decorated) is Unknown else decorated, 0)
+            cx.program.reached.add(node)
+            cx.site = definition.site or cx.site
+            _guarded(cx, partial(_run_definition, cx, definition, order))
+            report_endings(cx)
             yield cx.facts, False
             cx.heap.rewind(start)
         waiting = _unreached(cx, file.path)

@@ -7,7 +7,7 @@ counter until a pass shows nothing new. A loop whose length is unknown is taken 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Final
 
@@ -15,7 +15,7 @@ from gradsight.interp.branches import branch, condition
 from gradsight.interp.context import Activation, Context, Exit, site_of
 from gradsight.interp.convergence import allow_single_pass, forget_unstable, is_stable, widen
 from gradsight.interp.paths import enter_guard, gather, settle
-from gradsight.model.events import Backward, Discarded
+from gradsight.model.events import Backward, Discarded, Ending, EndingKind
 from gradsight.model.heap import Snapshot
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import LoopPass, Site
@@ -182,6 +182,15 @@ def run_for(cx: Context, node: ast.For | ast.AsyncFor) -> bool:
     return iterate(cx, site_of(cx, node), cx.eval(node.iter), body, node.orelse)
 
 
+def _has_break(body: Iterable[ast.AST]) -> bool:
+    return any(
+        type(node) is ast.Break
+        or _has_break(node.orelse if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node))
+        for node in body
+        if not isinstance(node, ast.expr)
+    )
+
+
 def run_while(cx: Context, node: ast.While) -> bool:
     def holds() -> bool | None:
         return condition(cx, node.test).truth
@@ -196,7 +205,12 @@ def run_while(cx: Context, node: ast.While) -> bool:
         if holds() is not False:
             loop.generalise(start, lambda: NONE)
         # A condition that still holds may stop holding through something that is not followed.
-        return not (type(node.test) is ast.Constant and node.test.value)
+        if not (type(node.test) is ast.Constant and node.test.value):
+            return True
+        kind = EndingKind.UNREACHED_BREAK if _has_break(node.body) else EndingKind.ENDLESS_LOOP
+        cx.site = loop.site
+        cx.facts.ending = Ending(cx.now(), kind)
+        return False
 
     return _in_loop(cx, run, node.orelse)
 

@@ -48,7 +48,7 @@ def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
 def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]) -> None:
     """Runs part of a module as if that had happened before anything else, and so on every path."""
     heap, world = cx.heap, cx.world.slots
-    saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget
+    saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.handlers, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
     heap.epoch //= 2  # older than every snapshot that is waiting
     scope = cx.program.modules[file.path]
@@ -56,12 +56,12 @@ def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]
         scope, Frame(""), watched=cx.observer is not None and cx.observer.watches(file)
     )
     cx.guard, cx.loop, cx.catching, world[MODE] = None, None, False, Mode()
-    cx.budget = Budget(_IMPORT_STEPS)
+    cx.handlers, cx.budget = (), Budget(_IMPORT_STEPS)
     try:
         action()
     finally:
         cx.program.effort.importing += cx.budget.spent
-        cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.budget = saved
+        cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.handlers, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:]
         if world[MODE].enabled:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Final
 
-from gradsight.interp.context import Context
+from gradsight.interp.context import Context, OutOfSteps
 from gradsight.interp.effort import only_initialises
+from gradsight.interp.endings import note_interruption
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     NONE,
@@ -27,7 +28,7 @@ _MOST_RECURSION: Final = 6
 
 def exceeded_limit(cx: Context, function: Function) -> str | None:
     if cx.budget.exhausted:
-        cx.facts.partial = True
+        note_interruption(cx, OutOfSteps(), cx.site)
         return "the analysis ran out of steps before this call"
     earlier, depth, frame = [], 0, cx.activation.frame
     while frame.parent is not None:

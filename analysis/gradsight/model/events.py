@@ -296,6 +296,38 @@ class Checkpointed(Event):
     node: Node
 
 
+class EndingKind(Enum):
+    RAISE = "raise"
+    ASSERT = "assert"
+    ERROR_EXIT = "error exit"  # with a message, or a status other than 0
+    EXIT = "exit"
+    ENDLESS_LOOP = "endless loop"
+    UNREACHED_BREAK = "unreached break"  # the loop has one, but no path gets there
+    OUT_OF_STEPS = "out of steps"
+    TOO_DEEP = "too deep"
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether the author meant the program to get past this."""
+        return self not in (EndingKind.EXIT, EndingKind.ENDLESS_LOOP)
+
+
+class Ending(NamedTuple):
+    """Where a path ended other than by `return`, `break` or `continue`."""
+
+    at: Moment
+    kind: EndingKind
+    error: str = ""  # the name of the exception's class
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class NotFollowed(Event):
+    """The analysis stopped here, and left code unchecked."""
+
+    kind: EndingKind
+    unchecked: Site | None  # the first statement that never ran; None if the rest ran with less detail
+
+
 E = TypeVar("E", bound=Event)
 
 
@@ -312,6 +344,11 @@ class Facts:
     options_tested: set[str] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
     stopped: bool = False  # nor when the run ended early for a hover, though all that it saw is exact
+    ending: Ending | None = None  # of the path that ended last
+    dead_ends: dict[Site, tuple[Ending, dict[Site, None]]] = field(
+        default_factory=dict
+    )  # with what they skip
+    interruption: Ending | None = None  # where the analysis first gave up
     derived: dict[object, object] = field(default_factory=dict)  # what several rules compute alike
 
     def add(self, event: Event) -> None:

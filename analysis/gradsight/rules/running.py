@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from gradsight.model.crashes import CrashHandler
 from gradsight.model.events import Facts
 from gradsight.model.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
@@ -45,23 +48,27 @@ def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Findi
     )
 
 
-def run_rules(facts: Facts, top_level: bool, sees_every_path: bool) -> list[Finding]:
+def _run_rule(
+    name: str, checker: Checker, facts: Facts, top_level: bool, sees_every_path: bool
+) -> Iterator[Finding]:
+    seen = set()
+    for report in checker.check(facts):
+        expected = report.at.catching and report.raises
+        key = (report.site or report.at.site, report.variant, report.raises, next(iter(report.causes), None))
+        if expected or key in seen or (report.claims_absence and not sees_every_path):
+            continue
+        seen.add(key)
+        definition = "" if top_level else entry_frame(report.at.frame).name
+        yield _finding(name, checker, report, Entry(facts.path, definition))
+
+
+def run_rules(facts: Facts, top_level: bool, sees_every_path: bool, on_crash: CrashHandler) -> list[Finding]:
     if not facts.events:
         return []
-    findings = []
+    findings: list[Finding] = []
     for name, checker in all_checkers().items():
-        seen = set()
-        for report in checker.check(facts):
-            expected = report.at.catching and report.raises
-            key = (
-                report.site or report.at.site,
-                report.variant,
-                report.raises,
-                next(iter(report.causes), None),
-            )
-            if expected or key in seen or (report.claims_absence and not sees_every_path):
-                continue
-            seen.add(key)
-            definition = "" if top_level else entry_frame(report.at.frame).name
-            findings.append(_finding(name, checker, report, Entry(facts.path, definition)))
+        try:
+            findings += _run_rule(name, checker, facts, top_level, sees_every_path)
+        except Exception as error:
+            on_crash(f"the rule `{name}`", error)
     return findings

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
+from gradsight.model.events import Ending, EndingKind
 from gradsight.model.joins import Joiner, kind_of
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
@@ -158,8 +159,14 @@ function("open", "bytes", "bytearray", "dir", "complex")(lambda cx, _: unknown(c
 function("print", "object.__init__", "object.__init_subclass__")(lambda *_: NONE)
 
 
+def exit_kind(cx: Host, status: Value | None) -> EndingKind:
+    fails = status is not None and (kind_of(status) is Kind.STR or cx.truth(status))
+    return EndingKind.ERROR_EXIT if fails else EndingKind.EXIT
+
+
 @function("exit", "quit", "sys.exit", "os._exit")
-def _exit(cx: Host, arguments: Arguments) -> Value:
+def exit_program(cx: Host, arguments: Arguments) -> Value:
+    cx.facts.ending = Ending(cx.now(), exit_kind(cx, arguments.get(0, "status")), "SystemExit")
     raise PathEnded
 
 

@@ -20,8 +20,9 @@ from gradsight.model.values import (
     Value,
 )
 from gradsight.semantics.escapes import SETTINGS
-from gradsight.semantics.host import Arguments, Host, PathEnded, as_str, is_none, unknown
+from gradsight.semantics.host import Arguments, Host, as_str, is_none, unknown
 from gradsight.semantics.nn.registration import INCOMPLETE
+from gradsight.semantics.python.builtins import exit_program
 from gradsight.semantics.python.records import NAMESPACE, default_of, fields_of
 from gradsight.semantics.registry import NotModelled, declare_class, function, method, new_instance, required
 
@@ -97,7 +98,7 @@ def _subparser(cx: Host, parser: Instance, arguments: Arguments) -> Value:
 
 @method(Instance, PARSER, "error", "exit")
 def _error(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    raise PathEnded
+    return exit_program(cx, arguments)
 
 
 @method(Instance, PARSER, "parse_args")

@@ -1,0 +1,77 @@
+"""The analysis could not follow part of the program, so that part is not checked.
+
+The hint stands where the analysis stopped, and says why: an exit, an error or an endless loop that has code
+after it, or a program that takes more steps than the analysis allows. Without it, "no findings" would read
+as a clean result for code that nobody looked at.
+
+## Wrong
+
+```python
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+if weight.sum() < 0:
+    raise SystemExit
+    (weight * 2).sum().backward()
+```
+
+## Right
+
+```python
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+if weight.sum() < 0:
+    raise SystemExit
+(weight * 2).sum().backward()
+```
+
+## Limits
+
+Only for programs and for definitions that train. Code after a `return`, code that a known condition rules
+out, and code that an expected error skips get no hint. Nor does the code after a call that certainly raises:
+that call counts as one that is not followed, and the rest is checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gradsight.model.events import EndingKind, Facts, NotFollowed
+from gradsight.model.findings import Severity
+from gradsight.rules.reporting import Cause, Family, Report, rule
+
+_DEAD_CODE: Final = "if that code is meant to run, make it reachable; otherwise remove it"
+_FAILURE: Final = (
+    "if the program gets past this, move the later code into a function, which is checked by itself"
+)
+_TOO_MUCH: Final = "move the later code into a file of its own, which is checked by itself"
+_WORDING: Final = {
+    EndingKind.RAISE: ("the analysis stops at an error", "this is raised", _FAILURE),
+    EndingKind.ASSERT: ("the analysis stops at an `assert`", "this fails", _FAILURE),
+    EndingKind.ERROR_EXIT: ("the analysis stops at an exit", "the program exits here", _FAILURE),
+    EndingKind.EXIT: ("the analysis stops at an exit", "the program exits here", _DEAD_CODE),
+    EndingKind.ENDLESS_LOOP: ("the analysis stops at an endless loop", "nothing ends this loop", _DEAD_CODE),
+    EndingKind.UNREACHED_BREAK: ("the analysis stops at an endless loop", "no `break` is reached", _FAILURE),
+    EndingKind.OUT_OF_STEPS: ("the analysis ran out of steps", "the steps run out here", _TOO_MUCH),
+    EndingKind.TOO_DEEP: ("a value nests too deeply to follow", "the analysis gives up here", _TOO_MUCH),
+}
+
+
+@rule(Family.HINTS, Severity.HINT)
+def check(facts: Facts) -> Iterator[Report]:
+    for event in facts.of(NotFollowed):
+        headline, label, advice = _WORDING[event.kind]
+        calls = (frame.call for frame in event.at.frame.chain() if frame.call is not None)
+        sites = [event.at.site, *calls, *([event.unchecked] if event.unchecked else [])]
+        own = next((site for site in sites if site.file.path == facts.path), event.at.site)
+        causes: list[Cause] = [(event.at.site, label)]
+        if event.unchecked is not None:
+            causes.append((event.unchecked, "this is not checked"))
+        outcome = (
+            "the code after it is not checked" if event.unchecked else "the rest is checked only in part"
+        )
+        yield Report(
+            event.at, f"{headline}, so {outcome}", advice, causes, site=own, is_hint=True, claims_absence=True
+        )
