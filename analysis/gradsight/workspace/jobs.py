@@ -36,6 +36,7 @@ class Failure(NamedTuple):
     path: str
     message: str
     traceback: str = ""
+    partial: Result | None = None  # what the parts that did not crash found; it is never cached
 
 
 def collect_garbage(most_young: int) -> None:
@@ -45,10 +46,24 @@ def collect_garbage(most_young: int) -> None:
         gc.collect(2 if older_collections > 20 else 1 if collections > 20 else 0)
 
 
+def _failure(path: str, error: Exception, part: str = "") -> Failure:
+    summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
+    details = "".join(traceback.format_exception(error, limit=-30))
+    return Failure(path, f"{summary}, in {part}" if part else summary, details)
+
+
 def run_job(
     job: Job, sources: SourceStore, cancelled: Callable[[], bool] | None, raise_crashes: bool
 ) -> Result | Failure:
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
+
+    crashes: dict[str, Failure] = {}
+
+    def on_crash(part: str, error: Exception) -> None:
+        if raise_crashes:
+            raise error
+        if part not in crashes:
+            crashes[part] = _failure(job.path, error, part)
 
     collect_garbage(_MOST_YOUNG_OBJECTS)
     try:
@@ -57,13 +72,17 @@ def run_job(
         except UnreadableSource as error:
             report, problems = EntryReport(job.path), [unreadable_finding(job.path, error)]
         else:
-            report = analyse_entry(job.path, sources, job.options, cancelled)
+            report = analyse_entry(job.path, sources, job.options, cancelled, on_crash)
             problems = [syntax_finding(problem) for problem in source.syntax_errors]
             problems += map(unchecked_finding, source.unchecked)
     except Exception as error:
         if raise_crashes:
             raise
-        summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
-        return Failure(job.path, summary, "".join(traceback.format_exception(error, limit=-30)))
+        return _failure(job.path, error)
     digests = tuple((path, sources.digest(path)) for path in sorted({job.path, *report.reads}))
-    return Result(report, tuple(problems), digests)
+    result = Result(report, tuple(problems), digests)
+    if not crashes:
+        return result
+    first, *others = crashes.values()
+    message = f"{first.message}, and {len(others)} more" if others else first.message
+    return Failure(job.path, message, "\n".join(crash.traceback for crash in crashes.values()), result)

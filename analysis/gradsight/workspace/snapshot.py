@@ -93,6 +93,7 @@ class Workspace:
                 results.append(outcome)
             else:
                 failures.append(outcome)
+                results += [outcome.partial] if outcome.partial else []
             if progress:
                 progress(done, len(jobs))
         results.sort(key=lambda result: result.report.path)
