@@ -161,6 +161,8 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
         for name, held in list(value.slots.items()):
             if type(name) is str and isinstance(held, Const):
                 heap.write(value, name, unknown(cx, reason))
+            elif type(held) in (List, Dict) and value.cls.site is not None:
+                forget_contents(cx, held, reason)
     elif type(value) is Bound:
         forget_contents(cx, value.receiver, reason)
         forget_contents(cx, value.function, reason)
