@@ -10,6 +10,7 @@ from gradsight.interp.arguments import bind, evaluate_arguments
 from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.construction import construct
 from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.interp.reuse.forward_passes import is_worth_recording, run_or_repeat
 from gradsight.interp.unfollowed import (
@@ -65,6 +66,8 @@ def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
         arguments = arguments.with_positional([callee.receiver, *arguments.positional])
         callee = callee.function
     if type(callee) is External:
+        if callee.name.startswith(DYNAMIC_IMPORTS):
+            return import_dynamically(cx, callee.name, arguments)
         return _super(cx, arguments) if callee.name == "super" else call_external(cx, callee.name, arguments)
     if type(callee) is Function:
         return call_function(cx, callee, arguments)

@@ -100,6 +100,8 @@ class Program:
     effort: Effort
     on_crash: CrashHandler
     stop: Stop | None = None
+    left_code_out: bool = False  # some import or call of the workspace's code was not followed
+    has_subclass_hooks: bool = False
     modules: dict[str, Scope] = field(default_factory=dict)
     reached: set[ast.AST] = field(default_factory=set)
     executed: set[ast.AST] = field(default_factory=set)  # statements

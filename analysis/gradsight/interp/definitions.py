@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+from contextlib import suppress
 from typing import Final
 
 from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.registries import note_code_left_out, open_registries
 from gradsight.interp.scopes import store_name
 from gradsight.model.events import ClassDefined
 from gradsight.model.moments import Site
@@ -13,6 +15,7 @@ from gradsight.model.values import (
     Class,
     Const,
     Definition,
+    Descriptor,
     External,
     Function,
     Kind,
@@ -23,10 +26,12 @@ from gradsight.model.values import (
     options_of,
 )
 from gradsight.semantics.dispatch import ancestry_of, is_modelled, modelled_ancestors
-from gradsight.semantics.host import PathEnded, invoke, unknown
+from gradsight.semantics.host import Arguments, PathEnded, invoke, unknown
 from gradsight.semantics.registry import MODULE
 
 _UNKNOWN_BASE: Final = external("a base class that is not known")
+_SUBCLASS_HOOK: Final = "__init_subclass__"
+_METACLASS: Final = "the metaclass"  # a slot that no attribute can name
 
 
 def make_function(cx: Context, node: Definition) -> Function:
@@ -107,6 +112,28 @@ def _shows_a_module(definition: Site, ancestors: tuple[Class | External, ...]) -
     return "nn.Parameter(" in text or ("def forward(self" in text and "nn." in text)
 
 
+def _run_subclass_hooks(cx: Context, node: ast.ClassDef, cls: Class) -> None:
+    """`__init_subclass__` is followed. A metaclass of the workspace counts as code that is not."""
+    if type(own := cls.slots.get(_SUBCLASS_HOOK)) is Function:
+        cls.slots[_SUBCLASS_HOOK] = Descriptor("classmethod", own)
+    keywords = {keyword.arg: cx.eval(keyword.value) for keyword in node.keywords if keyword.arg}
+    if type(written := keywords.pop("metaclass", None)) is Class:
+        cls.slots[_METACLASS] = written
+    cx.site = site_of(cx, node)
+    if type(metaclass := _inherited(cls.mro, _METACLASS)) is Class:
+        note_code_left_out(cx)
+        open_registries(cx, cx.program.modules[(metaclass.site or cx.site).file.path])
+    if type(hook := _inherited(cls.mro[1:], _SUBCLASS_HOOK)) is Descriptor:
+        arguments = Arguments([cls], keywords)
+        arguments.more_keywords = any(keyword.arg is None for keyword in node.keywords)
+        with suppress(PathEnded):
+            cx.call(hook.function, arguments)
+
+
+def _inherited(ancestors: tuple[Class | External, ...], name: str) -> Value | None:
+    return next((base.slots[name] for base in ancestors if type(base) is Class and name in base.slots), None)
+
+
 def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     bases = [cx.eval(base) for base in node.bases]
     if any(type(base) is External and base.name.startswith("enum.") for base in bases):
@@ -138,6 +165,7 @@ def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
         method.owner = cls
     cx.site = cls.site
     cx.facts.add(ClassDefined(cx.now(), cls))
+    _run_subclass_hooks(cx, node, cls)
     value = _decorated(cx, node.decorator_list, cls)
     cx.program.defined[node] = cls, value
     store_name(cx, node.name, value)

@@ -35,6 +35,8 @@ _STEPS_PER_DEFINITION: Final = 120
 _LONGEST_FOREIGN: Final = 40  # lines of a function in another file
 _STEPS_WITHOUT_TORCH: Final = 3000  # in all the files that never mention it, for a file that does
 _STEPS_FROM_OUTSIDE: Final = 300  # the same for a file that does not
+_MOST_IMPORTED_TEXT: Final = 200_000  # characters, of the modules that run before a name from them is used
+_STEPS_OF_SIDE_EFFECTS: Final = 20_000
 
 
 @cached_on_file
@@ -83,10 +85,19 @@ class Effort:
     entry: SourceFile
     in_package: bool
     thorough: bool = True
+    is_program: bool = True  # so the user is told where its analysis stops
     spent: Counter[ast.AST] = field(default_factory=Counter)  # by definition, with all that it called
     without_torch: int = 0
     long_runs: int = 0
     importing: int = 0  # steps, which no entry point's budget counts
+    imported_text: int = 0
+
+    def affords_an_import(self, length: int) -> bool:
+        """Whether a module may run only for its side effects. If so, it counts against the limit."""
+        if self.imported_text + length > _MOST_IMPORTED_TEXT or self.importing > _STEPS_OF_SIDE_EFFECTS:
+            return False
+        self.imported_text += length
+        return True
 
     @property
     def affords_a_long_run(self) -> bool:
@@ -98,6 +109,8 @@ class Effort:
         if isinstance(node, ast.Module):
             parts = [s for s in node.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
         self.thorough = not self.in_package or any(_trains(self.entry, part) for part in parts)
+        # A package's class is run in a state that is only guessed, where many paths end early.
+        self.is_program = self.thorough and not (self.in_package and isinstance(node, ast.ClassDef))
 
     def can_wait(self, statement: ast.stmt) -> bool:
         """Whether it is a long table of settings in a package, which need not be built unless it is used."""

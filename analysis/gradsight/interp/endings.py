@@ -14,6 +14,7 @@ from typing import Final
 
 from gradsight.interp.context import Context, OutOfSteps, site_of
 from gradsight.interp.effort import is_about_torch
+from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import load_name, store_name
 from gradsight.model.events import Ending, EndingKind, NotFollowed
 from gradsight.model.moments import Mode, Site
@@ -90,6 +91,7 @@ def _havoc(cx: Context, statement: ast.stmt, mode: Mode) -> None:
     names = dict.fromkeys(node.id for node in ast.walk(statement) if type(node) is ast.Name)
     forget(cx, [load_name(cx, name) for name in names], _REASON)
     forget_unseen_gradients(cx)
+    note_code_left_out(cx)
     for node in _own_nodes(statement):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             store_name(cx, node.name, unknown(cx, _REASON))
@@ -113,7 +115,7 @@ def _branches_of(statement: ast.stmt) -> Iterator[ast.stmt]:
 
 
 def _note_skipped(cx: Context, ending: Ending, statements: Sequence[ast.stmt]) -> None:
-    if statements and cx.program.effort.thorough:
+    if statements and cx.program.effort.is_program:
         skipped = cx.facts.dead_ends.setdefault(ending.at.site, (ending, {}))[1]
         skipped.update(dict.fromkeys(site_of(cx, statement) for statement in statements))
 
@@ -151,7 +153,7 @@ def note_interruption(cx: Context, error: Exception, site: Site) -> None:
     cx.facts.partial = True
     if isinstance(error, OutOfSteps | RecursionError):
         kind = EndingKind.OUT_OF_STEPS if isinstance(error, OutOfSteps) else EndingKind.TOO_DEEP
-        if cx.facts.interruption is None and cx.program.effort.thorough:
+        if cx.facts.interruption is None and cx.program.effort.is_program:
             cx.facts.interruption = Ending(cx.now()._replace(site=site), kind)
     else:
         place = f"{os.path.basename(site.file.path)}:{site.node.lineno}"

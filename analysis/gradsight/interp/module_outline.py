@@ -37,10 +37,21 @@ def _can_wait(statement: ast.stmt, thorough: bool) -> bool:
     if isinstance(statement, ast.ImportFrom):
         # A plain module may be imported for what it does.
         in_package = statement.level > 0 or "." in (statement.module or "")
-        return in_package and statement.names[0].name != "*"
+        return not thorough and in_package and statement.names[0].name != "*"
     if isinstance(statement, ast.Assign):
         return not thorough and len(statement.targets) == 1 and type(statement.targets[0]) is ast.Name
     return False
+
+
+@cached_on_file
+def defines_subclass_hook(file: SourceFile) -> bool:
+    """Whether one of its classes has a metaclass or an `__init_subclass__`."""
+    return any(
+        any(keyword.arg == "metaclass" for keyword in cls.keywords)
+        or any(getattr(member, "name", "") == "__init_subclass__" for member in cls.body)
+        for cls in file.tree.body
+        if type(cls) is ast.ClassDef
+    )
 
 
 @cached_on_file

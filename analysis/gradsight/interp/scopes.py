@@ -1,4 +1,4 @@
-"""Names: looking them up, binding them, and importing the modules that they come from."""
+"""Names: looking them up, binding them, and running the modules that they come from."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from functools import partial
 from typing import Final
 
 from gradsight.interp.context import Activation, Budget, Context
-from gradsight.interp.module_outline import outline_of
+from gradsight.interp.module_outline import defines_subclass_hook, outline_of
+from gradsight.interp.registries import note_code_left_out, open_registries, open_registry
 from gradsight.interp.truth import resolved
 from gradsight.model.heap import ABSENT
 from gradsight.model.joins import Joiner
@@ -23,7 +24,7 @@ from gradsight.semantics.names import canonical
 from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
 
-_MOST_STARS: Final = 24  # searching more would load a whole library for one name
+MOST_STARS: Final = 24  # searching more would load a whole library for one name
 _NEED_A_LOOK: Final = frozenset({Maybe, Either, Tensor})
 _IMPORT_STEPS: Final = 20_000
 _STEPS_OF_ALL_IMPORTS: Final = 100_000
@@ -72,6 +73,16 @@ def _run_module(cx: Context, scope: Scope) -> None:
     outline = outline_of(scope.file, cx.program.effort.thorough or cx.activation.watched)
     scope.waiting = dict(outline.waiting)
     cx.run(outline.eager)
+    if not cx.program.effort.thorough:
+        note_code_left_out(cx)
+    elif cx.program.has_subclass_hooks or defines_subclass_hook(scope.file):
+        cx.program.has_subclass_hooks = True  # so defining a class may register it
+        for name, statement in outline.waiting.items():
+            if type(statement) is ast.ClassDef and name in scope.waiting:
+                if statement.bases or statement.keywords:
+                    cx.run([scope.waiting.pop(name)])
+    if cx.program.left_code_out:
+        open_registries(cx, scope)
 
 
 def run_top_level(cx: Context) -> None:
@@ -89,9 +100,11 @@ def _define_now(cx: Context, scope: Scope, name: str) -> None:
     statement = scope.waiting.pop(name)
     if isinstance(statement, ast.ImportFrom):
         alias = next(alias for alias in statement.names if (alias.asname or alias.name) == name)
-        _bind_alias(cx, scope, statement, alias)
+        bind_alias(cx, scope, statement, alias)
     elif cx.heap.epoch >= _DEEPEST_IMPORT:
         _as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
+        if cx.program.left_code_out and scope.file is not cx.program.effort.entry:
+            open_registry(cx, scope, name)
 
 
 def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
@@ -136,7 +149,7 @@ def _may_define(cx: Context, module: WorkspaceModule, name: str) -> bool:
 
 def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
     seen.add(scope)
-    if len(scope.stars) > _MOST_STARS * (4 if cx.program.effort.thorough else 1):
+    if len(scope.stars) > MOST_STARS * (4 if cx.program.effort.thorough else 1):
         return None
     for star in reversed(scope.stars):
         if type(star) is External:
@@ -203,7 +216,7 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
     return Module(child) if child else unknown(cx, f"`{module.found.name}.{name}` is not defined in sight")
 
 
-def _imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
+def imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
     found = cx.program.resolver.resolve(name, level, importer)
     if found is not None:
         return Module(found)
@@ -212,7 +225,7 @@ def _imported_module(cx: Context, name: str, level: int, importer: str) -> Value
     )
 
 
-def _bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value]) -> None:
+def bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value]) -> None:
     if scope.imports is None:
         scope.imports = {}
     other = scope.imports.get(name) if cx.guard is not None else None
@@ -237,37 +250,8 @@ def _bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value]
         cx.heap.write(scope, name, ABSENT)
 
 
-def _run_script_sibling(cx: Context, module: Value) -> None:
-    """A plain module may be imported for what it does; a package's modules wait until they are used."""
-    if type(module) is Module and module.found.folder is None and "." not in module.found.name:
-        scope_of(cx, module.found)
-
-
-def run_import(cx: Context, node: ast.Import) -> bool:
-    importer = cx.activation.scope.file.path
-    for alias in node.names:
-        name = alias.name if alias.asname else alias.name.partition(".")[0]
-        module = _imported_module(cx, name, 0, importer)
-        _run_script_sibling(cx, module)
-        _bind_import(cx, cx.activation.scope, alias.asname or name, lambda module=module: module)  # type: ignore[misc]
-    return True
-
-
-def _bind_alias(cx: Context, scope: Scope, node: ast.ImportFrom, alias: ast.alias) -> None:
+def bind_alias(cx: Context, scope: Scope, node: ast.ImportFrom, alias: ast.alias) -> None:
     def load() -> Value:
-        return cx.load(_imported_module(cx, node.module or "", node.level, scope.file.path), alias.name)
+        return cx.load(imported_module(cx, node.module or "", node.level, scope.file.path), alias.name)
 
-    _bind_import(cx, scope, alias.asname or alias.name, load)
-
-
-def run_import_from(cx: Context, node: ast.ImportFrom) -> bool:
-    scope = cx.activation.scope
-    module = partial(_imported_module, cx, node.module or "", node.level, scope.file.path)
-    if not node.level and "." not in (node.module or ""):
-        _run_script_sibling(cx, module())
-    for alias in node.names:
-        if alias.name == "*":
-            scope.stars += (module(),)
-        else:
-            _bind_alias(cx, scope, node, alias)
-    return True
+    bind_import(cx, scope, alias.asname or alias.name, load)

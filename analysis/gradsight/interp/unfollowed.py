@@ -8,6 +8,7 @@ from typing import Final
 from gradsight.interp.context import Context, OutOfSteps
 from gradsight.interp.effort import only_initialises
 from gradsight.interp.endings import note_interruption
+from gradsight.interp.registries import note_code_left_out
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     NONE,
@@ -16,7 +17,7 @@ from gradsight.model.values import (
     Function,
     Value,
 )
-from gradsight.semantics.escapes import opaque_result
+from gradsight.semantics.escapes import forget_contents, opaque_result
 from gradsight.semantics.host import Arguments, mode_of
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import MODULE
@@ -80,6 +81,7 @@ def _explored_elsewhere(cx: Context, function: Function, arguments: Arguments) -
     if builds or is_entry(cx, function) or not cx.program.effort.skips_function(function, has_tensors):
         return None
     reason = f"`{function.name}` is analysed by itself, and not again for this call"
+    note_code_left_out(cx)
     if function.name.endswith(".forward"):
         return forward_pass(cx, reason, arguments.after(1).values())
     if only_initialises(function.scope.file, function.node):
@@ -91,6 +93,8 @@ def _explored_elsewhere(cx: Context, function: Function, arguments: Arguments) -
 
 
 def _opaque(cx: Context, function: Function, arguments: Arguments, reason: str) -> Value:
+    if function.scope.file is cx.program.effort.entry or function.scope.parent is not None:
+        forget_contents(cx, function, reason)  # the globals and closures that it may write
     note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
     return opaque_result(cx, reason, arguments.values())
 
@@ -98,6 +102,7 @@ def _opaque(cx: Context, function: Function, arguments: Arguments, reason: str) 
 def result_without_following(cx: Context, function: Function, arguments: Arguments) -> Value | None:
     """None if the call is to be followed."""
     if (reason := exceeded_limit(cx, function)) is not None:
+        note_code_left_out(cx)
         return _opaque(cx, function, arguments, reason)
     if _is_placeholder(function.node) or _is_empty_hook(cx, function):
         return _opaque(cx, function, arguments, f"`{function.name}` is left to a subclass")
