@@ -140,7 +140,7 @@ def test_a_module_that_nothing_imports_registers_nothing():
 
 def test_a_setting_that_an_import_changes_is_followed():
     files = {
-        "main.py": "import torch, app.patch\nfrom app import flags\ntorch.ones(1, requires_grad=flags.ON).backward()",
+        "main.py": "import torch, app.patch\ntorch.ones(1, requires_grad=app.flags.ON).backward()",
         "app/__init__.py": "",
         "app/flags.py": "ON = False",
         "app/patch.py": "from app import flags\nflags.ON = True",

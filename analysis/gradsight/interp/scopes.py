@@ -177,7 +177,7 @@ def load_name(cx: Context, name: str) -> Value:
                 return value if value.choice is None else resolved(cx, value)
             return value
         scope = scope.parent
-    if hasattr(builtins, name) and not name.startswith("__"):
+    if hasattr(builtins, name) and (name == "__import__" or not name.startswith("__")):
         return external(name)
     return unknown(cx, f"`{name}` is not defined in sight")
 

@@ -28,9 +28,9 @@ if weight.sum() < 0:
 
 ## Limits
 
-In a package, only for programs and functions that train. Code after a `return`, code that a known condition rules
-out, and code that an expected error skips get no hint. Nor does the code after a call that certainly raises:
-that call counts as one that is not followed, and the rest is checked.
+In a package, only for programs and functions that train. Code after a `return`, code that a known condition
+rules out, and code that an expected error skips get no hint. Nor does the code after a call that certainly
+raises: that call counts as one that is not followed, and the rest is checked.
 """
 
 from __future__ import annotations
