@@ -30,13 +30,15 @@ class ObservedValue:
     shape: tuple[int, ...] | None
     device: str | None
     grad: bool  # `.grad` is set when the run ends
+    synthesized: bool  # seen only in a slice, so it rests on invented inputs and is not an observation
 
     def describe(self) -> str:
         facts = {"requires_grad": self.requires_grad, "is_leaf": self.is_leaf, "grad_fn": self.grad_fn}
         parts = [f"{name}={value}" for name, value in facts.items() if value is not None]
         shape = None if self.shape is None else list(self.shape)
         parts += [str(part) for part in (self.dtype, shape, self.device) if part is not None]
-        return ", ".join([*parts, *([".grad set"] if self.grad else [])])
+        text = ", ".join([*parts, *([".grad set"] if self.grad else [])])
+        return f"{text}, from synthesized inputs" if self.synthesized else text
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,23 +66,44 @@ def observe(
     subject = Subject(sources, [mark_of(source, target, FACTS) for target in targets])
     definitions = [definition_at(source, source.span(target)) for target in targets]
     fallback = Entry(path, next(filter(None, reversed(definitions)), ""))
-    best, reason = Observation(""), ""
+    whole, sliced, reason = Observation(""), Observation(""), ""
     for setup, report in session.explore(subject, Entry(path), fallback):
-        seen = [(target, own["facts"]) for target, own in zip(targets, report["watched"], strict=True)]
-        values = tuple(_merged(source.span(at), source.text(at), facts) for at, facts in seen if facts)
+        synthesized = setup.guess is not None
+        values = tuple(
+            _merged(source.span(target), source.text(target), watched["facts"], synthesized)
+            for target, watched in zip(targets, report["watched"], strict=True)
+            if watched["facts"]
+        )
         ending = ending_text(report, sources)
         reason = reason or ending
-        if len(values) > len(best.values):
-            summary = f"observed on {session.describe(setup)}" + (f", until it {ending}" if ending else "")
-            best = Observation(summary, values, tuple(report["substitutions"]))
+        summary = f"{'run' if synthesized else 'observed'} on {session.describe(setup)}"
+        summary += f", until it {ending}" if ending else ""
+        seen = Observation(summary, values, tuple(report["substitutions"]))
+        if synthesized and len(values) > len(sliced.values):
+            sliced = seen
+        elif not synthesized and len(values) > len(whole.values):
+            whole = seen
         if values and (not ending or (report["failure"] and report["failure"]["autograd"])):
             break
-    return (
-        best if best.values else Observation(f"not observed: the program {reason or 'puts no tensor here'}")
+    if not whole.values and not sliced.values:
+        return Observation(f"not observed: the program {reason or 'puts no tensor here'}")
+    return _completed(whole, sliced)
+
+
+def _completed(whole: Observation, sliced: Observation) -> Observation:
+    """A slice only fills in the places that the program itself did not reach."""
+    reached = {value.span for value in whole.values}
+    rest = [value for value in sliced.values if value.span not in reached]
+    if not rest or not reached:
+        return sliced if rest else whole
+    return Observation(
+        f"{whole.summary}; the rest {sliced.summary}",
+        tuple(sorted((*whole.values, *rest), key=lambda value: value.span)),
+        tuple(dict.fromkeys(whole.substitutions + sliced.substitutions)),
     )
 
 
-def _merged(span: Span, text: str, seen: Sequence[TensorSeen]) -> ObservedValue:
+def _merged(span: Span, text: str, seen: Sequence[TensorSeen], synthesized: bool) -> ObservedValue:
     def answer(values: set[bool]) -> Answer:
         return values.pop() if len(values) == 1 else "varies"
 
@@ -98,4 +121,5 @@ def _merged(span: Span, text: str, seen: Sequence[TensorSeen]) -> ObservedValue:
         shape=shapes.pop() if len(shapes) == 1 else None,
         device=devices.pop() if len(devices) == 1 else None,
         grad=any(facts["grad"] for facts in seen),
+        synthesized=synthesized,
     )

@@ -61,13 +61,17 @@ def run(arguments: argparse.Namespace) -> int:
         documents = [explanation_row(row, facts) for row, facts in tensors]
         for document, (row, _) in zip(documents, tensors, strict=True):
             if arguments.probe:
-                document["observed"] = observed_row(seen.get(row.span))
+                document.update(observed=None, synthesized=None)
+            if value := seen.get(row.span):
+                document["synthesized" if value.synthesized else "observed"] = observed_row(value)
         emit(dumped(documents))
     elif rows:
         style, in_full = Style.of(sys.stdout), arguments.output_format == "full"
-        label = style("observed", "dim")
-        observed = {span: f"    {label} {value.describe()}\n" for span, value in seen.items()}
-        texts = (explanation_text(row, in_full, style) + observed.get(row.span, "") for row in rows)
+        probed = {}
+        for span, value in seen.items():
+            label = style("in a slice" if value.synthesized else "observed", "dim")
+            probed[span] = f"    {label} {value.describe()}\n"
+        texts = (explanation_text(row, in_full, style) + probed.get(row.span, "") for row in rows)
         emit(("\n" if in_full else "").join(texts))
     else:
         note("gradsight knows of no tensor there.")
