@@ -111,6 +111,12 @@ def _cured_leaves(fault: Fault, before: Report, after: Report) -> list[str]:
     return sorted(name for name in gone if name in leaves)
 
 
+def new_doubt(before: Report, after: Report) -> str:
+    """Why an edited run proves nothing: a stand-in let through something new. Empty if none did."""
+    doubts = [doubt for doubt in after["doubts"] if doubt not in before["doubts"]]
+    return f"the edited program {doubts[0]}" if doubts else ""
+
+
 def symptom(witness: Witness, report: Report, sources: SourceStore) -> str:
     """What a run that `fails` has shown."""
     match witness:

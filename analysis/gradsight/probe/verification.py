@@ -103,7 +103,7 @@ class Trial:
         for span in edited_spans(edits):
             lines.setdefault(span.path, []).extend(tree_lines(edited.read(span.path), span))
         subject = Subject(edited, self._marks(edited, edits), lines)
-        doubts = []
+        doubts: list[str] = []
         for setup, before in self._showing():
             self._session.progress("running the edited program")
             after = self._session.run(setup, subject)
@@ -113,6 +113,9 @@ class Trial:
                 again = self._session.run(setup, self._subject)  # its data may be random
                 if not changed_result(self._witness, before, again):
                     status, text = Status.REJECTED, change
+            if status is not Status.REJECTED and (doubt := evidence.new_doubt(before, after)):
+                doubts.insert(0, doubt)
+                break  # a slice might pass only because it leaves the stand-in out
             if status is not Status.UNVERIFIED:
                 summary = f"{status.value} on {self._session.describe(setup)}: {text}"
                 substitutions, inputs = tuple(after["substitutions"]), frozenset(self._session.inputs)

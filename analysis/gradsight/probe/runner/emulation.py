@@ -1,13 +1,14 @@
 """CUDA without a GPU: a move is a differentiable copy on the CPU, whose storage is tagged as moved.
 
-That reproduces what a move does to identity, leaves and graphs. Kernels, memory and the errors of
-mixing devices are not emulated.
+That reproduces what a move does to identity, leaves and graphs. Kernels and memory are not emulated.
+Mixing devices raises no error, since the tags are not exact, but it is reported as a doubt.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -15,7 +16,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
-from .substitutes import called_by_torch
+from .naming import tensors_in
 
 _CUDA = torch.device("cuda", 0)
 _TYPES = {
@@ -27,7 +28,14 @@ _TYPES = {
     "ByteTensor": torch.uint8,
     "BoolTensor": torch.bool,
 }
+_ACROSS_DEVICES = ("copy_", "__setitem__", "view_as", "expand_as", "reshape_as")
+_MIXED = "mixes tensors on the CPU and on CUDA, which a GPU refuses and the emulation does not"
 _NO_NUMPY = "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor first."
+
+
+def called_by_torch() -> bool:
+    """Whether the caller's caller is part of torch, which has to be told the truth."""
+    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] == "torch"
 
 
 def _is_cuda(device: Any) -> bool:
@@ -49,28 +57,52 @@ def _storage(tensor: torch.Tensor) -> Any:
         return None
 
 
-class EmulatedCuda(TorchFunctionMode):
+class _StorageSet:
+    """Tensors by their storage, so that views belong to it too."""
+
     def __init__(self) -> None:
-        self._moved: dict[int, StorageWeakRef] = {}  # the weak reference keeps the address from reuse
+        self._members: dict[int, StorageWeakRef] = {}  # the weak reference keeps the address from reuse
         self._prune_at = 4096
+
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        storage = _storage(tensor)
+        return storage is not None and storage._cdata in self._members
+
+    def add(self, tensor: torch.Tensor) -> torch.Tensor:
+        storage = _storage(tensor)
+        if storage is not None and storage._cdata not in self._members:
+            self._members[storage._cdata] = StorageWeakRef(storage)
+        if len(self._members) > self._prune_at:
+            self._members = {key: ref for key, ref in self._members.items() if not ref.expired()}
+            self._prune_at = 2 * len(self._members) + 4096
+        return tensor
+
+
+class EmulatedCuda(TorchFunctionMode):
+    def __init__(self, doubt: Callable[[str], None]) -> None:
+        self._doubt = doubt
+        self._moved = _StorageSet()
+        self._unplaced = _StorageSet()  # torch made or loaded them, and would have chosen their device
         self.by_default = False
 
     def holds(self, tensor: torch.Tensor) -> bool:
-        storage = _storage(tensor)
-        return storage is not None and storage._cdata in self._moved
+        return tensor in self._moved
 
-    def _tag(self, tensor: torch.Tensor) -> torch.Tensor:
-        storage = _storage(tensor)
-        if storage is not None and storage._cdata not in self._moved:
-            self._moved[storage._cdata] = StorageWeakRef(storage)
-        if len(self._moved) > self._prune_at:
-            self._moved = {key: ref for key, ref in self._moved.items() if not ref.expired()}
-            self._prune_at = 2 * len(self._moved) + 4096
-        return tensor
+    def place_loaded(self, value: Any, device: Any) -> Any:
+        """Without a `map_location`, tensors return to a device that is not known here."""
+        if str(device) != "cpu":
+            for tensor in tensors_in(value):
+                (self._moved if _is_cuda(device) else self._unplaced).add(tensor)
+        return value
+
+    def _is_surely_on_cpu(self, tensor: torch.Tensor) -> bool:
+        """Scalars and indices may meet CUDA tensors, so they do not count."""
+        is_data = tensor.dim() > 0 and tensor.is_floating_point() and _storage(tensor) is not None
+        return is_data and tensor not in self._moved and tensor not in self._unplaced
 
     def _move(self, tensor: torch.Tensor, to_cuda: bool, dtype: Any = None, copy: bool = False) -> Any:
         moved = tensor.to(dtype=dtype or tensor.dtype, copy=copy or self.holds(tensor) != to_cuda)
-        return self._tag(moved) if to_cuda else moved
+        return self._moved.add(moved) if to_cuda else moved
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -82,6 +114,8 @@ class EmulatedCuda(TorchFunctionMode):
             answer = self._method(name, args[0], args[1:], kwargs, inside_torch)
             if answer is not NotImplemented:
                 return answer
+        elif name in ("_parse_to", "device") and args and type(args[0]) is int:  # as in `model.to(rank)`
+            args = (f"cuda:{args[0]}", *args[1:])
         device = kwargs.get("device")
         inputs = list(_tensors([args, list(kwargs.values())]))
         on_cuda = any(self.holds(tensor) for tensor in inputs) or (self.by_default and not inputs)
@@ -92,11 +126,16 @@ class EmulatedCuda(TorchFunctionMode):
         elif device is not None and not inside_torch:
             on_cuda = False
         result = func(*args, **kwargs)
-        if on_cuda:
+        is_unplaced = (inside_torch and device is not None) or any(t in self._unplaced for t in inputs)
+        if on_cuda or is_unplaced:
             left = {getattr(_storage(tensor), "_cdata", None) for tensor in inputs}
             for tensor in _tensors(result):
                 if getattr(_storage(tensor), "_cdata", None) not in left:
-                    self._tag(tensor)
+                    (self._moved if on_cuda else self._unplaced).add(tensor)
+        is_tracked = isinstance(result, torch.Tensor) and result.grad_fn is not None
+        may_mix = name in _ACROSS_DEVICES or device is not None
+        if on_cuda and is_tracked and not may_mix and any(map(self._is_surely_on_cpu, inputs)):
+            self._doubt(_MIXED)
         return result
 
     def _method(self, name: str, tensor: Any, args: Any, kwargs: dict[str, Any], inside_torch: bool) -> Any:
@@ -140,8 +179,8 @@ class _CudaType:
         return self._make(*args).cuda()
 
 
-def emulate_cuda() -> EmulatedCuda:
-    mode = EmulatedCuda()
+def emulate_cuda(doubt: Callable[[str], None]) -> EmulatedCuda:
+    mode = EmulatedCuda(doubt)
     answers: dict[str, Any] = {
         "is_available": True,
         "device_count": 1,
@@ -158,9 +197,13 @@ def emulate_cuda() -> EmulatedCuda:
             if hasattr(module, name):
                 setattr(module, name, _answering(getattr(module, name), answer))
     vars(torch.cuda).update({name: _CudaType(name) for name in _TYPES})
-    load = torch.load
+    real_load = torch.load
+
+    def load(f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return mode.place_loaded(real_load(f, "cpu", *args, **kwargs), map_location)
+
     vars(torch).update(
-        load=lambda f, map_location=None, *args, **kwargs: load(f, "cpu", *args, **kwargs),
+        load=load,
         set_default_device=lambda device: setattr(mode, "by_default", _is_cuda(device)),
     )
     _scale_on_cpu()

@@ -23,12 +23,13 @@ from .instrumenting import HOOKS
 from .interception import Interceptor
 from .ledger import Ledger
 from .loading import Loader
+from .loggers import Inert
 from .pacing import Pacer
 from .protocol import REPORT_FILE, Ending, Report, Request, blank_report
 from .reads import ReadLog
 from .redirection import redirect_writes
 from .slicing import Slice
-from .substitutes import Inert, substitute
+from .substitutes import substitute
 from .watching import Watch
 
 _OUT_OF_MEMORY = ("MemoryError", "can't allocate memory", "out of memory", "bad_alloc")
@@ -43,6 +44,7 @@ class Run:
         self._error: BaseException | None = None
         self._emulator: EmulatedCuda | None = None
         self._substitutions: list[str] = []
+        self._doubts: set[str] = set()
         self._ending = threading.Lock()
         self._ledger = Ledger(self._visible_tensors)
         self._interceptor = Interceptor(self._ledger)
@@ -86,7 +88,7 @@ class Run:
         if request["device"] == "cuda":
             torch.zeros(1, device="cuda")  # the driver sets itself up before anything is closed to it
         redirect_writes(request["scratch"], self._note)
-        substitute(self._note)
+        substitute(request, self._interceptor, self._note, self._doubts.add)
         self._interceptor.install()
         self._loader.install()
         hooks = types.SimpleNamespace(watches=self._watches, loop=self._pacer.loop)
@@ -97,7 +99,7 @@ class Run:
         if request["script"] in request["notebooks"]:  # what its kernel provides
             vars(builtins).update(display=Inert(), get_ipython=Inert())
         if request["device"] == "emulated":
-            self._emulator = emulate_cuda()
+            self._emulator = emulate_cuda(self._doubts.add)
         random.seed(0)
         torch.manual_seed(0)
         with contextlib.suppress(ImportError):
@@ -136,6 +138,7 @@ class Run:
             training=training,
             skips=self._slice.skips if self._slice else [],
             substitutions=self._substitutions,
+            doubts=sorted(self._doubts),
             guessed=sorted(self._slice.world.synthesizer.guessed) if self._slice else [],
             batch_sizes=self._slice.batch_sizes if self._slice else [],
             read=self._reads.stamps,

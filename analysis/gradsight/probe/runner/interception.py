@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any, Callable
 
 import torch
 import torch.optim.optimizer
 
-from .ledger import Ledger, leaves_below
+from .graphs import BackwardPass, leaves_below
+from .ledger import Ledger
 
 
 def _listed(value: Any) -> list[Any]:
@@ -28,6 +30,13 @@ def _held_by(optimizer: Any) -> list[Any]:
     return [tensor for group in getattr(optimizer, "param_groups", ()) for tensor in group["params"]]
 
 
+def _described(roots: list[Any], inputs: list[Any], args: Any, kwargs: Any) -> BackwardPass:
+    """`args` are those after the tensors: the gradients, `retain_graph` and `create_graph`."""
+    options = {**dict(zip(("retain_graph", "create_graph"), args[1:])), **kwargs}
+    creates, retains = bool(options.get("create_graph")), options.get("retain_graph")
+    return BackwardPass(roots, _plain(inputs), creates if retains is None else bool(retains), creates)
+
+
 class Interceptor:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -35,6 +44,9 @@ class Interceptor:
         self._stepping: list[Any] = []
         self.running: list[Any] = []  # the modules whose `forward` is under way
         self.adapt: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] = lambda module, args: args
+        self.around_backward: Callable[[BackwardPass], contextlib.AbstractContextManager[Any]] = (
+            contextlib.nullcontext
+        )
 
     def install(self) -> None:
         self._wrap(torch.autograd, "backward", self._backward)
@@ -70,9 +82,10 @@ class Interceptor:
         if kwargs.get("inputs") is not None:
             kwargs["inputs"] = _listed(kwargs["inputs"])
             leaves = [leaf for leaf in leaves if any(leaf is chosen for chosen in kwargs["inputs"])]
+        described = _described(roots, kwargs.get("inputs") or [], args, kwargs)
         self._in_backward += 1
         try:
-            with self._ledger.accumulating(roots, leaves):
+            with self._ledger.accumulating(roots, leaves), self.around_backward(described):
                 return real(listed, *args, **kwargs)
         finally:
             self._in_backward -= 1
@@ -86,7 +99,8 @@ class Interceptor:
         self._in_backward += 1
         try:
             with self._ledger.differentiating([t for t in _plain(inputs) if id(t) in below]) as gradients:
-                results = real(outputs, inputs, *args, **kwargs)
+                with self.around_backward(_described(_plain(outputs), inputs, args, kwargs)):
+                    results = real(outputs, inputs, *args, **kwargs)
                 gradients.update(zip(map(id, inputs), results))
                 return results
         finally:

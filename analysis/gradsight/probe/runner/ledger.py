@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 import torch
 
+from .graphs import nodes_below
 from .measures import fingerprint, magnitude
 from .protocol import Leaf, Training
 
@@ -45,23 +46,6 @@ class Account:
     def measure(self, gradient: Any) -> None:
         is_wanted = gradient is not None and len(self.at_updates) < _MOST_FINGERPRINTS
         self.latest = fingerprint(gradient) if is_wanted else None
-
-
-def _nodes_below(roots: Iterable[Any]) -> Iterator[Any]:
-    waiting = [root.grad_fn for root in roots if root.grad_fn is not None]
-    seen = set(waiting)
-    while waiting:
-        node = waiting.pop()
-        yield node
-        for following, _ in node.next_functions:
-            if following is not None and following not in seen:
-                seen.add(following)
-                waiting.append(following)
-
-
-def leaves_below(roots: list[Any]) -> list[Any]:
-    leaves = [root for root in roots if root.requires_grad and root.grad_fn is None]
-    return leaves + [node.variable for node in _nodes_below(roots) if hasattr(node, "variable")]
 
 
 class Ledger:
@@ -103,7 +87,7 @@ class Ledger:
 
     def _notice_outdated(self, roots: list[Any]) -> None:
         """Looks for operations that took a leaf before its last update and still are in the graph."""
-        for node in _nodes_below(roots):
+        for node in nodes_below(roots):
             for following, _ in () if _VIEWS.match(type(node).__name__) else node.next_functions:
                 if hasattr(following, "variable"):
                     account = self.account(following.variable)

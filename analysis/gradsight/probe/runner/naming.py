@@ -50,7 +50,8 @@ def walk(roots: Iterable[tuple[str, Any]], user_modules: Container[str] = ()) ->
             if parts:
                 seen[id(value)] = value
             for key, item in parts:
-                visit(f"{name}.{key}", item, in_module or isinstance(value, torch.nn.Module), depth + 1)
+                inner = name if key == "_orig_mod" else f"{name}.{key}"  # as if it were not compiled
+                visit(inner, item, in_module or isinstance(value, torch.nn.Module), depth + 1)
 
     for name, value in roots:
         visit(name, value, False, 0)

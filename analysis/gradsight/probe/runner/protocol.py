@@ -118,6 +118,7 @@ class Report(TypedDict):
     training: Training
     skips: list[Skip]
     substitutions: list[str]
+    doubts: list[str]  # what a stand-in let through that the real thing may refuse; completes "the program"
     guessed: list[str]  # the keys of `Guess` that have mattered, besides the count
     batch_sizes: list[int]  # that the program names
     read: dict[str, str]  # the stamps of the user's files that it read, by path
@@ -136,6 +137,7 @@ def blank_report(ending: Ending, detail: str, marks: int) -> Report:
         ),
         skips=[],
         substitutions=[],
+        doubts=[],
         guessed=[],
         batch_sizes=[],
         read={},

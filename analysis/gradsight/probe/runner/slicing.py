@@ -154,7 +154,7 @@ class Slice:
     def _layer(self, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if issubclass(kind, nn.Sequential):
             return kind(*[Network(self.world.count) if isinstance(arg, Absent) else arg for arg in args])
-        if issubclass(kind, nn.DataParallel):
+        if issubclass(kind, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
             return args[0]
         signature = inspect.signature(kind)
         bound = signature.bind(*args, **kwargs)

@@ -10,7 +10,8 @@ import torch
 
 from .absent import Absent
 from .failures import message_of
-from .ledger import Ledger, leaves_below
+from .graphs import leaves_below
+from .ledger import Ledger
 from .measures import magnitude
 from .naming import tensors_in
 from .protocol import FACTS, TensorSeen, Watched
