@@ -53,7 +53,7 @@ def test_the_pre_commit_hook_from_a_local_clone(project, tmp_path):
     def run_hook():
         subprocess.run(["git", "add", "."], cwd=project.root, check=True)
         return project.run(
-            "run", command=(sys.executable, "-m", "pre_commit"), PRE_COMMIT_HOME=str(tmp_path / "home")
+            "run", command=(sys.executable, "-Im", "pre_commit"), PRE_COMMIT_HOME=str(tmp_path / "home")
         )
 
     done = run_hook()
