@@ -3,10 +3,12 @@
 import pytest
 
 from tests.lsp.programs import NON_LEAF
+from tests.probe.kernels import interpreter
 
 pytestmark = pytest.mark.torch
 
 FIX = "Verify and fix"
+ASK = "window/showMessageRequest"
 
 
 @pytest.mark.parametrize(
@@ -31,3 +33,23 @@ def test_a_change_to_a_file_that_the_run_read_stops_the_fix(editor, project, nam
     editor.result(running)
     assert editor.messages() == [f"The fix was not applied: {name} has changed since the probe read it."]
     assert editor.buffers[uri] == text
+
+
+def test_without_a_guard_only_the_dialog_lets_the_program_run(start, project):
+    editor = start(initializationOptions={"allowUnguarded": True})
+    editor.configure(python=interpreter(project, "neither"), probe={"allowUnguarded": True})
+    uri = editor.open(project / "a.py", NON_LEAF)
+    fix = editor.action(uri, "hidden.grad", FIX)["command"]
+    probe = editor.action(uri, "hidden =", "Probe this line")["command"]
+    editor.run(fix)
+    (question,) = editor.sent(ASK)
+    assert "can overwrite or delete your real files" in question["message"]
+    assert (editor.buffers[uri], editor.messages()) == (NON_LEAF, [])
+    once, always = question["actions"]
+    for answer in (once, always):
+        editor.handlers[ASK] = lambda _, answer=answer: answer
+        editor.run(probe)
+        assert "MulBackward0" in editor.messages()[-1]
+    editor.run(fix)
+    assert len(editor.sent(ASK)) == 3
+    assert "hidden.retain_grad()" in editor.buffers[uri]

@@ -12,7 +12,7 @@ from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Wi
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.observation import Observation, observe
 from gradsight.probe.options import ProbeOptions
-from gradsight.probe.setups import Session
+from gradsight.probe.setups import Session, Setup, Subject
 from gradsight.probe.verdict import Verdict
 from gradsight.probe.verification import Trial
 from gradsight.source.spans import Edit, Span
@@ -27,6 +27,12 @@ h = w * 2
 h.sum().backward()
 print(h.grad)
 """
+
+
+def contents(folder: Path) -> dict[Path, object]:
+    """All that a run must leave as it is. The change time shows a new mode, owner or attribute too."""
+    paths = (path for path in folder.rglob("*") if path.name != "main.py")
+    return {path: (path.is_file() and path.read_bytes(), path.stat().st_ctime_ns) for path in paths}
 
 
 @dataclass
@@ -79,6 +85,18 @@ class Bench:
         """The verdict on a good fix in a program that starts with these lines."""
         self.write(lines, READS_GRAD)
         return self.verify("h.grad", Quality.PRESENT, {"h = w * 2": "h = w * 2\nh.retain_grad()"})
+
+    def runs_whole(self, lines: str) -> Verdict:
+        """Asserts that the lines run to their end, before and after the fix, and change no file."""
+        before = contents(self.folder)
+        verdict = self.after(lines)
+        if "whole program" not in verdict.summary:
+            subject = Subject(SourceStore(), [])
+            failure = self.session.run(Setup(Entry(self.path), "cpu"), subject)["failure"]
+            raise AssertionError(f"{verdict.summary}; {failure}")
+        assert verdict.verified, verdict.summary
+        assert contents(self.folder) == before
+        return verdict
 
     def observe(self) -> Observation:
         return observe(self.session, self.path, SourceStore())

@@ -14,14 +14,9 @@ from gradsight.model.cancellation import Cancelled
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.verdict import Status
 from gradsight.probe.worker import ProbeUnavailable
+from tests.probe.bench import contents
 
 pytestmark = pytest.mark.torch
-
-
-def contents(folder):
-    return {
-        path: path.is_file() and path.read_bytes() for path in folder.rglob("*") if path.name != "main.py"
-    }
 
 
 def test_writes_go_to_a_scratch_folder_and_are_read_back(bench):
@@ -58,7 +53,7 @@ def test_writes_that_cannot_be_redirected_are_refused(bench):
     verdict = bench.after("""
         import io, sqlite3
         io.FileIO("data.bin", "w").write(b"x")
-        sqlite3.connect("results.db").execute("create table t (x)")
+        sqlite3.Connection("results.db").execute("create table t (x)")
     """)
     assert verdict.verified and "slice" in verdict.summary
     assert contents(bench.folder) == before
@@ -98,6 +93,14 @@ def test_loaders_compilers_groups_and_loggers_still_run(bench):
     """)
     assert verdict.verified and "whole program" in verdict.summary, verdict.summary
     assert len(verdict.substitutions) == 5
+
+
+def test_other_accelerators_than_cuda_are_hidden(bench):
+    bench.runs_whole("""
+        torch._C._has_mps, torch._C._mps_is_available = True, lambda: True  # as on a Mac
+        assert not torch.backends.mps.is_available() and not torch.backends.mps.is_built()
+        assert not torch.mps.is_available() and torch.mps.device_count() == 0
+    """)
 
 
 def test_floods_of_output_reach_nobody(bench, capfd):

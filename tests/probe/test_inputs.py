@@ -58,7 +58,8 @@ def test_a_buffer_outdates_it_only_if_it_differs(changed):
 
 
 def test_a_file_that_was_not_read_does_not_matter(bench, changed):
-    (bench.folder / "unread.py").write_text("2")
+    for name in ("unread.py", "log.txt"):
+        (bench.folder / name).write_text("2")
     assert changed() is None
 
 

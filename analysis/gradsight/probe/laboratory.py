@@ -10,7 +10,7 @@ from gradsight.probe.worker import IsCancelled, Runtime, Worker, find_interprete
 
 
 class Laboratory:
-    """Starts nothing until it is used. Its methods raise `ProbeUnavailable` and `Cancelled`."""
+    """Starts nothing until it is used. Its methods raise `ProbeUnavailable`, `Unguarded`, `Cancelled`."""
 
     def __init__(self, python: str, env: Mapping[str, str], fork: bool = sys.platform == "linux") -> None:
         self._python, self._env, self._fork = python, env, fork

@@ -15,3 +15,4 @@ class ProbeOptions(NamedTuple):
     device: str = "auto"  # one of DEVICES; "cpu" never touches a GPU
     timeout: float = 60.0  # seconds for one run
     memory: int = 8192  # MiB for one run
+    allow_unguarded: bool = False  # the user's consent, so it must never be read from a project's files

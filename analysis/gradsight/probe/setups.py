@@ -76,6 +76,8 @@ class Session:
             seconds=self.options.timeout,
             memory=self.options.memory,
             scratch="",
+            canary="",
+            allow_unguarded=self.options.allow_unguarded,
         )
         report = self.laboratory.run(request, self.cancelled)
         self.inputs.update(report["read"].items())

@@ -41,6 +41,16 @@ class ProbeUnavailable(Exception):
     """There is no interpreter, or no torch in it. The message says which."""
 
 
+class Unguarded(Exception):
+    """No guard has proved itself, so nothing was run. Front ends catch it, to ask for consent."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"the probe has no working guard on this system ({cause}). Without one, compiled code in your "
+            "program can overwrite or delete your real files, such as checkpoints and data sets"
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Runtime:
     executable: str
@@ -132,9 +142,9 @@ class Worker:
 
     def run(self, request: Request, cancelled: IsCancelled) -> Report:
         self.runtime(cancelled)
-        scratch = os.path.realpath(tempfile.mkdtemp(prefix="gradsight-"))
-        try:
-            self._send(json.dumps({**request, "scratch": scratch}))
+        with _temporary_folder() as scratch, _temporary_folder() as canary:
+            places = {"scratch": os.path.realpath(scratch), "canary": os.path.realpath(canary)}
+            self._send(json.dumps({**request, **places}))
             try:
                 ended = self._wait(request["seconds"] + _REPORT_SECONDS, cancelled)
             except TimeoutError:
@@ -144,9 +154,10 @@ class Worker:
                 self._stop_run()
                 raise
             status = self._process.wait() if ended is None else ended["status"]
-            return _read_report(scratch) or blank_report("crashed", _cause(status), len(request["marks"]))
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            report = _read_report(scratch) or blank_report("crashed", _cause(status), len(request["marks"]))
+        if report["ending"] == "unguarded":
+            raise Unguarded(report["detail"])
+        return report
 
     def _stop_run(self) -> None:
         self._send("")
@@ -167,6 +178,11 @@ class Worker:
         assert self._process.stdin is not None
         with contextlib.suppress(OSError):
             self._process.stdin.close()
+
+
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    # Its path turns up in error messages, where "gradsight" would read as a complaint about gradients.
+    return tempfile.TemporaryDirectory(prefix="probe-", ignore_cleanup_errors=True)
 
 
 def _read_report(scratch: str) -> Report | None:

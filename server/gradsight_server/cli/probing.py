@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from gradsight.model.findings import Finding, Severity
@@ -23,24 +24,31 @@ if TYPE_CHECKING:
     from gradsight.source.spans import Span
     from gradsight.workspace.repair import Repairer
 
-_OPTIONS = ("device", "script", "args", "cwd", "env", "timeout", "memory")
+_OPTIONS = ("device", "script", "args", "cwd", "env", "timeout", "memory", "allow_unguarded")
+_CONSENT = "--allow-unguarded"
 
 
 def add_probe_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running the program").add_argument
     add("--device", choices=DEVICES, help="where to run it; without a GPU, CUDA is emulated")
     add("--script", type=_file, metavar="FILE", help="the script to start (default: the one that is checked)")
-    add("--args", type=_words, metavar="TEXT", help="its arguments, as in --args='--epochs 1'")
+    add("--args", type=split_arguments, metavar="TEXT", help="its arguments, as in --args='--epochs 1'")
     add("--cwd", type=_folder, metavar="FOLDER", help="its working folder (default: the script's)")
     add("--env", type=_variable, action="append", metavar="NAME=VALUE", help="add to its environment")
     add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
     add("--memory", type=lambda text: math.ceil(_positive(text)), metavar="MIB", help="(default: 8192)")
+    add(
+        _CONSENT,
+        action="store_true",
+        default=None,
+        help="run it even if the system cannot stop compiled code from overwriting your files",
+    )
 
 
 def refuse_probe_options(arguments: argparse.Namespace, flag: str) -> None:
     for name in _OPTIONS:
         if getattr(arguments, name) is not None:
-            raise UsageError(f"--{name} needs {flag}")
+            raise UsageError(f"--{name.replace('_', '-')} needs {flag}")
 
 
 def _file(text: str) -> str:
@@ -55,9 +63,14 @@ def _folder(text: str) -> str:
     return os.path.abspath(text)
 
 
-def _words(text: str) -> tuple[str, ...]:
+def split_arguments(text: str, windows: bool = sys.platform == "win32") -> tuple[str, ...]:
+    """On Windows a backslash is part of a path, not an escape, and so is a lone apostrophe."""
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if windows:
+        words.escape, words.quotes = "", '"' if text.count("'") % 2 else words.quotes
     try:
-        return tuple(shlex.split(text))
+        return tuple(words)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error).lower()) from error
 
@@ -73,6 +86,19 @@ def _positive(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e8:
         raise argparse.ArgumentTypeError(f"expected a number above 0, not `{text}`")
     return float(text)
+
+
+class _Refused(UsageError):
+    """The probe has no guard, and the user has not allowed it to run without one."""
+
+
+@contextlib.contextmanager
+def _refusal_as_note() -> Iterator[None]:
+    """For commands whose static results stand without the probe."""
+    try:
+        yield
+    except _Refused as refusal:
+        note(f"gradsight: {refusal}")
 
 
 class Probes:
@@ -113,34 +139,41 @@ class Probes:
     def __enter__(self) -> Probes:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        from gradsight.probe.worker import Unguarded
+
         self.show()
         for repairer in self._repairers.values():
             repairer.close()
+        if isinstance(error, Unguarded):
+            raise _Refused(f"nothing was run: {error}. To accept that risk, pass {_CONSENT}") from error
 
 
 def confirm_findings(
     analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace
 ) -> tuple[Analysis, dict[Finding, Verdict]]:
     """Each error and warning of a rule gets its verdict as a note."""
-    findings = {finding: finding for finding in analysis.findings}
-    serious = [finding for finding in findings if finding.severity is not Severity.HINT and finding.entry]
-    verdicts = {}
-    with Probes(workspace, arguments) as probes:
+    from gradsight.probe.verdict import Status, Verdict
+
+    serious = [found for found in analysis.findings if found.severity is not Severity.HINT and found.entry]
+    verdicts = dict.fromkeys(
+        serious, Verdict(Status.UNVERIFIED, "not confirmed: the probe has no guard here")
+    )
+    with _refusal_as_note(), Probes(workspace, arguments) as probes:
         for number, finding in enumerate(serious, 1):
             probes.announce(f"Verifying {shown_place(finding.primary.span)} ({number}/{len(serious)})")
             repairer = probes.repairer_for(finding.primary.span.path)
-            verdict = repairer.confirm(finding, workspace.sources, probes.show_step)
-            findings[finding] = finding._replace(notes=(*finding.notes, verdict.summary))
-            verdicts[findings[finding]] = verdict
-    return analysis._replace(findings=tuple(findings.values())), verdicts
+            verdicts[finding] = repairer.confirm(finding, workspace.sources, probes.show_step)
+    noted = {found: found._replace(notes=(*found.notes, verdicts[found].summary)) for found in serious}
+    findings = tuple(noted.get(found, found) for found in dict.fromkeys(analysis.findings))
+    return analysis._replace(findings=findings), {noted[found]: verdicts[found] for found in serious}
 
 
 def observe_values(
     paths: Iterable[str], workspace: Workspace, arguments: argparse.Namespace
 ) -> dict[Span, ObservedValue]:
     values = {}
-    with Probes(workspace, arguments) as probes:
+    with _refusal_as_note(), Probes(workspace, arguments) as probes:
         for path in sorted(set(paths)):
             probes.show(f"Probing {shown_path(path)}")
             observation = probes.repairer_for(path).observe(path, workspace.sources)

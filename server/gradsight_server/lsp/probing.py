@@ -6,8 +6,8 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from lsprotocol import types
 
@@ -27,12 +27,15 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 APPLY_FIX = "gradsight.applyFix"
 PROBE_LINE = "gradsight.probeLine"
 
 _UNTRUSTED = "the probe is off in Restricted Mode, because it runs the workspace's code"
 
 _APPLY_ANYWAY = "Apply anyway"
+_RUN_ONCE, _RUN_ALWAYS = "Run this once", "Run, and don't ask until restart"
 _WARNING = types.MessageType.Warning
 
 
@@ -58,6 +61,7 @@ class Prober:
         self._session = session
         self._turn = asyncio.Lock()
         self._warm: tuple[object, Repairer] | None = None
+        self._allow_unguarded = False  # set only by the dialog: a workspace can bring settings of its own
         self._observed_in: dict[str, Unsaved] = {}
         self._observed: dict[Span, str] = {}
 
@@ -94,7 +98,7 @@ class Prober:
                 logger.info("%s: %s", fix.title, "; ".join([summary, *verdict.substitutions]))
             else:
                 return
-        if not verified and not await self._confirmed(f"The fix is {summary}"):
+        if not verified and not await self._ask(f"The fix is {summary}", _APPLY_ANYWAY):
             return
         if await self._apply(fix.title, edits, report, inputs) and verified:
             self._session.tell(f"Fixed, and {summary}")
@@ -108,10 +112,10 @@ class Prober:
             if report is None or document is None:
                 return
             sources = report.snapshot.sources
-            observation = await with_progress(
-                self._session,
+            observation = await self._probe(
+                report,
                 f"Probing line {line + 1}",
-                lambda say, cancelled: self._repairer(report).observe(
+                lambda repairer, say, cancelled: repairer.observe(
                     document.path, sources, line + 1, document.cell, say, cancelled
                 ),
             )
@@ -131,29 +135,51 @@ class Prober:
         return await self._session.analyses.report(document.path, urgent=True) if document else None
 
     async def _verify(self, finding: Finding, fix: Fix, report: Report) -> Verdict | None:
-        def work(say: Say, cancelled: IsCancelled) -> Verdict:
+        def work(repairer: Repairer, say: Say, cancelled: IsCancelled) -> Verdict:
             def check(trial: SourceStore) -> list[Finding]:
                 return self._session.analyses.findings_after(report, trial, cancelled)
 
-            return self._repairer(report).verify(finding, fix, report.snapshot.sources, check, say, cancelled)
+            return repairer.verify(finding, fix, report.snapshot.sources, check, say, cancelled)
 
-        return await with_progress(self._session, "Verifying the fix", work)
+        return await self._probe(report, "Verifying the fix", work)
 
-    def _repairer(self, report: Report) -> Repairer:
+    async def _probe(
+        self, report: Report, title: str, work: Callable[[Repairer, Say, IsCancelled], T]
+    ) -> T | None:
+        """Gives `None` if the user cancels, or declines a run without a guard."""
+        from gradsight.probe.worker import Unguarded  # slow to import, and no hover needs it
+
+        async def run(allow_unguarded: bool) -> T | None:
+            return await with_progress(
+                self._session,
+                title,
+                lambda say, cancelled: work(self._repairer(report, allow_unguarded), say, cancelled),
+            )
+
+        try:
+            return await run(self._allow_unguarded)
+        except Unguarded as risk:
+            answer = await self._ask(f"Nothing was run: {risk}. Run it anyway?", _RUN_ONCE, _RUN_ALWAYS)
+        self._allow_unguarded = answer == _RUN_ALWAYS
+        return await run(True) if answer else None
+
+    def _repairer(self, report: Report, allow_unguarded: bool) -> Repairer:
         from gradsight.workspace.repair import Repairer  # slow to import, and no hover needs it
 
-        wanted = report.results.settings.python, probe_options(report), report.results.settings.source_roots
+        settings, options = report.results.settings, probe_options(report)
+        wanted = settings.python, options, settings.source_roots
         if self._warm is None or self._warm[0] != wanted:
             self.close()
             self._warm = wanted, Repairer(*wanted)
-        return self._warm[1]
+        options = options._replace(allow_unguarded=allow_unguarded)
+        return self._warm[1].with_options(options, settings.source_roots)
 
-    async def _confirmed(self, message: str) -> bool:
+    async def _ask(self, message: str, *choices: str) -> str | None:
         question = types.ShowMessageRequestParams(
-            _WARNING, notice(message), [types.MessageActionItem(_APPLY_ANYWAY)]
+            _WARNING, notice(message), [types.MessageActionItem(choice) for choice in choices]
         )
         answer = await self._session.server.window_show_message_request_async(question)
-        return answer is not None and answer.title == _APPLY_ANYWAY
+        return answer.title if answer and answer.title in choices else None
 
     async def _apply(self, title: str, edits: Sequence[Edit], report: Report, inputs: Inputs) -> bool:
         """Only to the very text that the fix was made for and verified on."""

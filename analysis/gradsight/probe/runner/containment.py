@@ -1,20 +1,19 @@
-"""Keeps a run from writing outside its scratch folder, using the network or starting processes.
+"""Keeps Python code from writing outside the scratch folder, using the network or starting processes.
 
-It guards against accidents, not against hostile code. An audit hook stops what Python does; on Linux,
-Landlock also stops what compiled code does.
+It stops accidents, not hostile code. What compiled code writes is left to the guard.
 """
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
 import socket
-import struct
 import sys
 import threading
 import time
 from typing import Any, Callable
+
+import torch
 
 from .paths import is_within
 
@@ -39,13 +38,15 @@ _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
     "os.chmod": ((0, 2),),
     "os.chown": ((0, 3),),
     "os.utime": ((0, 3),),
-    "sqlite3.connect": ((0, None),),
+    "os.chflags": ((0, None),),
+    "os.setxattr": ((0, None),),
+    "os.removexattr": ((0, None),),
 }
 
 
 def refuse_accidents(scratch: str) -> None:
     def check_write(path: Any, folder: Any = None) -> None:
-        if isinstance(path, int) or path == ":memory:":
+        if isinstance(path, int):
             return
         name = os.fsdecode(path)
         if folder not in (None, -1):
@@ -61,6 +62,10 @@ def refuse_accidents(scratch: str) -> None:
         elif event in _CHANGES:
             for path, folder in _CHANGES[event]:
                 check_write(args[path], None if folder is None else args[folder])
+        elif event == "sqlite3.connect":
+            name = os.fsdecode(args[0])
+            if name not in ("", ":memory:") and not name.startswith("file:"):
+                check_write(name)
         elif event in _LOOKUPS or (event in _NETWORK and not _is_own_pair(event, args[0])):
             raise PermissionError(errno.EACCES, "the probe allows no network access")
         elif event in _PROCESSES or event in _MORE_PROCESSES:
@@ -69,8 +74,6 @@ def refuse_accidents(scratch: str) -> None:
             raise PermissionError(errno.EACCES, "the probe allows no signals to other processes")
 
     sys.addaudithook(audit)
-    if sys.platform == "linux":
-        _landlock(scratch)
 
 
 def _is_own_pair(event: str, sender: socket.socket) -> bool:
@@ -79,34 +82,20 @@ def _is_own_pair(event: str, sender: socket.socket) -> bool:
     return event == "socket.sendmsg" and local
 
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_NO_NEW_PRIVILEGES = 38
-_EXECUTE, _WRITE_FILE, _MAKE_AND_REMOVE, _REFER, _TRUNCATE = 1, 2, 0x1FF0, 1 << 13, 1 << 14
-_BIND_AND_CONNECT = 3
+def hide_accelerators() -> None:
+    """The probe runs on the CPU or on CUDA. Unlike CUDA, these devices have no variable that hides them."""
+    for name in ("torch.backends.mps", "torch.mps", "torch.xpu"):
+        if module := sys.modules.get(name):
+            _answer(module, is_available=False, is_built=False, device_count=0)
+    current = getattr(torch._C, "_accelerator_getAccelerator", None)
+    if current and getattr(current(), "type", None) in ("mps", "xpu"):
+        _answer(torch._C, _accelerator_getAccelerator=None)
 
 
-def _landlock(scratch: str) -> None:
-    """Does nothing on a kernel without it."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    version = libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1)
-    if version < 1:
-        return
-    to_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
-    writes = to_files | _MAKE_AND_REMOVE | (_REFER if version >= 2 else 0)
-    handled = struct.pack("QQ", writes | _EXECUTE, _BIND_AND_CONNECT if version >= 4 else 0)
-    ruleset = libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
-    if ruleset < 0:
-        return
-    # The CUDA driver opens its devices and names its threads; locks live in shared memory.
-    allowed = {scratch: writes, "/dev": to_files, "/proc": to_files, "/dev/shm": writes}
-    for folder, access in allowed.items():
-        if os.path.isdir(folder):
-            descriptor = os.open(folder, os.O_RDONLY)
-            libc.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", access, descriptor), 0)
-            os.close(descriptor)
-    libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    libc.syscall(_RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
+def _answer(module: Any, **answers: Any) -> None:
+    for name, answer in answers.items():
+        if hasattr(module, name):
+            setattr(module, name, lambda answer=answer: answer)
 
 
 def limit_memory(mebibytes: int, on_gpu: bool, exceeded: Callable[[], None]) -> None:
@@ -119,7 +108,7 @@ def limit_memory(mebibytes: int, on_gpu: bool, exceeded: Callable[[], None]) -> 
             limit = int(status.read().split()[5]) * resource.getpagesize() + (mebibytes << 20)
         ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
         if ceiling == resource.RLIM_INFINITY or limit < ceiling:
-            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
         return
 
     # CUDA reserves far more than it uses, and macOS ignores the limit: watch the real use instead.
@@ -132,3 +121,11 @@ def limit_memory(mebibytes: int, on_gpu: bool, exceeded: Callable[[], None]) -> 
         exceeded()
 
     threading.Thread(target=watch, args=(used() + mebibytes,), daemon=True).start()
+
+
+def exempt_from_memory_limit(size: int) -> None:
+    """For a private mapping of a file, which Linux counts in full though it takes no memory."""
+    if sys.platform == "linux":
+        limit, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+        if limit != resource.RLIM_INFINITY and (ceiling == resource.RLIM_INFINITY or limit + size < ceiling):
+            resource.setrlimit(resource.RLIMIT_DATA, (limit + size, ceiling))

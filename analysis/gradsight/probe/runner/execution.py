@@ -19,6 +19,8 @@ import torch
 from . import containment, failures, naming
 from .driving import drive
 from .emulation import EmulatedCuda, emulate_cuda
+from .files.redirection import redirect_writes
+from .guard.selection import put_up_guard
 from .instrumenting import HOOKS
 from .interception import Interceptor
 from .ledger import Ledger
@@ -27,7 +29,6 @@ from .loggers import Inert
 from .pacing import Pacer
 from .protocol import REPORT_FILE, Ending, Report, Request, blank_report
 from .reads import ReadLog
-from .redirection import redirect_writes
 from .slicing import Slice
 from .substitutes import substitute
 from .watching import Watch
@@ -80,14 +81,24 @@ class Run:
         made = self._slice.world.made.items() if self._slice else ()
         return naming.walk([*made, *top, *naming.variables(own)], self._loader.modules)
 
+    def _put_up_guard(self) -> None:
+        request = self._request
+        torch.get_num_threads()  # as it starts, OpenMP from Intel or LLVM must write to /dev/shm or abort
+        if request["device"] == "cuda":
+            torch.zeros(1, device="cuda")  # the driver sets itself up before anything is closed to it
+        if problem := put_up_guard(request["scratch"], request["canary"]):
+            if not request["allow_unguarded"]:
+                self.end("unguarded", problem)
+            self._note("no guard against writes by compiled code")
+
     def _prepare(self) -> None:
         request = self._request
         os.chdir(request["cwd"])
         os.environ.update(request["env"])
         sys.dont_write_bytecode = True
-        if request["device"] == "cuda":
-            torch.zeros(1, device="cuda")  # the driver sets itself up before anything is closed to it
-        redirect_writes(request["scratch"], self._note)
+        self._put_up_guard()
+        containment.hide_accelerators()
+        redirect_writes(request["scratch"], self._reads, self._note)
         substitute(request, self._interceptor, self._note, self._doubts.add)
         self._interceptor.install()
         self._loader.install()

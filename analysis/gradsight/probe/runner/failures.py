@@ -22,8 +22,16 @@ _NO_CUDA = re.compile(
     re.IGNORECASE,
 )
 _NO_DATA = re.compile(r"num_samples should be a positive|dataset not found|no such file", re.IGNORECASE)
+# Compiled libraries have exception classes of their own, so only their text shows a refusal by the guard.
+_REFUSED = re.compile(
+    r"permission denied|operation not permitted|read-?only (file ?system|database)|access is denied"
+    r"|keeps writes in its scratch|cannot be opened"
+    r"|(cannot|can't|could not|couldn't|unable to|failed to) (open|(create|write|save)\b.*\b(file|director))",
+    re.IGNORECASE,
+)
 
 CUDA = "CUDA"  # the lack that emulation makes up for
+FILE_ACCESS = "access to a file outside the scratch folder"
 
 
 def describe(error: BaseException, user_files: Container[str]) -> Failure:
@@ -59,8 +67,12 @@ def _lack(error: BaseException) -> str:
         return f"the file `{error.filename}`"
     if isinstance(error, EOFError):
         return "input from a terminal"
+    if isinstance(error, OSError) and "the probe allows no" in text:
+        return "the network or another process"
+    if _REFUSED.search(text) and not _NO_DATA.search(text):
+        return FILE_ACCESS
     if isinstance(error, OSError):
-        return "the network or another process" if "the probe allows no" in text else "data"
+        return "data"
     if isinstance(error, KeyError) and _raised_in(error, os.__file__):
         return f"the environment variable {error}"
     if _NO_DATA.search(text):

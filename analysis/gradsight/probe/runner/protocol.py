@@ -42,6 +42,8 @@ class Request(TypedDict):
     seconds: float
     memory: int  # MiB
     scratch: str
+    canary: str  # an empty folder outside the scratch folder
+    allow_unguarded: bool  # the user has agreed to a run without a guard
 
 
 class Place(TypedDict):
@@ -106,12 +108,12 @@ class Training(TypedDict):
     leaves: dict[str, Leaf]
 
 
-Ending = Literal["finished", "stopped", "raised", "exited", "timeout", "memory", "crashed"]
+Ending = Literal["finished", "stopped", "raised", "exited", "timeout", "memory", "crashed", "unguarded"]
 
 
 class Report(TypedDict):
     ending: Ending  # "stopped": early, since the evidence was in
-    detail: str  # an exit status or a signal
+    detail: str  # an exit status, a signal, or why there is no guard
     failure: Failure | None
     capped: bool  # a loop was cut short
     watched: list[Watched]  # as the marks

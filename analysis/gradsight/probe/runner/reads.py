@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from .paths import is_installed, is_kernel_file, is_within
@@ -26,6 +28,7 @@ def stamp(path: str) -> str:
 class ReadLog:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
+        self._paused = False
         self.stamps: dict[str, str] = {}
 
     def install(self) -> None:
@@ -37,10 +40,19 @@ class ReadLog:
 
     def add(self, path: str) -> None:
         """A missing file counts too, since the run would differ once it exists."""
-        if path in self.stamps or is_installed(path) or is_kernel_file(path):
+        if self._paused or path in self.stamps or is_installed(path) or is_kernel_file(path):
             return
         if not is_within(path, self._scratch):
             self.stamps[path] = stamp(path)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For the probe's own reads."""
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
 
     def add_supplied(self, path: str) -> None:
         self.stamps.setdefault(path, SUPPLIED)

@@ -20,6 +20,7 @@ import threading
 import warnings
 from typing import Any, Callable
 
+from .guard.selection import prepare_worker
 from .protocol import Request
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -56,6 +57,7 @@ class _Channel:
 def serve(forking: bool) -> None:
     channel = _Channel()
     warnings.simplefilter("ignore")
+    prepare_worker()
     try:
         torch = importlib.import_module("torch")
         if int(torch.__version__.split(".")[0]) < 2:
@@ -81,7 +83,8 @@ def serve(forking: bool) -> None:
             try:
                 channel.send(status=status)
             except OSError:  # gradsight was killed, and cannot tidy up
-                shutil.rmtree(request["scratch"], ignore_errors=True)
+                for folder in (request["scratch"], request["canary"]):
+                    shutil.rmtree(folder, ignore_errors=True)
         else:
             threading.Thread(target=_end_when_told, args=(channel,), daemon=True).start()
             execute(request)

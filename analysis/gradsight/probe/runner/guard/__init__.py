@@ -1,0 +1,1 @@
+"""The guard: has the operating system keep a run's writes, compiled code's too, in its scratch folder."""
