@@ -10,7 +10,7 @@ from gradsight.model.witness import FreeOf, NoError, ValueIs, Witness
 from gradsight.probe import evidence
 from gradsight.probe.harm import changed_result, harm
 from gradsight.probe.places import definition_at, edited_spans, enclosing, follow, mark_at, shift, tree_lines
-from gradsight.probe.runner.failures import CUDA
+from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
 from gradsight.probe.runner.protocol import STATEMENT, Failure, Mark, Report
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
 from gradsight.probe.verdict import Status, Verdict
@@ -192,7 +192,9 @@ class _Comparison:
     def _speaks_against(self) -> bool:
         """The bad ending is not owed to the way in which the probe runs the program."""
         failure = self.after["failure"]
-        if failure is None or (failure["lack"] and not self._is_in_edit(failure)) or failure["lack"] == CUDA:
+        if failure is None or failure["lack"] in (CUDA, FILE_ACCESS):
+            return False
+        if failure["lack"] and not self._is_in_edit(failure):
             return False
         faithful = self.setup.guess is None and not self.after["capped"]
         return failure["autograd"] or self._is_in_edit(failure) or faithful
