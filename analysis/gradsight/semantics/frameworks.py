@@ -37,6 +37,7 @@ class Hook(NamedTuple):
     unless_defined: tuple[str, ...] = ()  # with one of these members, the class runs backward in its own way
 
 
+_MANUAL: Final = "manual backward"  # marks an object that runs backward itself
 FRAMEWORK_HOOKS: Final[dict[str, dict[str, Hook]]] = {}  # by base class, then by method
 
 
@@ -76,7 +77,8 @@ def _mode_in(cx: Host, instance: Instance, hook: Hook) -> Tri:
 
 def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]) -> Value:
     result = under(cx, Switch("framework", cx.site, _mode_in(cx, instance, hook)), call)
-    if hook.backpropagates and not any(cx.has(instance, name) for name in hook.unless_defined):
+    is_manual = _MANUAL in instance.marks or any(cx.has(instance, name) for name in hook.unless_defined)
+    if hook.backpropagates and not is_manual:
         losses = [loss for option in options_of(result) if (loss := tensor_of(cx, _loss(option)))]
         if len(losses) == 1:
             made = losses[0].node.at
@@ -105,4 +107,5 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
 
 def backward_of_loss(cx: Host, framework: Instance, arguments: Arguments) -> Value:
     """A framework's method that stands for `loss.backward(...)`."""
+    framework.marks.add(_MANUAL)
     return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))

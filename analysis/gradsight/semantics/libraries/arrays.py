@@ -13,13 +13,12 @@ from gradsight.semantics.registry import package
 from gradsight.semantics.tensors.members import as_number, to_array
 from gradsight.semantics.tensors.state import cut_node, provenance
 
-_CONVERT_ANY: Final = frozenset(
+CONVERT_ANY: Final = frozenset(
     "array asarray asanyarray stack vstack hstack concatenate exp log sqrt abs sin cos tanh square isnan dot "
-    "linalg.norm plot scatter imshow hist".split()
+    "float32 float64 linalg.norm plot scatter imshow hist".split()
 )
 # Given a tensor itself, these call its own method of that name.
-_CONVERT_LISTS: Final = frozenset("mean sum std var min max median average argmax argmin".split())
-_SCALARS: Final = frozenset({"float32", "float64"})
+CONVERT_LISTS: Final = frozenset("mean sum std var min max median average argmax argmin".split())
 
 
 def _converted(cx: Host, name: str, value: Value, depth: int = 0) -> list[Node]:
@@ -35,12 +34,10 @@ def _converted(cx: Host, name: str, value: Value, depth: int = 0) -> list[Node]:
 @package("numpy", "matplotlib")
 def _array_function(cx: Host, name: str, arguments: Arguments) -> Value:
     stem = name.removeprefix("numpy.").removeprefix("matplotlib.pyplot.")
-    if stem in _SCALARS and type(tensor := arguments.get(0)) is Tensor:
-        if tensor.meta.scalar is not False:  # numpy tries `float(tensor)` first
-            return as_number(cx, tensor, name, Kind.PLAIN)
-        return unknown(cx, kind=Kind.PLAIN, node=to_array(cx, tensor, name))
+    if stem == "float64" and type(tensor := arguments.get(0)) is Tensor and tensor.meta.scalar is not False:
+        return as_number(cx, tensor, name, Kind.PLAIN)  # as a subclass of `float`, it tries that first
     first = arguments.positional[: 2 if stem in ("plot", "scatter", "dot") else 1]
-    if stem in _CONVERT_ANY or (stem in _CONVERT_LISTS and first and type(first[0]) in (List, Tuple)):
+    if stem in CONVERT_ANY or (stem in CONVERT_LISTS and first and type(first[0]) in (List, Tuple)):
         if nodes := [node for value in first for node in _converted(cx, name, value)]:
             merged = nodes[0] if len(nodes) == 1 else cut_node(cx, name, Cut.ARRAY, nodes)
             return unknown(cx, kind=Kind.PLAIN, node=merged)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.tensors import Tensor
 from gradsight.model.values import Kind, Value
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, as_str, unknown
 from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around
 from gradsight.semantics.registry import function, package
+from gradsight.semantics.tensors.state import provenance
 
 # The beginnings of the names of torchvision's models that are trainable as they are built.
 _ONE_OUTPUT: Final = (
@@ -62,6 +62,6 @@ def _pure(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return None
     # A transform that is made of the program's own layers or functions may be trained with them.
     held = reachable(cx, arguments.values())
-    if any(type(value) is Tensor and value.node.requires_grad is not False for value in held):
+    if any((node := provenance(cx, value)) and node.requires_grad is not False for value in held):
         return opaque_result(cx, f"`{name}` is not followed", arguments.values())
     return unknown(cx, "a transform", Kind.BATCH)

@@ -28,6 +28,7 @@ from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
 from gradsight.semantics.operators.signature import Blank, Layer, LayerTensor, Packing
+from gradsight.semantics.plain_calls import is_callback, unfollowed_result
 from gradsight.semantics.registry import (
     MODULE,
     NotModelled,
@@ -56,6 +57,8 @@ from gradsight.semantics.tensors.state import (
 from gradsight.semantics.tensors.writing import set_requires_grad
 
 _LAYER: Final = ("layer",)  # its qualified name and its Layer
+_PARTS: Final = ("parts",)  # the program's own functions and modules that a layer calls, if they have weights
+_STACKS: Final = ("torch.nn.TransformerEncoder", "torch.nn.TransformerDecoder")
 MAY_LOAD_FROZEN: Final = "may load frozen"  # marks a pretrained model
 _ALTERED: Final = "code that is not followed may have added parameters to the model"
 
@@ -122,6 +125,10 @@ def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> 
         _add_tensor(cx, module, name, spec, like)
     if not layer.complete:
         module.marks.add(INCOMPLETE)
+    parts = [v for v in arguments.values() if is_callback(v) or (is_module(v) and name not in _STACKS)]
+    if any(type(v) is Tensor and v.node.requires_grad is not False for v in reachable(cx, parts)):
+        forget(cx, parts, f"`{module.cls.name}` calls it")
+        module.slots[_PARTS], module.escaped = Tuple.of(*parts), True
     if wrapped := [value for value in arguments.values() if is_module(value)]:
         for inner in wrapped:  # an encoder copies the layer that it is given
             assert isinstance(inner, Instance)
@@ -176,6 +183,8 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
 def _forward(cx: Host, module: Instance, arguments: Arguments) -> Value:
     if SUMMARY in module.slots:
         return _run_summarised(cx, module, arguments)
+    if _PARTS in module.slots:
+        return unfollowed_result(cx, module.cls.name, [module, *arguments.values()])
     if _LAYER in module.slots:
         return _run_layer(cx, module, *module.slots[_LAYER], arguments)  # type: ignore[call-arg]
     return opaque_result(
@@ -247,7 +256,13 @@ def _run_summarised(cx: Host, module: Instance, arguments: Arguments) -> Value:
     inputs = [node for value in reachable(cx, given_values) if (node := provenance(cx, value))]
     if module.escaped and any_of(node.requires_grad for node in parameters) is False:
         inputs.append(undecided_node(cx, _ALTERED, ()))
-    flags = [node.requires_grad for node in parameters] + [both(node.requires_grad, None) for node in inputs]
+    # Of several outputs, some may not pass through a layer that the program has added.
+    is_whole = module.is_a(RETURNS_TENSOR)
+    flags = [
+        both(node.requires_grad, is_whole or node.owner is module.slots[SUMMARY] or None)
+        for node in parameters
+    ]
+    flags += [both(node.requires_grad, None) for node in inputs]
     live = [both(flag, records) for flag in flags]
     tracked = any_of(live)
     label = f"the `forward` of `{module.cls.name}` is not followed"

@@ -52,10 +52,12 @@ from gradsight.semantics.nn.registration import (
     modules,
     tensors,
 )
+from gradsight.semantics.plain_calls import unfollowed_result
 from gradsight.semantics.registry import (
     MODULE,
     NotModelled,
     declare_class,
+    function,
     getter,
     method,
     new_instance,
@@ -74,6 +76,7 @@ from gradsight.semantics.tensors.writing import set_requires_grad
 declare_class(MODULE)
 _HOOKS: Final = ("forward hooks",)
 _PRE_HOOKS: Final = ("forward pre-hooks",)
+_GLOBAL_HOOKS: Final = "global forward hooks"  # in the world
 COMPILED: Final = "compiled"  # marks a module that `torch.compile` has wrapped
 WRAPPED: Final = "wrapped"  # marks one that a library may run with other kernels
 AUTOCAST: Final = "autocast"  # marks one that it may run under autocast
@@ -133,6 +136,9 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
         output = cx.call(forward, arguments)
     if module.slots.get("training") == FALSE and type(output) is Tensor and output.node.requires_grad:
         cx.facts.add(Evaluated(cx.now(), output.node))
+    if _GLOBAL_HOOKS in cx.world.slots:
+        values = [output, present(cx.world.slots[_GLOBAL_HOOKS])]
+        output = unfollowed_result(cx, "a hook on all modules", values)
     return _run_hooks(
         cx,
         module,
@@ -140,6 +146,14 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
         lambda hook, held: invoke(cx, hook, module, Tuple(arguments.items()), held),
         output,
     )
+
+
+@function(*(f"torch.nn.modules.module.register_module_forward_{kind}" for kind in ("hook", "pre_hook")))
+def _register_global_hook(cx: Host, arguments: Arguments) -> Value:
+    hook = required(arguments, 0, "hook")
+    forget(cx, [hook], "a hook may change it")
+    append_to_slot(cx, cx.world, _GLOBAL_HOOKS, hook)
+    return unknown(cx, kind=Kind.PLAIN)
 
 
 def _register_hook_method(name: str, key: tuple[str]) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Final
 
 from gradsight.model.events import Clear, Clip, OptimizerGiven, Step
 from gradsight.model.graph import Node
+from gradsight.model.heap import Cell
 from gradsight.model.tensors import RETAINS, Grad, Meta, Tensor
 from gradsight.model.tracing import cuda_copy
 from gradsight.model.tri import Tri, both
@@ -28,6 +30,7 @@ from gradsight.model.values import (
     options_of,
     present,
 )
+from gradsight.semantics.autograd.gradients import append_to_slot
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.escapes import forget
 from gradsight.semantics.host import (
@@ -39,6 +42,7 @@ from gradsight.semantics.host import (
     invoke,
     invoke_method,
     new_list,
+    perhaps,
     unknown,
 )
 from gradsight.semantics.nn.layers import note_trained
@@ -52,6 +56,7 @@ from gradsight.semantics.tensors.writing import apply_gradients, cleared, note_w
 declare_class(OPTIMIZER)
 GROUPS: Final = "param_groups"
 FUSED: Final = "fused"
+_STEP_HOOKS: Final = "step hooks"
 _DIFFERENTIABLE: Final = "differentiable"
 
 
@@ -191,7 +196,31 @@ def _zero_module(cx: Host, module: Instance, arguments: Arguments) -> Value:
     return clear_gradients(cx, module, held, listing.complete, _sets_to_none(cx, module, arguments))
 
 
+def _register_step_hook(when: str) -> None:
+    def register(cx: Host, owner: Cell, arguments: Arguments) -> Value:
+        append_to_slot(cx, owner, (_STEP_HOOKS, when), required(arguments, 0, "hook"))
+        return unknown(cx, kind=Kind.PLAIN)
+
+    method(Instance, OPTIMIZER, f"register_step_{when}_hook")(register)
+    function(f"torch.optim.optimizer.register_optimizer_step_{when}_hook")(
+        lambda cx, arguments: register(cx, cx.world, arguments)
+    )
+
+
+_register_step_hook("pre")
+_register_step_hook("post")
+
+
+def _run_step_hooks(cx: Host, optimizer: Value, when: str) -> None:
+    for owner in (cx.world, optimizer) if type(optimizer) is Instance else (cx.world,):
+        if (_STEP_HOOKS, when) in owner.slots:
+            for hook in items_of(cx, present(owner.slots[_STEP_HOOKS, when])).values:
+                # It may have been removed since.
+                perhaps(cx, None, partial(invoke, cx, present(hook), optimizer, unknown(cx), unknown(cx)))
+
+
 def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:
+    _run_step_hooks(cx, optimizer, "pre")
     known = type(optimizer) is Instance and optimizer.is_a(OPTIMIZER)
     held, complete = held_by(cx, optimizer) if known and type(optimizer) is Instance else ({}, False)
     held = _with_unseen(cx, held, complete)
@@ -203,6 +232,7 @@ def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:
         if counted and grad.present is not False:
             note_write(cx, tensor, "step", both(grad.present, held[tensor]))
     apply_gradients(cx, {tensor: held[tensor] for tensor, _, grad in states if grad.present is not False})
+    _run_step_hooks(cx, optimizer, "post")
 
 
 @method(Instance, OPTIMIZER, "step")

@@ -80,6 +80,8 @@ def apply_operator(cx: Host, name: str, arguments: Arguments) -> Value:
         if not in_place and type(first := arguments.get(0)) is Unknown and first.kind is Kind.PLAIN:
             # torch takes no plain object there, so the value is more than it seemed.
             return unfollowed_result(cx, short_name(name), arguments.values())
+        if "requires_grad" in keywords and flag(cx, arguments, None, "requires_grad", False) is not False:
+            return unfollowed_result(cx, short_name(name), arguments.values())
         return (opaque_result if in_place else pure_result)(cx, reason, arguments.values())
     if vague:
         outputs = tuple(output._replace(dtype=None, grad_fn=None) for output in prediction.outputs)
@@ -126,8 +128,9 @@ def _sizes_as_tuple(name: str, arguments: Arguments) -> Arguments:
 
 
 def _place(cx: Host, tensor: Tensor, arguments: Arguments) -> None:
-    """Honours a factory's `device=` and `requires_grad=`."""
-    if tensor.node.origin is not Origin.CREATED:
+    """Honours a factory's `device=` and `requires_grad=`, also where its arguments come from tensors."""
+    is_factory = not arguments.keywords.keys().isdisjoint(("requires_grad", "device"))
+    if tensor.node.origin is not Origin.CREATED and (tensor.node.requires_grad or not is_factory):
         return
     if device := given(arguments.keywords.get("device")):
         set_meta(cx, tensor, tensor.meta._replace(device=device_named(cx, device)))

@@ -11,7 +11,7 @@ from gradsight.model.joins import kind_of
 from gradsight.model.tensors import Meta, Tensor
 from gradsight.model.tri import Tri
 from gradsight.model.values import Kind, List, Range, Tuple, Unknown, Value, external, options_of, present
-from gradsight.semantics.escapes import pure_result
+from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, as_int, flag, given, unknown
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, method, required
 from gradsight.semantics.tensors.applying import apply_operator
@@ -101,7 +101,16 @@ def _new_tensor(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     return _from_data(cx, "torch.Tensor.new_tensor", required(arguments, 0, "data"), arguments, tensor.meta)
 
 
-@function("torch.as_tensor", "torch.asarray")
+@function("torch.asarray")
+def _asarray(cx: Host, arguments: Arguments) -> Value:
+    """Earlier releases cleared the flag by default. Which was the last is not known."""
+    is_old = cx.installed.is_older("torch", (2, 13)) and may_be_tensor(required(arguments, 0, "obj"))
+    if is_old or "copy" in arguments.keywords:
+        return opaque_result(cx, "`torch.asarray` is not modelled for these arguments", arguments.values())
+    return _as_tensor(cx, arguments)
+
+
+@function("torch.as_tensor")
 def _as_tensor(cx: Host, arguments: Arguments) -> Value:
     data = arguments.get(0, "data") or required(arguments, 0, "obj")
     if "requires_grad" in arguments.keywords:
