@@ -212,6 +212,7 @@ class Joiner:
         reason = next((side.reason for side in unknowns if side.reason), "")
         merged = Unknown(self.machine.heap.epoch, kind, reason)
         merged.from_caller = any(side.from_caller for side in unknowns)
+        merged.inside = next((side.inside for side in unknowns if side.inside is not None), None)
         bounds = lower_bound(left), lower_bound(right)
         if bounds[0] is not None and bounds[1] is not None:
             merged.least = min(bounds[0], bounds[1])

@@ -195,7 +195,8 @@ def _getattr(cx: Host, arguments: Arguments) -> Value:
     def load(name: str | None) -> Value:
         if name is None:
             part = unknown(cx, "it is an attribute whose name is not known")
-            part.inside = owner if type(owner) in (Instance, Either) else None
+            whole = owner.inside if type(owner) is Unknown else owner
+            part.inside = whole if type(whole) in (Instance, Either, Tuple) else None
             return part
         there = True if default is None else cx.has(owner, name)
         if there is False and default is not None:
