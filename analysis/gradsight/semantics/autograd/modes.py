@@ -130,6 +130,18 @@ def _decorate(cx: Host, manager: Instance, arguments: Arguments) -> Value:
     return _decorated(manager.slots[SWITCH], required(arguments, 0))
 
 
+_FUNCTION_MODE: Final = declare_class("torch.overrides.TorchFunctionMode", is_open=True)
+method(Instance, _FUNCTION_MODE, "__exit__")(_exit)
+
+
+@method(Instance, _FUNCTION_MODE, "__enter__")
+def _enter_function_mode(cx: Host, manager: Instance, arguments: Arguments) -> Value:
+    """It is handed every operator, and may run it in any mode."""
+    manager.slots[SWITCH] = Switch("TorchFunctionMode", cx.site, None)
+    _enter(cx, manager, arguments)
+    return manager
+
+
 @function("torch.is_grad_enabled")
 def _is_grad_enabled(cx: Host, arguments: Arguments) -> Value:
     mode = mode_of(cx)

@@ -10,7 +10,9 @@ from gradsight.semantics.host import unknown
 from gradsight.semantics.registry import MODULE, declare_class, getter, method
 
 LIGHTNING_MODULE: Final = declare_class("lightning.LightningModule", MODULE, is_open=True)
-_TRAINING_STEP: Final = Hook(gradients=True, backpropagates=True, unless_defined=("automatic_optimization",))
+_TRAINING_STEP: Final = Hook(
+    gradients=True, backpropagates=True, unless_defined=("automatic_optimization", "backward")
+)
 
 FRAMEWORK_HOOKS[LIGHTNING_MODULE] = {"training_step": _TRAINING_STEP} | {
     name: Hook(gradients=False)

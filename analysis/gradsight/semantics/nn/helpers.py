@@ -9,8 +9,9 @@ from gradsight.model.tensors import Tensor
 from gradsight.model.tri import any_of, both
 from gradsight.model.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, as_str, mode_of, unknown
+from gradsight.semantics.host import Arguments, Host, as_str, invoke, mode_of, unknown
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, is_module, tensors
+from gradsight.semantics.plain_calls import unfollowed_result
 from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, new_instance, package, required
 from gradsight.semantics.tensors.state import leaf_if_untracked, node_of
 from gradsight.semantics.tensors.writing import note_write
@@ -48,10 +49,11 @@ def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
     original.holder = None
     if label.endswith("weight_norm"):
         module.escaped = True  # it has a second parameter, for the norm, which can be trained by itself
+    transform = arguments.get(2, "parametrization") if label.endswith("register_parametrization") else None
     if "parametriz" in label:
         keeper = _holder(cx, _holder(cx, module, "parametrizations"), name)
         cx.store(keeper, "original", original)
-        if transform := arguments.get(2, "parametrization"):
+        if transform is not None:
             cx.store(keeper, "0", transform)
     else:
         keeper = module
@@ -60,6 +62,10 @@ def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
     made_at = cx.site
 
     def compute(cx: Host, _: Arguments) -> Value:
+        if type(transform) is Instance and not (transform.cls.open or cx.has(transform, "right_inverse")):
+            return invoke(cx, transform, original)
+        if transform is not None:  # that method may have replaced the original with several tensors
+            return unfollowed_result(cx, label, [keeper])
         parts = [original] if keeper is module else list(tensors(keeper).names) or [original]
         sources = tuple(node_of(cx, part) for part in parts)
         # The older helpers keep the value of the last forward, whatever the mode is now.

@@ -22,13 +22,14 @@ from gradsight.model.values import (
     Kind,
     Maybe,
     Tuple,
+    Unknown,
     Value,
     present,
 )
 from gradsight.semantics.autograd.backward import MODULE_HOOKS
 from gradsight.semantics.autograd.gradients import append_to_slot
 from gradsight.semantics.autograd.modes import Switch, under
-from gradsight.semantics.escapes import forget, forget_flag, reachable
+from gradsight.semantics.escapes import forget, forget_flag, note_new_part, reachable
 from gradsight.semantics.host import (
     Arguments,
     Host,
@@ -197,13 +198,17 @@ def _note_borrowed(cx: Host, listing: Listing[T]) -> None:
                 forget_flag(cx, value, "some of its layers are also part of another module")
 
 
-def listed_items(cx: Host, owner: Instance, listing: Listing[T], named: bool, of_tensors: bool) -> Items:
+def listed_items(
+    cx: Host, owner: Instance, listing: Listing[T], named: bool, of_tensors: bool, recurse: bool = True
+) -> Items:
     def entry(name: str | None, value: Value) -> Value:
         return Tuple.of(scalar(cx, Kind.STR) if name is None else Const(name), value) if named else value
 
     values = []
     for member, name in listing.names.items():
-        doubtful = isinstance(member, Tensor) and member.is_parameter is None and of_tensors
+        doubtful = isinstance(member, Tensor) and (
+            (member.is_parameter is None and of_tensors) or (member.summary and not recurse)
+        )
         values.append(Maybe(entry(name, member)) if doubtful else entry(name, member))
     summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
     if not listing.complete and not summarised:
@@ -234,7 +239,7 @@ def _register_listing(name: str, find: Callable[[Instance, bool], Listing[T]], o
             _note_borrowed(cx, found)
             if named and (arguments.positional or "prefix" in arguments.keywords or _is_renamed(module)):
                 found.names = dict.fromkeys(found.names)
-            return iterator_over(cx, listed_items(cx, module, found, named, of_tensors), name)
+            return iterator_over(cx, listed_items(cx, module, found, named, of_tensors, recurse), name)
 
         method(Instance, MODULE, spelling)(listing)
 
@@ -267,6 +272,7 @@ def store_named(cx: Host, owner: Value, name: Value, value: Value) -> None:
         return
     if type(owner) is Instance:
         owner.marks.add(INCOMPLETE)
+    note_new_part(cx, owner.inside if type(owner) is Unknown else owner, value)
     forget(cx, [value], "it was stored under a name that is not known")
 
 

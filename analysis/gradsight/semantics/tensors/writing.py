@@ -22,6 +22,7 @@ from gradsight.semantics.tensors.state import (
     update_grad,
     update_grads,
 )
+from gradsight.semantics.tensors.sweeps import sets_every_parameter
 
 _NEVER_VIEWS: Final = frozenset("add sub rsub mul truediv div neg pow clone sum mean cat stack".split())
 _VIEW_NODES: Final = tuple(
@@ -181,7 +182,10 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
     else:
         node = Node(cx.heap.epoch, Origin.FLAG, spelling, cx.now(), value, True, (old,))
     node.name = old.name
-    set_node(cx, tensor, node, certain)
+    is_partial = (
+        tensor.summary and tensor.is_parameter and spelling != "module" and not sets_every_parameter(cx)
+    )
+    set_node(cx, tensor, node, certain and not is_partial)
 
 
 def is_plainly_no_view(tensor: Tensor) -> bool:
