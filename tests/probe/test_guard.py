@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
+import venv
 from dataclasses import replace
 from pathlib import Path
 
@@ -106,6 +108,39 @@ def test_locks_queues_and_shared_tensors_work_without_shared_memory(guarded):
         assert other.buf[0] == 7
         segment.unlink()
     """)
+
+
+OPENMP = """
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int omp_get_max_threads(void) {
+    static int started;
+    char name[64];
+    sprintf(name, "/__KMP_REGISTERED_LIB_%d_%d", getpid(), getuid());
+    if (!started++ && shm_open(name, O_CREAT | O_EXCL | O_RDWR, 0600) < 0) abort();
+    return 1;
+}
+"""
+
+
+def test_an_openmp_that_registers_in_shared_memory_still_starts(bench, tmp_path_factory):
+    """The library acts as Intel's of 2023 does, which many conda environments hold."""
+    home = tmp_path_factory.mktemp("conda")
+    venv.create(home)
+    library = home / "lib" / "libiomp5.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=OPENMP, text=True, check=True)
+    laboratory = Laboratory(str(home), {"PYTHONPATH": sysconfig.get_path("purelib")})
+    try:
+        replace(bench, laboratory=laboratory).runs_whole(f"""
+            import ctypes, glob, os
+            ctypes.CDLL({str(library)!r}).omp_get_max_threads()
+            assert not glob.glob(f"/dev/shm/__KMP_REGISTERED_LIB_{{os.getpid()}}_*")
+        """)
+    finally:
+        laboratory.close()
 
 
 def test_a_single_use_worker_is_guarded_though_torch_has_started_threads(bench, laboratory_on):

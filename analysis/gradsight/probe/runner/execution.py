@@ -20,6 +20,7 @@ from . import containment, failures, naming
 from .driving import drive
 from .emulation import EmulatedCuda, emulate_cuda
 from .files.redirection import redirect_writes
+from .files.shared_memory import start_openmp
 from .guard.selection import put_up_guard
 from .instrumenting import HOOKS
 from .interception import Interceptor
@@ -83,7 +84,7 @@ class Run:
 
     def _put_up_guard(self) -> None:
         request = self._request
-        torch.get_num_threads()  # as it starts, OpenMP from Intel or LLVM must write to /dev/shm or abort
+        start_openmp()
         if request["device"] == "cuda":
             torch.zeros(1, device="cuda")  # the driver sets itself up before anything is closed to it
         if problem := put_up_guard(request["scratch"], request["canary"]):

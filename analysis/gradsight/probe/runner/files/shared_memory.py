@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import importlib
 import multiprocessing.resource_tracker
 import os
@@ -60,6 +62,28 @@ class _Semaphore:
 
     def _is_zero(self) -> bool:
         return not self._value
+
+
+def start_openmp() -> None:
+    """Must come before the guard: many versions of Intel's and LLVM's OpenMP abort if /dev/shm is closed.
+
+    One may be torch's, and one the environment's, which conda's numpy starts at its first product.
+    """
+    if sys.platform != "linux":
+        return
+    torch.get_num_threads()
+    for name in ("libiomp5.so", "libomp.so"):
+        _unregister_openmp()
+        with contextlib.suppress(OSError, AttributeError):
+            ctypes.CDLL(os.path.join(sys.prefix, "lib", name)).omp_get_max_threads()
+    _unregister_openmp()
+
+
+def _unregister_openmp() -> None:
+    """Removes this process's entry, which would outlive the run and make a second runtime abort."""
+    for suffix in ("", f"_{os.getuid()}"):
+        with contextlib.suppress(OSError):
+            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}{suffix}")
 
 
 def keep_memory_private() -> None:
