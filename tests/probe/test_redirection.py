@@ -122,3 +122,32 @@ def test_hard_links_and_copied_metadata(bench):
         pathlib.Path("best.pt").touch(), pathlib.Path("done").touch()
         assert open("other.pt").read() == "precious" and os.path.exists("done") and os.access(".", os.W_OK)
     """)
+
+
+def test_writers_that_were_imported_before_the_run(bench):
+    (bench.folder / "losses.txt").write_text("precious")
+    bench.runs_whole("""
+        import bz2, tarfile, numpy as np
+        np.savetxt("losses.txt", [1, 2])
+        assert np.loadtxt("losses.txt").sum() == 3
+        with bz2.open("log.bz2", "w") as log, tarfile.open("all.tar", "w") as archive:
+            archive.add("losses.txt")
+        assert tarfile.open("all.tar").getnames() == ["losses.txt"]
+    """)
+
+
+def test_a_search_finds_new_checkpoints_and_not_removed_ones(bench):
+    (bench.folder / "saved").mkdir()
+    for name in ("1.pt", "2.pt"):
+        (bench.folder / "saved" / name).write_text("precious")
+    bench.runs_whole("""
+        import glob, os, pathlib
+        torch.save(3, "saved/3.pt")
+        os.remove("saved/1.pt")
+        assert sorted(glob.glob("saved/*.pt")) == ["saved/2.pt", "saved/3.pt"]
+        assert torch.load(max(pathlib.Path().rglob("*.pt"))) == 3
+        os.makedirs("runs/new")
+        os.chdir("runs/new")
+        torch.save(4, "4.pt")
+        assert os.listdir() == ["4.pt"]
+    """)

@@ -31,6 +31,7 @@ def redirect_libraries(overlay: Overlay) -> None:
             "memmap.__new__": partial(arrays.memmap, overlay),
             "load": partial(arrays.load_array, overlay),
         },
+        "numpy.lib._datasource": {"open": by_mode(0, "path")},  # `savetxt` and `loadtxt`
         "safetensors": {"serialize_file": writes(1, "filename"), "safe_open": reads(0, "filename")},
         "tokenizers": {"Tokenizer.save": writes(1, "path"), "Tokenizer.from_file": reads(0, "path")},
         "h5py": {"File.__init__": by_mode(1, "name")},
@@ -82,9 +83,9 @@ def _path_and_mode_at(overlay: Overlay, position: int, keyword: str) -> Handler:
     def handle(real: Handler, /, *args: Any, **kwargs: Any) -> Any:
         mode = args[position + 1] if position + 1 < len(args) else kwargs.get("mode")
         redirect = overlay.for_updating
-        if mode in (None, "r", "rb"):
+        if mode in (None, "r", "rb", "rt"):
             redirect = overlay.for_reading
-        elif mode in ("w", "wb"):
+        elif mode in ("w", "wb", "wt"):
             redirect = overlay.for_writing
         return _path_at(redirect, position, keyword)(real, *args, **kwargs)
 

@@ -15,7 +15,7 @@ from ..reads import ReadLog
 from .mappings import PrivateMapping
 
 # The run replaces these with functions that go through the overlay.
-real_open, _lstat, _stat, _mkdir, _listdir = builtins.open, os.lstat, os.stat, os.mkdir, os.listdir
+real_open, _lstat, _stat, _mkdir, _scandir = builtins.open, os.lstat, os.stat, os.mkdir, os.scandir
 
 _CHUNK = 1 << 20
 
@@ -130,11 +130,21 @@ class Overlay:
         self._removed.add(name)
         self._mappings.pop(name, None)
 
-    def listing(self, folder: str, names: list[str]) -> list[str]:
-        """The real folder's names, less those removed, plus those made."""
+    def entries(self, path: Any) -> list[os.DirEntry[str]] | None:
+        """A folder's entries, less those removed, plus those made. None if the real folder will do."""
+        folder = self.outside(path)
+        if folder is None or isinstance(path, bytes) or self.locate(path) is not path:
+            return None
         copy = self.copy_of(folder)
-        kept = [name for name in names if os.path.join(folder, name) not in self._removed]
-        return list(dict.fromkeys(kept + (_listdir(copy) if is_folder(copy) else [])))
+        if not (self._removed or is_folder(copy)):
+            return None
+        kept = {
+            old.name: old for old in _scandir(path) if os.path.join(folder, old.name) not in self._removed
+        }
+        for new in _scandir(copy) if is_folder(copy) else ():
+            if not (new.name in kept and new.is_dir()):
+                kept[new.name] = new
+        return list(kept.values())
 
     def _is_removed(self, name: str) -> bool:
         return any(is_within(name, removed) for removed in self._removed)

@@ -6,9 +6,11 @@ import builtins
 import errno
 import functools
 import io
+import itertools
 import os
 import pathlib
 import shutil
+import sys
 import tempfile
 from typing import Any, Callable
 
@@ -20,6 +22,7 @@ from .shared_memory import keep_memory_private
 
 Real = Callable[..., Any]
 
+_ALIASES_OF_OPEN = {"bz2": "_builtin_open", "tarfile": "bltn_open"}  # bound when torch imported them
 _METADATA = "chmod fchmod lchmod chown fchown lchown utime chflags lchflags setxattr removexattr".split()
 
 
@@ -92,9 +95,24 @@ class _Handlers:
         self.link(real, os.path.join(os.path.dirname(os.fspath(target)), source), target)
 
     def list_folder(self, real: Real, path: Any) -> Any:
-        names = real(self._overlay.locate(path))
-        folder = self._overlay.outside(path)
-        return names if folder is None or isinstance(path, bytes) else self._overlay.listing(folder, names)
+        entries = self._overlay.entries(path)
+        return self.look(real, path) if entries is None else [entry.name for entry in entries]
+
+    def scan_folder(self, real: Real, path: Any) -> Any:
+        entries = self._overlay.entries(path)
+        return self.look(real, path) if entries is None else _Scan(entries)
+
+
+class _Scan(itertools.chain):  # type: ignore[type-arg]
+    """An iterator that can be closed, as that of `os.scandir`."""
+
+    def __enter__(self) -> _Scan:
+        return self
+
+    def close(self, *_: object) -> None:
+        return None
+
+    __exit__ = close
 
 
 class _Replacement:
@@ -119,7 +137,7 @@ def redirect_writes(scratch: str, reads: ReadLog, note: Callable[[str], None]) -
     tempfile.tempdir = os.environ["TMPDIR"] = temporary
     handlers: dict[Real, list[str]] = {
         files.open_descriptor: ["open"],
-        files.look: ["stat", "lstat", "scandir", "statvfs", "listxattr", "getxattr"],
+        files.look: ["stat", "lstat", "chdir", "statvfs", "listxattr", "getxattr"],
         files.access: ["access"],
         files.truncate: ["truncate"],
         files.change_metadata: _METADATA,
@@ -129,6 +147,7 @@ def redirect_writes(scratch: str, reads: ReadLog, note: Callable[[str], None]) -
         files.link: ["link"],
         files.symlink: ["symlink"],
         files.list_folder: ["listdir"],
+        files.scan_folder: ["scandir"],
     }
     accessor = getattr(pathlib, "_NormalAccessor", None)  # before 3.11 it keeps the functions it began with
     for handler, names in handlers.items():
@@ -141,6 +160,9 @@ def redirect_writes(scratch: str, reads: ReadLog, note: Callable[[str], None]) -
     for owner in (builtins, io, accessor):
         if getattr(owner, "open", None) is real_open:
             setattr(owner, "open", files.open)  # noqa: B010
+    for module, alias in _ALIASES_OF_OPEN.items():
+        if module in sys.modules:
+            setattr(sys.modules[module], alias, files.open)
     vars(shutil)["rmtree"] = _Replacement(files.remove, shutil.rmtree)
     redirect_libraries(overlay)
     keep_memory_private()
