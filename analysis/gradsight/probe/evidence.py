@@ -53,12 +53,19 @@ def fails(witness: Witness, report: Report) -> bool:
         case ValueIs():
             return watched["failed"] > 0
         case FreeOf(Fault.DISCARDED):
-            return training["discarded"] > 0
+            return training["discarded"] > 0 and not _is_cut_before_a_step(report)
         case FreeOf(Fault.UNCLIPPED):
-            return training["idle_clips"] > 0
+            return training["idle_clips"] > 0 and not _is_cut_before_a_step(report)
         case FreeOf(fault):
             reached = watched["held"] + watched["failed"] > 0
             return reached and bool(with_fault(report, fault)) and _had_its_chance(report)
+
+
+def _is_cut_before_a_step(report: Report) -> bool:
+    """Such a run cannot show a cure either, so a longer one is needed."""
+    training = report["training"]
+    has_optimizer = any(leaf["held"] for leaf in training["leaves"].values())
+    return report["capped"] and has_optimizer and not training["updates"]
 
 
 def _leads_to_leaves(report: Report, before: Report) -> bool:
@@ -79,7 +86,38 @@ def holds(witness: Witness, report: Report) -> bool:
     if fails(witness, report) or report["ending"] not in ("finished", "stopped"):
         return False
     watched = report["watched"][0]
-    return watched["held"] > 0 and not watched["failed"]
+    return watched["held"] > 0 and not watched["failed"] and not _missing_chance(witness, report)
+
+
+def why_not_shown(witness: Witness, report: Report) -> str:
+    """Completes "the program ..." for a run that ended well, and neither `fails` nor `holds`."""
+    missing = _missing_chance(witness, report) if report["watched"][0]["held"] else ""
+    return "does not get to show the fault" + (f": it {missing}" if missing else "")
+
+
+def _missing_chance(witness: Witness, report: Report) -> str:
+    """Why the run could not have shown the fault. It completes "the program ...", or is empty."""
+    if report["doubts"]:
+        return report["doubts"][0]
+    training = report["training"]
+    match witness:
+        case FreeOf() if not training["backwards"]:
+            return "runs no backward"
+        case FreeOf(Fault.NOT_FINITE) if training["skipped_steps"]:
+            return "has steps skipped by its `GradScaler`, which may or may not be overflows"
+        case FreeOf(Fault.SCALED) if not training["scaled"]:
+            return "scales no loss here"
+        case FreeOf(Fault.REUSED | Fault.OUTDATED) if training["cycles"] < 2:
+            return "does not get to a second update"
+        case FreeOf(Fault.SCALED | Fault.DISCARDED | Fault.UNCLIPPED) if not training["updates"]:
+            return "does not get to an update"
+        case FreeOf(Fault.DISCARDED) if not training["accumulated"]:
+            return "accumulates no gradients here"
+        case FreeOf(Fault.UNCLIPPED) if not training["clips"]:
+            return "makes no clip that the probe can follow"
+        case FreeOf(Fault.UNCLIPPED) if training["scaler_off"]:
+            return "has its `GradScaler` switched off here"
+    return ""
 
 
 def is_cured(witness: Witness, before: Report, after: Report) -> bool:
@@ -114,6 +152,8 @@ def _cured_leaves(fault: Fault, before: Report, after: Report) -> list[str]:
 def new_doubt(before: Report, after: Report) -> str:
     """Why an edited run proves nothing: a stand-in let through something new. Empty if none did."""
     doubts = [doubt for doubt in after["doubts"] if doubt not in before["doubts"]]
+    if after["training"]["skipped_steps"] and not after["training"]["updates"]:
+        doubts.append("has every step skipped by its `GradScaler`")
     return f"the edited program {doubts[0]}" if doubts else ""
 
 

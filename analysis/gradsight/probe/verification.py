@@ -75,7 +75,8 @@ class Trial:
                 return f"the fault does not show on {self._session.describe(setup)}"
         first, whole = self._runs[0]
         unreached = "does not get to show the fault"
-        reason = f"{'the slice' if first.guess else 'the program'} {self._ending(whole) or unreached}"
+        cause = self._ending(whole) or evidence.why_not_shown(self._witness, whole)
+        reason = f"{'the slice' if first.guess else 'the program'} {cause}"
         if first.guess is None and any(setup.guess for setup, _ in self._runs):
             last = next(report for setup, report in self._runs if setup.guess)
             if self._ending(last) != self._ending(whole):

@@ -7,7 +7,6 @@ Mixing devices raises no error, since the tags are not exact, but it is reported
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from collections.abc import Iterator
 from typing import Any, Callable
@@ -206,7 +205,6 @@ def emulate_cuda(doubt: Callable[[str], None]) -> EmulatedCuda:
         load=load,
         set_default_device=lambda device: setattr(mode, "by_default", _is_cuda(device)),
     )
-    _scale_on_cpu()
     mode.__enter__()
     return mode
 
@@ -217,12 +215,3 @@ def _answering(real: Callable[..., Any], answer: Any) -> Callable[..., Any]:
         return real(*args, **kwargs) if called_by_torch() else answer
 
     return ask
-
-
-def _scale_on_cpu() -> None:
-    """A scaler for CUDA switches itself off without a GPU. Since torch 2.3 there is one for the CPU."""
-    scaler: Any = getattr(torch.amp, "GradScaler", None)
-    if scaler is None or "device" not in inspect.signature(scaler.__init__).parameters:
-        return
-    start = scaler.__init__
-    scaler.__init__ = lambda self, device="cuda", *args, **kwargs: start(self, "cpu", *args, **kwargs)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
+import sys
+from dataclasses import dataclass
 from typing import Any, Callable
 
 import torch
 import torch.optim.optimizer
 
 from .graphs import BackwardPass, leaves_below
-from .ledger import Ledger
+from .ledger import Account, Ledger
+from .scaling import LossScale, has_overflowed, mark_scaled, scale_of, scaler_class
 
 
 def _listed(value: Any) -> list[Any]:
@@ -37,11 +41,23 @@ def _described(roots: list[Any], inputs: list[Any], args: Any, kwargs: Any) -> B
     return BackwardPass(roots, _plain(inputs), creates if retains is None else bool(retains), creates)
 
 
+@dataclass
+class _Step:
+    """An optimizer's `step` that is under way."""
+
+    optimizer: Any
+    offered: dict[Account, int] | None  # None if a closure settles the step, or a scaler skips it
+    delegates: bool  # to another optimizer, or to the `step` of its base class
+
+
 class Interceptor:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._in_backward = 0
-        self._stepping: list[Any] = []
+        self._steps: list[_Step] = []
+        self._is_scaling = False
+        self._scale: LossScale | None = None  # of the backward that is under way
+        self._accelerator: Any = None
         self.running: list[Any] = []  # the modules whose `forward` is under way
         self.adapt: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] = lambda module, args: args
         self.around_backward: Callable[[BackwardPass], contextlib.AbstractContextManager[Any]] = (
@@ -56,9 +72,11 @@ class Interceptor:
         for name in ("clip_grad_norm_", "clip_grad_value_"):
             self._wrap(torch.nn.utils.clip_grad, name, self._clip)
             setattr(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
-        scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        self._wrap(scaler, "scale", self._scale)
-        self._wrap(scaler, "unscale_", self._unscale)
+        if hasattr(torch.nn.utils, "clip_grads_with_norm_"):  # since torch 2.6
+            self._wrap(torch.nn.utils, "clip_grads_with_norm_", self._clip)
+        self._wrap(scaler_class(), "scale", self._scale_loss)
+        self._wrap(scaler_class(), "unscale_", self._unscale)
+        self._wrap(scaler_class(), "step", self._scaler_step)
         hooks = __import__("torch.optim.optimizer", fromlist=["_"])  # `torch.optim` deletes the attribute
         hooks.register_optimizer_step_pre_hook(self._before_step)
         hooks.register_optimizer_step_post_hook(self._after_step)
@@ -76,29 +94,37 @@ class Interceptor:
     def _backward(self, real: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         listed = _listed(tensors)
         roots = _plain(listed)
+        scale = self._scale_of(roots)
         if not self._in_backward:  # a reentrant checkpoint calls it from within
-            self._ledger.begin(roots)
+            self._ledger.begin(roots, scale)
         leaves = leaves_below(roots)
         if kwargs.get("inputs") is not None:
             kwargs["inputs"] = _listed(kwargs["inputs"])
             leaves = [leaf for leaf in leaves if any(leaf is chosen for chosen in kwargs["inputs"])]
         described = _described(roots, kwargs.get("inputs") or [], args, kwargs)
+        outer, self._scale = self._scale, scale
         self._in_backward += 1
         try:
-            with self._ledger.accumulating(roots, leaves), self.around_backward(described):
+            with self._ledger.accumulating(roots, leaves, scale), self.around_backward(described):
                 return real(listed, *args, **kwargs)
         finally:
             self._in_backward -= 1
+            self._scale = outer
+
+    def _scale_of(self, roots: list[Any]) -> LossScale | None:
+        return scale_of(roots, self._scale) if self._is_scaling else None
 
     def _grad(self, real: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if self._in_backward or isinstance(inputs, dict):
             return real(outputs, inputs, *args, **kwargs)
         outputs, inputs = _listed(outputs), _listed(inputs)
-        self._ledger.begin(_plain(outputs))
+        scale = self._scale_of(_plain(outputs))
+        self._ledger.begin(_plain(outputs), scale)
         below = {id(leaf) for leaf in leaves_below(_plain(outputs))}
+        leaves = [tensor for tensor in _plain(inputs) if id(tensor) in below]
         self._in_backward += 1
         try:
-            with self._ledger.differentiating([t for t in _plain(inputs) if id(t) in below]) as gradients:
+            with self._ledger.differentiating(leaves, scale) as gradients:
                 with self.around_backward(_described(_plain(outputs), inputs, args, kwargs)):
                     results = real(outputs, inputs, *args, **kwargs)
                 gradients.update(zip(map(id, inputs), results))
@@ -120,30 +146,61 @@ class Interceptor:
     def _add_group(self, real: Any, optimizer: Any, param_group: Any) -> None:
         real(optimizer, param_group)
         self._ledger.hold(_held_by(optimizer))
+        accelerator = getattr(sys.modules.get("accelerate"), "Accelerator", None)
+        if isinstance(accelerator, type) and accelerator is not self._accelerator:
+            self._accelerator = accelerator
+            self._wrap(accelerator, "clip_grad_norm_", self._accelerator_clip)
 
     def _clip(self, real: Any, parameters: Any, *args: Any, **kwargs: Any) -> Any:
         tensors = _listed(parameters)
-        self._ledger.clip(_plain(tensors))
-        return real(tensors, *args, **kwargs)
+        limit = args[0] if args else kwargs.get("max_norm")
+        if isinstance(limit, float) and math.isinf(limit):  # it only measures the norm
+            return real(tensors, *args, **kwargs)
+        with self._ledger.clipping(_plain(tensors)):
+            return real(tensors, *args, **kwargs)
 
-    def _scale(self, real: Any, scaler: Any, outputs: Any) -> Any:
-        self._ledger.scaling = scaler.is_enabled()
-        return real(scaler, outputs)
+    def _accelerator_clip(
+        self, real: Any, accelerator: Any, parameters: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """accelerate calls torch's clip only if there are gradients, so a clip of none would go unseen."""
+        tensors = _listed(parameters)
+        if any(tensor.grad is not None for tensor in _plain(tensors)):
+            return real(accelerator, tensors, *args, **kwargs)
+        return self._clip(functools.partial(real, accelerator), tensors, *args, **kwargs)
+
+    def _scale_loss(self, real: Any, scaler: Any, outputs: Any) -> Any:
+        scaled = real(scaler, outputs)
+        if scaler.is_enabled():
+            self._is_scaling = True
+            mark_scaled(scaled, scaler.get_scale())
+        else:
+            self._ledger.scaler_off = True
+        return scaled
+
+    def _scaler_step(self, real: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        result = real(scaler, optimizer, *args, **kwargs)
+        if has_overflowed(scaler, optimizer):
+            self._ledger.skip_step(_held_by(optimizer))
+        return result
 
     def _unscale(self, real: Any, scaler: Any, optimizer: Any) -> None:
         real(scaler, optimizer)
         self._ledger.unscale(_held_by(optimizer))
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        self._stepping.append(optimizer)
-        if len(self._stepping) > 1:  # a subclass or a wrapper passes the step on
-            return None
-        held = _held_by(optimizer)
-        if getattr(optimizer, "grad_scale", None) is not None:  # a fused step unscales for itself
+        for outer in self._steps:
+            outer.delegates = True
+        held, scale = _held_by(optimizer), getattr(optimizer, "grad_scale", None)
+        wraps = any(isinstance(part, torch.optim.Optimizer) for part in vars(optimizer).values())
+        step = _Step(optimizer, None, wraps)
+        self._steps.append(step)
+        if scale is not None:  # a fused step unscales for itself, and skips itself on an overflow
             self._ledger.unscale(held)
+        if getattr(optimizer, "found_inf", None):
+            return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
-            self._ledger.step(held)
+            step.offered = self._ledger.begin_step(held, 1.0 if scale is None else float(scale))
             return None
 
         def evaluate() -> Any:
@@ -154,4 +211,11 @@ class Interceptor:
         return (args[0], *args[2:]), {**kwargs, "closure": evaluate}
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        self._stepping.pop()
+        """The update is booked only now, since a `step` may clip first, or leave the update for later."""
+        step = self._steps.pop()
+        while step.optimizer is not optimizer:  # an inner step has raised
+            step = self._steps.pop()
+        if step.offered is not None and step.delegates:
+            self._ledger.end_delegated_step(step.offered)
+        elif step.offered is not None:
+            self._ledger.end_step(_held_by(optimizer), step.offered)

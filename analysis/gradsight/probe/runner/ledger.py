@@ -14,8 +14,10 @@ import torch
 from .graphs import nodes_below
 from .measures import fingerprint, magnitude
 from .protocol import Leaf, Training
+from .scaling import LossScale
 
 _MOST_SEARCHES, _MOST_LOSSES, _MOST_FINGERPRINTS = 48, 4, 4
+_LONGEST_ACCUMULATION = 64  # backward calls for one step
 _VIEWS = re.compile(r"(View|T|Transpose|Permute|Select|Slice|Expand|Unsqueeze|Squeeze|Alias)Backward")
 _UNNAMED = "a tensor without a name"
 
@@ -32,6 +34,7 @@ class Account:
     first: float = 0.0
     starved: bool = False
     updates: int = 0
+    steps: int = 0  # of its optimizer, whether or not it had a gradient
     passed_over: bool = False  # something else was updated while it had a gradient
     size: float | None = None  # at the last backward: a change shows an update made by hand
     pending: list[int] = field(default_factory=list)  # the backward calls in `.grad` that nothing applied
@@ -43,9 +46,9 @@ class Account:
     at_backwards: list[list[float]] = field(default_factory=list)  # fingerprints of the first gradients
     at_updates: list[list[float]] = field(default_factory=list)
 
-    def measure(self, gradient: Any) -> None:
+    def measure(self, gradient: Any, scale: float = 1.0) -> None:
         is_wanted = gradient is not None and len(self.at_updates) < _MOST_FINGERPRINTS
-        self.latest = fingerprint(gradient) if is_wanted else None
+        self.latest = [number / scale for number in fingerprint(gradient)] if is_wanted else None
 
 
 class Ledger:
@@ -61,11 +64,13 @@ class Ledger:
         self._useful_clips: set[int] = set()
         self._judged_clips: set[int] = set()
         self._accumulations = 0
+        self._skipped_steps = 0
+        self._has_scaled = self._has_accumulated = False
         self.backwards = 0
         self.updates = 0
         self.has_optimizer = False
+        self.scaler_off = False
         self.before_backward: list[Callable[[], None]] = []  # each is called once
-        self.scaling = False  # the next backward starts from a scaled loss
 
     def account(self, tensor: Any) -> Account:
         if id(tensor) not in self._accounts:
@@ -94,15 +99,15 @@ class Ledger:
                     if node.metadata.setdefault(id(account), account.updates) < account.updates:
                         account.faults.add("outdated")
 
-    def begin(self, roots: list[Any]) -> None:
+    def begin(self, roots: list[Any], scale: LossScale | None) -> None:
         self.backwards += 1
         while self.before_backward:
             self.before_backward.pop()()
         if len(self._losses) < _MOST_LOSSES:
-            self._losses.append(sum(magnitude(root) for root in roots))
+            self._losses.append(sum(magnitude(root) for root in roots) / _factor(scale))
 
     @contextlib.contextmanager
-    def accumulating(self, roots: list[Any], leaves: list[Any]) -> Iterator[None]:
+    def accumulating(self, roots: list[Any], leaves: list[Any], scale: LossScale | None) -> Iterator[None]:
         """Around a `backward`."""
         self._notice_manual_updates()
         self._notice_outdated(roots)
@@ -112,20 +117,20 @@ class Ledger:
             self._notice_clearing(account)
         yield
         self._accumulations += 1
+        self._has_scaled = self._has_scaled or scale is not None
         for account in accounts:
-            account.scaled, account.size = self.scaling, magnitude(account.tensor)
+            account.scaled, account.size = scale is not None, magnitude(account.tensor)
             self._judged_clips.update(account.clips)
             account.clips = []
             if account.tensor.grad is not None:
                 account.pending.append(self.backwards)
-                self._receive(account, account.tensor.grad)
-                account.first = account.first or magnitude(account.tensor.grad)
+                self._receive(account, account.tensor.grad, scale)
+                account.first = account.first or magnitude(account.tensor.grad) / _factor(scale)
             elif account.tensor.requires_grad:
                 account.starved = True
-        self.scaling = False
 
     @contextlib.contextmanager
-    def differentiating(self, leaves: list[Any]) -> Iterator[dict[int, Any]]:
+    def differentiating(self, leaves: list[Any], scale: LossScale | None) -> Iterator[dict[int, Any]]:
         """Around an `autograd.grad`; the caller fills in each leaf's gradient by its id."""
         accounts = self._open(leaves)
         for account in accounts:
@@ -134,20 +139,20 @@ class Ledger:
         yield gradients
         for account in accounts:
             account.size = magnitude(account.tensor) if account.size is None else account.size
-            self._receive(account, gradients.get(id(account.tensor)))
+            self._receive(account, gradients.get(id(account.tensor)), scale)
 
-    def _receive(self, account: Account, gradient: Any) -> None:
+    def _receive(self, account: Account, gradient: Any, scale: LossScale | None) -> None:
         size = magnitude(gradient)
-        account.measure(gradient)
+        account.measure(gradient, _factor(scale))
         if account.latest and len(account.at_backwards) < _MOST_FINGERPRINTS:
             account.at_backwards.append(account.latest)
         account.nonzero = account.nonzero or size > 0
-        if not math.isfinite(size) and not account.scaled:  # a scaler expects overflows
+        if not math.isfinite(size) and not (scale and scale.may_overflow):
             account.faults.add("not finite")
 
     def _notice_clearing(self, account: Account) -> None:
         if (account.pending or account.applied) and magnitude(account.tensor.grad) == 0:
-            if account.nonzero and not account.scaled:
+            if account.nonzero:
                 self._cleared.update(account.pending)
             self._judged_clips.update(account.clips)
             account.pending, account.clips, account.applied = [], [], False
@@ -165,6 +170,7 @@ class Ledger:
             account.faults.add("reused")
         if account.scaled:
             account.faults.add("scaled")
+        self._has_accumulated = self._has_accumulated or len(account.pending) > 1
         if account.latest:
             account.at_updates.append(account.latest)
         self._applied.update(account.pending)
@@ -182,27 +188,59 @@ class Ledger:
         for account in self._open(tensor for tensor in tensors if tensor.requires_grad):
             account.held = True
 
-    def step(self, tensors: list[Any]) -> None:
+    def begin_step(self, tensors: list[Any], scale: float = 1.0) -> dict[Account, int]:
+        """The accounts that have a gradient for the step, with their counts of updates so far."""
+        offered = {}
         for account in map(self.account, tensors):
             account.held = True
             self._notice_clearing(account)
             if magnitude(account.tensor.grad) != 0:
                 account.nonzero = True  # it may have been assigned by hand
                 account.applied = account.applied and bool(account.reached)
-                account.measure(account.tensor.grad)
-                self._apply(account)
+                account.measure(account.tensor.grad, scale)
+                offered[account] = account.updates
+        return offered
+
+    def end_step(self, tensors: list[Any], offered: dict[Account, int]) -> None:
+        for account in offered:
+            self._apply(account)
+        for account in map(self.account, tensors):
+            account.steps += 1
         self._count_update()
+
+    def end_delegated_step(self, offered: dict[Account, int]) -> None:
+        """A wrapper leaves the step to inner optimizers or to a later call, but may update some itself."""
+        rest = {account: count for account, count in offered.items() if account.updates == count}
+        moved = {a: count for a, count in rest.items() if _differ(a.size, magnitude(a.tensor))}
+        if moved:
+            self.end_step([account.tensor for account in moved], moved)
+
+    def skip_step(self, tensors: list[Any]) -> None:
+        """A scaler has dropped the gradients for an overflow. They are spent, like those of an update."""
+        self._skipped_steps += 1
+        for account in map(self.account, tensors):
+            if account.applied and account.pending:
+                account.faults.add("reused")
+            self._applied.update(account.pending)
+            account.pending, account.clips = [], []
+            account.applied = magnitude(account.tensor.grad) != 0  # a clip by an infinite norm leaves zeros
+
+    def awaits_steps(self) -> bool:
+        """An optimizer has had gradients but not yet two steps, between which lies a whole cycle."""
+        fed = (a for a in self._accounts.values() if a.held and a.nonzero and a.reached)
+        return any(a.steps < 2 and self.backwards - a.reached[0] < 2 * _LONGEST_ACCUMULATION for a in fed)
 
     def settle(self, tensors: list[Any]) -> None:
         """After a closure: the optimizer is about to use what it has left."""
         if any(self.account(tensor).pending for tensor in tensors):
-            self.step(tensors)
+            self.end_step(tensors, self.begin_step(tensors))
 
     def unscale(self, tensors: list[Any]) -> None:
         for tensor in tensors:
             self.account(tensor).scaled = False
 
-    def clip(self, tensors: list[Any]) -> None:
+    @contextlib.contextmanager
+    def clipping(self, tensors: list[Any]) -> Iterator[None]:
         self._clips += 1
         self._notice_manual_updates()
         accounts = [self.account(tensor) for tensor in tensors if magnitude(tensor.grad) != 0]
@@ -211,6 +249,10 @@ class Ledger:
             account.clips.append(self._clips)
         if not fresh:
             self._judged_clips.add(self._clips)
+        yield
+        for account in fresh:
+            if not account.held:  # an update by hand is noticed only after the gradient has gone
+                account.measure(account.tensor.grad)
 
     def close(self) -> Training:
         self._notice_manual_updates()
@@ -227,6 +269,11 @@ class Ledger:
             backwards=self.backwards,
             accumulations=self._accumulations,
             updates=self.updates,
+            cycles=max((account.updates for account in self._accounts.values()), default=0),
+            skipped_steps=self._skipped_steps,
+            scaled=self._has_scaled,
+            scaler_off=self.scaler_off,
+            accumulated=self._has_accumulated,
             losses=self._losses,
             discarded=len(self._cleared - self._applied),
             clips=len(self._useful_clips),
@@ -266,6 +313,11 @@ class Ledger:
             starved=not nonzero and any(account.starved for account in accounts),
             faults=sorted(faults),
         )
+
+
+def _factor(scale: LossScale | None) -> float:
+    """Sizes are reported without it, so that runs with other scales can be compared."""
+    return scale.factor if scale and scale.factor else 1.0
 
 
 def _differ(old: float | None, new: float) -> bool:

@@ -44,7 +44,8 @@ class Pacer:
     def _paced(self, items: Iterator[Any], most: int | None) -> Iterator[Any]:
         training = 0
         for done, item in enumerate(items):
-            if training >= self._passes or done == most:
+            is_long = training >= self._passes or (most is not None and done >= most)
+            if is_long and not (training and self._ledger.awaits_steps()):
                 self.capped = True
                 return
             backwards = self._ledger.backwards

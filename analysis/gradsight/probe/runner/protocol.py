@@ -101,6 +101,11 @@ class Training(TypedDict):
     backwards: int  # begun, `autograd.grad` included
     accumulations: int  # `backward` calls that ended well
     updates: int
+    cycles: int  # the most updates that any one leaf has had
+    skipped_steps: int  # by a `GradScaler`, for an overflow
+    scaled: bool  # some `backward` started from a scaled loss
+    scaler_off: bool  # a loss went through a `GradScaler` that is not enabled
+    accumulated: bool  # some update applied the gradients of several backward calls
     losses: list[float]  # what the first backward calls started from
     discarded: int  # backward calls whose gradients were cleared before any update
     clips: int  # that took effect
@@ -135,7 +140,19 @@ def blank_report(ending: Ending, detail: str, marks: int) -> Report:
         capped=False,
         watched=[Watched(held=0, failed=0, error="", leaves=[], facts=[]) for _ in range(marks)],
         training=Training(
-            backwards=0, accumulations=0, updates=0, losses=[], discarded=0, clips=0, idle_clips=0, leaves={}
+            backwards=0,
+            accumulations=0,
+            updates=0,
+            cycles=0,
+            skipped_steps=0,
+            scaled=False,
+            scaler_off=False,
+            accumulated=False,
+            losses=[],
+            discarded=0,
+            clips=0,
+            idle_clips=0,
+            leaves={},
         ),
         skips=[],
         substitutions=[],

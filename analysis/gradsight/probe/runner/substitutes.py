@@ -18,6 +18,7 @@ from .interception import Interceptor
 from .loggers import LoggerFinder
 from .processes import load_in_process, run_children_inline
 from .protocol import Request
+from .scaling import scale_on_cpu
 
 Note = Callable[[str], None]
 
@@ -30,6 +31,8 @@ def substitute(request: Request, interceptor: Interceptor, note: Note, doubt: No
     if torch.distributed.is_available():  # else its classes do not exist
         distribution = importlib.import_module(".distribution", __package__)
         distribution.run_as_rank_zero(note, sliced=request["guess"] is not None)
+    if request["device"] != "cuda":
+        scale_on_cpu(note)
     sys.meta_path.insert(0, LoggerFinder(note, doubt))
     compiler = EagerCompiler(note, doubt, request["edited"])
     compiler.install()
