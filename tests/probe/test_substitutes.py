@@ -92,6 +92,8 @@ def test_the_real_compiler_refuses_just_those(bench):
         ("net = __import__('copy').deepcopy(torch.compile(net, backend='aot_eager'))", False),
         ("net.compile(mode='max-autotune')", False),
         ("inner = net\n@torch.compile(dynamic=True)\ndef net(x): return inner(x)", False),
+        ("import no_such_package\nnet = torch.compile(no_such_package.critic())", False),
+        ("import no_such_package\nnet = torch.compile(net, mode=no_such_package.MODE)", False),
         ("net = torch.compile(net, backend='eager')", True),
         ("net = torch.compile(net, disable=True)", True),
         ("x = torch.compile(nn.Linear(3, 3))(x)", True),
@@ -130,6 +132,15 @@ def test_a_compiled_module_and_a_compiled_step_look_real(bench):
     )
     assert_clean(report)
     assert report["training"]["updates"] == 2
+
+
+def test_watching_a_compiled_result_raises_no_doubt(bench):
+    bench.write(
+        HEADS.replace("self.trunk(x)", "self.trunk(x).detach()"),
+        "features, a, _ = torch.compile(Heads())(x)\n(a + features.norm()).backward()",
+    )
+    verdict = bench.verify("features", Quality.TRACKED, {".detach()": ""})
+    assert verdict.verified, verdict.summary
 
 
 def test_an_edit_may_break_a_full_graph(bench):

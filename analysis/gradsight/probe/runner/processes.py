@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import errno
 import importlib
 import multiprocessing.process
@@ -33,8 +32,8 @@ def load_in_process(note: Callable[[str], None], doubt: Callable[[str], None]) -
             return batch
 
     def iterate_here(self: Any) -> Any:
-        local = copy.copy(self)  # the program may read its loader's settings
-        vars(local).update(num_workers=0, persistent_workers=False, pin_memory=False, timeout=0)
+        local = object.__new__(type(self))  # a copy, since the program may read its loader's settings
+        vars(local).update(vars(self), num_workers=0, persistent_workers=False, pin_memory=False, timeout=0)
         if not self.num_workers:
             return _SingleProcessDataLoaderIter(local)
         note("`num_workers=0`")

@@ -122,6 +122,8 @@ class Slice:
         name = getattr(function, "__name__", "")
         if isinstance(function, type) and issubclass(function, nn.Module):
             return self._layer(function, args, kwargs)
+        if function is torch.compile:
+            return self._compile(args, kwargs)
         if "grad_scaler" in module and name in ("step", "unscale_") and args:
             return function(self.world.optimizer())
         if module.startswith("torch.optim"):
@@ -144,6 +146,14 @@ class Slice:
             return self.world.absent()
         return function(*args, **kwargs)
 
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The stand-in for an absent model is compiled too, so that the compiler's limits still count."""
+        options = {key: value for key, value in kwargs.items() if not holds_absent(value)}
+        if not args or not isinstance(args[0], Absent):
+            return torch.compile(*args, **options)
+        args[0].network_ = torch.compile(self.world.network(args[0]), **options)
+        return args[0]
+
     def _sized(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self._sized, value))
@@ -154,8 +164,11 @@ class Slice:
     def _layer(self, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if issubclass(kind, nn.Sequential):
             return kind(*[Network(self.world.count) if isinstance(arg, Absent) else arg for arg in args])
-        if issubclass(kind, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        is_ddp = issubclass(kind, nn.parallel.DistributedDataParallel)
+        if issubclass(kind, nn.DataParallel) or (is_ddp and isinstance(args[0], Absent)):
             return args[0]
+        if is_ddp and isinstance(kwargs.get("find_unused_parameters"), Absent):
+            kwargs["find_unused_parameters"] = True
         signature = inspect.signature(kind)
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():

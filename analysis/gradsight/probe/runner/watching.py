@@ -17,6 +17,7 @@ from .naming import tensors_in
 from .protocol import FACTS, TensorSeen, Watched
 
 _MOST_KEPT = 64
+_register_hook = torch.Tensor.register_hook  # taken before it is wrapped to see the program's own hooks
 
 
 class Watch:
@@ -76,7 +77,7 @@ class Watch:
 
         for tensor in tensors_in(value):
             if tensor.requires_grad and not tensor.is_inference() and not self._held:
-                tensor.register_hook(arrived)
+                _register_hook(tensor, arrived)
                 self._below += leaves_below([tensor])
 
     def _peek(self, iterable: Any) -> Any:
