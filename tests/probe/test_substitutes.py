@@ -219,6 +219,12 @@ def test_ddp_averages_over_equal_ranks(bench, device):
     assert_clean(report)
 
 
+def test_a_move_to_a_rank_turns_the_emulation_on(bench):
+    verdict = bench.after("nn.Linear(2, 2).to(0)")
+    assert verdict.verified and "emulated cuda, torch" in verdict.summary, verdict.summary
+    assert "whole program" in verdict.summary
+
+
 def test_an_edit_that_ddp_refuses_is_rejected(bench):
     program = """
         class Net(nn.Module):

@@ -18,7 +18,7 @@ _AUTOGRAD = re.compile(
 _NO_CUDA = re.compile(
     r"not compiled with CUDA|no CUDA GPUs|no NVIDIA driver|torch\.cuda\.\w+ not available"
     r"|not linked with support for cuda|'CUDA' backend|attribute '_cuda_|deserialize object on a CUDA"
-    r"|Cannot initialize CUDA",
+    r"|Cannot initialize CUDA|Cannot access accelerator device",
     re.IGNORECASE,
 )
 _NO_DATA = re.compile(r"num_samples should be a positive|dataset not found|no such file", re.IGNORECASE)
