@@ -10,9 +10,8 @@ from gradsight.source.cell_markers import commented_cells, marker_rows, script_c
 from gradsight.source.code import Code
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
-from gradsight.source.ipython import Shell, dialect_stand_in
 from gradsight.source.marimo import Notebook, read_marimo
-from gradsight.source.notebook import Cells, split_language
+from gradsight.source.notebook import Cells, split_tag
 from gradsight.source.parsing import ParseError, parse_tolerantly, try_parse
 from gradsight.source.spans import Problem, Span
 
@@ -86,6 +85,8 @@ def _marimo(path: str, lines: list[str], notebook: Notebook, errors: list[ParseE
 
 def _jupyter(path: str, cells: Cells) -> Assembled:
     """Each cell is parsed alone, so that an open bracket spoils no other."""
+    from gradsight.source.ipython import Shell, dialect_stand_in  # slow to import, and no script needs it
+
     shell = Shell()
     all_lines: list[str] = []
     all_code = Code.of([])
@@ -95,11 +96,11 @@ def _jupyter(path: str, cells: Cells) -> Assembled:
     for number, cell in enumerate(cells, 1):
         if cell is None:
             continue
-        language, text = split_language(cell)
+        reason, text = split_tag(cell)
         lines = split_lines(text)
-        if language:
+        if reason:
             code = dialect_stand_in(lines)
-            unchecked.append(_skipped(path, number, lines, 0, f"its language is {language}"))
+            unchecked.append(_skipped(path, number, lines, 0, reason))
         else:
             code, unread = shell.read(lines)
             if unread:

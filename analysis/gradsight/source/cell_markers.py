@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from gradsight.source.code import Code
-from gradsight.source.ipython import Cell, Shell
 from gradsight.source.languages import shows_python
 from gradsight.source.lexing import Lexer, logical_lines
+
+if TYPE_CHECKING:
+    from gradsight.source.ipython import Cell
 
 _MARKER = re.compile(
     r"""\#(?:
@@ -23,6 +26,10 @@ _MARKER = re.compile(
 _COMMENTED = "# MAGIC "  # Databricks puts it before each line of a cell that starts with a magic
 
 
+def is_marker(line: str) -> bool:
+    return _MARKER.match(line.lstrip()) is not None
+
+
 def marker_rows(text: str, lines: Sequence[str]) -> list[int]:
     """Empty for a plain script."""
     if not _MARKER.search(text):
@@ -30,7 +37,7 @@ def marker_rows(text: str, lines: Sequence[str]) -> list[int]:
     rows = []
     lexer = Lexer()
     for row, line in enumerate(lines):
-        if not lexer.quote and _MARKER.match(line.lstrip()):
+        if not lexer.quote and is_marker(line):
             rows.append(row)
         lexer.feed(line)
     # A lone dash only ends a cell, and is no sign of one.
@@ -39,6 +46,8 @@ def marker_rows(text: str, lines: Sequence[str]) -> list[int]:
 
 def script_cells(lines: Sequence[str], markers: list[int]) -> Iterator[Cell]:
     """They cover all the lines, with one for each marker."""
+    from gradsight.source.ipython import Shell  # slow to import, and few scripts need it
+
     shell = Shell()
     indents, opens_block = [""], False
     for start, end in pairwise(sorted({0, *markers, *(row + 1 for row in markers), len(lines)})):

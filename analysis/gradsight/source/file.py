@@ -10,10 +10,12 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from gradsight.source.assembly import Part, assemble
+from gradsight.source.cell_markers import is_marker
 from gradsight.source.code import Code
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
-from gradsight.source.notebook import split_language
+from gradsight.source.notebook import split_tag
+from gradsight.source.prompts import prompt_of
 from gradsight.source.spans import Problem, Span
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -64,6 +66,18 @@ class SourceFile:
         lines[0] = lines[0][span.column - 1 :]
         return "\n".join(lines)
 
+    def starts_cell(self, tree_line: int) -> bool:
+        """In a script, the first line does, and each after a cell marker."""
+        if self.cell_and_line(tree_line)[1] == 1:
+            return True
+        return self.code is not None and is_marker(self.lines[tree_line - 2])
+
+    def prompt(self, tree_line: int) -> str:
+        """The console's prompt that the line starts with, such as `>>> `; nearly always empty."""
+        if self.code is None or not self.code.shifts[tree_line - 1]:
+            return ""
+        return prompt_of(self.lines[tree_line - 1])
+
     def tree_line(self, cell: int, line: int) -> int:
         """The number that `tree` gives to a span's line."""
         if not self.parts:
@@ -109,7 +123,7 @@ def code_cells(content: Content) -> dict[int, list[str]]:
     if isinstance(content, str):
         return {0: split_lines(content)}
     cells = enumerate(content, 1)
-    return {number: split_lines(split_language(cell)[1]) for number, cell in cells if cell is not None}
+    return {number: split_lines(split_tag(cell)[1]) for number, cell in cells if cell is not None}
 
 
 def parse_source(path: str, content: Content) -> SourceFile:

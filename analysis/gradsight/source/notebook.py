@@ -17,7 +17,8 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _SOURCE_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _DECODER = json.JSONDecoder()
 _SWITCHES_TO_PYTHON = re.compile(r"\s*(?:%python|%%?pyspark|%%local)[ \t]*(?:[\r\n]|$)")
-_TAG = "\0language "  # no Python starts with it
+_PROSE = ("markdown", "raw", "heading")
+_TAG = "\0unread "  # no Python starts with it
 
 
 def read_cells(text: str) -> Cells:
@@ -37,7 +38,7 @@ def read_cells(text: str) -> Cells:
 def cell_code(source: str, language: str) -> str | None:
     """What is kept of a code cell: its text, or None if it has no Python in it.
 
-    Text that may hold Python, and cannot be read as such, is tagged with its language: see `split_language`.
+    Text that may hold Python, and cannot be read as such, is tagged with the reason: see `split_tag`.
     """
     if not (is_python(language) or _SWITCHES_TO_PYTHON.match(source)):
         from gradsight.source.ipython import is_plain_python  # slow to import, and seldom needed
@@ -46,16 +47,20 @@ def cell_code(source: str, language: str) -> str | None:
         if is_other_language(language) and not shows_python(lines):
             return None
         if is_other_language(language) or not is_plain_python(lines, language):
-            return f"{_TAG}{' '.join(language.split())}\n{source}"
+            return _tagged(source, f"its language is {language}")
     return source
 
 
-def split_language(cell: str) -> tuple[str, str]:
-    """The language in the cell's tag, if it has one, and its text."""
+def _tagged(source: str, reason: str) -> str:
+    return f"{_TAG}{' '.join(reason.split())}\n{source}"
+
+
+def split_tag(cell: str) -> tuple[str, str]:
+    """Why the cell cannot be read as Python, which is nearly always empty, and its text."""
     if not cell.startswith(_TAG):
         return "", cell
-    language, _, source = cell.removeprefix(_TAG).partition("\n")
-    return language, source
+    reason, _, source = cell.removeprefix(_TAG).partition("\n")
+    return reason, source
 
 
 def _field(value: object, *keys: str) -> object:
@@ -103,13 +108,16 @@ def _code(cell: object, number: int, notebook_language: str) -> str | None:
     kind = _field(cell, "cell_type")
     if not isinstance(kind, str):
         raise UnreadableSource(f"cell {number} has no `cell_type`")
-    if kind != "code":
+    if kind in _PROSE:
         return None
     source = _field(cell, _source_key(cell))
     if isinstance(source, list) and all(isinstance(line, str) for line in source):
         # The oldest files keep their lines without line ends.
         is_bare = _source_key(cell) == "input" and not any(line.endswith("\n") for line in source)
         source = ("\n" if is_bare else "").join(source)
+    if kind != "code":  # the format leaves room for new types
+        is_code = isinstance(source, str) and shows_python(split_lines(source))
+        return _tagged(str(source), f"its `cell_type` is `{kind}`") if is_code else None
     if not isinstance(source, str):
         raise UnreadableSource(f"the `source` of cell {number} is not text")
     language = _text(cell, "metadata", "vscode", "languageId") or _text(

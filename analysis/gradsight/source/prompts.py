@@ -8,7 +8,7 @@ from gradsight.source.code import Code
 from gradsight.source.lexing import Lexer
 
 _PYTHON = re.compile(r"[ \t]*(?:(?P<first>>>>)|\.\.\.(?!\.*:))[ \t]?")
-_IPYTHON = re.compile(r"(?:(?:\[nav\]|\[ins\])? )?In \[\d+\]: |[ \t]*\.{3,}: ?")
+_IPYTHON = re.compile(r"[ \t]*(?:(?:\[nav\] |\[ins\] )?In \[\d+\]: |\.{3,}: ?)")
 
 
 def strip_prompts(code: Code) -> None:
@@ -22,6 +22,11 @@ def strip_prompts(code: Code) -> None:
         for row, line in enumerate(code.lines):
             if found := _IPYTHON.match(line):
                 code.cut(row, 0, found.end())
+
+
+def prompt_of(line: str) -> str:
+    found = _PYTHON.match(line) or _IPYTHON.match(line)
+    return found[0] if found else ""
 
 
 def _in_string(first_line: str) -> bool:
