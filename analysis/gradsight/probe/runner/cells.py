@@ -4,9 +4,11 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
+import importlib
 import inspect
 import types
-from typing import Any
+from typing import Any, Callable
 
 
 class _Futures(ast.NodeTransformer):
@@ -21,6 +23,19 @@ class _Futures(ast.NodeTransformer):
         if any(alias.name == "annotations" for alias in node.names):  # the others are always on
             self.flags = __future__.annotations.compiler_flag
         return ast.copy_location(ast.Pass(), node)
+
+
+def press_buttons(text: str, note: Callable[[str], None]) -> None:
+    """marimo notebooks keep their training behind `mo.stop(not button.value)`, and a run has no user."""
+    if "run_button" not in text:
+        return
+
+    def pressed(button: Any) -> bool:
+        note("marimo's run buttons count as pressed")
+        return True
+
+    with contextlib.suppress(ImportError):
+        importlib.import_module("marimo").ui.run_button.value = property(pressed)
 
 
 def compile_cells(tree: ast.Module, path: str) -> types.CodeType:

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import torch
 
 from . import containment, failures, naming
+from .cells import press_buttons
 from .driving import drive
 from .emulation import EmulatedCuda, emulate_cuda
 from .files.redirection import redirect_writes
@@ -110,6 +111,7 @@ class Run:
         vars(builtins).update(__unparsed__=Inert())  # stands in for a notebook's magics
         if request["script"] in request["notebooks"]:  # what its kernel provides
             vars(builtins).update(display=Inert(), get_ipython=Inert())
+            press_buttons(request["texts"][request["script"]], self._note)
         if request["device"] == "emulated":
             self._emulator = emulate_cuda(self._doubts.add)
         random.seed(0)

@@ -24,14 +24,21 @@ def _range(source: SourceFile, line: int, offset: int, end_line: int, end_offset
     )
 
 
+def _bare(source: SourceFile, line: int) -> str:
+    """Without the prompt that pasted code may have."""
+    return source.lines[line - 1].removeprefix(source.prompt(line))
+
+
 def _indent(statement: Spot) -> str:
-    return indent_of(statement.source.lines[statement.first_line - 1])
+    return indent_of(_bare(statement.source, statement.first_line))
 
 
 def _has_own_lines(statement: Spot) -> bool:
     """Not so after `if x:` or beside a semicolon, nor as an `elif`."""
     lines, span = statement.source.lines, statement.span
-    before = lines[statement.node.lineno - 1][: span.column - 1]
+    before = lines[statement.node.lineno - 1][
+        len(statement.source.prompt(statement.node.lineno)) : span.column - 1
+    ]
     after = lines[statement.node.end_lineno - 1][span.end_column - 1 :].strip()
     return not before.strip() and after[:1] in ("", "#") and not statement.text.startswith("elif")
 
@@ -55,10 +62,9 @@ def indent_unit(near: Spot) -> str:
 
 def _text(lines: Sequence[str], near: Spot) -> list[str]:
     """A leading tab in `lines` stands for one level."""
-    unit = indent_unit(near)
+    unit, margin = indent_unit(near), near.source.prompt(near.first_line) + _indent(near)
     return [
-        line and _indent(near) + unit * (len(line) - len(line.lstrip("\t"))) + line.lstrip("\t")
-        for line in lines
+        line and margin + unit * (len(line) - len(line.lstrip("\t"))) + line.lstrip("\t") for line in lines
     ]
 
 
@@ -69,9 +75,7 @@ def insert_before(spot: Spot, *lines: str) -> Edits:
         return None
     source, line = statement.source, statement.first_line
     floor = statement.earlier[-1].node.end_lineno if statement.earlier else line
-    while (
-        line - 1 > floor and source.cell_and_line(line)[1] > 1 and source.lines[line - 2].lstrip()[:1] == "#"
-    ):
+    while line - 1 > floor and not source.starts_cell(line) and source.lines[line - 2].lstrip()[:1] == "#":
         line -= 1
     return [Edit(_point(source, line, 0), "".join(f"{text}\n" for text in _text(lines, statement)))]
 
@@ -89,7 +93,7 @@ def lines_of(statement: Spot) -> list[str] | None:
     """With its comments, in the form that the insertions take."""
     if not _can_shift([statement]):
         return None
-    lines = statement.source.lines[statement.first_line - 1 : statement.node.end_lineno]
+    lines = [_bare(statement.source, n) for n in range(statement.first_line, statement.node.end_lineno + 1)]
     unit, result = indent_unit(statement), []
     for line in (line.removeprefix(_indent(statement)) for line in lines):
         depth = 0
@@ -111,7 +115,9 @@ def remove(spot: Spot, keep_comment: bool = True) -> Edits:
     tail = source.lines[last - 1][statement.span.end_column - 1 :]
     if keep_comment and tail.strip():
         comment = len(source.lines[last - 1]) - len(tail.lstrip())
-        return [Edit(_range(source, first, len(_indent(statement)), last, comment), "")]
+        return [
+            Edit(_range(source, first, len(source.prompt(first) + _indent(statement)), last, comment), "")
+        ]
     if statement.later and source.cell_and_line(last + 1)[1] > 1:
         return [Edit(_range(source, first, 0, last + 1, 0), "")]
     if source.cell_and_line(first)[1] == 1:
@@ -131,7 +137,7 @@ def move(spot: Spot, *, before: Spot | None = None, after: Spot | None = None) -
 def _code_lines(statements: Sequence[Spot]) -> list[int]:
     source = statements[0].source
     numbers = range(statements[0].first_line, statements[-1].node.end_lineno + 1)
-    return [number for number in numbers if source.lines[number - 1].strip()]
+    return [number for number in numbers if _bare(source, number).strip()]
 
 
 def enclose(statements: Sequence[Spot], header: str) -> Edits:
@@ -140,8 +146,9 @@ def enclose(statements: Sequence[Spot], header: str) -> Edits:
         return None
     source, indent, unit = statements[0].source, _indent(statements[0]), indent_unit(statements[0])
     first, *rest = _code_lines(statements)
-    shifts = [Edit(_point(source, number, 0), unit) for number in rest]
-    return [Edit(_point(source, first, 0), f"{indent}{header}\n{unit}"), *shifts]
+    shifts = [Edit(_point(source, number, len(source.prompt(number))), unit) for number in rest]
+    prompt = source.prompt(first)
+    return [Edit(_point(source, first, len(prompt)), f"{indent}{header}\n{prompt}{unit}"), *shifts]
 
 
 def lift(statements: Sequence[Spot]) -> Edits:
@@ -158,5 +165,7 @@ def lift(statements: Sequence[Spot]) -> Edits:
             return None  # it has a comment, or spans lines
         edits.append(Edit(_range(source, header, 0, header + 1, 0), ""))
         numbers = [*range(header + 1, numbers[0]), *numbers]
-    indented = (number for number in numbers if source.lines[number - 1].startswith(inner))
-    return edits + [Edit(_range(source, number, len(outer), number, len(inner)), "") for number in indented]
+    starts = {n: len(source.prompt(n)) for n in numbers if _bare(source, n).startswith(inner)}
+    return edits + [
+        Edit(_range(source, n, at + len(outer), n, at + len(inner)), "") for n, at in starts.items()
+    ]
