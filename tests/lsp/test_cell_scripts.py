@@ -33,6 +33,9 @@ def test_a_cell_s_language_is_read_as_by_the_command(editor, project):
         },
     )
     assert editor.diagnostics("cell:spark", RULE) and editor.diagnostics("cell:sage", "unchecked-cell")
+    for uri, text, can_ignore in (("cell:spark", "trial.grad", True), ("cell:sage", "y = ", False)):
+        titles = [action["title"].lower() for action in editor.actions(uri, text)]
+        assert any("ignore" in title for title in titles) == can_ignore
     editor.notify("notebookDocument/didClose", {"notebookDocument": notebook, "cellTextDocuments": []})
     editor.diagnostics("cell:spark")
     editor.buffers.clear()

@@ -20,7 +20,8 @@ SYNTAX_ERROR = Rule(
     """A statement does not parse.
 
 Why it matters: Python refuses the whole file. gradsight still checks the rest of it, and takes what the
-statement assigns, and the objects whose methods it calls, as unknown.
+statement assigns, and the objects whose methods it calls, as unknown. It also reports what marimo refuses
+in a notebook, such as a name that two cells define.
 
 Limits: the judge is the Python that runs gradsight, so newer syntax is reported too. Install gradsight on a
 Python at least as new as the project's. Not shown in the editor, where other tools report it.

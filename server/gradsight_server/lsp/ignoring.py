@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from gradsight.project.file_rules import UNCHECKED_CELL
 from gradsight.source.lexing import Lexer
 from gradsight.source.spans import Edit, Span
 
@@ -13,6 +14,8 @@ _RULE_LIST = re.compile(r"#\s*gradsight:\s*ignore\s*\[([^\]#]*?)[\s,]*\]")
 
 def ignoring_edit(rule: str, span: Span, lines: Sequence[str]) -> Edit | None:
     """Adds the rule to the span's first or last line; `None` if neither can take a comment."""
+    if rule == UNCHECKED_CELL.name:  # its line is a magic or not Python, where a comment would do harm
+        return None
     lexer = Lexer()
     for number, line in enumerate(lines[: span.end_line], 1):
         comment = lexer.feed(line)
