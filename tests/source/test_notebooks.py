@@ -9,6 +9,7 @@ from gradsight.rules.editing.spots import Spot
 from gradsight.rules.editing.statements import insert_before
 from gradsight.source.content import decode_content
 from gradsight.source.editing import apply_edits
+from gradsight.source.errors import UnreadableSource
 from gradsight.source.file import parse_source
 from tests.cli.project import BUG, RULE, Project, notebook
 
@@ -67,7 +68,6 @@ def test_a_cell_may_switch_to_python():
         (BUG, "R", "its language is R"),
         ("y = x^2", "sage", "its language is sage"),
         ("R.<x> = QQ[]", "sage", "its language is sage"),
-        ({"cell_type": "Code", "source": BUG}, "python", "`cell_type` is `Code`"),
         (
             {"cell_type": "code", "source": BUG, "metadata": {"vscode": {"languageId": "sql"}}},
             "python",
@@ -85,6 +85,12 @@ def test_unread_python_is_named(cell, language, cause):
     source = parsed(notebook(cell, kernelspec={"language": language}))
     assert not source.syntax_errors
     assert [cause in problem.message for problem in source.unchecked] == [True] * bool(cause)
+
+
+def test_a_cell_of_an_unknown_type_is_passed_over_unless_it_holds_python():
+    assert parsed(notebook({"cell_type": "chart"}, BUG)).tree.body
+    with pytest.raises(UnreadableSource, match="cell 1 holds Python"):
+        parsed(notebook({"cell_type": "Code", "source": BUG}))
 
 
 def test_check_says_what_it_left_out_and_claims_nothing_about_it(project):

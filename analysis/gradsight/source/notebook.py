@@ -116,8 +116,9 @@ def _code(cell: object, number: int, notebook_language: str) -> str | None:
         is_bare = _source_key(cell) == "input" and not any(line.endswith("\n") for line in source)
         source = ("\n" if is_bare else "").join(source)
     if kind != "code":  # the format leaves room for new types
-        is_code = isinstance(source, str) and shows_python(split_lines(source))
-        return _tagged(str(source), f"its `cell_type` is `{kind}`") if is_code else None
+        if isinstance(source, str) and shows_python(split_lines(source)):
+            raise UnreadableSource(f"cell {number} holds Python, and its `cell_type` is {kind!r}, not 'code'")
+        return None
     if not isinstance(source, str):
         raise UnreadableSource(f"the `source` of cell {number} is not text")
     language = _text(cell, "metadata", "vscode", "languageId") or _text(
