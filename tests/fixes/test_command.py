@@ -120,3 +120,27 @@ def test_unsaved_text_is_what_runs(repairer, tmp_path):
     (finding,) = check(sources)
     verdict = repairer.verify(finding, finding.fixes[0], sources, check)
     assert verdict.verified and "whole program" in verdict.summary, verdict.summary
+
+
+def test_edits_that_both_pass_and_train_differently_are_the_user_s_choice(project):
+    script = """\
+import torch
+maker, judge = torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)
+making, judging = torch.optim.SGD(maker.parameters()), torch.optim.SGD(judge.parameters())
+for _ in range(3):
+    fake = maker(torch.randn(4, 2))
+    score = judge(fake)
+    judging.zero_grad()
+    score.square().mean().backward(retain_graph=True)
+    judging.step()
+    making.zero_grad()
+    (1 - score).square().mean().backward()
+    making.step()
+"""
+    project.write({"gan.py": script})
+    (row,) = project.rows("--python", sys.executable, "--allow-unverified", verb="fix")
+    assert [(fix["status"], fix["needs_intent"], fix["applied"]) for fix in row["fixes"]] == [
+        ("verified", True, False)
+    ] * 2
+    assert "different gradients" in row["doubt"]
+    assert (project.root / "gan.py").read_text() == script

@@ -25,6 +25,7 @@ class Program:
     files: dict[str, str] = field(default_factory=dict)  # with nothing left that gives the bug away
     causes: set[Place] = field(default_factory=set)
     symptoms: set[Place] = field(default_factory=set)
+    check: str = ""  # asserts that prove the right behaviour
 
 
 @dataclass
@@ -36,9 +37,9 @@ class Score:
         return round(100 * self.counts[part] / max(self.counts[whole], 1), 1)
 
 
-def load_programs() -> list[Program]:
+def load_programs(folder: Path = FOLDER) -> list[Program]:
     programs = []
-    for side in sorted([*FOLDER.glob("*/bug*"), *FOLDER.glob("*/ok*")]):
+    for side in sorted([*folder.glob("*/bug*"), *folder.glob("*/ok*")]):
         program = Program(f"{side.parent.name}/{side.stem}")
         for path in sorted(side.rglob("*.py")) if side.is_dir() else [side]:
             _add_file(program, path.relative_to(side).as_posix() if side.is_dir() else ENTRY, path)
@@ -47,7 +48,9 @@ def load_programs() -> list[Program]:
 
 
 def _add_file(program: Program, file: str, path: Path) -> None:
-    lines = _CHECK.sub("", path.read_text(encoding="utf-8")).splitlines()
+    text = path.read_text(encoding="utf-8")
+    program.check += "".join(_CHECK.findall(text))
+    lines = _CHECK.sub("", text).splitlines()
     source = program.files[file] = "".join(f"{_GIVEAWAY.sub('', line)}\n" for line in lines)
     for number, line in enumerate(lines, 1):
         if (marker := _GIVEAWAY.search(line)) and marker[1]:

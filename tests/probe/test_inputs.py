@@ -68,7 +68,7 @@ def test_fix_does_not_apply_an_outdated_verdict(tmp_path, monkeypatch, capfd, op
     text = 'open("config.json").read()\n' + BUG
     (tmp_path / "train.py").write_text(text)
     (tmp_path / "config.json").write_text("1")
-    verify = Repairer.verify_in_turn
+    verify = Repairer.verify_all
 
     def verify_then_change(*args, **kwargs):
         verdicts = verify(*args, **kwargs)
@@ -76,7 +76,7 @@ def test_fix_does_not_apply_an_outdated_verdict(tmp_path, monkeypatch, capfd, op
         (tmp_path / "config.json").write_text("2")
         return verdicts
 
-    monkeypatch.setattr(Repairer, "verify_in_turn", verify_then_change)
+    monkeypatch.setattr(Repairer, "verify_all", verify_then_change)
     monkeypatch.chdir(tmp_path)
     assert main(["fix", "--no-cache", "--output-format", "json", *options]) == 2
     (row,) = json.loads(capfd.readouterr().out)

@@ -143,6 +143,7 @@ class RefusedWrite(Event):
     label: str
     tensor: Tensor
     node: Node  # the leaf, or the view
+    sources: tuple[Node, ...] = ()  # what is written
 
 
 @dataclass(slots=True, eq=False, repr=False)

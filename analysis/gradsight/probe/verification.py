@@ -25,6 +25,7 @@ _MOST_SETUPS = 6  # in which one edit is tried
 class Outcome:
     verdict: Verdict
     blocker: Finding | None = None  # a finding with the same cause, at which the edited program stops
+    run: tuple[Setup, Report] | None = None  # of the edited program, that the verdict rests on
 
 
 class Trial:
@@ -120,7 +121,8 @@ class Trial:
             if status is not Status.UNVERIFIED:
                 summary = f"{status.value} on {self._session.describe(setup)}: {text}"
                 substitutions, inputs = tuple(after["substitutions"]), frozenset(self._session.inputs)
-                return Outcome(Verdict(status, summary, substitutions, tuple(edits), inputs), blocker)
+                verdict = Verdict(status, summary, substitutions, tuple(edits), inputs)
+                return Outcome(verdict, blocker, (setup, after))
             doubts.append(text)
             if len(doubts) == _MOST_SETUPS or after["ending"] in ("timeout", "memory", "crashed"):
                 break

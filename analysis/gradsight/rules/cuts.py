@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.model.events import Backward, Facts, ForwardResult
+from gradsight.model.events import Backward, Facts, ForwardResult, Step
+from gradsight.model.findings import CutPlace
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tracing import ancestry, cuts_behind, gradient_sources, untracked_ancestry
+from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
     depends_on_caller,
     derived,
@@ -19,7 +21,8 @@ from gradsight.rules.evidence import (
     reached_tensors,
     stepped_tensors,
 )
-from gradsight.rules.reporting import Cause
+from gradsight.rules.reporting import Cause, Report
+from gradsight.rules.stop_gradients import Role
 from gradsight.rules.wording import cut_reason, mode_name
 
 
@@ -37,8 +40,15 @@ class Diagnosis(NamedTuple):
     why: Why
     node: Node
     causes: tuple[Cause, ...]
+    doubt: str = ""
+    cuts: tuple[CutPlace, ...] = ()
+
+    def attach(self, report: Report) -> Report:
+        """Gives the report what its fixes need to know."""
+        return report._replace(doubt=self.doubt, cuts=self.cuts)
 
 
+_MOST_CAUSES: Final = 5
 _BY_CUT: Final = {Cut.MODE: Why.MODE, Cut.GRADIENT: Why.GRADIENT, Cut.CHECKPOINT: Why.CHECKPOINT}
 
 
@@ -59,8 +69,19 @@ def diagnose_cut(cut: Node) -> Diagnosis:
     return Diagnosis(why, cut, causes)
 
 
-def diagnose(node: Node) -> Diagnosis:
-    """Why a value does not require grad."""
+def diagnose_paths(paths: DeadPaths, fallback: Node) -> Diagnosis:
+    """Names each suspect, the likeliest first. Without one, `fallback` is the cut."""
+    first, *others = paths.suspects or [fallback]
+    found = diagnose_cut(first)
+    causes = dict(found.causes)
+    for cut in others:
+        site, reason = diagnose_cut(cut).causes[0]
+        causes.setdefault(site, reason)
+    return found._replace(causes=tuple(causes.items())[:_MOST_CAUSES], doubt=paths.doubt, cuts=paths.places)
+
+
+def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
+    """Why a value does not require grad. Give `paths` if it is a loss."""
     before = list(untracked_ancestry(node))
     if rebound := next((earlier for earlier in before if rebound_leaf(earlier)), None):
         return Diagnosis(
@@ -69,18 +90,13 @@ def diagnose(node: Node) -> Diagnosis:
     cuts = cuts_behind(node) or cuts_behind(node, certain=False)
     # A detached target is usually meant, so any other reason goes first.
     cuts.sort(key=lambda cut: cut.cut is Cut.DETACH)
+    paths = paths or DeadPaths(cuts, {}, "")
     frozen = next(
         (earlier for earlier in before if earlier.origin is Origin.FLAG and earlier.inputs[0].requires_grad),
         None,
     )
-    if cuts and not (frozen and cuts[0].cut is Cut.DETACH):
-        found = diagnose_cut(cuts[0])
-        others = {
-            cut.at.site: cut_reason(cut)
-            for cut in cuts[1:]
-            if cut.cut is not Cut.MODE and cut.at.site != cuts[0].at.site
-        }
-        return found._replace(causes=found.causes + tuple(others.items())[:2])
+    if cuts and not (frozen and (paths.role or all(cut.cut is Cut.DETACH for cut in paths.suspects))):
+        return diagnose_paths(paths, cuts[0])
     if frozen is not None:
         return Diagnosis(Why.FROZEN, frozen, ((frozen.at.site, "`requires_grad` is switched off here"),))
     if node.at.mode.records is False and node.inputs:
@@ -110,7 +126,8 @@ def untracked_losses(facts: Facts) -> list[tuple[Backward, Diagnosis]]:
     found = []
     for backward in facts.of(Backward):
         root = next((root for root in backward.roots if root.requires_grad is False), None)
-        if root is not None and is_trusted(backward, diagnosis := diagnose(root)):
+        diagnosis = root and diagnose(root, dead_paths(facts, backward, root))
+        if diagnosis and is_trusted(backward, diagnosis):
             found.append((backward, diagnosis))
     return found
 
@@ -139,9 +156,13 @@ def lost_parameters(facts: Facts) -> list[Lost]:
     if facts.partial or untracked_losses(facts):
         return []
     reached = reached_tensors(facts)
+    fed = {t for step in facts.of(Step) for t, _, grad in step.grads if grad.present}  # perhaps by hand
     unreached = {
-        t: None for t in stepped_tensors(facts) if in_sight(t) and not t.options and t not in reached
+        t: None
+        for t in stepped_tensors(facts)
+        if in_sight(t) and not t.options and t not in reached and t not in fed
     }
+    trained = {holder for tensor in reached for holder in tensor.holders()}
     found = []
     for backward in facts.of(Backward) if unreached else ():
         for cut in _cuts_feeding(backward):
@@ -149,10 +170,16 @@ def lost_parameters(facts: Facts) -> list[Lost]:
                 [s for s in cut.inputs if s.requires_grad], lambda _, source, live: live is not False
             )
             lost = [t for node in behind if node.is_leaf and (t := owner_of(node)) and t in unreached]
-            if lost:
-                found.append(Lost(backward, list(dict.fromkeys(lost)), diagnose_cut(cut)))
-                for tensor in lost:
-                    unreached.pop(tensor, None)
+            if not lost:
+                continue
+            for tensor in lost:
+                unreached.pop(tensor, None)
+            root = next(root for root in backward.roots if cut in ancestry([root]))
+            paths = dead_paths(facts, backward, root, lost)
+            # A teacher rides along in the optimizer of the model that holds it.
+            rides_along = all(not trained.isdisjoint(tensor.holders()) for tensor in lost)
+            if paths.role is not Role.TARGET or not rides_along:
+                found.append(Lost(backward, list(dict.fromkeys(lost)), diagnose_paths(paths, cut)))
     return found
 
 

@@ -105,6 +105,29 @@ def stepped_tensors(facts: Facts) -> dict[Tensor, Step]:
     return {t: step for step in facts.of(Step) for t, node, _ in step.grads if node.requires_grad}
 
 
+def next_steps(facts: Facts, backward: Backward) -> list[Step]:
+    """The steps that apply what the backward computes: the first after it, and those up to the next."""
+    steps = [step for step in facts.of(Step) if step.at.time > backward.at.time]
+    later = (other.at.time for other in facts.of(Backward) if steps and other.at.time > steps[0].at.time)
+    end = next(later, None)
+    return [step for step in steps if end is None or step.at.time < end]
+
+
+def has_step_between(facts: Facts, first: Event, second: Event) -> bool:
+    return any(first.at.time < step.at.time < second.at.time for step in facts.of(Step))
+
+
+def trained_by(facts: Facts, backward: Backward) -> set[Tensor] | None:
+    """The tensors whose gradients the program wants from the backward; None if that is not known."""
+    if backward.targets:
+        return {target.tensor for target in backward.targets}
+    steps = next_steps(facts, backward)
+    if not steps or not all(step.complete for step in steps):
+        return None
+    held = {option for step in steps for tensor, _, _ in step.grads for option in tensor.candidates()}
+    return held | read_tensors(facts)
+
+
 def is_used_only_in(cls: Class, attribute: str, methods: tuple[str, ...]) -> bool:
     """Whether the class's file mentions the attribute in no other place."""
     if cls.site is None:

@@ -9,7 +9,8 @@ from typing import Final
 from gradsight.model.events import Backward, Facts
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tracing import alternatives, ancestry, cuts_behind
-from gradsight.rules.cuts import Diagnosis, diagnose_cut
+from gradsight.rules.cuts import Diagnosis, diagnose_paths
+from gradsight.rules.dead_paths import dead_paths
 from gradsight.rules.evidence import (
     derived,
     reached_nodes,
@@ -84,9 +85,8 @@ def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
                 cut for cut in cuts_behind(term, certain=False) if _is_likely_tracked(cut)
             ]
             if cuts and not any(_is_meant(facts, cut, total, backward, roots) for cut in cuts):
-                found.append(
-                    (backward, total, diagnose_cut(min(cuts, key=lambda cut: cut.cut is Cut.DETACH)))
-                )
+                likeliest = min(cuts, key=lambda cut: cut.cut is Cut.DETACH)
+                found.append((backward, total, diagnose_paths(dead_paths(facts, backward, term), likeliest)))
     return found
 
 

@@ -79,11 +79,15 @@ class Fixer:
             return Attempt(finding, self.sources)
         touched = sorted({path, *(edit.span.path for fix in fixes for edit in fix.edits)})
         check = partial(self._findings, touched)
-        verdicts = self._repairer_for(path).verify_in_turn(finding, fixes, self.sources, check, progress)
-        applied = verdicts[-1] if verdicts[-1].verified else None
-        return Attempt(finding, self.sources, tuple(zip(fixes, verdicts, strict=False)), applied)
+        verdicts, doubt = self._repairer_for(path).verify_all(finding, fixes, self.sources, check, progress)
+        if doubt:
+            choices = tuple(fix._replace(needs_intent=True) for fix in finding.fixes)
+            tried = zip((fix._replace(needs_intent=True) for fix in fixes), verdicts, strict=True)
+            return Attempt(finding._replace(fixes=choices, doubt=doubt), self.sources, tuple(tried))
+        applied = next((verdict for verdict in verdicts if verdict.verified), None)
+        return Attempt(finding, self.sources, tuple(zip(fixes, verdicts, strict=True)), applied)
 
     def _unverified(self, attempt: Attempt) -> Attempt | None:
         """A fix that the probe or the static check has rejected is never applied."""
         verdict = next((verdict for _, verdict in attempt.tried if verdict.status is Status.UNVERIFIED), None)
-        return None if verdict is None else replace(attempt, applied=verdict)
+        return None if verdict is None or attempt.finding.doubt else replace(attempt, applied=verdict)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from gradsight.model.cancellation import Cancelled
 from gradsight.model.findings import Finding, Fix, Severity
+from gradsight.probe.evidence import some_of
+from gradsight.probe.harm import differing_gradients
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.observation import Observation, observe
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.places import shift
-from gradsight.probe.setups import Session
+from gradsight.probe.runner.protocol import Report
+from gradsight.probe.setups import Session, Setup
 from gradsight.probe.verdict import Status, Verdict
-from gradsight.probe.verification import Trial
+from gradsight.probe.verification import Outcome, Trial
 from gradsight.probe.worker import ProbeUnavailable, Runtime
 from gradsight.resolve.environment import find_environment
 from gradsight.source.editing import edited_files
@@ -30,6 +35,11 @@ Progress = Callable[[str], None] | None
 IsCancelled = Callable[[], bool] | None
 
 _MOST_JOINED = 8  # fixes that are tried together with others, for one candidate
+
+
+class Verdicts(NamedTuple):
+    verdicts: list[Verdict]  # one for each fix
+    doubt: str  # how those that are verified differ; empty if they train alike
 
 
 class Repairer:
@@ -82,9 +92,9 @@ class Repairer:
         cancelled: IsCancelled = None,
     ) -> Verdict:
         """`check` gives the static findings over a version of the sources."""
-        return self.verify_in_turn(finding, [fix], sources, check, progress, cancelled)[0]
+        return self.verify_all(finding, [fix], sources, check, progress, cancelled).verdicts[0]
 
-    def verify_in_turn(
+    def verify_all(
         self,
         finding: Finding,
         fixes: Sequence[Fix],
@@ -92,16 +102,10 @@ class Repairer:
         check: Check,
         progress: Progress = None,
         cancelled: IsCancelled = None,
-    ) -> list[Verdict]:
-        """A verdict for each fix, up to the first that is verified."""
-        verdicts = []
+    ) -> Verdicts:
         with self._session(finding.primary.span.path, progress, cancelled) as session:
             candidates = _Candidates(session, finding, sources, check)
-            for fix in fixes:
-                verdicts.append(candidates.verify(fix.edits))
-                if verdicts[-1].verified:
-                    break
-        return verdicts
+            return Verdicts([candidates.verify(fix.edits) for fix in fixes], candidates.disagreement())
 
     def confirm(
         self, finding: Finding, sources: SourceStore, progress: Progress = None, cancelled: IsCancelled = None
@@ -152,6 +156,7 @@ class _Candidates:
         self._trial = None if finding.witness is None else Trial(session, finding, finding.witness, sources)
         self._known = list(check(sources))
         self._others = [other for other in self._known if _key(other) != _key(finding)]
+        self._passed: list[tuple[Setup, Report]] = []
 
     def verify(self, edits: Sequence[Edit]) -> Verdict:
         """Faults with one cause hide each other, so a fix may need the next one's fix to be shown."""
@@ -159,27 +164,35 @@ class _Candidates:
         verdicts: list[Verdict] = []
         while waiting and len(verdicts) < _MOST_JOINED:
             joined = waiting.pop(0)
-            verdict, blocker = self._verify(joined)
-            if verdict.verified:
-                return verdict
-            verdicts.append(verdict)
-            fixes = [fix for fix in blocker.fixes if not fix.needs_intent] if blocker else []
-            waiting[:0] = [(*joined, *fix.edits) for fix in fixes if not set(fix.edits) <= set(joined)]
-        return verdicts[0]
+            outcome = self._verify(joined)
+            verdicts.append(outcome.verdict)
+            if outcome.verdict.verified and outcome.run:
+                self._passed.append(outcome.run)
+            elif outcome.blocker:
+                fixes = [fix for fix in outcome.blocker.fixes if not fix.needs_intent]
+                waiting[:0] = [(*joined, *fix.edits) for fix in fixes if not set(fix.edits) <= set(joined)]
+        return next((verdict for verdict in verdicts if verdict.verified), verdicts[0])
 
-    def _verify(self, edits: tuple[Edit, ...]) -> tuple[Verdict, Finding | None]:
+    def disagreement(self) -> str:
+        """Runs show only that a symptom is gone, so they cannot choose among edits that train differently."""
+        for (setup, one), (other_setup, other) in itertools.combinations(self._passed, 2):
+            if setup != other_setup:
+                return "several edits pass, in runs that cannot be compared"
+            leaves = one["training"]["leaves"] | other["training"]["leaves"]
+            if names := [name for name in differing_gradients(one, other) if leaves[name]["parameter"]]:
+                return f"several edits pass, and give {some_of(names)} different gradients"
+        return ""
+
+    def _verify(self, edits: tuple[Edit, ...]) -> Outcome:
         if objection := self._static_objection(edits):
-            return Verdict(Status.REJECTED, f"rejected: {objection}", edits=edits), None
-        if self._trial is None:
-            reason = "a run cannot show this kind of fault"
-        else:
+            return Outcome(Verdict(Status.REJECTED, f"rejected: {objection}", edits=edits))
+        reason = "a run cannot show this kind of fault"
+        if self._trial is not None:
             try:
-                outcome = self._trial.test(edits, self._others)
+                return self._trial.test(edits, self._others)
             except ProbeUnavailable as error:
                 reason = str(error)
-            else:
-                return outcome.verdict, outcome.blocker
-        return Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=edits), None
+        return Outcome(Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=edits))
 
     def _static_objection(self, edits: Sequence[Edit]) -> str:
         try:

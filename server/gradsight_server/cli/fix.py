@@ -112,7 +112,9 @@ def _lines(attempt: Attempt, style: Style, in_full: bool, written: bool) -> Iter
         if verdict is attempt.applied:
             word = ("fixed" if written else "would fix") + ("" if verdict.verified else ", unverified")
             yield f"  {style(word, 'good' if verdict.verified else 'warning')}: {printable(fix.title)}"
-        elif in_full or not attempt.applied:
+        elif fix.needs_intent and verdict.status is not Status.REJECTED:
+            yield f"  {style('your choice', 'hint')}: {printable(fix.title)}"
+        elif not attempt.applied or (in_full and not verdict.verified):
             yield f"  {style('not applied', 'dim')}: {printable(fix.title)}"
         else:
             continue
@@ -120,8 +122,10 @@ def _lines(attempt: Attempt, style: Style, in_full: bool, written: bool) -> Iter
         if in_full and verdict is attempt.applied and verdict.substitutions:
             yield style(f"    in that run: {printable('; '.join(verdict.substitutions))}", "dim")
     if attempt.after is None:
-        choices = [fix for fix in finding.fixes if fix.needs_intent]
+        choices = [fix for fix in finding.fixes if fix.needs_intent and fix not in dict(attempt.tried)]
         yield from (f"  {style('your choice', 'hint')}: {printable(fix.title)}" for fix in choices)
+        if finding.doubt and finding.fixes:
+            yield style(f"  none is applied unasked: {printable(finding.doubt)}", "dim")
         if not finding.fixes and finding.help:
             yield f"  no fix; help: {printable(finding.help)}"
         if not attempt.tried:  # a note may say why
@@ -147,7 +151,7 @@ def _row(attempt: Attempt) -> dict[str, object]:
                 "edits": [{**json_place(edit.span), "text": edit.text} for edit in edits],
             }
         )
-    return {**finding_row(attempt.finding), "fixes": fixes}
+    return {**finding_row(attempt.finding), "fixes": fixes, "doubt": attempt.finding.doubt or None}
 
 
 def _summary(attempts: list[Attempt], dry: bool) -> str:

@@ -39,11 +39,14 @@ from collections.abc import Iterator
 from gradsight.model.events import (
     Backward,
     Facts,
+    Step,
     Store,
 )
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Node, Origin
+from gradsight.rules.evidence import has_step_between
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.shared_graphs import owner_across_passes, owner_within_a_pass
 from gradsight.rules.wording import (
     maker,
 )
@@ -93,6 +96,13 @@ def check(facts: Facts) -> Iterator[Report]:
                 "both backward passes run through this",
                 "add the losses and call backward once, or recompute or detach this",
             )
+        doubt = ""
+        if variant != "carried":
+            owner = (owner_across_passes if repeated else owner_within_a_pass)(facts, first, second)
+            variant = f"{variant} for {owner.value}" if owner else variant
+            doubt = "" if owner else "the shared value may be meant as a constant, or to be trained"
+        elif facts.of(Step) and not has_step_between(facts, first, second):
+            doubt = "no step lies between the passes, so the gradient may be meant to flow through them"
         kept = [
             store
             for store in facts.of(Store)
@@ -118,4 +128,5 @@ def check(facts: Facts) -> Iterator[Report]:
             ],
             raises="Trying to backward through the graph a second time",
             variant=variant,
+            doubt=doubt,
         )

@@ -51,10 +51,11 @@ from gradsight.rules.reporting import Family, Report, rule
 def check(facts: Facts) -> Iterator[Report]:
     for backward, total, diagnosis in dead_terms(facts):
         if diagnosis.why not in (Why.GRADIENT, Why.CHECKPOINT):
-            yield Report(
+            report = Report(
                 total.at,
                 "a term of this loss is cut from the graph, so it trains nothing",
                 "compute the term from the tracked tensors, and detach only a copy for logging",
                 [*diagnosis.causes, (backward.at.site, "this backward treats the term as a constant")],
                 variant=(diagnosis.node.cut or Cut.MODE).value,
             )
+            yield diagnosis.attach(report)

@@ -97,10 +97,13 @@ def _opaque_losses(facts: Facts) -> Iterator[Report]:
 
 @rule(Family.MODES, Severity.ERROR)
 def check(facts: Facts) -> Iterator[Report]:
-    for backward, (why, node, causes) in untracked_losses(facts):
-        if why is Why.MODE:
+    for backward, found in untracked_losses(facts):
+        if found.why is Why.MODE:
+            node, causes = found.node, found.causes
             message = f"this loss is computed under {mode_name(node.at.mode)}, so it does not require grad"
-            yield Report(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
+            yield found.attach(
+                Report(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
+            )
     yield from _opaque_losses(facts)
     for watch in facts.of(Watch):
         if watch.node.requires_grad is False and (found := diagnose(watch.node)).why is Why.MODE:
@@ -114,13 +117,14 @@ def check(facts: Facts) -> Iterator[Report]:
                     raises=WATCH_REFUSALS[watch.method],
                     variant="watch",
                 )
-    for backward, parameters, (why, node, causes) in lost_parameters(facts):
-        if why is Why.MODE and (switch := node.at.mode.site) is not None:
+    for backward, parameters, found in lost_parameters(facts):
+        node, causes = found.node, found.causes
+        if found.why is Why.MODE and (switch := node.at.mode.site) is not None:
             in_forward = any(
                 f.method == "forward" and f.started < node.at.mode.since for f in node.at.frame.chain()
             )
             is_decorator = switch.file.lines[switch.node.lineno - 1].lstrip().startswith("@")
-            yield Report(
+            report = Report(
                 node.at,
                 f"{named(parameters)} only run{'s' * (len(parameters) == 1)} under "
                 f"{mode_name(node.at.mode)}, and will not be trained",
@@ -130,3 +134,4 @@ def check(facts: Facts) -> Iterator[Report]:
                 is_hint=in_forward and not is_decorator,
                 claims_absence=True,
             )
+            yield found.attach(report)

@@ -43,7 +43,8 @@ from gradsight.model.events import (
 from gradsight.model.findings import Severity
 from gradsight.model.graph import Origin
 from gradsight.model.tracing import ancestry
-from gradsight.rules.cuts import Why, diagnose
+from gradsight.rules.cuts import Diagnosis, Why, diagnose, diagnose_paths
+from gradsight.rules.dead_paths import dead_paths
 from gradsight.rules.evidence import (
     by_site,
     may_be_ruled_out,
@@ -52,10 +53,19 @@ from gradsight.rules.evidence import (
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.wording import (
     birthplace,
-    cut_reason,
     quoted,
     receiver,
 )
+
+
+def _cuts_before(facts: Facts, read: GradRead, backward: Backward) -> Diagnosis | None:
+    """The cuts that keep the backward from the tensor."""
+    for root in backward.roots:
+        for node in ancestry([root]):
+            is_cut = node.cut and any(source.requires_grad for source in node.inputs)
+            if is_cut and any(source.owner is read.tensor for source in ancestry(node.inputs)):
+                return diagnose_paths(dead_paths(facts, backward, root, [read.tensor]), node)
+    return None
 
 
 def _reason(facts: Facts, read: GradRead) -> tuple[str, str, str, list[Cause]] | None:
@@ -91,13 +101,8 @@ def _reason(facts: Facts, read: GradRead) -> tuple[str, str, str, list[Cause]] |
             (b.at.site, "backward only runs here") for b in facts.of(Backward) if b.at.time > read.at.time
         ][:1]
         return "early", "has not been reached by a backward yet", "read it after `backward()`", later
-    behind = (
-        node for node in ancestry(earlier[-1].roots) if node.cut and any(s.requires_grad for s in node.inputs)
-    )
-    cut = next(
-        (node for node in behind if any(source.owner is tensor for source in ancestry(node.inputs))), None
-    )
-    causes = [(cut.at.site, cut_reason(cut))] if cut else []
+    cut = _cuts_before(facts, read, earlier[-1])
+    causes = list(cut.causes) if cut else []
     if (
         read.node.origin is Origin.FLAG
         and any(s.owner is tensor for s in ancestry(earlier[-1].roots))
@@ -131,7 +136,7 @@ def check(facts: Facts) -> Iterator[Report]:
             ):
                 continue
             variant, why, way_out, causes = reason
-            yield Report(
+            report = Report(
                 read.at,
                 f"{quoted(receiver(read.at.site))} {why}, so its `.grad` is None",
                 way_out,
@@ -139,4 +144,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 raises="NoneType" if read.crash else "",
                 variant=variant,
             )
+            earlier = [backward for backward in facts.of(Backward) if backward.at.time < read.at.time]
+            cut = _cuts_before(facts, read, earlier[-1]) if variant == "unreached" else None
+            yield cut.attach(report) if cut else report
             break

@@ -29,7 +29,8 @@ guess = net(torch.randn(2, 4)).softmax(dim=1) @ torch.arange(3.0)
 ## Limits
 
 A partial cut is reported only when an optimizer steps a parameter that no backward in the program reaches.
-Detached targets and straight-through estimators leave such a path, and are silent. With no backward in
+Detached targets and straight-through estimators leave such a path, and are silent. So is a teacher that
+only gives the loss its target, and is a part of a model that trains. With no backward in
 sight, a `forward` is judged only if it loses a parameter of its own or visibly computes a loss.
 """
 
@@ -49,6 +50,7 @@ from gradsight.model.findings import Severity
 from gradsight.model.graph import Cut, Node
 from gradsight.model.tracing import ancestry, cuts_behind
 from gradsight.rules.cuts import Why, lost_in_forward, lost_parameters, untracked_losses
+from gradsight.rules.dead_paths import SEVERAL_CUTS
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -68,8 +70,11 @@ _WAYS_OUT: Final = {
 }
 
 
-def _constant_losses(facts: Facts) -> Iterator[Node]:
-    """With no caller in sight: the cuts that leave the result of a loss module without a graph."""
+def _constant_losses(facts: Facts) -> Iterator[tuple[Node, bool]]:
+    """With no caller in sight: the cuts that leave the result of a loss module without a graph.
+
+    Each comes with whether it is the only one.
+    """
     for result in () if facts.of(Backward) else facts.of(ForwardResult):
         if len(result.roots) != 1:
             continue
@@ -82,7 +87,7 @@ def _constant_losses(facts: Facts) -> Iterator[Node]:
             near = islice(ancestry(cut.inputs), 4)
             of_losses = cut.cut is Cut.COPY and any(_LOSS.search(node.label) for node in near)
             if (is_loss or of_losses) and not list(cut.at.guards_since(0)):
-                yield cut
+                yield cut, len({other.at.site for other in cuts}) == 1
                 break
 
 
@@ -97,21 +102,24 @@ def check(facts: Facts) -> Iterator[Report]:
                 if backward.is_number
                 else "the graph is cut before this loss, so it does not require grad"
             )
-            causes = list(diagnosis.causes)
-            yield Report(backward.at, message, _WAYS_OUT[cut], causes, raises=phrase, variant=cut.value)
+            report = Report(
+                backward.at, message, _WAYS_OUT[cut], diagnosis.causes, raises=phrase, variant=cut.value
+            )
+            yield diagnosis.attach(report)
         elif diagnosis.why is Why.NEVER_TRACKED:
             message = "nothing that this loss is computed from requires grad"
             way_out = "set `requires_grad=True` on the tensor that should get a gradient"
             yield Report(
                 backward.at, message, way_out, diagnosis.causes, raises=phrase, variant="never tracked"
             )
-    for cut_node in _constant_losses(facts):
+    for cut_node, is_alone in _constant_losses(facts):
         yield Report(
             cut_node.at,
             "this cuts the graph, so the loss that `forward` returns trains nothing",
             _WAYS_OUT[cut_node.cut or Cut.COPY],
             [(cut_node.at.site, cut_reason(cut_node))],
             variant=(cut_node.cut or Cut.COPY).value,
+            doubt="" if is_alone else SEVERAL_CUTS,
         )
     for cut_node, parameters in lost_in_forward(facts):
         yield Report(
@@ -124,7 +132,7 @@ def check(facts: Facts) -> Iterator[Report]:
         )
     for backward, parameters, diagnosis in lost_parameters(facts):
         if diagnosis.why is Why.CUT and (cut := diagnosis.node.cut) is not None:
-            yield Report(
+            report = Report(
                 diagnosis.node.at,
                 f"this cuts the only path to {named(parameters)}, which will not be trained",
                 _WAYS_OUT[cut],
@@ -132,3 +140,4 @@ def check(facts: Facts) -> Iterator[Report]:
                 variant=cut.value,
                 claims_absence=True,
             )
+            yield diagnosis.attach(report)

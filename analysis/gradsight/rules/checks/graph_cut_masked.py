@@ -48,6 +48,7 @@ from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.tensors import owner_of
 from gradsight.model.tracing import cuts_behind
 from gradsight.rules.cuts import diagnose
+from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
     in_sight,
     read_tensors,
@@ -102,23 +103,25 @@ def _masked_result(facts: Facts, result: ForwardResult) -> Node | None:
     return leaf if is_loss and cuts and not is_argument else None
 
 
-def _report(mask: Node, effect: Cause) -> Report:
+def _report(mask: Node, effect: Cause, paths: DeadPaths | None = None) -> Report:
     before = mask.inputs[0]
-    causes = list(diagnose(before).causes) if before.requires_grad is False else []
-    return Report(
+    diagnosis = diagnose(before, paths) if before.requires_grad is False else None
+    report = Report(
         mask.at,
         "this makes a new leaf of a value that is cut from the model, so `backward()` trains nothing",
         "remove it, and mend the cut that it hides",
-        [*causes, effect],
+        [*(diagnosis.causes if diagnosis else ()), effect],
         variant="rewrapped" if before.cut is Cut.COPY and before.at.site == mask.at.site else "flagged",
     )
+    return diagnosis.attach(report) if diagnosis else report
 
 
 @rule(Family.CUT, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for backward in facts.of(Backward):
         if backward.accumulates and not backward.targets and (masks := _masks(facts, backward)):
-            yield _report(masks[0], (backward.at.site, "this backward stops at the new leaf"))
+            paths = dead_paths(facts, backward, masks[0].inputs[0])
+            yield _report(masks[0], (backward.at.site, "this backward stops at the new leaf"), paths)
     for result in facts.of(ForwardResult):
         if (mask := _masked_result(facts, result)) is not None:
             yield _report(mask, (result.at.site, "this returns only the new leaf"))

@@ -35,12 +35,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.model.events import (
+    Backward,
     Facts,
     RefusedWrite,
     WriteFault,
 )
 from gradsight.model.findings import Severity
+from gradsight.model.graph import Origin
 from gradsight.model.tensors import owner_of
+from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
@@ -50,6 +53,20 @@ from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.wording import (
     maker,
 )
+
+
+def _may_belong_in_the_graph(facts: Facts, write: RefusedWrite) -> bool:
+    """What is written has a history of its own, as in meta-learning, and a loss then uses the result."""
+    tracked = [source for source in write.sources if source.requires_grad]
+    has_history = any(
+        node.origin is Origin.GRADIENT
+        or node.label == "torch.autograd.grad"
+        or (node.is_leaf and node.owner is not write.node.owner)
+        for node in ancestry(tracked, lambda _, source, live: live is not False)
+    )
+    return has_history and any(
+        b.at.time > write.at.time and write.node in b.reach for b in facts.of(Backward)
+    )
 
 
 @rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
@@ -69,6 +86,7 @@ def check(facts: Facts) -> Iterator[Report]:
             and not leaf.optimizers
             and leaf not in read_tensors(facts)
         )
+        is_doubtful = not is_total and _may_belong_in_the_graph(facts, write)
         yield Report(
             write.at,
             f"{name} is a leaf that requires grad, and cannot be changed in "
@@ -79,4 +97,5 @@ def check(facts: Facts) -> Iterator[Report]:
             [(maker(write.node).at.site, "it requires grad from here on")],
             raises="a leaf Variable that requires grad is being used in an in-place operation",
             variant="buffer" if is_total else "parameter",
+            doubt="the gradient may be meant to flow through this write" * is_doubtful,
         )

@@ -98,8 +98,9 @@ def check(facts: Facts) -> Iterator[Report]:
     for backward, diagnosis in untracked_losses(facts):
         if diagnosis.why is Why.GRADIENT:
             message = "this loss is computed from a gradient with no history, so it does not require grad"
-            yield Report(
-                backward.at, message, _WAY_OUT, diagnosis.causes[:1], raises=NO_GRAD_FN, variant="whole"
+            causes = diagnosis.causes[:1]
+            yield diagnosis.attach(
+                Report(backward.at, message, _WAY_OUT, causes, raises=NO_GRAD_FN, variant="whole")
             )
     constant = [
         (backward, found.node) for backward, _, found in dead_terms(facts) if found.why is Why.GRADIENT

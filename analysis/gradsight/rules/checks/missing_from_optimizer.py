@@ -38,7 +38,8 @@ assert not decoder.bias.equal(before)
 ## Limits
 
 It is a hint where leaving them out may be meant: the start or the larger part of one model, a network that
-only runs beside the trained one, and modules that are loaded, copied, averaged or put in eval mode.
+runs before or beside the trained one, a perceptual metric, and modules that are loaded, copied, averaged or
+put in eval mode.
 """
 
 from __future__ import annotations
@@ -57,6 +58,7 @@ from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tracing import ancestry
 from gradsight.model.values import Instance
+from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
 from gradsight.rules.wording import (
@@ -85,15 +87,14 @@ def _looks_forgotten(facts: Facts, missing: list[Tensor], held: set[Tensor]) -> 
     loaded = any("loaded" in holder.marks for holder in first.holders())
     if first.holder is not None and _root(first) in map(_root, held):
         # Training only a head, or only adapters, leaves out the start or most of the model.
-        return len(missing) < len(held) and _feeds(facts, held, set(missing)) and not loaded
+        is_inner = len(missing) < len(held) and _feeds(facts, held, set(missing))
+        return is_inner and not loaded and not is_kept_fixed(facts, missing)
     if loaded or any("eval" in holder.marks for holder in first.holders()):
         return False
-    # A network beside the trained one, rather than before or after it, gives targets.
-    return (
-        first.created.label == "torch.nn.Parameter"
-        or _feeds(facts, held, set(missing))
-        or _feeds(facts, set(missing), held)
-    )
+    if first.created.label == "torch.nn.Parameter":
+        return True
+    # A network before the trained one may give fixed features, and one beside it gives targets.
+    return _feeds(facts, held, set(missing)) and not is_kept_fixed(facts, missing)
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
@@ -123,6 +124,7 @@ def check(facts: Facts) -> Iterator[Report]:
         first, one = tensors[0], len(tensors) == 1
         late = first.created.at.time > given[-1].at.time and _root(first) in map(_root, held)
         event = next((e for e in given if any(_root(t) is _root(first) for t, _, _ in e.held)), given[0])
+        is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
         yield Report(
             event.at,
             f"{named(tensors)} get{'s' * one} gradients, but no optimizer holds {'it' if one else 'them'}",
@@ -132,4 +134,5 @@ def check(facts: Facts) -> Iterator[Report]:
             variant="late" if late else "left out",
             is_hint=not (late or _looks_forgotten(facts, tensors, held)),
             claims_absence=True,
+            doubt="" if late or is_declared else "the network may be meant to stay fixed",
         )

@@ -44,7 +44,9 @@ assert len(list(Offset().parameters())) == 4
 ## Limits
 
 Silent when the members are also registered, were passed in from outside, or are given to an optimizer by
-hand. What the container holds counts at the end of `__init__`, and when an optimizer is built.
+hand, and for a teacher: a network that only gives the loss its target. One module alone in a list is the
+usual way to hide it on purpose, and gets a hint. What the container holds counts at the end of `__init__`,
+and when an optimizer is built.
 """
 
 from __future__ import annotations
@@ -55,10 +57,12 @@ from typing import Final
 from gradsight.model.events import (
     Facts,
     ModuleBuilt,
+    Stray,
 )
 from gradsight.model.findings import Severity
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import Class, Instance
+from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.semantics.escapes import HANDED
 
@@ -76,6 +80,18 @@ def _lists_its_own(cls: Class) -> bool:
     )
 
 
+def _parameters_beside(built: ModuleBuilt, stray: Stray) -> set[Tensor]:
+    return {p for other in built.strays if other.attribute == stray.attribute for p in other.parameters}
+
+
+def _is_boxed(built: ModuleBuilt, stray: Stray) -> bool:
+    """`[module]` is the usual way to keep one module from being registered."""
+    member, is_alone = stray.member, sum(other.attribute == stray.attribute for other in built.strays) == 1
+    if not (is_alone and isinstance(member, Instance) and stray.container in ("list", "tuple")):
+        return False
+    return member.at.loop is None or member.at.loop.loop_started < built.at.time
+
+
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(facts: Facts) -> Iterator[Report]:
     for built in facts.of(ModuleBuilt):
@@ -87,6 +103,8 @@ def check(facts: Facts) -> Iterator[Report]:
                 continue
             own = [p for p in stray.parameters if member in (p, *p.holders())]
             if not own or any(p.optimizers for p in own) or "loaded" in getattr(member, "marks", ()):
+                continue
+            if isinstance(member, Instance) and is_kept_fixed(facts, _parameters_beside(built, stray)):
                 continue
             container = _CONTAINERS[isinstance(member, Tensor), stray.container == "dict"]
             what = "parameters" if isinstance(member, Tensor) else "layers"
@@ -103,5 +121,6 @@ def check(facts: Facts) -> Iterator[Report]:
                 ],
                 variant=container,
                 site=stray.stored,
+                is_hint=_is_boxed(built, stray),
                 claims_absence=True,
             )

@@ -169,3 +169,21 @@ def lift(statements: Sequence[Spot]) -> Edits:
     return edits + [
         Edit(_range(source, n, at + len(outer), n, at + len(inner)), "") for n, at in starts.items()
     ]
+
+
+def hoist(statements: Sequence[Spot]) -> Edits:
+    """Moves the first statements of a block, with their comments, to before its header."""
+    block = statements[0].parent
+    if block is None or statements[0].earlier or not statements[-1].later or not _can_shift(statements):
+        return None
+    source, header = block.source, block.node.lineno
+    if not source.lines[header - 1].rstrip().endswith(":"):
+        return None  # it has a comment, or spans lines
+    last, inner = statements[-1].node.end_lineno, _indent(statements[0])
+    if source.prompt(header):
+        return None  # each line would need the prompt of its new place
+    moved = [
+        _indent(block) + line.removeprefix(inner) if line.startswith(inner) else line
+        for line in source.lines[header:last]
+    ]
+    return [Edit(_range(source, header, 0, last + 1, 0), "\n".join([*moved, source.lines[header - 1], ""]))]

@@ -5,11 +5,23 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsight.model.findings import Finding, Fix
 from gradsight.model.witness import NoError, Witness
 from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.editing.spots import Kind, Spot
+
+
+class CutSpot(NamedTuple):
+    """The syntax at a `CutPlace`."""
+
+    spot: Spot
+    calls: tuple[Spot, ...]
+    switch: Spot | None
+
+    def runs_in(self, code: Iterable[Spot]) -> bool:
+        return any(part.contains(spot) for part in code for spot in (self.spot, *self.calls))
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +31,8 @@ class Clues:
     finding: Finding
     place: Spot
     related: tuple[Spot, ...]  # the root cause first
+    suspects: tuple[CutSpot, ...] = ()  # the cuts that may be the mistake, the likeliest first
+    meant: tuple[CutSpot, ...] = ()
 
     @property
     def cause(self) -> Spot:

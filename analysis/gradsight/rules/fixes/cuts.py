@@ -27,7 +27,7 @@ from gradsight.rules.editing.spots import Spot
 from gradsight.rules.editing.statements import remove
 from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
 from gradsight.rules.fixes.leaves import is_flagged
-from gradsight.rules.fixes.modes import reenabling
+from gradsight.rules.fixes.modes import guard_hook, reenabling
 from gradsight.source.spans import Edit
 
 _SUFFIXES = ("detach", "item", "data")
@@ -167,8 +167,10 @@ def _covers(outer: Edit, inner: Edit) -> bool:
 
 
 def _cuts(clues: Clues) -> list[Spot]:
-    spots = [spot.part("value") if spot.is_a(ast.Assign) else spot for spot in clues.spots]
-    return [spot for spot in spots if not spot.is_call("backward") and any(True for _ in mendings(spot))]
+    """The expressions that may be the mistake."""
+    spots = [cut.spot for cut in clues.suspects if cut.switch is None] if clues.suspects else clues.spots
+    values = (spot.part("value") if spot.is_a(ast.Assign) else spot for spot in spots)
+    return [spot for spot in dict.fromkeys(values) if not spot.is_call("backward") and any(mendings(spot))]
 
 
 def _may_be_another_result(cut: Spot) -> bool:
@@ -178,31 +180,33 @@ def _may_be_another_result(cut: Spot) -> bool:
     return 1 < len(numbers) < len(results)
 
 
-def _mending_cuts(cuts: list[Spot], unmasking: Edits) -> Iterator[Fix | None]:
-    first = cuts[0]
-    detaches = [cut for cut in cuts if cut.name == "detach" and _is_suffix_cut(cut)]
-    if first in detaches and len({_chain_around(cut)[0] for cut in detaches}) > 1:  # one is a target
-        for cut in detaches:
-            title = f"Remove `.detach()` from {quoted(cut.receiver or cut)}"
-            yield fix(title, _overlaid(unmasking, _drop_suffixes(cut)), intent=True)
-        return
-    alike = first.statement.calls("item") if first.name == "item" else []
-    rest = [cut for cut in dict.fromkeys([*cuts, *alike]) if cut != first and cut not in detaches]
-    others = [next(mendings(cut), ("", None))[1] for cut in rest]
+def _mending_cuts(clues: Clues, cuts: list[Spot], unmasking: Edits) -> Iterator[Fix | None]:
+    first, *rest = cuts
     intent = _may_be_another_result(first)
+    others = [next(mendings(cut))[1] for cut in rest]
     for title, edits in mendings(first):
-        yield fix(title, _overlaid(unmasking, edits), intent=intent)
-        if others and not intent:
-            yield fix(f"{title}, and the cuts beside it", _overlaid(unmasking, edits, *others))
+        if not rest:
+            yield fix(title, _overlaid(unmasking, edits), intent=intent)
+        elif not clues.finding.doubt:  # each is a term of the loss
+            yield fix(f"{title}, and the cuts beside it", _overlaid(unmasking, edits, *others), intent=intent)
+    for cut in cuts if rest and clues.finding.doubt else ():
+        for title, edits in mendings(cut):
+            subject = f" from {quoted(cut.receiver)}" if _is_suffix_cut(cut) and cut.receiver else ""
+            yield fix(title + subject, _overlaid(unmasking, edits))
 
 
 def rejoining(clues: Clues, masked: bool = False) -> Iterator[Fix | None]:
     cuts = _cuts(clues)
     for unmasking in _unmaskings(clues) if masked or clues.calls("requires_grad_", *_COPIES) else [[]]:
-        yield from _mending_cuts(cuts, unmasking) if cuts else ()
+        yield from _mending_cuts(clues, cuts, unmasking) if cuts else ()
         for candidate in filter(None, reenabling(clues)):
             edits = _overlaid(unmasking, list(candidate.edits))
             yield fix(candidate.title, edits, intent=candidate.needs_intent)
+
+
+def grad_mode_off(clues: Clues) -> Proposal:
+    witness = FreeOf(Fault.IDLE) if clues.variant == "part" else clues.no_error
+    return witness, (*guard_hook(clues), *(rejoining(clues) if clues.suspects else reenabling(clues)))
 
 
 def _term_is_tracked(clues: Clues) -> Witness:
@@ -226,9 +230,13 @@ def graph_cut(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         if clues.variant != "never tracked":
             yield from rejoining(clues)
-        keyword = clues.cause.keyword("requires_grad")
-        if keyword and keyword.part("value").is_constant(False) and not clues.cause.is_call("Parameter"):
-            yield fix("Pass `requires_grad=True`", replace(keyword.part("value"), "True"))
+        flags = [flag for spot in clues.related if (flag := spot.keyword("requires_grad"))]
+        for flag in flags:
+            if flag.part("value").is_constant(False) and not (
+                flag.parent and flag.parent.is_call("Parameter")
+            ):
+                edits = replace(flag.part("value"), "True")
+                yield fix("Pass `requires_grad=True`", edits, intent=len(flags) > 1)
 
     return clues.or_error(FreeOf(Fault.IDLE)), candidates()
 

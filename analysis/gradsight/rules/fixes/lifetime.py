@@ -13,6 +13,7 @@ from gradsight.rules.editing.spots import FUNCTIONS, Spot
 from gradsight.rules.editing.statements import insert_after, insert_before, lines_of, move, remove
 from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
 from gradsight.rules.fixes.leaves import parameter_outside
+from gradsight.rules.shared_graphs import Owner
 
 _VARIABLES = (ast.Name, ast.Attribute)
 
@@ -220,54 +221,62 @@ def _recomputing(chain: list[Spot], place: Spot, intent: bool) -> Fix | None:
     )
 
 
-def _detaching_before_second_use(clues: Clues, first: Spot) -> Iterator[Fix | None]:
-    """A value that two phases share is detached in the first, as for a discriminator."""
-    second = flow.leading_up_to(clues.place)
-    shared = [one for one in flow.leading_up_to(first) if one in second and any(flow.model_calls(one))]
-    for origin in shared[-1:]:
-        made = flow.texts(flow.assigned(origin))
-        users = [one for one in (*flow.leading_up_to(first), first.statement) if one not in second]
-        uses = [use for one in users for use in flow.read(one) if use.text in made and origin.precedes(use)]
-        tracked = [use for use in uses if use.parent and use.parent.name not in ("detach", "size", "shape")]
-        if tracked:
-            title = f"Detach {quoted(tracked[0])} for the first backward"
-            yield fix(title, *(append(use, ".detach()") for use in tracked))
+def _detaching_for(backward: Spot, other: Spot, which: str) -> Fix | None:
+    """What two phases share is detached for one of them, as a fake is for a discriminator."""
+    theirs = flow.leading_up_to(other)
+    shared = [one for one in flow.leading_up_to(backward) if one in theirs]
+    tracked: set[str] = set()
+    for statement in shared:
+        if any(flow.model_calls(statement)) or tracked & flow.texts(flow.read(statement)):
+            tracked |= flow.texts(flow.assigned(statement))
+    users = [one for one in (*flow.leading_up_to(backward), backward.statement) if one not in theirs]
+    uses = [
+        use
+        for one in users
+        for use in flow.read(one)
+        if use.text in tracked and flow.definition(use) in shared
+        if use.parent and use.parent.name not in ("detach", "size", "shape")
+    ]
+    title = f"Detach {quoted(uses[0])} for the {which} backward" if uses else ""
+    return fix(title, *(append(use, ".detach()") for use in uses))
 
 
-def _sharing(clues: Clues) -> Proposal:
+def _sharing(clues: Clues, owner: str) -> Proposal:
     """Two backward passes in one step."""
-    place = clues.place
-    firsts = [call for call in clues.related if call.is_call("backward", "grad")]
-    if not firsts:
+    second = clues.place
+    first = next((call for call in clues.related if call.is_call("backward", "grad")), None)
+    if first is None:
         return clues.no_error, ()
-    steps = [step for step in place.scope.calls("step") if firsts[0].precedes(step) and step.precedes(place)]
-    detached = list(_detaching_before_second_use(clues, firsts[0])) if steps else []
-    retained = fix("Keep the graph for the second backward", set_keyword(firsts[0], "retain_graph", "True"))
-    return NoError(place.span, keeps_gradients=not detached), (*detached, retained)
+    fixes = {
+        Owner.SECOND: _detaching_for(first, second, "first"),
+        Owner.FIRST: _detaching_for(second, first, "second"),
+        Owner.BOTH: fix("Keep the graph for the second backward", set_keyword(first, "retain_graph", "True")),
+    }
+    witness = NoError(second.span, keeps_gradients=owner in (Owner.FIRST, Owner.BOTH))
+    return witness, [fixes[Owner(owner)]] if owner else fixes.values()
 
 
-def _hoisted(chain: list[Spot], place: Spot) -> Proposal:
-    """From a model that the loop calls again it is an old value, such as a baseline, and so a constant."""
-    again = {call.part("func").text for call in flow.model_calls(place.loops[0])}
-    sources = [*flow.leading_up_to(chain[0]), *chain]
-    is_old = any(call.part("func").text in again for one in sources for call in flow.model_calls(one))
+def _hoisted(chain: list[Spot], place: Spot, owner: str) -> Proposal:
+    """What is computed before the loop is either a constant, or is to be computed in each pass."""
     is_tensor = len(flow.assigned(chain[0])) == 1 and not chain[0].part("value").name[:1].isupper()
     last = chain[0] if is_tensor else chain[-1]
-    title = f"Detach {quoted(flow.assigned(last)[0])}"
+    targets, is_constant = flow.assigned(last), owner == Owner.NEITHER
+    detached = append(last.part("value"), ".detach()") if len(targets) == 1 else None
     fixes = [
-        fix(title, append(last.part("value"), ".detach()"), intent=not is_old),
-        _recomputing(chain, place, is_old),
+        fix(f"Detach {quoted(targets[0])}", detached, intent=not is_constant),
+        _recomputing(chain, place, intent=is_constant),
     ]
-    return NoError(place.span, keeps_gradients=not is_old), fixes if is_old else fixes[::-1]
+    return NoError(place.span, keeps_gradients=owner == Owner.BOTH), fixes if is_constant else fixes[::-1]
 
 
 def backward_twice(clues: Clues) -> Proposal:
-    if clues.variant == "shared":
-        return _sharing(clues)
+    variant, _, owner = clues.variant.partition(" for ")
+    if variant == "shared":
+        return _sharing(clues, owner)
     is_built_once = getattr(clues.cause.scope.node, "name", "") == "__init__"
     place = clues.place
     is_indexed = any(place.walk(ast.Subscript)) or place.name == "grad"
-    if clues.variant == "outside" and is_indexed and not place.scope.calls("step"):  # a Jacobian's rows
+    if variant == "outside" and is_indexed and not place.scope.calls("step"):  # a Jacobian's rows
         retained = (
             [fix("Keep the graph for the next pass", set_keyword(place, "retain_graph", "True"))]
             if place.is_a(ast.Call)
@@ -275,8 +284,8 @@ def backward_twice(clues: Clues) -> Proposal:
         )
         chain = _outside_the_loop(clues)
         return clues.no_error, [*retained, _recomputing(chain, place, intent=False) if chain else None]
-    if clues.variant == "outside" and not is_built_once and (chain := _outside_the_loop(clues)):
-        return _hoisted(chain, clues.place)
+    if variant == "outside" and not is_built_once and (chain := _outside_the_loop(clues)):
+        return _hoisted(chain, clues.place, owner)
 
     def candidates() -> Iterator[Fix | None]:
         statement = clues.cause.statement
@@ -286,7 +295,7 @@ def backward_twice(clues: Clues) -> Proposal:
         yield from _detaching_between_steps(clues)
         yield _emptying_lists(clues.place)
         yield from _detaching_kept_state(clues)
-        for store in clues.related[2:] if clues.variant == "outside" else ():
+        for store in clues.related[2:] if variant == "outside" else ():
             if store.statement.is_a(ast.Assign):
                 value = store.statement.part("value")
                 yield fix(f"Detach {quoted(store)}, as a constant", append(value, ".detach()"), intent=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from gradsight.model.findings import Fix
@@ -53,21 +54,36 @@ def _first_backward(step: Spot) -> Spot | None:
     return own[0] if own else backwards[-1] if backwards else None
 
 
+def _always_steps_after(backward: Spot, step: Spot) -> bool:
+    """If not, gradients may be meant to add up over passes, even where an option's default hides that."""
+    if backward not in step.earlier:
+        return False
+    between = [one for one in step.earlier if not one.precedes(backward)]
+    skips = [jump for one in between for jump in one.walk((ast.Continue, ast.Return))]
+    # An object that runs the backward, such as an `Accelerator`, may also decide when a step counts.
+    is_handed_over = any(call.node.args for call in backward.calls("backward"))
+    contexts = [item for outer in step.outwards() for item in outer.parts("items")]
+    return not (skips or is_handed_over or any(item.calls("accumulate") for item in contexts))
+
+
 def zero_grad(clues: Clues) -> Proposal:
     step = next((step for step in clues.calls("step") if step.receiver), None)
     if clues.variant == "missing":
         return FreeOf(Fault.REUSED), (
             *_calling(clues),
-            *(_clearing(step, clues.cause) if step else _clearing_by_hand(clues)),
+            *(_clearing(step) if step else _clearing_by_hand(clues)),
         )
 
     def candidates() -> Iterator[Fix | None]:
         clearing = next(iter(clues.calls("zero_grad")), None)
         if step is None or clearing is None:
             return
-        if clues.variant == "early" and (backward := _first_backward(step)):
+        backward = _first_backward(step) if clues.variant == "early" else None
+        is_safe = backward is not None and _always_steps_after(backward, step)
+        if is_safe:
             yield fix("Clear the gradients before `backward`", move(clearing, before=backward))
-        yield fix("Clear the gradients after the step", move(clearing, after=_last_of_update(step)))
+        after = move(clearing, after=_last_of_update(step))
+        yield fix("Clear the gradients after the step", after, intent=_has_other_phases(step))
 
     return FreeOf(Fault.DISCARDED), candidates()
 
@@ -76,22 +92,25 @@ def _last_of_update(step: Spot) -> Spot:
     return next((one for one in step.later[:1] if one.is_a(ast.Expr) and one.calls("update")), step.statement)
 
 
-def _clearing(step: Spot, filling: Spot) -> Iterator[Fix | None]:
+def _has_other_phases(step: Spot) -> bool:
+    """Another phase's backward may fill the gradients between a clearing after the step and the next use."""
+    area = step.loops[0] if step.loops else step.scope
+    calls = sorted(area.calls("backward", "step"), key=lambda call: call.span)
+    phases = itertools.groupby(calls, key=lambda call: call.name)
+    return sum(name == "backward" for name, _ in phases) > 1
+
+
+def _clearing(step: Spot) -> Iterator[Fix | None]:
     call = f"{_optimizer_of(step)}.zero_grad()"
-    backward = _first_backward(step)
-    if backward is not None:
-        yield fix(f"Call `{call}` before `backward`", insert_before(backward, call))
     for closure in map(flow.function_behind, step.parts("args")):
         if closure and (inner := [one for one in closure.parts("body") if one.calls("backward")]):
             yield fix(f"Call `{call}` in the closure", insert_before(inner[0], call))
             return
-    if (
-        filling.scope != step.scope
-        and filling.inside(ast.ClassDef) == step.inside(ast.ClassDef)
-        and call.startswith("self.")
-    ):
-        yield fix(f"Call `{call}` before `backward`", insert_before(filling, call))
-    yield fix(f"Call `{call}` after the step", insert_after(_last_of_update(step), call))
+    backward = _first_backward(step)
+    if backward is not None and _always_steps_after(backward, step):
+        yield fix(f"Call `{call}` before `backward`", insert_before(backward, call))
+    after = insert_after(_last_of_update(step), call)
+    yield fix(f"Call `{call}` after the step", after, intent=_has_other_phases(step))
 
 
 def _clearing_by_hand(clues: Clues) -> Iterator[Fix | None]:
@@ -143,7 +162,9 @@ def _adding_backward(step: Spot) -> Iterator[Fix | None]:
     clip = next((one for one in step.earlier if one.calls(*_CLIPS)), step)
     for loss in ends[-3:]:
         call = f"{loss.text}.backward()"
-        yield fix(f"Call `{call}`", insert_before(clip, call), intent=len(ends) > 1)
+        # A step that only some passes take is to apply what all of them have added up.
+        anchor = clip.beside(loss) or clip
+        yield fix(f"Call `{call}`", insert_before(anchor, call), intent=len(ends) > 1)
 
 
 def _adding_step(clues: Clues) -> Iterator[Fix | None]:

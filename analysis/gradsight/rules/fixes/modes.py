@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from gradsight.model.findings import Fix
-from gradsight.model.witness import Fault, FreeOf, Quality, ValueIs
+from gradsight.model.witness import Quality, ValueIs
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import (
     Edits,
@@ -24,8 +24,8 @@ from gradsight.rules.editing.expressions import (
 )
 from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.spots import FUNCTIONS, Spot
-from gradsight.rules.editing.statements import enclose, insert_before, lift
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.editing.statements import enclose, hoist, insert_before, lift
+from gradsight.rules.fixes.clues import Clues, CutSpot, Proposal, fix, quoted
 from gradsight.source.spans import Edit
 
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
@@ -68,15 +68,17 @@ def guard_hook(clues: Clues) -> Iterator[Fix | None]:
             yield fix(f"Call `{call.name}` only when {quoted(call.receiver)} requires grad", edits)
 
 
-def _switch(clues: Clues) -> Spot | None:
+def _switch_in(spot: Spot) -> Spot | None:
     """The call or decorator that turns gradients off."""
-    for spot in clues.spots:
-        headers = [*spot.parts("items"), *spot.parts("decorator_list")] or [spot]
-        for header in headers:
-            for part in header.walk((ast.Call, ast.Attribute, ast.Name)):
-                if part.name in _SWITCHES:
-                    return part
+    for header in [*spot.parts("items"), *spot.parts("decorator_list")] or [spot]:
+        for part in header.walk((ast.Call, ast.Attribute, ast.Name)):
+            if part.name in _SWITCHES:
+                return part
     return None
+
+
+def _switch(clues: Clues) -> Spot | None:
+    return next(filter(None, map(_switch_in, clues.spots)), None)
 
 
 def _to_no_grad(switch: Spot) -> Fix | None:
@@ -87,31 +89,60 @@ def _to_no_grad(switch: Spot) -> Fix | None:
 
 
 def reenabling(clues: Clues) -> Iterator[Fix | None]:
-    """Each way turns gradients on for as little code as it can."""
-    switch = _switch(clues)
-    if switch is None:
-        return
+    """Each way turns gradients on for as little code as it can, and leaves the cuts that are meant."""
+    known = clues.suspects
+    switches = [_switch_in(cut.switch) for cut in known if cut.switch] if known else [_switch(clues)]
+    for switch in dict.fromkeys(filter(None, switches)):
+        suspects, meant = (
+            [cut for cut in cuts if cut.switch and _switch_in(cut.switch) == switch]
+            for cuts in (clues.suspects, clues.meant)
+        )
+        ways = [(one, code) for one, code in _ways_to_reenable(clues, switch, suspects) if one]
+        ways = [(one, code) for one, code in ways if not suspects or _undoes(code, suspects)]
+        safe = [one for one, code in ways if not _undoes(code, meant)]
+        yield from safe or (one._replace(needs_intent=True) for one, _ in ways)
+
+
+def _undoes(code: Sequence[Spot] | None, cuts: Sequence[CutSpot]) -> bool:
+    return any(code is None or cut.runs_in(code) for cut in cuts)
+
+
+def _out_of_the_block(
+    holder: Spot, switch: Spot, suspects: Sequence[CutSpot], has_step: bool
+) -> Iterator[tuple[Fix | None, Sequence[Spot]]]:
+    body = holder.parts("body")
+    cut = [index for index, one in enumerate(body) if _undoes([one], suspects)]
+    starts = cut or [index for index, one in enumerate(body) if any(flow.model_calls(one))]
+    # Only an optimizer tells the probe which of several models are meant to train.
+    for start in dict.fromkeys([*starts[::-1][:2], *starts[:1]] if has_step and starts else cut[:1] or [0]):
+        what = "this block" if start == 0 else f"{quoted(body[start])} and what follows"
+        yield fix(f"Take {what} out of `{switch.name}`", lift(body[start:])), body[start:]
+    if cut and cut[-1] + 1 < len(body):
+        head = body[: cut[-1] + 1]
+        yield fix(f"Compute {quoted(head[-1])} before the `{switch.name}` block", hoist(head)), head
+
+
+def _ways_to_reenable(
+    clues: Clues, switch: Spot, suspects: Sequence[CutSpot]
+) -> Iterator[tuple[Fix | None, Sequence[Spot] | None]]:
+    """Each with the code that then runs with gradients on; None for all that the switch governs."""
     holder, failing = switch.statement, clues.place.statement
     # A step in evaluation code may be the mistake itself, rather than the mode.
     doubtful = any(one.calls("step") for one in failing.later)
     is_raised_here = clues.variant in ("backward", "watch")
     is_within = is_raised_here and holder.contains(failing) and not holder.is_a(ast.Expr)
     if switch.name == "inference_mode" and failing.scope != switch.scope:
-        yield _to_no_grad(switch)
+        yield _to_no_grad(switch), [failing.scope]
     leaks = holder.is_a(ast.Expr) and holder.scope.is_a(FUNCTIONS) and holder.scope != failing.scope
     if leaks and len(holder.scope.calls("set_grad_enabled")) == 1:
         rest = enclose(holder.later, f"with {switch.text}:")
-        yield fix("Switch gradients off for this function only", _without_line(holder), rest)
+        yield fix("Switch gradients off for this function only", _without_line(holder), rest), None
     if holder.is_a(ast.With) and not is_within and len(holder.node.items) == 1:
-        body = holder.parts("body")
-        starts = [index for index, one in enumerate(body) if any(flow.model_calls(one))][::-1] or [0]
-        # Only an optimizer tells the probe which of several models are meant to train.
-        for start in [*starts[:2], 0] if failing.scope.calls("step") else [0]:
-            what = "this block" if start == 0 else f"{quoted(body[start])} and what follows"
-            yield fix(f"Take {what} out of `{switch.name}`", lift(body[start:]))
+        yield from _out_of_the_block(holder, switch, suspects, bool(failing.scope.calls("step")))
     is_caller = failing.scope.is_a(FUNCTIONS) and bool(holder.calls(*_called_names(failing.scope)))
     if holder.is_a(FUNCTIONS) and not (is_within or is_caller):
-        yield fix(f"Remove `@{switch.name}`", _without_line(switch), intent=bool(holder.calls("eval")))
+        intent = bool(holder.calls("eval"))
+        yield fix(f"Remove `@{switch.name}`", _without_line(switch), intent=intent), None
     if is_within or holder.is_a(ast.Expr):
         chain = [
             one for one in flow.leading_up_to(failing) if one in failing.earlier and holder.precedes(one)
@@ -120,11 +151,12 @@ def reenabling(clues: Clues) -> Iterator[Fix | None]:
         region = block[block.index(chain[0] if chain else failing) : block.index(failing) + 1]
         if failing.scope == switch.scope:
             title = "Compute this under `enable_grad`"
-            yield fix(title, under(region, "enable_grad"), intent=doubtful and is_within)
+            yield fix(title, under(region, "enable_grad"), intent=doubtful and is_within), region
     if failing.scope != switch.scope and failing.scope.is_a(FUNCTIONS) and flow.backwards(failing):
         name, imports = spell(failing, "torch.enable_grad")
         decorated = _decorate(failing.scope, f"@{name}()")
-        yield fix(f"Run `{failing.scope.node.name}` under `enable_grad`", imports, decorated, intent=doubtful)
+        title = f"Run `{failing.scope.node.name}` under `enable_grad`"
+        yield fix(title, imports, decorated, intent=doubtful), [failing.scope]
 
 
 def _called_names(function: Spot) -> tuple[str, ...]:
@@ -147,13 +179,6 @@ def _without_line(spot: Spot) -> Edits:
     if line.strip().lstrip("@") != spot.text:
         return None
     return [Edit(type(span)(span.path, span.cell, span.line, 1, span.line + 1, 1), "")]
-
-
-def grad_mode_off(clues: Clues) -> Proposal:
-    return FreeOf(Fault.IDLE) if clues.variant == "part" else clues.no_error, (
-        *guard_hook(clues),
-        *reenabling(clues),
-    )
 
 
 def inference_tensor(clues: Clues) -> Proposal:

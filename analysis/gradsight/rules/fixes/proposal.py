@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from gradsight.model.findings import Finding, Fix, Label
+from collections.abc import Iterable
+
+from gradsight.model.findings import Finding, Fix
 from gradsight.model.witness import NoError
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.fixes import cuts, functions, lifetime, loop, modes, parameters, reading, writes
-from gradsight.rules.fixes.clues import Clues, Proposer
+from gradsight.rules.fixes.clues import Clues, CutSpot, Proposer
 from gradsight.source.errors import UnreadableSource
-from gradsight.source.spans import Edit
+from gradsight.source.spans import Edit, Span
 from gradsight.source.store import SourceStore
 
 _MOST_FIXES = 5
@@ -35,7 +37,7 @@ PROPOSERS: dict[str, Proposer] = {
     "checkpoint-no-grad-input": cuts.checkpoint_no_grad_input,
     "invalid-requires-grad": modes.invalid_requires_grad,
     "freeze-ineffective": modes.freeze_ineffective,
-    "grad-mode-off": modes.grad_mode_off,
+    "grad-mode-off": cuts.grad_mode_off,
     "no-grad-ineffective": modes.no_grad_ineffective,
     "inference-tensor": modes.inference_tensor,
     "backward-twice": lifetime.backward_twice,
@@ -55,22 +57,36 @@ PROPOSERS: dict[str, Proposer] = {
 
 
 def propose(finding: Finding, sources: SourceStore) -> Finding:
-    place = _spot(finding.primary, sources)
+    place = _spot(finding.primary.span, sources)
     if place is None:
         return finding
     proposer = PROPOSERS.get(finding.rule)
     if proposer is None:
         return finding._replace(witness=NoError(place.span)) if finding.phrase else finding
-    related = tuple(filter(None, (_spot(label, sources) for label in finding.related)))
-    witness, candidates = proposer(Clues(finding, place, related))
+    related = _spots((label.span for label in finding.related), sources)
+    suspects, meant = (_cuts(finding, is_meant, sources) for is_meant in (False, True))
+    witness, candidates = proposer(Clues(finding, place, related, suspects, meant))
     distinct: dict[tuple[Edit, ...], Fix] = {}
     for candidate in filter(None, candidates):
         distinct.setdefault(candidate.edits, candidate)
-    return finding._replace(witness=witness, fixes=tuple(distinct.values())[:_MOST_FIXES])
+    fixes = [fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values()]
+    return finding._replace(witness=witness, fixes=tuple(fixes[:_MOST_FIXES]), cuts=())
 
 
-def _spot(label: Label, sources: SourceStore) -> Spot | None:
+def _cuts(finding: Finding, is_meant: bool, sources: SourceStore) -> tuple[CutSpot, ...]:
+    return tuple(
+        CutSpot(spot, _spots(cut.calls, sources), cut.switch and _spot(cut.switch, sources))
+        for cut in finding.cuts
+        if cut.is_meant is is_meant and (spot := _spot(cut.span, sources))
+    )
+
+
+def _spots(spans: Iterable[Span], sources: SourceStore) -> tuple[Spot, ...]:
+    return tuple(filter(None, (_spot(span, sources) for span in spans)))
+
+
+def _spot(span: Span, sources: SourceStore) -> Spot | None:
     try:
-        return Spot.at(sources.read(label.span.path), label.span)
+        return Spot.at(sources.read(span.path), span)
     except UnreadableSource:
         return None

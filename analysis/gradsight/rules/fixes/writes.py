@@ -139,6 +139,8 @@ def inplace_on_leaf(clues: Clues) -> Proposal:
                 yield fix("Start from a plain tensor", without_flag(origin))
             yield from _out_of_place(clues.place)
             return
+        if clues.finding.doubt:
+            yield from _out_of_place(clues.place)
         run = [statement]
         for other in statement.later:
             is_alike = _is_update(other) if _is_update(statement) else not any(flow.model_calls(other))

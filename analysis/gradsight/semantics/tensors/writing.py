@@ -125,7 +125,7 @@ def write_in_place(
     if target.inference and mode.inference is False:
         cx.facts.add(InferenceUse(cx.now(), "written", target))
     elif mode.records and (refusal := _refusal(cx, target, old, any_of(live))):
-        cx.facts.add(RefusedWrite(cx.now(), refusal[0], label, target, refusal[1]))
+        cx.facts.add(RefusedWrite(cx.now(), refusal[0], label, target, refusal[1], tuple(sources)))
         return None
     elif mode.records and (piece := _refusing_option(cx, target)) is not None:
         cx.facts.add(RefusedWrite(cx.now(), WriteFault.ONE_OF_MANY, label, piece, piece.node))

@@ -1,0 +1,190 @@
+"""Gathers every cut behind a value, and tells the mistaken ones from those that are meant.
+
+A run can show that undoing a cut ends a symptom, but not that this cut was the mistake. Only the program's
+structure can single one out.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable
+from typing import Final, NamedTuple
+
+from gradsight.model.events import Backward, Facts
+from gradsight.model.findings import CutPlace
+from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.moments import Frame, Site
+from gradsight.model.tensors import Tensor, owner_of
+from gradsight.model.tracing import ancestry, descendants
+from gradsight.model.tri import Tri
+from gradsight.rules.evidence import derived, trained_by
+from gradsight.rules.stop_gradients import Constants, Role, constant_operands, scored_samples
+
+Calls = tuple[Site, ...]
+
+SEVERAL_CUTS: Final = "the graph is cut in several places, and some may be meant"
+_SUMMING: Final = frozenset(
+    "add radd neg stack mean sum tensor as_tensor Tensor FloatTensor Variable float to item".split()
+)
+_EXPLICIT: Final = (Cut.DETACH, Cut.DATA, Cut.MODE)
+
+
+class DeadPaths(NamedTuple):
+    suspects: list[Node]  # the likeliest mistake first
+    meant: dict[Node, Role]
+    doubt: str  # why no one edit is singled out; empty if one is
+    role: Role | None = None  # of the first suspect, if every cut looks meant
+
+    @property
+    def places(self) -> tuple[CutPlace, ...]:
+        mended = {_unit(cut) for cut in self.suspects}
+        # An argmax or a fixed layer within a model that is cut as a whole does not speak against mending it.
+        kept = [cut for cut, role in self.meant.items() if role is Role.TARGET or _unit(cut) not in mended]
+        places = [*(_place(cut, False) for cut in self.suspects), *(_place(cut, True) for cut in kept)]
+        return tuple(dict.fromkeys(places))
+
+
+def _calls(frame: Frame | None) -> Calls:
+    return tuple(outer.call for outer in (frame.chain() if frame else ()) if outer.call)
+
+
+def _place(cut: Node, is_meant: bool) -> CutPlace:
+    switch = cut.at.mode.site if cut.cut is Cut.MODE else None
+    calls = tuple(call.span for call in _calls(cut.at.frame))
+    return CutPlace(cut.at.site.span, calls, switch.span if switch else None, is_meant)
+
+
+def _unit(cut: Node) -> tuple[Site, Calls]:
+    """What an author would call one cut. All that a model does with gradients off is one."""
+    site, frame = cut.at.site, cut.at.frame
+    for inner in cut.at.frame.chain() if cut.cut is Cut.MODE else ():
+        if inner.method == "forward" and inner.started >= cut.at.mode.since and inner.call and inner.parent:
+            site, frame = inner.call, inner.parent
+    return site, _calls(frame)
+
+
+def _edited_code(cut: Node) -> tuple[Site, Calls]:
+    """The code that an edit would change, and the calls through which this run came to it."""
+    mode = cut.at.mode
+    if cut.cut is not Cut.MODE or mode.site is None:
+        return cut.at.site, _calls(cut.at.frame)
+    for frame in cut.at.frame.chain():
+        definition = frame.definition.node if frame.definition else None
+        is_decorated = isinstance(definition, ast.FunctionDef) and mode.site.node in definition.decorator_list
+        if is_decorated or frame.started < mode.since:
+            return mode.site, _calls(frame)
+    return mode.site, ()
+
+
+@derived
+def _history(facts: Facts) -> list[Node]:
+    """All that any loss is computed from, through cuts too."""
+    return list(ancestry(root for backward in facts.of(Backward) for root in backward.roots))
+
+
+@derived
+def _callers(facts: Facts) -> dict[Site, set[Calls]]:
+    """For each place that cuts something on its way to a loss, the different ways in which it is called."""
+    callers: dict[Site, set[Calls]] = {}
+    for site, calls in map(_edited_code, filter(_is_cut, _history(facts))):
+        callers.setdefault(site, set()).add(calls)
+    return callers
+
+
+def _may_learn(node: Node) -> bool:
+    """Whether it is a leaf that requires grad, or the result of code that may hide one."""
+    if node.origin is Origin.UNKNOWN and node.requires_grad is not False:
+        return bool(node.inputs or node.requires_grad)
+    return bool(node.is_leaf and node.requires_grad)
+
+
+def _is_cut(node: Node) -> bool:
+    return node.cut is not None and any(
+        source.requires_grad or (source.requires_grad is None and source.inputs) for source in node.inputs
+    )
+
+
+def _stays_before_cuts(node: Node, source: Node, live: Tri) -> bool:
+    return source.requires_grad is False or (live is not False and not _is_cut(node))
+
+
+def _roles(root: Node, constants: Constants, samples: Collection[Node]) -> dict[Node, Role | None]:
+    """Each node up to the cuts, with its role if every path from it to the root treats it as a constant."""
+
+    def is_open(node: Node, source: Node, live: Tri) -> bool:
+        is_constant = (node, source) in constants.certain or source in samples
+        return not is_constant and _stays_before_cuts(node, source, live)
+
+    roles: dict[Node, Role | None] = dict.fromkeys(ancestry([root], is_open))
+    starts = [(source, role) for (_, source), role in constants.certain.items()]
+    for start, role in [*((sample, Role.SAMPLE) for sample in samples), *starts]:
+        if start not in roles:
+            new = ancestry([start], lambda n, s, live: s not in roles and _stays_before_cuts(n, s, live))
+            roles.update(dict.fromkeys(list(new), role))
+    return roles
+
+
+def _are_separate_terms(root: Node, cuts: Iterable[Node], learned: Collection[Node]) -> bool:
+    """Whether the loss is a weighted sum of these values, each of which is then there to be trained."""
+
+    def is_summed(node: Node, *_: object) -> bool:
+        is_scaled = node.operator in ("mul", "div", "truediv") and sum(s in learned for s in node.inputs) == 1
+        is_sum = node.operator in _SUMMING or node.origin in (Origin.JOIN, Origin.FLAG)
+        return not _is_cut(node) and (is_scaled or is_sum)
+
+    return set(ancestry([root], is_summed)).issuperset(cuts)
+
+
+def dead_paths(facts: Facts, backward: Backward, root: Node, lost: Collection[Tensor] = ()) -> DeadPaths:
+    """`root` is the loss or a term of it. With `lost`, only the cuts that keep it from those are suspects."""
+    history = list(ancestry([root]))
+    sources = list(filter(_may_learn, history))
+    learned = descendants(sources, history)
+    wanted = set(lost) or trained_by(facts, backward)
+    trained = learned
+    if wanted is not None:
+        trained = descendants((s for s in sources if not s.is_leaf or owner_of(s) in wanted), history)
+    near = list(ancestry([root], _stays_before_cuts))
+    constants = constant_operands(near, learned, {node for node in near if node.requires_grad is not False})
+    roles = _roles(root, constants, scored_samples(_history(facts)).intersection(near))
+    meant = {
+        cut: role or Role.UNTRAINED
+        for cut, role in roles.items()
+        if _is_cut(cut) and (role or cut not in trained)
+    }
+    suspects = {cut: None for cut in roles if _is_cut(cut) and cut not in meant}
+    if meant and not suspects:
+        likeliest = [cut for cut in meant if cut in trained] or list(meant)
+        role = meant[likeliest[0]]
+        others = {cut: why for cut, why in meant.items() if cut not in likeliest}
+        return DeadPaths(likeliest, others, f"what is cut is {role.value}", role)
+
+    def leads_to_a_rival(node: Node, source: Node, live: Tri) -> bool:
+        is_open = node not in suspects and roles.get(source, True) is None
+        return is_open and _stays_before_cuts(node, source, live)
+
+    # A cut behind another is a part of the same mistake.
+    rivals = [cut for cut in ancestry([root], leads_to_a_rival) if cut in suspects]
+    surest = set(ancestry([root], lambda n, s, live: (n, s) not in constants.doubtful and s in roles))
+    ranked = sorted(
+        suspects,
+        key=lambda cut: (
+            cut not in rivals,
+            cut not in surest,
+            not any(source.requires_grad for source in cut.inputs),
+            cut.cut is Cut.DETACH,  # the one cut that is seldom made unawares
+        ),
+    )
+    if all(cut.cut is Cut.GRADIENT for cut in rivals):
+        doubt = ""  # `autograd.grad` cuts by default, so no author has placed these
+    elif len(set(map(_unit, rivals))) > 1 and not _are_separate_terms(root, rivals, learned):
+        doubt = SEVERAL_CUTS
+    elif not surest.issuperset(rivals):
+        doubt = "what is cut may be the target of the loss"
+    elif any(len(_callers(facts).get(_edited_code(cut)[0], ())) > 1 for cut in rivals):
+        doubt = "the code that cuts has several callers, and some may need the cut"
+    elif any(tensor.optimizers for tensor in lost) and any(cut.cut in _EXPLICIT for cut in rivals):
+        doubt = "the cut may be there to keep these parameters fixed"
+    else:
+        doubt = ""
+    return DeadPaths(ranked, meant, doubt)
