@@ -8,6 +8,7 @@ import json
 import pkgutil
 import sys
 import tempfile
+from pathlib import Path
 
 import accelerate
 import matplotlib.pyplot as plt
@@ -23,7 +24,8 @@ def missing(names):
         try:
             pkgutil.resolve_name(name)
         except (AttributeError, ImportError):
-            return False
+            # A module may exist and need a package that is not installed.
+            return Path(torch.__file__).parent.parent.joinpath(*name.split(".")).is_dir()
         return True
 
     return [name for name in names if not exists(name)]

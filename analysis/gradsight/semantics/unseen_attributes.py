@@ -47,6 +47,7 @@ _MODULE_MEMBERS: Final = (
     "load_state_dict",
     "eval",
 )
+ALL_TRAINABLE: Final = "all trainable"  # marks a library's model in which every `.weight` is trained as built
 _TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
 _PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
 
@@ -96,7 +97,7 @@ def _is_in_module(value: Unknown) -> bool:
 def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
     """One of the parameters that the summary of a library's model stands for."""
     model = layer.inside
-    summary = model.slots.get(SUMMARY) if type(model) is Instance and "loaded" in model.marks else None
+    summary = model.slots.get(SUMMARY) if type(model) is Instance and ALL_TRAINABLE in model.marks else None
     if type(summary) is not Tensor or not summary.node.requires_grad or summary.node is not summary.created:
         return None
     at = summary.created.at._replace(site=cx.site)

@@ -10,6 +10,7 @@ from gradsight.semantics.host import Arguments, Host, as_str, unknown
 from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around
 from gradsight.semantics.registry import function, package
 from gradsight.semantics.tensors.state import provenance
+from gradsight.semantics.unseen_attributes import ALL_TRAINABLE
 
 # The beginnings of the names of torchvision's models that are trainable as they are built.
 _ONE_OUTPUT: Final = (
@@ -30,6 +31,14 @@ def torchvision_outputs(name: str) -> int | None:
     return 1 if last.startswith(_ONE_OUTPUT) else 2 if last.startswith(_SEVERAL_OUTPUTS) else None
 
 
+def _built(cx: Host, name: str, arguments: Arguments, has_one_output: bool) -> Value:
+    model = module_around(cx, name, True, arguments, *([RETURNS_TENSOR] if has_one_output else []))
+    # With `norm_layer=FrozenBatchNorm2d`, some weights are buffers.
+    if not arguments.open and not any(key.endswith("_layer") for key in arguments.keywords):
+        model.marks.add(ALL_TRAINABLE)
+    return model
+
+
 @package("torchvision.models")
 def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
     last = name.rpartition(".")[2]
@@ -37,7 +46,7 @@ def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return unknown(cx, kind=Kind.BATCH)
     chosen = as_str(arguments.get(0, "name")) if last == "get_model" else None
     if (outputs := torchvision_outputs(chosen or name)) is not None:
-        return module_around(cx, name, True, arguments, *([RETURNS_TENSOR] if outputs == 1 else []))
+        return _built(cx, name, arguments, outputs == 1)
     if last == "get_model" or (".detection." in name and last.startswith(_DETECTORS)):
         return module_around(cx, name, None, arguments)
     return None
@@ -46,7 +55,7 @@ def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
 @function("timm.create_model", "timm.models.create_model")
 def _create_model(cx: Host, arguments: Arguments) -> Value:
     several = arguments.open or not {"features_only", "aux_logits"}.isdisjoint(arguments.keywords)
-    return module_around(cx, "timm.create_model", True, arguments, *([] if several else [RETURNS_TENSOR]))
+    return _built(cx, "timm.create_model", arguments, not several)
 
 
 @package("torchvision.datasets", "torchvision.io", "timm.data")
