@@ -1,7 +1,8 @@
 import * as vscode from "vscode";
 import { Environment } from "./environment";
+import type { Target } from "./flow";
 import { SHOW_FLOW } from "./hover";
-import { FlowPanel, type Target } from "./panel";
+import { FlowPanel } from "./panel";
 import { Server } from "./server";
 import { createStatusItem } from "./status";
 

@@ -7,6 +7,12 @@ export interface Place {
   range: { start: { line: number; character: number }; end: { line: number; character: number } };
 }
 
+/** The position whose flow is asked for. */
+export interface Target {
+  uri: string;
+  position: { line: number; character: number };
+}
+
 export type State = "leaf" | "non-leaf" | "frozen" | "untracked" | "unknown" | "unreached" | "idle";
 
 export interface Note {

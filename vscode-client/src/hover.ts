@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 import { type Hover, HoverRequest, type LanguageClient } from "vscode-languageclient/node";
-import type { Target } from "./panel";
+import type { Target } from "./flow";
 
 export const SHOW_FLOW = "gradsight.showFlow";
 

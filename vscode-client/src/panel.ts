@@ -8,13 +8,8 @@ import {
   RequestType,
   type TextDocumentIdentifier,
 } from "vscode-languageclient/node";
-import type { FlowResult, FromPanel, Place, ToPanel } from "./flow";
+import type { FlowResult, FromPanel, Place, Target, ToPanel } from "./flow";
 import type { Server } from "./server";
-
-export interface Target {
-  uri: string;
-  position: Position;
-}
 
 const FlowRequest = new RequestType<
   { textDocument: TextDocumentIdentifier; position: Position; orLast: boolean },
