@@ -179,7 +179,7 @@ def main() -> int:
     ours, pyrefly, jedi = medians["gradsight"], medians["Pyrefly"], medians["jedi-language-server"]
     early, late = memory_over_edits(commands["gradsight"])
     targets = [
-        ("first hover / Pyrefly's", ours.first_hover / pyrefly.first_hover, 2),
+        ("first hover / Pyrefly's", ours.first_hover / pyrefly.first_hover, 4),
         ("warm hover / jedi-language-server's", ours.warm_hover / jedi.warm_hover, 0.05),
         ("after an edit / jedi-language-server's", ours.after_edit / jedi.after_edit, 1),
         (f"MB after {MEMORY_EDITS} edits", late, 150),

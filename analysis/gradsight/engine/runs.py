@@ -24,7 +24,6 @@ T = TypeVar("T")
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
 _ALLOCATIONS_PER_COLLECTION: Final = 400_000
-_FRAME_SLOTS: Final = 1 << 16
 _STARTING: Final = threading.Lock()
 
 
@@ -46,9 +45,6 @@ def on_deep_stack(work: Callable[[], T]) -> T:
         except BaseException as failure:  # raised again in the caller's thread
             failures.append(failure)
 
-    # Python 3.11 and later keep frames in small blocks, and map and unmap one whenever a call crosses an
-    # edge, which costs a tenth of a run. A huge frame makes it take one block with room for all that follow.
-    target.__code__ = target.__code__.replace(co_stacksize=_FRAME_SLOTS)
     with _STARTING:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         # Nearly all that a run allocates stays alive until it ends, so frequent collections find nothing.

@@ -24,10 +24,6 @@ def serve() -> NoReturn:
 
     # Collecting garbage while the libraries define their classes would only slow the start.
     gc.disable()
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]  # asyncio would load it, and pipes need none
-    from gradsight_server.lsp.deferred_types import import_lsprotocol
-
-    import_lsprotocol()
     from gradsight_server.lsp.application import create_server
 
     server = create_server(analyst, _end)

@@ -11,7 +11,6 @@ from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
 
 from gradsight import __version__
-from gradsight_server.lsp.conversion import create_converter
 
 logger = logging.getLogger(__name__)
 
@@ -52,13 +51,7 @@ class Transport(LanguageServer):
         notebooks = types.NotebookDocumentSyncOptions(
             notebook_selector=[types.NotebookDocumentFilterWithNotebook(notebook="jupyter-notebook")]
         )
-        super().__init__(
-            "gradsight",
-            __version__,
-            notebook_document_sync=notebooks,
-            protocol_cls=_Protocol,
-            converter_factory=create_converter,
-        )
+        super().__init__("gradsight", __version__, notebook_document_sync=notebooks, protocol_cls=_Protocol)
         # The open documents are kept in `documents`; pygls need not keep a second copy.
         for method in _DOCUMENT_SYNC:
             del self.protocol.fm.builtin_features[method]
