@@ -63,7 +63,7 @@ def test_syntax_newer_than_this_python(project):
 def test_each_unreadable_file_gets_one_line_with_its_cause(project):
     broken = {
         "binary.py": (b"\x7fELF\0\0", "binary"),
-        "coding.py": ("# coding: klingon\n", "`klingon`"),
+        "coding.py": ("# coding: klingon\n", "unknown encoding: klingon"),
         "latin.py": (b"x = 1\nname = '\xe9'\n", "line 2 is not valid UTF-8"),
         "wide.py": (BUG.encode("utf-16"), "UTF-16"),
         "cut.ipynb": (notebook(BUG)[:50], "not valid JSON"),

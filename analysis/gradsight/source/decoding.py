@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import codecs
 import re
+import tokenize
 
 from gradsight.source.errors import UnreadableSource
 
 LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`, which also breaks at a form feed
-_CODING = re.compile(
-    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-)
-_EDITOR_SUFFIX = re.compile(r"-(?:unix|dos|mac)$")
 _UNPARSABLE = re.compile("[\0\ud800-\udfff]")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
@@ -22,19 +19,19 @@ def decode(data: bytes, *, coding_line: bool = True) -> tuple[str, str]:
         raise UnreadableSource("it is saved as UTF-16 or UTF-32; save it as UTF-8")
     if b"\0" in data:
         raise UnreadableSource("it is a binary file (it has null bytes)")
-    encoding = "utf-8"
-    if data.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8-sig"
-    elif coding_line and (declared := _CODING.match(data)):
-        encoding = _EDITOR_SUFFIX.sub("", declared[1].decode())
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
     try:
+        if coding_line:
+            # `detect_encoding` wants UTF-8, while Python allows any bytes beside a coding line.
+            lines = (line.decode(errors="replace").encode() for line in data.splitlines(keepends=True))
+            encoding = tokenize.detect_encoding(lines.__next__)[0]
         return data.decode(encoding), encoding
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
         name = encoding.removesuffix("-sig").upper()
         raise UnreadableSource(f"line {line} is not valid {name}; save the file as UTF-8") from error
-    except (LookupError, ValueError) as error:
-        raise UnreadableSource(f"its coding line names an unknown encoding, `{encoding}`") from error
+    except (SyntaxError, LookupError, ValueError) as error:
+        raise UnreadableSource(f"Python refuses its coding line ({error})") from error
 
 
 def split_lines(text: str) -> list[str]:

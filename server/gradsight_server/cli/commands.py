@@ -29,13 +29,26 @@ class _Parser(argparse.ArgumentParser):
 
 
 def dispatch(words: list[str]) -> int:
-    if not words or words[0] not in COMMANDS:
-        _refuse_or_help(words)
+    main = _Parser(
+        prog="gradsight",
+        description="Finds PyTorch gradient bugs.",
+        epilog="`gradsight COMMAND --help` lists a command's options.",
+    )
+    commands = main.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, allow_abbrev=False)
+    for parser in (main, *commands.choices.values()):
+        parser.add_argument("-V", "--version", action="version", version=f"gradsight {__version__}")
+    if not words:
+        main.print_help(sys.stderr)
+        return 2
+    _refuse_unknown_command(words[0])
     _refuse_files_like_options(words)
-    name = words[0]
+    # In two steps, as argparse cannot mix options with paths below a subcommand.
+    name = main.parse_args(words[:1]).command
     command = importlib.import_module(f"gradsight_server.cli.{name}")
-    parser = _Parser(prog=f"gradsight {name}", description=command.__doc__, allow_abbrev=False)
-    parser.add_argument("-V", "--version", action="version", version=f"gradsight {__version__}")
+    parser = commands.choices[name]
+    parser.description = command.__doc__
     command.add_arguments(parser)
     if "--" in words:  # which argparse loses when it mixes options with paths
         arguments, unknown = parser.parse_known_args(words[1:])
@@ -58,21 +71,9 @@ def _refuse_files_like_options(words: list[str]) -> None:
             raise UsageError(f"`{word}` could be an option or the file of that name; rename the file")
 
 
-def _refuse_or_help(words: list[str]) -> NoReturn:
-    parser = _Parser(
-        prog="gradsight",
-        usage="gradsight COMMAND [OPTIONS]",
-        description="Finds PyTorch gradient bugs.\n\ncommands:\n"
-        + "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items()),
-        epilog="`gradsight COMMAND --help` lists a command's options.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("-V", "--version", action="version", version=f"gradsight {__version__}")
-    if not words:
-        parser.print_help(sys.stderr)
-        parser.exit(2)
-    if words[0].startswith("-"):
-        parser.parse_args(words[:1])
-    hint = f"; did you mean `gradsight check {words[0]}`?" if os.path.exists(words[0]) else ""
-    hint = suggestion(words[0], COMMANDS) or hint or f"; the commands are {', '.join(COMMANDS)}"
-    raise UsageError(f"unknown command `{words[0]}`{hint}")
+def _refuse_unknown_command(word: str) -> None:
+    if word in COMMANDS or word in ("-h", "--help", "-V", "--version"):
+        return
+    hint = f"; did you mean `gradsight check {word}`?" if os.path.exists(word) else ""
+    hint = suggestion(word, COMMANDS) or hint or f"; the commands are {', '.join(COMMANDS)}"
+    raise UsageError(f"unknown command `{word}`{hint}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -87,8 +86,11 @@ def _visible(code: str) -> str:
 
 
 def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
-    return len(text) + wide - sum(unicodedata.category(character) in ("Mn", "Me", "Cf") for character in text)
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # slow to import
+
+    return wcswidth(text)
 
 
 def _mark_rows(marks: list[_Mark], level: str, style: Style) -> Iterator[str]:

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Sequence
 
 from gradsight.project.errors import UsageError
+from gradsight_server.cli.commands import dispatch
 from gradsight_server.cli.terminal import note
 
 FAILED = 2
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Syntax trees are many objects and no garbage, and the default threshold scans them again and again.
     gc.set_threshold(400_000, 20, 20)
     try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        return dispatch(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:
         note(f"gradsight: {error}")
     except KeyboardInterrupt:
@@ -39,13 +40,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:
             gc.freeze()  # spares the process its last collection, a tenth of a short run
     return FAILED
-
-
-def _run(words: list[str]) -> int:
-    if words in (["server"], ["server", "--stdio"]):  # an editor is waiting, and argparse is slow to load
-        from gradsight_server.lsp.server import serve
-
-        serve()
-    from gradsight_server.cli.commands import dispatch
-
-    return dispatch(words)
