@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Final
 
 from gradsight.engine.horizon import horizon_of
 from gradsight.engine.inventory import backward_reaches
@@ -14,9 +15,12 @@ from gradsight.interp.context import Stop
 from gradsight.model.crashes import CrashHandler, contained, reraise
 from gradsight.model.explanations import BackwardReach, TensorFacts
 from gradsight.model.findings import Finding
+from gradsight.rules.editing.search import SearchExhausted, limited_search
 from gradsight.rules.running import run_rules
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+
+_NO_SEARCH: Final = "the search for fixes stopped before this one, as the file has too many findings"
 
 
 def _with_assumptions(
@@ -52,10 +56,14 @@ def _with_fixes(findings: list[Finding], sources: SourceStore, on_crash: CrashHa
 
     def with_fixes(finding: Finding) -> Finding:
         with contained(on_crash, f"a fix for `{finding.rule}`"):
-            return propose(finding, sources)
+            try:
+                return propose(finding, sources)
+            except SearchExhausted:
+                return finding._replace(notes=(*finding.notes, _NO_SEARCH))
         return finding
 
-    return tuple(map(with_fixes, findings))
+    with limited_search():
+        return tuple(map(with_fixes, findings))
 
 
 def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:

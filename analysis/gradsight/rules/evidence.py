@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import TypeVar
@@ -35,6 +36,12 @@ def by_site(events: Iterable[E]) -> list[list[E]]:
     for event in events:
         groups.setdefault(event.at.site, []).append(event)
     return list(groups.values())
+
+
+def between(events: list[E], start: int, end: int) -> list[E]:
+    """Of events in the order of time, as `Facts.of` gives them: those from `start` up to before `end`."""
+    first, last = (bisect_left(events, time, key=lambda event: event.at.time) for time in (start, end))
+    return events[first:last]
 
 
 def entry_frame(frame: Frame) -> Frame:

@@ -58,6 +58,7 @@ from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tracing import ancestry
 from gradsight.model.values import Instance
+from gradsight.rules.evidence import derived
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
@@ -82,10 +83,19 @@ def _feeds(facts: Facts, first: set[Tensor], second: set[Tensor]) -> bool:
     return any(node.owner in first for node in before)
 
 
-def _looks_forgotten(facts: Facts, missing: list[Tensor], held: set[Tensor]) -> bool:
+@derived
+def _first_given(facts: Facts) -> dict[Instance | None, OptimizerGiven]:
+    """For each model, the first optimizer that gets some of its tensors."""
+    given = reversed(facts.of(OptimizerGiven))
+    return {_root(tensor): event for event in given for tensor, _, _ in event.held}
+
+
+def _looks_forgotten(
+    facts: Facts, missing: list[Tensor], held: set[Tensor], models: set[Instance | None]
+) -> bool:
     first = missing[0]
     loaded = any("loaded" in holder.marks for holder in first.holders())
-    if first.holder is not None and _root(first) in map(_root, held):
+    if first.holder is not None and _root(first) in models:
         # Training only a head, or only adapters, leaves out the start or most of the model.
         is_inner = len(missing) < len(held) and _feeds(facts, held, set(missing))
         return is_inner and not loaded and not is_kept_fixed(facts, missing)
@@ -115,15 +125,16 @@ def check(facts: Facts) -> Iterator[Report]:
         for node in store.node.inputs
         if (owner := owner_of(node)) and not owner.holder
     }
+    models = set(map(_root, held))
     groups: dict[object, list[Tensor]] = {}
     for tensor in trained_by_nobody(facts):
         in_forward = any(frame.method == "forward" for frame in tensor.created.at.frame.chain())
-        if tensor not in explained and not (in_forward and _root(tensor) not in map(_root, held)):
+        if tensor not in explained and not (in_forward and _root(tensor) not in models):
             groups.setdefault(_root(tensor) or tensor, []).append(tensor)
     for tensors in groups.values():
         first, one = tensors[0], len(tensors) == 1
-        late = first.created.at.time > given[-1].at.time and _root(first) in map(_root, held)
-        event = next((e for e in given if any(_root(t) is _root(first) for t, _, _ in e.held)), given[0])
+        late = first.created.at.time > given[-1].at.time and _root(first) in models
+        event = _first_given(facts).get(_root(first), given[0])
         is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
         yield Report(
             event.at,
@@ -132,7 +143,7 @@ def check(facts: Facts) -> Iterator[Report]:
             "stay fixed",
             [(birthplace(first), "created after the optimizer" if late else "created here")],
             variant="late" if late else "left out",
-            is_hint=not (late or _looks_forgotten(facts, tensors, held)),
+            is_hint=not (late or _looks_forgotten(facts, tensors, held, models)),
             claims_absence=True,
             doubt="" if late or is_declared else "the network may be meant to stay fixed",
         )

@@ -47,6 +47,7 @@ from gradsight.model.events import (
     Step,
 )
 from gradsight.model.findings import Severity
+from gradsight.rules.evidence import between
 from gradsight.rules.reporting import Family, Report, rule
 
 
@@ -64,10 +65,8 @@ def check(facts: Facts) -> Iterator[Report]:
             for guard in guards
         ):
             continue
-        for backward in facts.of(Backward):
-            every_pass = (
-                backward.at.loop is loop and backward.at.time < guards[-1].time and backward.accumulates
-            )
+        for backward in between(facts.of(Backward), loop.started, guards[-1].time):
+            every_pass = backward.at.loop is loop and backward.accumulates
             root = backward.roots[0]
             is_mean = root.operator == "mean" or root.operator.lower().endswith(("loss", "entropy"))
             if every_pass and is_mean and any(grad.filled is backward.at for _, _, grad in step.grads):

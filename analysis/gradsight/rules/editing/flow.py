@@ -7,7 +7,8 @@ import builtins
 from collections.abc import Iterable, Iterator
 
 from gradsight.rules.editing.names import is_imported
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.search import cached_in_search, count_visits
+from gradsight.rules.editing.spots import FUNCTIONS, Spot, unparsed
 
 ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _VARIABLES = (ast.Name, ast.Attribute)
@@ -36,12 +37,23 @@ def texts(spots: Iterable[Spot]) -> set[str]:
     return {spot.text for spot in spots}
 
 
+@cached_in_search
+def _assignments_in(area: Spot, everywhere: bool) -> dict[str, list[Spot]]:
+    """By the target's normalised text."""
+    found: dict[str, list[Spot]] = {}
+    for statement in area.walk(ASSIGNMENTS, everywhere):
+        for text in {unparsed(target.node) for target in assigned(statement)}:
+            found.setdefault(text, []).append(statement)
+    return found
+
+
 def definition(variable: Spot) -> Spot | None:
     """The assignment that a name or `self.name` has most likely come from."""
 
     def assignments(area: Spot, everywhere: bool = False) -> list[Spot]:
-        statements = area.walk(ASSIGNMENTS, everywhere)
-        return [one for one in statements if any(target.same_as(variable) for target in assigned(one))]
+        found = _assignments_in(area, everywhere).get(unparsed(variable.node), [])
+        count_visits(len(found) // 2)
+        return found
 
     statement = variable.statement
     if earlier := [one for one in assignments(variable.scope) if one.precedes(statement)]:
@@ -111,15 +123,23 @@ def model_calls(spot: Spot) -> Iterator[Spot]:
 
 
 def _is_class(callee: Spot) -> bool:
-    return any(
-        one.node.name == callee.text for one in Spot.top(callee.source).children() if one.is_a(ast.ClassDef)
-    )
+    return callee.text in _class_names(callee.source.tree)
+
+
+@cached_in_search
+def _class_names(tree: ast.Module) -> set[str]:
+    return {statement.name for statement in tree.body if isinstance(statement, ast.ClassDef)}
+
+
+@cached_in_search
+def _appended_to(top: Spot) -> set[str]:
+    calls = top.walk(ast.Call, into_functions=True)
+    return {call.receiver.name for call in calls if call.name == "append" and call.receiver}
 
 
 def is_list(spot: Spot) -> bool:
     """It is written as one, or the file appends to something of its name."""
-    calls = Spot.top(spot.source).walk(ast.Call, into_functions=True)
-    grown = {call.receiver.name for call in calls if call.name == "append" and call.receiver}
+    grown = _appended_to(Spot.top(spot.source))
     is_variable = spot.is_a(_VARIABLES)
     return value_behind(spot).is_a((ast.List, ast.Tuple, ast.ListComp)) or (
         is_variable and spot.name in grown

@@ -6,6 +6,7 @@ import ast
 from itertools import count
 
 from gradsight.rules.editing.expressions import Edits
+from gradsight.rules.editing.search import cached_in_search
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.editing.statements import insert_before
 
@@ -54,9 +55,13 @@ def is_imported(spot: Spot) -> bool:
     return spot.is_a(ast.Name) and spot.name in _imports(spot)
 
 
+@cached_in_search
+def _names_in(tree: ast.Module) -> set[str | None]:
+    return {getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "attr", "arg", "name")}
+
+
 def fresh_name(near: Spot, wanted: str) -> str:
     """One that the file uses neither as a variable nor as an attribute."""
-    fields = ("id", "attr", "arg", "name")
-    taken = {getattr(node, field, None) for node in ast.walk(near.source.tree) for field in fields}
+    taken = _names_in(near.source.tree)
     options = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))
     return next(name for name in options if name not in taken)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
+from gradsight.rules.editing.search import cached_in_search, count_visits
 from gradsight.source.file import SourceFile, first_line_of
 from gradsight.source.spans import Span
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
+_END = attrgetter("end_lineno", "end_col_offset")
 Kind = type | tuple[type, ...]
 
 
@@ -31,7 +35,7 @@ class Spot:
         line = source.tree_line(span.cell, span.line)
         found, waiting = None, [cls.top(source)]
         while waiting:
-            for child in waiting.pop().children():
+            for child in _children_near(waiting.pop(), line, span.column):
                 if not child.is_a((ast.stmt, ast.expr, ast.keyword)):
                     waiting.append(child)
                 elif child.first_line <= line <= child.node.end_lineno:
@@ -48,6 +52,7 @@ class Spot:
 
     @property
     def text(self) -> str:
+        count_visits(1)
         return self.source.text(self.node)
 
     @property
@@ -66,18 +71,16 @@ class Spot:
     def parts(self, name: str) -> list[Spot]:
         """Empty if the node has no such list."""
         nodes = getattr(self.node, name, None)
-        return [self.child(node) for node in nodes] if isinstance(nodes, list) else []
+        return _counted([self.child(node) for node in nodes]) if isinstance(nodes, list) else []
 
     def children(self) -> Iterator[Spot]:
         return map(self.child, ast.iter_child_nodes(self.node))
 
     def walk(self, kind: Kind = ast.AST, into_functions: bool = False) -> Iterator[Spot]:
         """Itself and all below it, outer before inner."""
-        if self.is_a(kind):
-            yield self
-        for child in self.children():
-            if into_functions or not child.is_a((*FUNCTIONS, ast.ClassDef)):
-                yield from child.walk(kind, into_functions)
+        found = _below(self, kind, into_functions)
+        count_visits(1 + len(found))
+        return iter(found)
 
     def outwards(self) -> Iterator[Spot]:
         spot: Spot | None = self
@@ -87,6 +90,7 @@ class Spot:
 
     def inside(self, kind: Kind) -> Spot | None:
         """The nearest of that kind around it, itself included."""
+        count_visits(1)
         return next((spot for spot in self.outwards() if spot.is_a(kind)), None)
 
     def contains(self, other: Spot) -> bool:
@@ -117,22 +121,28 @@ class Spot:
     @property
     def siblings(self) -> list[Spot]:
         """The block of its statement."""
+        return _counted(self._place[0][:])
+
+    @property
+    def _place(self) -> tuple[list[Spot], int]:
         statement = self.statement
-        if statement.parent is not None:
-            for name in ("body", "orelse", "finalbody"):
-                if statement in (block := statement.parent.parts(name)):
-                    return block
-        return [statement]
+        places = _places_in(statement.parent) if statement.parent else {}
+        return places.get(statement.node) or ([statement], 0)
+
+    @property
+    def previous(self) -> Spot | None:
+        block, index = self._place
+        return block[index - 1] if index else None
 
     @property
     def earlier(self) -> list[Spot]:
-        block = self.siblings
-        return block[: block.index(self.statement)]
+        block, index = self._place
+        return _counted(block[:index])
 
     @property
     def later(self) -> list[Spot]:
-        block = self.siblings
-        return block[block.index(self.statement) + 1 :]
+        block, index = self._place
+        return _counted(block[index + 1 :])
 
     def beside(self, other: Spot) -> Spot | None:
         """The statement around it that shares a block with the other's statement."""
@@ -155,7 +165,9 @@ class Spot:
         return self.is_a(ast.Call) and self.name in names
 
     def calls(self, *names: str) -> list[Spot]:
-        return [spot for spot in self.walk(ast.Call) if spot.name in names]
+        found = _calls(self, names)
+        count_visits(1 + len(found))
+        return found[:]
 
     def keyword(self, name: str) -> Spot | None:
         return next((keyword for keyword in self.parts("keywords") if keyword.node.arg == name), None)
@@ -164,4 +176,55 @@ class Spot:
         return self.is_a(ast.Constant) and self.node.value is value
 
     def same_as(self, other: Spot) -> bool:
-        return self.is_a(ast.expr) and ast.unparse(self.node) == ast.unparse(other.node)
+        return self.is_a(ast.expr) and unparsed(self.node) == unparsed(other.node)
+
+
+@cached_in_search
+def unparsed(node: ast.AST) -> str:
+    return ast.unparse(node)
+
+
+def _counted(block: list[Spot]) -> list[Spot]:
+    count_visits(1 + len(block) // 8)  # most callers only compare its statements, or take one
+    return block
+
+
+@cached_in_search
+def _below(root: Spot, kind: Kind, into_functions: bool) -> list[Spot]:
+    found, pending = [], [root]
+    while pending:
+        spot = pending.pop()
+        if isinstance(spot.node, kind):
+            found.append(spot)
+        pending += [
+            spot.child(node)
+            for node in reversed(list(ast.iter_child_nodes(spot.node)))
+            if into_functions or not isinstance(node, (*FUNCTIONS, ast.ClassDef))
+            if not isinstance(node, ast.expr_context)
+        ]
+    return found
+
+
+@cached_in_search
+def _calls(root: Spot, names: tuple[str, ...]) -> list[Spot]:
+    return [spot for spot in _below(root, ast.Call, False) if spot.name in names]
+
+
+@cached_in_search
+def _places_in(parent: Spot) -> dict[ast.AST, tuple[list[Spot], int]]:
+    """The block of each of its statements, and the index there."""
+    blocks = map(parent.parts, ("body", "orelse", "finalbody"))
+    return {spot.node: (block, index) for block in blocks for index, spot in enumerate(block)}
+
+
+def _children_near(parent: Spot, line: int, column: int) -> Iterator[Spot]:
+    """Without the statements that end before the place or start after its line."""
+    for _, held in ast.iter_fields(parent.node):
+        nodes = held if isinstance(held, list) else [held]
+        is_block = bool(nodes) and isinstance(nodes[0], ast.stmt)
+        start = bisect_left(nodes, (line, column - 1), key=_END) if is_block else 0
+        for index in range(start, len(nodes)):
+            if is_block and first_line_of(nodes[index]) > line:
+                break
+            if isinstance(nodes[index], ast.AST):
+                yield parent.child(nodes[index])

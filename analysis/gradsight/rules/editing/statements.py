@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gradsight.rules.editing.expressions import Edits, joined, replace
+from gradsight.rules.editing.search import cached_in_search
 from gradsight.rules.editing.spots import Spot
 from gradsight.source.file import SourceFile
 from gradsight.source.lexing import indent_of
@@ -53,11 +54,20 @@ def _can_shift(statements: Sequence[Spot]) -> bool:
 
 
 def indent_unit(near: Spot) -> str:
-    for spot in (*near.outwards(), *Spot.top(near.source).children()):
-        body = spot.parts("body") if spot.is_a(ast.stmt) else []
-        if body and (unit := _indent(body[0]).removeprefix(_indent(spot))):
+    return _first_unit(near.outwards()) or _unit_of_file(near.source)
+
+
+@cached_in_search
+def _unit_of_file(source: SourceFile) -> str:
+    return _first_unit(Spot.top(source).children()) or "    "
+
+
+def _first_unit(spots: Iterable[Spot]) -> str | None:
+    for spot in spots:
+        body = getattr(spot.node, "body", None) if spot.is_a(ast.stmt) else None
+        if body and (unit := _indent(spot.child(body[0])).removeprefix(_indent(spot))):
             return unit
-    return "    "
+    return None
 
 
 def _text(lines: Sequence[str], near: Spot) -> list[str]:
@@ -74,7 +84,7 @@ def insert_before(spot: Spot, *lines: str) -> Edits:
     if not _has_own_lines(statement):
         return None
     source, line = statement.source, statement.first_line
-    floor = statement.earlier[-1].node.end_lineno if statement.earlier else line
+    floor = previous.node.end_lineno if (previous := statement.previous) else line
     while line - 1 > floor and not source.starts_cell(line) and source.lines[line - 2].lstrip()[:1] == "#":
         line -= 1
     return [Edit(_point(source, line, 0), "".join(f"{text}\n" for text in _text(lines, statement)))]

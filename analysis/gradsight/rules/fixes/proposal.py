@@ -69,6 +69,8 @@ def propose(finding: Finding, sources: SourceStore) -> Finding:
     distinct: dict[tuple[Edit, ...], Fix] = {}
     for candidate in filter(None, candidates):
         distinct.setdefault(candidate.edits, candidate)
+        if len(distinct) == _MOST_FIXES:
+            break
     fixes = [fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values()]
     return finding._replace(witness=witness, fixes=tuple(fixes[:_MOST_FIXES]), cuts=())
 

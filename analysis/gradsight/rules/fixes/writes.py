@@ -119,7 +119,7 @@ def _is_update(statement: Spot) -> bool:
     """It applies a gradient, or comes after one has been computed."""
     outer = [spot for spot in statement.outwards() if spot.is_a(ast.stmt) and spot.scope == statement.scope]
     follows = any(
-        flow.backwards(one) or one.calls("step") for spot in outer for one in spot.earlier if spot.loops
+        flow.backwards(one) or one.calls("step") for spot in outer if spot.loops for one in spot.earlier
     )
     return follows or any(use.name == "grad" for use in flow.read(statement))
 

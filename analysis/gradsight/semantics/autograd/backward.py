@@ -9,7 +9,7 @@ from typing import Final
 from gradsight.model.events import Backward, Broken, Target
 from gradsight.model.graph import FREED, Cut, Node, Origin
 from gradsight.model.moments import Stamp
-from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_META, Grad, Tensor, ViewKind, owner_of
+from gradsight.model.tensors import GRAD, HOOKS, RETAINS, UNKNOWN_META, Grad, Tensor, ViewKind, owner_of
 from gradsight.model.tracing import ancestry
 from gradsight.model.tri import Tri, any_of, both, either
 from gradsight.model.values import NONE, Dict, Either, Items, Kind, Maybe, Tuple, Unknown, Value, present
@@ -137,6 +137,11 @@ def _is_plain_leaf(node: Node) -> bool:
     return bool(node.requires_grad and tensor and tensor.is_parameter is False and not tensor.escaped)
 
 
+def _is_perhaps_filled(tensor: Tensor) -> bool:
+    grad = tensor.slots.get(GRAD)
+    return grad is not None and grad.present is None and grad.fresh is None and grad.filled is not None
+
+
 def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
     filled: dict[Tensor, Tri] = {}
     for node, certain in event.reach.items():
@@ -164,7 +169,7 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
         filled[cx.world.slots[UNSEEN_PARAMETERS]] = True if request.inputs is None and not known else None
         if any(root.requires_grad is False for root in event.roots):
             # This raises. Going on as if it had worked keeps the one mistake from showing again at the step.
-            filled.update(dict.fromkeys(cx.facts.parameters))
+            filled.update({p: None for p in cx.facts.parameters if not _is_perhaps_filled(p)})
             filled.update(
                 {t: None for node in ancestry(event.roots) if (t := owner_of(node)) and node.is_leaf}
             )
