@@ -17,7 +17,7 @@ from gradsight.model.values import (
     Value,
 )
 from gradsight.semantics.host import Arguments, unknown
-from gradsight.semantics.sequences import items_of, some_item
+from gradsight.semantics.sequences import bounded, items_of, some_item
 
 
 def _add_positional(cx: Context, arguments: Arguments, items: Items) -> None:
@@ -53,7 +53,7 @@ def evaluate_arguments(cx: Context, node: ast.Call) -> Arguments:
     arguments = Arguments()
     for operand in node.args:
         if type(operand) is ast.Starred:
-            _add_positional(cx, arguments, items_of(cx, cx.eval(operand.value)))
+            _add_positional(cx, arguments, bounded(cx, items_of(cx, cx.eval(operand.value))))
         elif arguments.more_positional is None:
             arguments.positional.append(cx.eval(operand))
         else:

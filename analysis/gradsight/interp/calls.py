@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Final
 
 from gradsight.interp.arguments import bind, evaluate_arguments
 from gradsight.interp.attributes import class_member, usable_options
@@ -21,6 +22,7 @@ from gradsight.interp.unfollowed import (
 )
 from gradsight.model.heap import DEAD
 from gradsight.model.moments import Frame, Site
+from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Tensor
 from gradsight.model.tracing import ancestry
 from gradsight.model.values import (
@@ -54,6 +56,8 @@ from gradsight.semantics.sequences import bounded, items_of, listed, new_iterato
 from gradsight.semantics.unseen_calls import call_unknown
 from gradsight.source.file import SourceFile, cached_on_file
 
+_CONTAINER_METHODS: Final = ("list.", "tuple.", "dict.", "len")  # they look no deeper than one level
+
 
 def eval_call(cx: Context, node: ast.Call) -> Value:
     callee, arguments = cx.eval(node.func), evaluate_arguments(cx, node)
@@ -68,6 +72,8 @@ def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
     if type(callee) is External:
         if callee.name.startswith(DYNAMIC_IMPORTS):
             return import_dynamically(cx, callee.name, arguments)
+        if not callee.name.startswith(_CONTAINER_METHODS) and is_too_large(cx, arguments.values()):
+            return opaque_result(cx, "it comes from a value that is too large to follow", arguments.values())
         return _super(cx, arguments) if callee.name == "super" else call_external(cx, callee.name, arguments)
     if type(callee) is Function:
         return call_function(cx, callee, arguments)

@@ -80,7 +80,7 @@ class Budget:
 
     def resume(self) -> None:
         self.resumptions += 1
-        self.extension = max(self.extension, self.spent + self.limit // 8 - 2 * self.limit)
+        self.extension = max(self.extension, self.spent + self.limit // 16 - 2 * self.limit)
 
     @property
     def overdrawn(self) -> bool:

@@ -61,7 +61,7 @@ _FIRST_EPOCH: Final = 1 << 50  # leaves room below for modules that are imported
 _EXPRESSIONS: Final[dict[type[ast.AST], Callable[[Context, Any], Value]]] = {
     **dict.fromkeys(ast.expr.__subclasses__(), expressions.eval_unmodelled),
     ast.Name: scopes.eval_name,
-    ast.Constant: lambda cx, node: Const(node.value),
+    ast.Constant: expressions.eval_constant,
     ast.Attribute: expressions.eval_attribute,
     ast.Call: calls.eval_call,
     ast.BinOp: expressions.eval_binary,
@@ -162,6 +162,8 @@ class Interpreter:
 
     def charge(self, steps: int) -> None:
         self.budget.spent += steps
+        if self.budget.spent >= self.budget.next_check:
+            self._check_budget()
 
     def eval(self, node: ast.expr) -> Value:
         if not self.activation.watched:

@@ -29,7 +29,7 @@ ANY_ERROR: Final = "*"  # among the handlers: a block that expects whatever is r
 _BROAD_HANDLERS: Final = frozenset({"Exception", "BaseException"})
 _FAREWELLS: Final = frozenset({"print", "exit", "quit", "_exit"})
 _MOST_INNER_RESUMPTIONS: Final = 4  # of one entry point; later ones give up a whole top-level statement
-_MOST_RESUMPTIONS: Final = 16
+_MOST_RESUMPTIONS: Final = 8
 _REASON: Final = "it is used by a statement that could not be followed to its end"
 
 

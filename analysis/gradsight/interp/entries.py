@@ -284,6 +284,7 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
         for f in (d.methods if isinstance(d, Class) else [d])
         if f.node not in cx.program.reached
     ]
+    cx.budget = Budget(TOP_LEVEL_STEPS)
     _guarded(cx, lambda: mark_outliving(cx, functions))
     report_endings(cx)
     yield cx.facts, True

@@ -10,9 +10,9 @@ from gradsight.interp.context import Context, site_of
 from gradsight.interp.truth import negation
 from gradsight.model.tri import all_of
 from gradsight.model.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
-from gradsight.semantics.host import Arguments, boolean, new_list, scalar, unknown
+from gradsight.semantics.host import Arguments, boolean, counter, new_list, scalar, unknown
 from gradsight.semantics.python import dicts
-from gradsight.semantics.python.builtins import LONGEST_TEXT
+from gradsight.semantics.python.builtins import LONGEST_TEXT, MOST_BITS
 from gradsight.semantics.python.lists import new_set
 from gradsight.semantics.sequences import bounded, items_of
 
@@ -51,6 +51,14 @@ def _elements(cx: Context, nodes: list[ast.expr]) -> Items:
             items_of(cx, cx.eval(node.value)) if type(node) is ast.Starred else Items.of([cx.eval(node)])
         )
     return bounded(cx, items)
+
+
+def eval_constant(cx: Context, node: ast.Constant) -> Value:
+    if type(node.value) is int and node.value.bit_length() > MOST_BITS:
+        return counter(cx, 1)
+    if type(node.value) in (str, bytes) and len(node.value) > LONGEST_TEXT:  # type: ignore[arg-type]
+        return scalar(cx, Kind.STR if type(node.value) is str else Kind.PLAIN)
+    return Const(node.value)
 
 
 def eval_tuple(cx: Context, node: ast.Tuple) -> Value:

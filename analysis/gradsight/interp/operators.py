@@ -12,6 +12,7 @@ from gradsight.interp.paths import for_each_option
 from gradsight.interp.truth import note_tested, truth
 from gradsight.model.graph import Cut, Node, Origin
 from gradsight.model.joins import kind_of, lower_bound
+from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import Tri, all_of, any_of, both, negate
 from gradsight.model.values import (
@@ -136,7 +137,7 @@ def _equal(cx: Context, left: Value, right: Value) -> Tri:
     if type(left) is Device and type(right) is Device:
         return same_device(left.name, right.name)
     if isinstance(left, Tuple | List) and isinstance(right, Tuple | List):
-        if not (left.items.exact and right.items.exact):
+        if not (left.items.exact and right.items.exact) or is_too_large(cx, (left, right)):
             return None
         if len(left.items.values) != len(right.items.values):
             return False

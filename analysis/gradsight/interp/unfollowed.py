@@ -25,6 +25,7 @@ from gradsight.semantics.unseen_calls import forward_pass, note_unfollowed_call
 
 DEEPEST_CALL: Final = 120
 _MOST_RECURSION: Final = 6
+_LONGEST_RECURSION: Final = 4000  # on the run's clock; one that branches is exponential in its depth
 
 
 def exceeded_limit(cx: Context, function: Function) -> str | None:
@@ -40,7 +41,8 @@ def exceeded_limit(cx: Context, function: Function) -> str | None:
         return "the calls nest too deeply to follow"
     # Recursion over a known structure ends by itself; behind an undecided test it might not.
     undecided = bool(earlier) and cx.guard is not None and cx.guard.time > earlier[0].started
-    if len(earlier) >= (2 if undecided else _MOST_RECURSION):
+    is_long = bool(earlier) and cx.clock - earlier[-1].started > _LONGEST_RECURSION
+    if len(earlier) >= (2 if undecided else _MOST_RECURSION) or is_long:
         return f"the recursion of `{function.name}` is not followed further"
     return None
 

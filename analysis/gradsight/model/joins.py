@@ -37,7 +37,10 @@ class Machine(Protocol):
 
     def now(self) -> Moment: ...
     def charge(self, steps: int) -> None:
-        """Counts work that grows with the state, not with the program's text, against the budget."""
+        """Counts work that grows with the state, not with the program's text, against the budget.
+
+        Like any step, it may find that the run is cancelled or has to give up.
+        """
 
     def lose_track(self, value: Value) -> None:
         """The value lives on inside an unknown one."""

@@ -159,9 +159,15 @@ NO_ITEMS: Final = Items((), True, 0)
 
 
 class Tuple(Value):
-    __slots__ = ("cls", "fields", "items")
+    """Tuples are walked as trees, so where shared parts would make one huge, those parts become unknown."""
+
+    __slots__ = ("cls", "fields", "items", "size")
 
     def __init__(self, items: Items, fields: tuple[str, ...] = (), cls: Class | None = None) -> None:
+        self.size: int = sum(map(_tuple_size, items.values), 1)
+        if self.size > _LARGEST_TUPLE:
+            items = items._replace(values=tuple(map(_without_tuples, items.values)))
+            self.size = 1 + len(items.values)
         self.items = items
         self.fields = fields
         self.cls = cls
@@ -169,6 +175,27 @@ class Tuple(Value):
     @staticmethod
     def of(*values: Value) -> Tuple:
         return Tuple(Items(values, True, len(values)))
+
+
+_LARGEST_TUPLE: Final = 2048
+
+
+def _tuple_size(value: Value) -> int:
+    if type(value) is Tuple:
+        return value.size
+    if type(value) is Either:
+        return sum(map(_tuple_size, value.options))
+    return _tuple_size(value.value) if type(value) is Maybe else 1
+
+
+def _without_tuples(value: Value) -> Value:
+    if type(value) is Maybe:
+        return Maybe(_without_tuples(value.value))
+    if not any(type(option) is Tuple for option in options_of(value)):
+        return value
+    hidden = Unknown(0, Kind.ANY, "it is part of a tuple that is too large to follow")
+    hidden.inside = value
+    return hidden
 
 
 ITEMS: Final = ("items",)

@@ -69,6 +69,7 @@ class _Copier:
             twin.marks, twin.escaped = {*value.marks, "loaded"} - {"called"}, value.escaped
             self._place(value, twin)
         self.copies[value] = twin
+        cx.charge(1 + len(value.slots) // 2)
         for key, held in list(value.slots.items()):
             twin.slots[key] = self.copy(held) if isinstance(held, Value) else held
         return twin

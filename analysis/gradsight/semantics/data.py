@@ -6,6 +6,7 @@ from typing import Final
 
 from gradsight.model.graph import Cut
 from gradsight.model.joins import join_all, kind_of
+from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Meta, Tensor
 from gradsight.model.values import (
     NONE,
@@ -21,6 +22,7 @@ from gradsight.model.values import (
     Value,
     present,
 )
+from gradsight.semantics.escapes import opaque_result
 from gradsight.semantics.host import (
     Arguments,
     Host,
@@ -58,6 +60,8 @@ def _sample(cx: Host, dataset: Value) -> Value:
 
 
 def _collate(cx: Host, sample: Value, size: int | None) -> Value:
+    if is_too_large(cx, [sample]):
+        return opaque_result(cx, "it is a batch that is too large to follow", [sample])
     if type(sample) is Tensor:
         meta = sample.meta._replace(contiguous=True)
         meta = meta._replace(shape=None if meta.shape is None else (size, *meta.shape))

@@ -167,7 +167,8 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
         forget_contents(cx, value.receiver, reason)
         forget_contents(cx, value.function, reason)
     elif type(value) is Wrapper:
-        for wrapped in value.wrapped:
+        for wrapped in dict.fromkeys(value.wrapped):
+            cx.charge(1)
             forget_contents(cx, wrapped, reason)
     elif type(value) is Function:
         for name in _outer_names(value.scope.file, value.node)[1]:

@@ -33,6 +33,7 @@ from gradsight.semantics.host import (
     Arguments,
     Host,
     PathEnded,
+    as_int,
     as_str,
     boolean,
     counter,
@@ -49,6 +50,8 @@ from gradsight.semantics.tensors.members import as_number
 from gradsight.semantics.tensors.state import tensor_of
 
 LONGEST_TEXT: Final = 2000
+MOST_BITS: Final = 128  # of an integer that is kept as a constant
+_MOST_DIGITS: Final = 400
 _NOT_CONSTANT: Final = object()
 
 
@@ -72,7 +75,7 @@ def from_python(cx: Host, result: object) -> Value | None:
     if isinstance(result, str | bytes):
         return Const(result) if len(result) <= LONGEST_TEXT else None
     if isinstance(result, int):
-        return Const(result) if result.bit_length() <= 128 else None
+        return Const(result) if result.bit_length() <= MOST_BITS else None
     return Const(result) if result is None or type(result) is float else None
 
 
@@ -130,7 +133,11 @@ def _abs(cx: Host, arguments: Arguments) -> Value:
 @function("round")
 def _round(cx: Host, arguments: Arguments) -> Value:
     kind = Kind.INT if len(arguments.values()) == 1 else Kind.FLOAT
-    return folded(cx, round, arguments) or plain_result(cx, "round", arguments.values(), kind)
+    # Rounding an integer computes a power of ten, however large.
+    is_cheap = abs(as_int(arguments.get(1, "ndigits")) or 0) <= _MOST_DIGITS
+    return (folded(cx, round, arguments) if is_cheap else None) or plain_result(
+        cx, "round", arguments.values(), kind
+    )
 
 
 @function("divmod")

@@ -26,6 +26,7 @@ from gradsight.semantics.python.lists import doubtful, sliced
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import (
     advance,
+    bounded,
     collected,
     items_of,
     iterator_over,
@@ -74,18 +75,19 @@ def _count(cx: Host, arguments: Arguments) -> Value:
     return new_iterator(cx, lambda: counting(cx, numbers))
 
 
-def _paired(parts: list[Series], combine: Callable[[list[Value]], Value]) -> Series:
+def _paired(cx: Host, parts: list[Series], combine: Callable[[list[Value]], Value]) -> Series:
     def pair(values: list[Value]) -> Value:
+        cx.charge(1)  # a `zip` of `zip`s may ask one source any number of times
         combined = combine([present(value) for value in values])
         return Maybe(combined) if any(type(value) is Maybe for value in values) else combined
 
     lengths = [part.length for part in parts if part.length is not None]
-    bounded = [part for part in parts if part.distinct]
+    listed_parts = [part for part in parts if part.distinct]
     length = min(lengths) if lengths and all(p.length is not None or not p.distinct for p in parts) else None
     distinct = max((part.distinct for part in parts), default=0)
     # Sequences of objects end together, or one object would be visited twice.
-    distinct = min([distinct, *lengths, *(part.distinct for part in bounded if not part.repeats)])
-    fixed = min((part.fixed for part in bounded), default=min((part.fixed for part in parts), default=0))
+    distinct = min([distinct, *lengths, *(part.distinct for part in listed_parts if not part.repeats)])
+    fixed = min((part.fixed for part in listed_parts), default=min((part.fixed for part in parts), default=0))
     return Series(
         lambda index: pair([part.at(index) for part in parts]),
         lambda index: pair([part.beyond(index) for part in parts]),
@@ -102,13 +104,13 @@ def _zip(cx: Host, arguments: Arguments) -> Value:
         rows = arguments.items()
         parts = [cx.series(present(row)) for row in rows.values]
         columns = _paired(
-            parts, lambda values: Tuple(Items(tuple(values), False, min(rows.fixed, len(values))))
+            cx, parts, lambda values: Tuple(Items(tuple(values), False, min(rows.fixed, len(values))))
         )
         return new_iterator(cx, lambda: columns)
     sources = [cx.series(source) for source in arguments.positional]
     if not sources:
         return iterator_over(cx, NO_ITEMS)
-    return new_iterator(cx, lambda: _paired(sources, lambda values: Tuple.of(*values)))
+    return new_iterator(cx, lambda: _paired(cx, sources, lambda values: Tuple.of(*values)))
 
 
 @function("enumerate")
@@ -141,7 +143,7 @@ def _map(cx: Host, arguments: Arguments) -> Value:
     action, sources = required(arguments, 0), arguments.positional[1:]
 
     def start() -> Series:
-        rows = _paired([cx.series(source) for source in sources], lambda values: Tuple.of(*values))
+        rows = _paired(cx, [cx.series(source) for source in sources], lambda values: Tuple.of(*values))
         return listed(cx, collected(mapped(rows, lambda row: invoke(cx, action, *items_of(cx, row).values))))
 
     return new_iterator(cx, start)
@@ -168,7 +170,7 @@ def _chained(cx: Host, sources: Items) -> Value:
         joined = NO_ITEMS
         for source in sources.values:
             items = items_of(cx, present(source))
-            joined = joined.plus(doubtful(items) if type(source) is Maybe else items)
+            joined = bounded(cx, joined.plus(doubtful(items) if type(source) is Maybe else items))
         return listed(cx, joined._replace(closed=joined.closed and sources.closed))
 
     return new_iterator(cx, start)

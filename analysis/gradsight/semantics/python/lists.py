@@ -67,7 +67,7 @@ def sliced(items: Items, index: Slice) -> Items:
 def repeated(items: Items, times: Value) -> Items:
     count = as_int(times)
     if count is not None and items.exact and count * len(items.values) <= LONGEST_LISTED:
-        return Items.of(items.values * count)
+        return Items.of(items.values * max(0, min(count, LONGEST_LISTED)))
     return items._replace(closed=False)
 
 

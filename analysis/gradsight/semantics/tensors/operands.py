@@ -6,6 +6,7 @@ from typing import Final
 
 from gradsight.model.graph import Node
 from gradsight.model.joins import join_all
+from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Tensor
 from gradsight.model.tri import Tri, both
 from gradsight.model.values import (
@@ -99,7 +100,7 @@ class Operands:
         return Operand(both(both(tracked, self.records), certain), None, None, None)
 
     def _sequence(self, value: Tuple | List, certain: Tri) -> Argument:
-        if self.depth > 4:
+        if self.depth > 4 or (self.depth == 0 and is_too_large(self.cx, [value])):
             return Blank.OTHER
         self.depth += 1
         items = value.items
