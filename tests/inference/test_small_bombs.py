@@ -95,7 +95,7 @@ def counted(method, calls):
 
 
 def test_findings_beyond_the_search_for_fixes_are_kept_and_say_so(monkeypatch):
-    monkeypatch.setattr(search, "MOST_VISITS", 3000)
+    monkeypatch.setattr(search, "MOST_VISITS", 1000)
     first, *_, last = findings = many("names", 100)
     assert len(findings) == 100
     assert first.fixes and not first.notes

@@ -97,7 +97,9 @@ def reasons(node: Node) -> tuple[Label, ...]:
             )
         else:
             steps.append((node, "unknown: it depends on the path that the program takes"))
-        steps += [(option, _step(option)) for option in alternatives(node)[:2] if option is not moved]
+        steps += [
+            (option, _step(option)) for option in alternatives(node, _FURTHEST)[:2] if option is not moved
+        ]
     else:
         made = maker(node)
         steps.append((made, _step(made)))

@@ -8,7 +8,8 @@ from typing import Final
 from gradsight.model.joins import Machine
 from gradsight.model.values import Dict, Either, List, Maybe, Tuple, Value
 
-LARGEST_TREE: Final = 8192
+_LARGEST_TREE: Final = 8192
+_DEEPEST_TREE: Final = 32
 _PARTS_PER_STEP: Final = 128
 _NESTING: Final = frozenset({List, Tuple, Dict, Either, Maybe})
 
@@ -22,13 +23,14 @@ def _parts(value: Value) -> Iterable[Value]:
 
 
 def is_too_large(machine: Machine, values: Iterable[Value]) -> bool:
-    """Whether the containers have too many parts, with a shared one counted each time. Cycles do."""
-    pending = [value for value in values if type(value) in _NESTING]
-    size = 0
-    while pending and size <= LARGEST_TREE:
-        parts = list(_parts(pending.pop()))
+    """Whether the containers nest too deeply, or have too many parts with a shared one counted each time."""
+    pending = [(value, 1) for value in values if type(value) in _NESTING]
+    size = depth = 0
+    while pending and size <= _LARGEST_TREE and depth <= _DEEPEST_TREE:
+        container, depth = pending.pop()
+        parts = list(_parts(container))
         size += len(parts)
-        pending += [part for part in parts if type(part) in _NESTING]
+        pending += [(part, depth + 1) for part in parts if type(part) in _NESTING]
     if size >= _PARTS_PER_STEP:
         machine.charge(size // _PARTS_PER_STEP)
-    return size > LARGEST_TREE
+    return size > _LARGEST_TREE or depth > _DEEPEST_TREE

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import Final
 
 from gradsight.model.graph import Node, Origin
 from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.tri import Tri
+
+_FURTHEST_COPY: Final = 100
 
 
 def ancestry(
@@ -62,15 +65,15 @@ def gradient_sources(nodes: Iterable[Node]) -> list[Tensor]:
     return [owner for owner in owners if owner is not None]
 
 
-def alternatives(node: Node) -> list[Node]:
-    """What a node is on each path: itself, unless it is a join."""
+def alternatives(node: Node, furthest: int | None = None) -> list[Node]:
+    """What a node is on each path: itself, unless it is a join. `furthest` limits the nodes searched."""
     through_joins = ancestry([node], lambda current, *_: current.origin is Origin.JOIN)
-    return [option for option in through_joins if option.origin is not Origin.JOIN]
+    return [option for option in islice(through_joins, furthest) if option.origin is not Origin.JOIN]
 
 
 def cuda_copy(node: Node) -> Node | None:
     """The move that makes this node a non-leaf copy of a grad leaf on a machine with a GPU."""
-    for option in alternatives(node):
+    for option in alternatives(node, _FURTHEST_COPY):
         if (
             option.conversion
             and option.conversion.needs_cuda

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import Final
 
 from gradsight.model.heap import ABSENT
 from gradsight.model.joins import Joiner, join_all
@@ -27,6 +28,8 @@ from gradsight.semantics.host import Arguments, Host, boolean, given, invoke, ne
 from gradsight.semantics.python.lists import length_of
 from gradsight.semantics.registry import function, method, required
 from gradsight.semantics.sequences import another, item_at, items_of, iterator_over, part_of
+
+_ENTRIES_PER_STEP: Final = 16
 
 
 def key_of(value: Value) -> Hashable:
@@ -135,6 +138,7 @@ def _pop(cx: Host, target: Dict, arguments: Arguments) -> Value:
 
 
 def entries(cx: Host, target: Dict, pick: Callable[[Value, Value], Value]) -> Items:
+    cx.charge(len(target.slots) // _ENTRIES_PER_STEP)
     values: list[Value] = []
     for key, held in list(target.slots.items()):
         entry = pick(_key_value(cx, key), present(held))
@@ -155,6 +159,7 @@ method(Dict, "dict", "__contains__")(lambda cx, target, args: boolean(cx, has_ke
 
 def merge_into(cx: Host, target: Dict, source: Value) -> None:
     if type(source) is Dict:
+        cx.charge(len(source.slots) // _ENTRIES_PER_STEP)
         for key, held in list(source.slots.items()):
             if key is REST:
                 assign(cx, target, unknown(cx), present(held))
