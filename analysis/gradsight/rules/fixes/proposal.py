@@ -72,7 +72,7 @@ def propose(finding: Finding, sources: SourceStore) -> Finding:
         if len(distinct) == _MOST_FIXES:
             break
     fixes = [fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values()]
-    return finding._replace(witness=witness, fixes=tuple(fixes[:_MOST_FIXES]), cuts=())
+    return finding._replace(witness=witness, fixes=tuple(fixes), cuts=())
 
 
 def _cuts(finding: Finding, is_meant: bool, sources: SourceStore) -> tuple[CutSpot, ...]:
