@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gradsight.model.tri import Tri, agreed
 from gradsight.semantics.operators.behaviour import NO_GRAD_FN, Behaviour, Recording, merge_behaviours
 from gradsight.semantics.operators.signature import Alias, Gradient, Packing
 from gradsight.semantics.operators.table import MOST_ROLES
+from gradsight.trace.tri import Tri, agreed
 from tools.operator_table.calls import Call, can_require_grad, copy_of, is_dense, map_tensors, tensors_in
 
 # How torch turns down a call.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+from gradsight.engine.freezing import freeze
 from gradsight.engine.horizon import horizon_of
 from gradsight.engine.inventory import backward_reaches
 from gradsight.engine.merging import distinct_findings
@@ -17,6 +18,7 @@ from gradsight.model.explanations import BackwardReach, TensorFacts
 from gradsight.model.findings import Finding
 from gradsight.rules.editing.search import SearchExhausted, limited_search
 from gradsight.rules.running import run_rules
+from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 
@@ -88,8 +90,13 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     sightings: list[Sighting] = []
     backwards: dict[Span, BackwardReach] = {}
     tested: set[str] = set()
+    code = Code(sources)
     for facts, standing, top_level, sees_every_path in runner.runs(observer):
-        findings += run_rules(facts, top_level, sees_every_path, runner.on_crash)
+        findings += (
+            run_rules(freeze(facts), code, top_level, sees_every_path, runner.on_crash)
+            if facts.events
+            else []
+        )
         tested |= facts.options_tested
         if observer is not None:
             with contained(runner.on_crash, "the explanations"):

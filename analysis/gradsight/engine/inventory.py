@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from gradsight.engine.live import birthplace, by_site
 from gradsight.model.events import Backward, Facts
 from gradsight.model.explanations import BackwardReach, ModuleFacts, NamedParameter, OptimizerFacts
-from gradsight.model.graph import Origin
 from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry
-from gradsight.model.tri import Tri, agreed
 from gradsight.model.values import Instance
-from gradsight.rules.evidence import by_site
-from gradsight.rules.wording import birthplace
 from gradsight.semantics.host import Host
 from gradsight.semantics.nn.registration import modules, tensors
 from gradsight.semantics.nn.strays import strays_of
 from gradsight.semantics.optim.optimizers import held_by
+from gradsight.trace.graph import Origin
+from gradsight.trace.paths import ancestry
+from gradsight.trace.tri import Tri, agreed
 
 
 def _entries(parameters: Iterable[Tensor]) -> tuple[NamedParameter, ...]:

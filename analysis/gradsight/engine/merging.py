@@ -8,8 +8,8 @@ from typing import Any, Final
 from gradsight.engine.reports import EntryReport, Sighting
 from gradsight.model.explanations import Answer, BackwardReach, Explanation, GradState, TensorFacts
 from gradsight.model.findings import Finding, Severity
-from gradsight.model.tri import agreed, any_of
 from gradsight.source.spans import Span
+from gradsight.trace.tri import agreed, any_of
 
 _GRAVITY: Final = {Severity.ERROR: 0, Severity.WARNING: 1, Severity.HINT: 2}
 # These name the mistake itself, where another rule shows one of its consequences.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from gradsight.engine.inventory import module_facts, optimizer_facts
+from gradsight.engine.live import derived, mode_name, reached_nodes, reached_tensors
 from gradsight.engine.merging import combined_answer
 from gradsight.engine.reasons import change_of, reasons
 from gradsight.engine.reports import Sighting, Standing
@@ -22,19 +23,18 @@ from gradsight.model.explanations import (
     TensorFacts,
 )
 from gradsight.model.findings import Label
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.moments import Moment, Site
 from gradsight.model.tensors import RETAINS, UNKNOWN_META, Meta, Tensor, owner_of
-from gradsight.model.tracing import ancestry
-from gradsight.model.tri import Tri, agreed, any_of, both, either
 from gradsight.model.values import Either, Instance, Kind, Unknown, Value
-from gradsight.rules.evidence import derived, reached_nodes, reached_tensors
-from gradsight.rules.wording import mode_name
 from gradsight.semantics.data import LOADED
 from gradsight.semantics.host import Host, as_str
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.tensors.state import grad_of, node_of
 from gradsight.source.file import Located, SourceFile
+from gradsight.trace.graph import Origin
+from gradsight.trace.paths import ancestry
+from gradsight.trace.tri import Tri, agreed, any_of, both, either
 
 _MOST_STATES: Final = 12  # kept for one place, beyond the first of each distinct answer
 _GRAD_STATES: Final = {True: GradState.SET, False: GradState.NONE, None: GradState.UNKNOWN}

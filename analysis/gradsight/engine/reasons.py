@@ -5,12 +5,13 @@ from __future__ import annotations
 from itertools import islice
 from typing import Final
 
+from gradsight.engine.live import cut_reason, maker, mode_name, operator_name
 from gradsight.model.explanations import Change
 from gradsight.model.findings import Label
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import owner_of
-from gradsight.model.tracing import alternatives, ancestry, cuda_copy
-from gradsight.rules.wording import cut_reason, maker, mode_name, operator_name
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.paths import alternatives, ancestry, cuda_copy
 
 _FURTHEST: Final = 400  # nodes searched for an origin
 

@@ -13,7 +13,6 @@ from gradsight.interp.truth import resolved
 from gradsight.model.events import FlagLookup, MissingGrad
 from gradsight.model.joins import Joiner, kind_of
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, agreed
 from gradsight.model.values import (
     NONE,
     Bound,
@@ -52,6 +51,7 @@ from gradsight.semantics.registry import FUNCTIONS, GETTERS, MODULE
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.members import resembles_flag, store_attribute
 from gradsight.semantics.unseen_attributes import load_from_unknown, store_in_unknown
+from gradsight.trace.tri import Tri, agreed
 
 _CONSTANTS: Final = {
     f"{package}.{name}": Const(getattr(math, name))

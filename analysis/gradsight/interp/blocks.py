@@ -13,11 +13,11 @@ from gradsight.interp.paths import enter_guard, gather, with_cleanup
 from gradsight.interp.scopes import store_name
 from gradsight.model.joins import Joiner
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, all_of, any_of, both
 from gradsight.model.values import NONE, Const, Either, Instance, Iterator, Kind, List, Tuple, Unknown, Value
 from gradsight.semantics.host import MODE, PathEnded, invoke_method, mode_of, unknown
 from gradsight.semantics.python.functions import GENERATED_MANAGER, SUPPRESS
 from gradsight.semantics.python.typetests import is_instance
+from gradsight.trace.tri import Tri, all_of, any_of, both
 
 # Handlers for these say nothing about the errors that gradient bugs raise.
 _UNRELATED: Final = frozenset(

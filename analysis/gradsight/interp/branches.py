@@ -9,16 +9,17 @@ from typing import NamedTuple
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.paths import alternatives, enter_guard, settle
 from gradsight.interp.truth import assume, negation, truth
-from gradsight.model.events import Discarded, Ending, EndingKind
+from gradsight.model.events import Discarded, Ending
 from gradsight.model.heap import Cell
 from gradsight.model.joins import Joiner
-from gradsight.model.tri import Tri, negate
 from gradsight.model.values import TRUE, Const, Either, Instance, Kind, Unknown, Value, present
 from gradsight.semantics.autograd.modes import SWITCH
 from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.host import PathEnded
 from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.python.typetests import is_instance
+from gradsight.trace.events import EndingKind
+from gradsight.trace.tri import Tri, negate
 
 Learn = tuple[Callable[[], None], ...]
 

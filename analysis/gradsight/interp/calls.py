@@ -24,7 +24,6 @@ from gradsight.model.heap import DEAD
 from gradsight.model.moments import Frame, Site
 from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Tensor
-from gradsight.model.tracing import ancestry
 from gradsight.model.values import (
     ITEMS,
     NO_ITEMS,
@@ -55,6 +54,7 @@ from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator
 from gradsight.semantics.unseen_calls import call_unknown
 from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.trace.paths import ancestry
 
 _CONTAINER_METHODS: Final = ("list.", "tuple.", "dict.", "len")  # they look no deeper than one level
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from gradsight.interp.context import Context
@@ -10,7 +11,7 @@ from gradsight.model.graph import Node
 from gradsight.model.heap import ABSENT, Cell, Snapshot
 from gradsight.model.joins import Joiner, join_meta, kind_of, lower_bound
 from gradsight.model.moments import Mode, Stamp
-from gradsight.model.tensors import GRAD, NO_GRAD_YET, Grad, Meta, Tensor
+from gradsight.model.tensors import GRAD, GRAD_VALUE, NO_GRAD_YET, Meta, Tensor
 from gradsight.model.values import (
     Const,
     Dict,
@@ -32,6 +33,7 @@ from gradsight.semantics.escapes import forget
 from gradsight.semantics.host import counter, unknown
 from gradsight.semantics.sequences import POSITION
 from gradsight.semantics.tensors.state import set_meta
+from gradsight.trace.gradients import GradState
 
 _WIDENED = (Kind.INT, Kind.FLOAT, Kind.STR)
 
@@ -92,8 +94,8 @@ def covers(old: Value, new: Value, depth: int = 0) -> bool:
 def _state_covers(old: Any, new: Any) -> bool:
     if isinstance(old, Node) and isinstance(new, Node):
         return _fact_covers(old.requires_grad, new.requires_grad) and _fact_covers(old.is_leaf, new.is_leaf)
-    if isinstance(old, Grad) and isinstance(new, Grad):
-        return all(map(_fact_covers, old[:4], new[:4]))
+    if isinstance(old, GradState) and isinstance(new, GradState):
+        return all(map(_fact_covers, old.flags[:4], new.flags[:4]))
     if isinstance(old, Meta) and isinstance(new, Meta):
         return join_meta(old, new)[:2] == old[:2]
     if isinstance(old, Mode) and isinstance(new, Mode):
@@ -105,8 +107,10 @@ def _state_covers(old: Any, new: Any) -> bool:
 
 def _slot_covers(cell: Cell, key: object, old: Any) -> bool:
     new = cell.slots.get(key, ABSENT)
+    if key == GRAD_VALUE:
+        return True
     if old is ABSENT:
-        if isinstance(new, Grad) and key == GRAD:
+        if isinstance(new, GradState) and key == GRAD:
             return _state_covers(NO_GRAD_YET, new)
         return type(cell) not in (Instance, Dict) or not isinstance(new, Value)
     if isinstance(old, Items) and isinstance(new, Items):
@@ -227,5 +231,5 @@ def allow_single_pass(cx: Context, after_first: Snapshot) -> None:
             node = joiner.nodes(old, new)
             node.owner = new.owner
             cx.heap.write(cell, key, node)
-        elif isinstance(new, Grad) and new.present is not (False if old is ABSENT else old.present):
-            cx.heap.write(cell, key, new._replace(present=None))
+        elif isinstance(new, GradState) and new.present is not (False if old is ABSENT else old.present):
+            cx.heap.write(cell, key, replace(new, present=None))

@@ -41,7 +41,6 @@ from gradsight.model.events import Facts
 from gradsight.model.heap import Cell, Heap
 from gradsight.model.moments import Frame, Guard, LoopPass, Mode, Moment, Site
 from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META
-from gradsight.model.tri import Tri
 from gradsight.model.values import FALSE, Const, Kind, Series, Unknown, Value
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.semantics.escapes import lose_sight_of
@@ -55,6 +54,7 @@ from gradsight.semantics.host import (
 )
 from gradsight.semantics.tensors.state import CPU, created
 from gradsight.source.file import SourceFile
+from gradsight.trace.tri import Tri
 
 _FIRST_EPOCH: Final = 1 << 50  # leaves room below for modules that are imported late
 

@@ -16,7 +16,7 @@ from gradsight.interp.context import Context, OutOfSteps, site_of
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import load_name, store_name
-from gradsight.model.events import Ending, EndingKind, NotFollowed
+from gradsight.model.events import Ending, NotFollowed
 from gradsight.model.moments import Mode, Site
 from gradsight.model.values import Definition, Dict, Instance
 from gradsight.semantics.autograd.gradients import forget_unseen_gradients
@@ -24,6 +24,7 @@ from gradsight.semantics.escapes import forget
 from gradsight.semantics.host import MODE, unknown
 from gradsight.semantics.python.builtins import exit_kind
 from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.trace.events import EndingKind
 
 ANY_ERROR: Final = "*"  # among the handlers: a block that expects whatever is raised in it
 _BROAD_HANDLERS: Final = frozenset({"Exception", "BaseException"})

@@ -8,13 +8,13 @@ from typing import Final
 from gradsight.interp import attributes, containers, operators
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.truth import negation
-from gradsight.model.tri import all_of
 from gradsight.model.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
 from gradsight.semantics.host import Arguments, boolean, counter, new_list, scalar, unknown
 from gradsight.semantics.python import dicts
 from gradsight.semantics.python.builtins import LONGEST_TEXT, MOST_BITS
 from gradsight.semantics.python.lists import new_set
 from gradsight.semantics.sequences import bounded, items_of
+from gradsight.trace.tri import all_of
 
 BINARY_NAMES: Final[dict[type[ast.AST], str]] = {
     ast.Add: "add",

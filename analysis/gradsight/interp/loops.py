@@ -15,7 +15,7 @@ from gradsight.interp.branches import branch, condition
 from gradsight.interp.context import Activation, Context, Exit, site_of
 from gradsight.interp.convergence import allow_single_pass, forget_unstable, is_stable, widen
 from gradsight.interp.paths import enter_guard, gather, settle
-from gradsight.model.events import Backward, Discarded, Ending, EndingKind
+from gradsight.model.events import Backward, Discarded, Ending
 from gradsight.model.heap import Snapshot
 from gradsight.model.joins import Joiner
 from gradsight.model.moments import LoopPass, Site
@@ -41,6 +41,7 @@ from gradsight.semantics.sequences import (
     new_iterator,
     use_up,
 )
+from gradsight.trace.events import EndingKind
 
 _MOST_GENERAL_PASSES: Final = 4
 _LONGEST_UNROLLED: Final = 48

@@ -10,11 +10,10 @@ from gradsight.interp.attributes import class_member, note_crash, usable_options
 from gradsight.interp.context import Context
 from gradsight.interp.paths import for_each_option
 from gradsight.interp.truth import note_tested, truth
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.joins import kind_of, lower_bound
 from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, all_of, any_of, both, negate
 from gradsight.model.values import (
     SCALAR_KINDS,
     Class,
@@ -49,6 +48,8 @@ from gradsight.semantics.sequences import items_of, part_of
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.devices import same_device
 from gradsight.semantics.tensors.state import as_tensor, may_be_tensor, provenance
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import Tri, all_of, any_of, both, negate
 
 COMPARISONS: Final = {
     "lt": "gt",

@@ -5,7 +5,6 @@ from __future__ import annotations
 from gradsight.interp.context import Context
 from gradsight.model.events import MissingGrad
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, agreed, negate
 from gradsight.model.values import (
     REST,
     TRUTH,
@@ -26,6 +25,7 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.dispatch import is_modelled
 from gradsight.semantics.host import boolean, invoke_method
+from gradsight.trace.tri import Tri, agreed, negate
 
 
 def note_tested(cx: Context, value: Value) -> None:

@@ -1,17 +1,17 @@
-"""What the interpreter records for the rules. An event holds the state as it was at that moment."""
+"""The log that the interpreter keeps. Each event has a frozen twin, which `trace/events.py` documents."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import NamedTuple, TypeVar
 
 from gradsight.model.graph import Node
 from gradsight.model.moments import Moment, Site, Stamp
-from gradsight.model.tensors import Grad, Meta, Tensor
-from gradsight.model.tri import Tri
+from gradsight.model.tensors import Grad, Tensor
 from gradsight.model.values import Class, Const, Instance, List, Value
+from gradsight.trace.events import EndingKind, WriteFault
+from gradsight.trace.tri import Tri
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -25,8 +25,8 @@ class GradRead(Event):
     node: Node
     grad: Grad
     retains: Tri
-    guarded: bool = False  # the program tests it for None
-    crash: Moment | None = None  # where the None is used as if it were a tensor
+    guarded: bool = False
+    crash: Moment | None = None
 
 
 class MissingGrad(Const):
@@ -40,44 +40,36 @@ class MissingGrad(Const):
 
 
 class Target(NamedTuple):
-    """A tensor that `autograd.grad` or `backward(inputs=...)` differentiates for."""
-
     tensor: Tensor
     node: Node
     reached: Tri
 
 
 class Broken(NamedTuple):
-    """A node that a backward certainly runs and that can no longer run."""
-
     node: Node
-    stamp: Stamp  # the backward that freed it, or the write that changed what it saved
+    stamp: Stamp
     saved: Node | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Backward(Event):
-    """`backward()` or `autograd.grad()`."""
-
     roots: tuple[Node, ...]
-    accumulates: bool  # False for `autograd.grad`
-    non_scalar: Meta | None  # of a root with several elements that was given no gradient
+    accumulates: bool
+    non_scalar: tuple[int | None, ...] | None
     retains_graph: Tri
     creates_graph: Tri
-    reach: dict[Node, Tri]  # True on a must path, None on a may path
+    reach: dict[Node, Tri]
     targets: tuple[Target, ...] = ()
     allows_unused: Tri = False
     freed: Broken | None = None
     modified: Broken | None = None
     by_framework: bool = False
-    is_number: bool = False  # called on a Python number
-    trainable: tuple[Tensor, ...] = ()  # the parameters that could have been reached
+    is_number: bool = False
+    trainable: tuple[Tensor, ...] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class ForwardResult(Event):
-    """What a `forward` with no caller in sight returns, and what a backward from there would meet."""
-
     module: Instance
     roots: tuple[Node, ...]
     complete: bool
@@ -87,8 +79,6 @@ class ForwardResult(Event):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Watch(Event):
-    """`retain_grad()` or `register_hook()`."""
-
     method: str
     tensor: Tensor
     node: Node
@@ -96,45 +86,30 @@ class Watch(Event):
 
 @dataclass(slots=True, eq=False, repr=False)
 class FlagWrite(Event):
-    """`requires_grad` is set, on a tensor or as a factory's argument."""
-
     tensor: Tensor
     before: Node
     dtype: str | None
     value: Tri
-    spelling: str  # "attribute", "method" or "argument"
+    spelling: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class StrayFlag(Event):
-    """An attribute is set whose name is, or is close to, `requires_grad`, where torch ignores it."""
-
     owner: Value
     name: str
     value: Tri
-    needed: Tri  # some tensor of the owner does not have that flag already
+    needed: Tri
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class FlagLookup(Event):
-    """The program itself reads such an attribute."""
-
     name: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Export(Event):
-    """A tensor goes where torch refuses one that is tracked."""
-
-    how: str  # "numpy", "deepcopy" or "out"
+    how: str
     node: Node
-
-
-class WriteFault(Enum):
-    LEAF = "leaf"
-    VIEW_OF_LEAF = "view of leaf"
-    ONE_OF_MANY = "one of many"
-    UNTRACKED_VIEW = "untracked view"
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -142,47 +117,41 @@ class RefusedWrite(Event):
     fault: WriteFault
     label: str
     tensor: Tensor
-    node: Node  # the leaf, or the view
-    sources: tuple[Node, ...] = ()  # what is written
+    node: Node
+    sources: tuple[Node, ...] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class InferenceUse(Event):
-    how: str  # "saved", "written" or "flagged"
+    how: str
     tensor: Tensor
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Operation(Event):
-    """An operator that some rule looks at even with no backward in sight."""
-
     node: Node
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Evaluated(Event):
-    """A module in eval mode gives a tracked output."""
-
     node: Node
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Store(Event):
-    """An attribute is assigned a tensor or a module."""
-
     owner: Instance
     name: str
     value: Tensor | Instance
-    node: Node | None  # the tensor's, at that moment
-    replaced: tuple[Tensor, ...]  # the grad leaves that the attribute held
-    brought: tuple[Tensor, ...]  # those that it holds now
-    over_parameter: bool  # the name was a registered parameter
+    node: Node | None
+    replaced: tuple[Tensor, ...]
+    brought: tuple[Tensor, ...]
+    over_parameter: bool
 
 
 class Stray(NamedTuple):
     attribute: str
-    stored: Site  # where the attribute was assigned
-    container: str  # "list", "dict", "tuple", "set" or "object"
+    stored: Site
+    container: str
     member: Tensor | Instance
     parameters: tuple[Tensor, ...]
 
@@ -190,8 +159,8 @@ class Stray(NamedTuple):
 @dataclass(slots=True, eq=False, repr=False)
 class ModuleBuilt(Event):
     module: Instance
-    parameters: tuple[Tensor, ...]  # those that certainly are trainable
-    strays: tuple[Stray, ...] = ()  # modules and parameters that it keeps in plain containers
+    parameters: tuple[Tensor, ...]
+    strays: tuple[Stray, ...] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -201,12 +170,10 @@ class ClassDefined(Event):
 
 @dataclass(slots=True, eq=False, repr=False)
 class OptimizerGiven(Event):
-    """An optimizer is built, or given another group."""
-
     optimizer: Instance
-    held: tuple[tuple[Tensor, Node, Tri], ...]  # with its node, and whether it retains its gradient
+    held: tuple[tuple[Tensor, Node, Tri], ...]
     complete: bool
-    empty: bool  # it is built with no parameters at all
+    empty: bool
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -217,7 +184,7 @@ class GradsUsed(Event):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step(GradsUsed):
-    optimizer: Value | None  # None for an update by hand
+    optimizer: Value | None
     by_scaler: bool = False
 
 
@@ -233,13 +200,13 @@ class Clip(GradsUsed):
 
 @dataclass(slots=True, eq=False, repr=False)
 class GradsHidden(Event):
-    """Code that is not followed may have used or cleared the gradients of models that are not known."""
+    pass
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class ScalerCall(Event):
-    method: str  # "unscale_" or "step"
-    unscaled: Stamp | None  # since the last `update()`
+    method: str
+    unscaled: Stamp | None
     stepped: Stamp | None
     updated: Stamp | None
     ever_scaled: Tri
@@ -247,70 +214,47 @@ class ScalerCall(Event):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Exhausted(Event):
-    """An iterator over parameters is used again."""
-
     created: Moment
     consumed: Moment
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Discarded(Event):
-    """A value that does nothing by itself is computed and dropped."""
-
-    # "mode", "clamp", "deferred" for work that outlasts its mode, or the name of a method that is not called
     what: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Kept(Event):
-    """In a loop, a tensor is added to a running total or to a list."""
-
     item: Node
-    total: Node | None  # None for a list
-    previous: Node | None  # the total before
+    total: Node | None
+    previous: Node | None
     container: List | None = None
+
+    @property
+    def list_created(self) -> int | None:
+        return None if self.container is None else self.container.created
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class FunctionApplied(Event):
-    """A custom autograd Function runs."""
-
     cls: Class
     inputs: int
-    tracked: tuple[Tri, ...]  # per input
-    backward: Site | None  # its definition
-    returned: tuple[Tri, ...] | None  # per gradient: whether it is None
+    tracked: tuple[Tri, ...]
+    backward: Site | None
+    returned: tuple[Tri, ...] | None
     as_instance: bool = False
-    bypassed: bool = False  # its `forward` is called directly
-    wide_output: bool = False  # it gives one tensor, which is no scalar
+    bypassed: bool = False
+    wide_output: bool = False
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class NumberSaved(Event):
-    """`save_for_backward` is given something that is no tensor."""
+    pass
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Checkpointed(Event):
-    """A reentrant checkpoint none of whose inputs requires grad, around code that has parameters."""
-
     node: Node
-
-
-class EndingKind(Enum):
-    RAISE = "raise"
-    ASSERT = "assert"
-    ERROR_EXIT = "error exit"  # with a message, or a status other than 0
-    EXIT = "exit"
-    ENDLESS_LOOP = "endless loop"
-    UNREACHED_BREAK = "unreached break"  # the loop has one, but no path gets there
-    OUT_OF_STEPS = "out of steps"
-    TOO_DEEP = "too deep"
-
-    @property
-    def is_failure(self) -> bool:
-        """Whether the author meant the program to get past this."""
-        return self not in (EndingKind.EXIT, EndingKind.ENDLESS_LOOP)
 
 
 class Ending(NamedTuple):
@@ -323,10 +267,8 @@ class Ending(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class NotFollowed(Event):
-    """The analysis stopped here, and left code unchecked."""
-
     kind: EndingKind
-    unchecked: Site | None  # the first statement that never ran; None if the rest ran with less detail
+    unchecked: Site | None
 
 
 E = TypeVar("E", bound=Event)

@@ -6,8 +6,8 @@ from enum import Enum
 from typing import Literal, NamedTuple
 
 from gradsight.model.findings import Label
-from gradsight.model.tri import Tri
 from gradsight.source.spans import Span
+from gradsight.trace.tri import Tri
 
 Answer = bool | Literal["varies"] | None
 

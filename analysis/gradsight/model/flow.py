@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 from gradsight.model.findings import Finding
-from gradsight.model.tri import Tri
 from gradsight.source.spans import Span
+from gradsight.trace.tri import Tri
 
 
 class State(str, Enum):

@@ -2,48 +2,17 @@
 
 from __future__ import annotations
 
-from enum import Enum
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
 from gradsight.model.heap import Cell
 from gradsight.model.moments import Moment
-from gradsight.model.tri import Tri
+from gradsight.trace.graph import Conversion, Cut, Origin, operator_of
+from gradsight.trace.tri import Tri
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 FREED: Final = "freed"  # a Stamp in a node's slots
-
-
-class Origin(Enum):
-    CREATED = "created"  # by a factory, or loaded as data
-    OPERATION = "operation"
-    FLAG = "flag"  # `requires_grad` was set; the input is the tensor as it was
-    JOIN = "join"  # one of the inputs, depending on the path
-    GRADIENT = "gradient"  # the value of some `.grad`; the input is its owner
-    UNKNOWN = "unknown"  # the label says why
-
-
-class Cut(Enum):
-    """Why a value computed from a tracked tensor is not tracked."""
-
-    DETACH = "detach"
-    DATA = "data"
-    NUMBER = "number"
-    ARRAY = "array"
-    COPY = "copy"  # torch.tensor(...), nn.Parameter(...), Variable(...)
-    DISCRETE = "discrete"
-    SAMPLE = "sample"
-    MODE = "mode"
-    GRADIENT = "gradient"  # autograd.grad without create_graph
-    CHECKPOINT = "checkpoint"
-
-
-class Conversion(NamedTuple):
-    """What `.to()` or one of its kin changed."""
-
-    change: str  # "float32 to float64"
-    needs_cuda: bool  # it copies only on a machine with a GPU
 
 
 class Node(Cell):
@@ -103,12 +72,7 @@ class Node(Cell):
 
     @property
     def operator(self) -> str:
-        """The label without its namespace or decoration: `add` for `torch.Tensor.__iadd__`."""
-        name = self.label.rpartition(".")[2]
-        if name.startswith("__"):
-            name = name.strip("_")
-            return name[1:] if name[0] in "ri" and name[1:] in _BINARY else name
-        return name.removesuffix("_")
+        return operator_of(self.label)
 
     def repeated(self, epoch: int, at: Moment, inputs: tuple[Node, ...]) -> Node:
         """The same operation on other inputs. It has saved nothing yet."""
@@ -127,6 +91,3 @@ class Node(Cell):
 
     def __repr__(self) -> str:
         return f"<{self.origin.value} {self.label} line {self.at.site.node.lineno} {self.requires_grad}>"
-
-
-_BINARY: Final = frozenset({"add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod", "and", "or"})

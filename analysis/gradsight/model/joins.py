@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Final, Protocol
 
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.heap import ABSENT, Heap, Snapshot
 from gradsight.model.moments import Mode, Moment, Stamp
-from gradsight.model.tensors import GRAD, NO_GRAD_YET, RETAINS, Grad, Meta, Tensor, is_floating
+from gradsight.model.tensors import GRAD, NO_GRAD_YET, RETAINS, Meta, Tensor
 from gradsight.model.values import (
     Bound,
     Choice,
@@ -24,6 +24,7 @@ from gradsight.model.values import (
     options_of,
     present,
 )
+from gradsight.trace.graph import Origin, is_floating
 
 MOST_OPTIONS: Final = 8
 MOST_MIRRORS: Final = 24
@@ -79,25 +80,6 @@ def join_meta(left: Meta, right: Meta) -> Meta:
     return Meta(dtype, shape, _same(left.contiguous, right.contiguous), _same(left.device, right.device))
 
 
-def join_grads(left: Grad, right: Grad) -> Grad:
-    newer, older = (left, right) if left.time >= right.time else (right, left)
-    return Grad(
-        left.present if left.present is right.present else None,
-        left.fresh if left.fresh is right.fresh else None,
-        left.applied if left.applied is right.applied else None,
-        left.doubled if left.doubled is right.doubled else None,
-        left.scaled if left.scaled is right.scaled else None,
-        left.tracked if left.tracked is right.tracked else None,
-        left.read if left.read is right.read else None,
-        left.value if left.value is right.value else None,
-        newer.filled or older.filled,
-        newer.stepped or older.stepped,
-        newer.cleared or older.cleared,
-        left.discarded if left.discarded is right.discarded else None,
-        older.time,
-    )
-
-
 def _join_stamps(left: Stamp | None, right: Stamp | None) -> Stamp:
     if left is None or right is None:
         only = left or right
@@ -150,7 +132,7 @@ class Joiner:
 
     def _state(self, key: object, left: Any, right: Any) -> Any:
         if key == GRAD:
-            return join_grads(*(NO_GRAD_YET if side is ABSENT else side for side in (left, right)))
+            return (NO_GRAD_YET if left is ABSENT else left).join(NO_GRAD_YET if right is ABSENT else right)
         sample = right if left is ABSENT else left
         if isinstance(sample, Stamp):
             return _join_stamps(*(None if side is ABSENT else side for side in (left, right)))
@@ -306,7 +288,7 @@ class Joiner:
         if view := left.view or right.view:
             joined.view = view._replace(certain=False)
         if GRAD in left.slots or GRAD in right.slots:
-            joined.slots[GRAD] = join_grads(*(side.slots.get(GRAD, NO_GRAD_YET) for side in (left, right)))
+            joined.slots[GRAD] = left.slots.get(GRAD, NO_GRAD_YET).join(right.slots.get(GRAD, NO_GRAD_YET))
         if RETAINS in left.slots or RETAINS in right.slots:
             joined.slots[RETAINS] = _same(left.slots.get(RETAINS, False), right.slots.get(RETAINS, False))
         joined.width = left.width + right.width

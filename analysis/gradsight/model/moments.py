@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsight.model.tri import Tri
 from gradsight.source.file import Located, SourceFile
 from gradsight.source.spans import Span
+from gradsight.trace.points import records
+from gradsight.trace.tri import Tri
 
 
 class Site(NamedTuple):
@@ -77,10 +78,7 @@ class Mode(NamedTuple):
 
     @property
     def records(self) -> Tri:
-        """Whether operations are recorded in the graph."""
-        if self.enabled is False or self.inference:
-            return False
-        return None if self.inference is None else self.enabled
+        return records(self.enabled, self.inference)
 
 
 class Guard(NamedTuple):

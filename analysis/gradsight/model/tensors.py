@@ -9,22 +9,18 @@ from typing import Final, NamedTuple
 from gradsight.model.graph import Node
 from gradsight.model.heap import Cell
 from gradsight.model.moments import Moment
-from gradsight.model.tri import Tri
 from gradsight.model.values import Choice, Instance, Value
+from gradsight.trace.gradients import GradState
+from gradsight.trace.tri import Tri
 
 NODE: Final = "node"
 META: Final = "meta"
 GRAD: Final = "grad"
+GRAD_VALUE: Final = "grad value"  # the tensor that `.grad` gives, with the time from which it does
 RETAINS: Final = "retains"
 HOOKS: Final = "hooks"
 WRITTEN: Final = "written"  # of a storage: a Stamp of the last in-place write
 REBASED: Final = "rebased"  # of a base: a Stamp of the last change of node that its views share
-
-_FLOATING: Final = ("float", "bfloat", "complex")
-
-
-def is_floating(dtype: str | None) -> Tri:
-    return None if dtype is None else dtype.startswith(_FLOATING)
 
 
 class Meta(NamedTuple):
@@ -46,26 +42,9 @@ class Meta(NamedTuple):
 UNKNOWN_META: Final = Meta(None, None, None, None)
 
 
-class Grad(NamedTuple):
-    """The state of a `.grad`."""
-
-    present: Tri = False
-    fresh: Tri = False  # it holds a gradient that no step has applied
-    applied: Tri = False  # it holds one that a step has applied
-    doubled: Tri = False  # a backward has added to an applied one
-    scaled: Tri = False  # by a GradScaler
-    tracked: Tri = False  # it was made with `create_graph`
-    read: Tri = False  # since the last backward
-    value: Tensor | None = None  # made when it is first read
-    filled: Moment | None = None  # the last backward
-    stepped: Moment | None = None
-    cleared: Moment | None = None
-    discarded: Tri = False  # the last clearing threw a fresh gradient away
-    time: int = 0
-
-
+Grad = GradState[Moment]
 NO_GRAD_YET: Final = Grad()
-UNKNOWN_GRAD: Final = Grad(None, None, None, None, None, None, None, discarded=None)
+UNKNOWN_GRAD: Final[Grad] = GradState.unknown()
 
 
 class ViewKind(Enum):

@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.model.events import Backward, Facts, ForwardResult, Step
 from gradsight.model.findings import CutPlace
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry, cuts_behind, gradient_sources, untracked_ancestry
 from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
     depends_on_caller,
-    derived,
+    gradient_sources,
     in_sight,
     is_used_only_by_forward,
     may_be_ruled_out,
@@ -23,7 +19,12 @@ from gradsight.rules.evidence import (
 )
 from gradsight.rules.reporting import Cause, Report
 from gradsight.rules.stop_gradients import Role
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import cut_reason, mode_name
+from gradsight.trace.events import Backward, ForwardResult, Step
+from gradsight.trace.graph import Cut, Node, Origin, Tensor
+from gradsight.trace.paths import ancestry, cuts_behind, untracked_ancestry
+from gradsight.trace.trace import Trace, derived
 
 
 class Why(Enum):
@@ -62,10 +63,10 @@ def rebound_leaf(node: Node) -> Tensor | None:
 
 
 def diagnose_cut(cut: Node) -> Diagnosis:
-    causes: tuple[Cause, ...] = ((cut.at.site, cut_reason(cut)),)
+    causes: tuple[Cause, ...] = ((cut.at.span, cut_reason(cut)),)
     why = _BY_CUT.get(cut.cut or Cut.MODE, Why.CUT)
-    if why is Why.MODE and cut.at.mode.site is not None:
-        causes = ((cut.at.mode.site, f"gradients are switched off by {mode_name(cut.at.mode)}"), *causes)
+    if why is Why.MODE and cut.at.mode.span is not None:
+        causes = ((cut.at.mode.span, f"gradients are switched off by {mode_name(cut.at.mode)}"), *causes)
     return Diagnosis(why, cut, causes)
 
 
@@ -85,7 +86,7 @@ def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
     before = list(untracked_ancestry(node))
     if rebound := next((earlier for earlier in before if rebound_leaf(earlier)), None):
         return Diagnosis(
-            Why.REBOUND, rebound, ((rebound.at.site, "this makes a new tensor in place of the leaf"),)
+            Why.REBOUND, rebound, ((rebound.at.span, "this makes a new tensor in place of the leaf"),)
         )
     cuts = cuts_behind(node) or cuts_behind(node, certain=False)
     # A detached target is usually meant, so any other reason goes first.
@@ -98,7 +99,7 @@ def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
     if cuts and not (frozen and (paths.role or all(cut.cut is Cut.DETACH for cut in paths.suspects))):
         return diagnose_paths(paths, cuts[0])
     if frozen is not None:
-        return Diagnosis(Why.FROZEN, frozen, ((frozen.at.site, "`requires_grad` is switched off here"),))
+        return Diagnosis(Why.FROZEN, frozen, ((frozen.at.span, "`requires_grad` is switched off here"),))
     if node.at.mode.records is False and node.inputs:
         return diagnose_cut(node)
     sources = [earlier for earlier in before if not earlier.inputs]
@@ -109,7 +110,7 @@ def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
             source.at.time,
         )
     )
-    causes = {source.at.site: "this is created without `requires_grad`" for source in sources}
+    causes = {source.at.span: "this is created without `requires_grad`" for source in sources}
     return Diagnosis(Why.NEVER_TRACKED, sources[0] if sources else node, tuple(causes.items())[:3])
 
 
@@ -121,12 +122,12 @@ def is_trusted(at_fault: Backward, diagnosis: Diagnosis) -> bool:
 
 
 @derived
-def untracked_losses(facts: Facts) -> list[tuple[Backward, Diagnosis]]:
+def untracked_losses(trace: Trace) -> list[tuple[Backward, Diagnosis]]:
     """The backward calls that raise because their root does not require grad."""
     found = []
-    for backward in facts.of(Backward):
+    for backward in trace.of(Backward):
         root = next((root for root in backward.roots if root.requires_grad is False), None)
-        diagnosis = root and diagnose(root, dead_paths(facts, backward, root))
+        diagnosis = root and diagnose(root, dead_paths(trace, backward, root))
         if diagnosis and is_trusted(backward, diagnosis):
             found.append((backward, diagnosis))
     return found
@@ -151,31 +152,31 @@ def _cuts_feeding(backward: Backward | ForwardResult) -> Iterator[Node]:
 
 
 @derived
-def lost_parameters(facts: Facts) -> list[Lost]:
+def lost_parameters(trace: Trace) -> list[Lost]:
     """Parameters that a step holds and the loss is computed from, yet that no backward ever reaches."""
-    if facts.partial or untracked_losses(facts):
+    if trace.partial or untracked_losses(trace):
         return []
-    reached = reached_tensors(facts)
-    fed = {t for step in facts.of(Step) for t, _, grad in step.grads if grad.present}  # perhaps by hand
+    reached = reached_tensors(trace)
+    fed = {t for step in trace.of(Step) for t, _, grad in step.grads if grad.present}  # perhaps by hand
     unreached = {
         t: None
-        for t in stepped_tensors(facts)
+        for t in stepped_tensors(trace)
         if in_sight(t) and not t.options and t not in reached and t not in fed
     }
     trained = {holder for tensor in reached for holder in tensor.holders()}
     found = []
-    for backward in facts.of(Backward) if unreached else ():
+    for backward in trace.of(Backward) if unreached else ():
         for cut in _cuts_feeding(backward):
             behind = ancestry(
                 [s for s in cut.inputs if s.requires_grad], lambda _, source, live: live is not False
             )
-            lost = [t for node in behind if node.is_leaf and (t := owner_of(node)) and t in unreached]
+            lost = [t for node in behind if node.is_leaf and (t := node.owner) and t in unreached]
             if not lost:
                 continue
             for tensor in lost:
                 unreached.pop(tensor, None)
             root = next(root for root in backward.roots if cut in ancestry([root]))
-            paths = dead_paths(facts, backward, root, lost)
+            paths = dead_paths(trace, backward, root, lost)
             # A teacher rides along in the optimizer of the model that holds it.
             rides_along = all(not trained.isdisjoint(tensor.holders()) for tensor in lost)
             if paths.role is not Role.TARGET or not rides_along:
@@ -183,9 +184,9 @@ def lost_parameters(facts: Facts) -> list[Lost]:
     return found
 
 
-def lost_in_forward(facts: Facts) -> Iterator[tuple[Node, list[Tensor]]]:
+def lost_in_forward(trace: Trace, code: Code) -> Iterator[tuple[Node, list[Tensor]]]:
     """The same for a module with no caller in sight. A `detach` or `no_grad` there may well be meant."""
-    results = [] if facts.partial or facts.of(Backward) else facts.of(ForwardResult)
+    results = [] if trace.partial or trace.of(Backward) else trace.of(ForwardResult)
     for result in (result for result in results if result.complete):
         reached = {node.owner for node in result.reach}
         for cut in _cuts_feeding(result):
@@ -196,13 +197,11 @@ def lost_in_forward(facts: Facts) -> Iterator[tuple[Node, list[Tensor]]]:
             ):
                 if cut.cut is Cut.NUMBER and not cut.label.endswith(("item", "float")):
                     continue
-                behind = (
-                    owner_of(node) for node in ancestry(cut.inputs, lambda _, source, live: live is True)
-                )
+                behind = (node.owner for node in ancestry(cut.inputs, lambda _, source, live: live is True))
                 lost = [
                     t
                     for t in behind
-                    if t and t not in reached and not t.escaped and is_used_only_by_forward(t)
+                    if t and t not in reached and not t.escaped and is_used_only_by_forward(code, t)
                 ]
-                if lost and not depends_on_caller(facts, cut.at):
+                if lost and not depends_on_caller(trace, cut.at):
                     yield cut, lost

@@ -6,21 +6,21 @@ structure can single one out.
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
-from gradsight.model.events import Backward, Facts
 from gradsight.model.findings import CutPlace
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.moments import Frame, Site
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry, descendants
-from gradsight.model.tri import Tri
-from gradsight.rules.evidence import derived, trained_by
+from gradsight.rules.evidence import trained_by
 from gradsight.rules.stop_gradients import Constants, Role, constant_operands, scored_samples
+from gradsight.source.spans import Span
+from gradsight.trace.events import Backward
+from gradsight.trace.graph import Cut, Node, Origin, Tensor
+from gradsight.trace.paths import ancestry, descendants
+from gradsight.trace.points import Frame
+from gradsight.trace.trace import Trace, derived
+from gradsight.trace.tri import Tri
 
-Calls = tuple[Site, ...]
+Calls = tuple[Span, ...]
 
 SEVERAL_CUTS: Final = "the graph is cut in several places, and some may be meant"
 _SUMMING: Final = frozenset(
@@ -49,44 +49,41 @@ def _calls(frame: Frame | None) -> Calls:
 
 
 def _place(cut: Node, is_meant: bool) -> CutPlace:
-    switch = cut.at.mode.site if cut.cut is Cut.MODE else None
-    calls = tuple(call.span for call in _calls(cut.at.frame))
-    return CutPlace(cut.at.site.span, calls, switch.span if switch else None, is_meant)
+    switch = cut.at.mode.span if cut.cut is Cut.MODE else None
+    return CutPlace(cut.at.span, _calls(cut.at.frame), switch, is_meant)
 
 
-def _unit(cut: Node) -> tuple[Site, Calls]:
+def _unit(cut: Node) -> tuple[Span, Calls]:
     """What an author would call one cut. All that a model does with gradients off is one."""
-    site, frame = cut.at.site, cut.at.frame
+    site, frame = cut.at.span, cut.at.frame
     for inner in cut.at.frame.chain() if cut.cut is Cut.MODE else ():
         if inner.method == "forward" and inner.started >= cut.at.mode.since and inner.call and inner.parent:
             site, frame = inner.call, inner.parent
     return site, _calls(frame)
 
 
-def _edited_code(cut: Node) -> tuple[Site, Calls]:
+def _edited_code(cut: Node) -> tuple[Span, Calls]:
     """The code that an edit would change, and the calls through which this run came to it."""
     mode = cut.at.mode
-    if cut.cut is not Cut.MODE or mode.site is None:
-        return cut.at.site, _calls(cut.at.frame)
+    if cut.cut is not Cut.MODE or mode.span is None:
+        return cut.at.span, _calls(cut.at.frame)
     for frame in cut.at.frame.chain():
-        definition = frame.definition.node if frame.definition else None
-        is_decorated = isinstance(definition, ast.FunctionDef) and mode.site.node in definition.decorator_list
-        if is_decorated or frame.started < mode.since:
-            return mode.site, _calls(frame)
-    return mode.site, ()
+        if mode.span in frame.decorators or frame.started < mode.since:
+            return mode.span, _calls(frame)
+    return mode.span, ()
 
 
 @derived
-def _history(facts: Facts) -> list[Node]:
+def _history(trace: Trace) -> list[Node]:
     """All that any loss is computed from, through cuts too."""
-    return list(ancestry(root for backward in facts.of(Backward) for root in backward.roots))
+    return list(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
 
 
 @derived
-def _callers(facts: Facts) -> dict[Site, set[Calls]]:
+def _callers(trace: Trace) -> dict[Span, set[Calls]]:
     """For each place that cuts something on its way to a loss, the different ways in which it is called."""
-    callers: dict[Site, set[Calls]] = {}
-    for site, calls in map(_edited_code, filter(_is_cut, _history(facts))):
+    callers: dict[Span, set[Calls]] = {}
+    for site, calls in map(_edited_code, filter(_is_cut, _history(trace))):
         callers.setdefault(site, set()).add(calls)
     return callers
 
@@ -135,18 +132,18 @@ def _are_separate_terms(root: Node, cuts: Iterable[Node], learned: Collection[No
     return set(ancestry([root], is_summed)).issuperset(cuts)
 
 
-def dead_paths(facts: Facts, backward: Backward, root: Node, lost: Collection[Tensor] = ()) -> DeadPaths:
+def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Tensor] = ()) -> DeadPaths:
     """`root` is the loss or a term of it. With `lost`, only the cuts that keep it from those are suspects."""
     history = list(ancestry([root]))
     sources = list(filter(_may_learn, history))
     learned = descendants(sources, history)
-    wanted = set(lost) or trained_by(facts, backward)
+    wanted = set(lost) or trained_by(trace, backward)
     trained = learned
     if wanted is not None:
-        trained = descendants((s for s in sources if not s.is_leaf or owner_of(s) in wanted), history)
+        trained = descendants((s for s in sources if not s.is_leaf or s.owner in wanted), history)
     near = list(ancestry([root], _stays_before_cuts))
     constants = constant_operands(near, learned, {node for node in near if node.requires_grad is not False})
-    roles = _roles(root, constants, scored_samples(_history(facts)).intersection(near))
+    roles = _roles(root, constants, scored_samples(_history(trace)).intersection(near))
     meant = {
         cut: role or Role.UNTRAINED
         for cut, role in roles.items()
@@ -181,7 +178,7 @@ def dead_paths(facts: Facts, backward: Backward, root: Node, lost: Collection[Te
         doubt = SEVERAL_CUTS
     elif not surest.issuperset(rivals):
         doubt = "what is cut may be the target of the loss"
-    elif any(len(_callers(facts).get(_edited_code(cut)[0], ())) > 1 for cut in rivals):
+    elif any(len(_callers(trace).get(_edited_code(cut)[0], ())) > 1 for cut in rivals):
         doubt = "the code that cuts has several callers, and some may need the cut"
     elif any(tensor.optimizers for tensor in lost) and any(cut.cut in _EXPLICIT for cut in rivals):
         doubt = "the cut may be there to keep these parameters fixed"

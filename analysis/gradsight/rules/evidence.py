@@ -2,43 +2,31 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import TypeVar
 
-from gradsight.model.events import Backward, Clear, Event, Facts, FlagWrite, GradRead, GradsUsed, Step
-from gradsight.model.graph import Node
-from gradsight.model.moments import Frame, Moment, Site
-from gradsight.model.tensors import Grad, Tensor, owner_of
-from gradsight.model.values import Class, Value
+from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
+from gradsight.trace.events import Backward, Clear, Event, FlagWrite, Grad, GradRead, GradsUsed, Step
+from gradsight.trace.graph import Class, Node, Object, Origin, Tensor
+from gradsight.trace.paths import ancestry
+from gradsight.trace.points import Frame, ProgramPoint
+from gradsight.trace.trace import Trace, derived
 
-T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
 
-def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:
-    """Computes once for each entry point."""
-
-    @wraps(compute)
-    def cached(facts: Facts) -> T:
-        if compute not in facts.derived:
-            facts.derived[compute] = compute(facts)
-        return facts.derived[compute]  # type: ignore[return-value]
-
-    return cached
-
-
-def by_site(events: Iterable[E]) -> list[list[E]]:
+def by_span(events: Iterable[E]) -> list[list[E]]:
     """Each list holds all the executions of one place."""
-    groups: dict[Site, list[E]] = {}
+    groups: dict[Span, list[E]] = {}
     for event in events:
-        groups.setdefault(event.at.site, []).append(event)
+        groups.setdefault(event.at.span, []).append(event)
     return list(groups.values())
 
 
-def between(events: list[E], start: int, end: int) -> list[E]:
+def between(events: Sequence[E], start: int, end: int) -> list[E]:
     """Of events in the order of time, as `Facts.of` gives them: those from `start` up to before `end`."""
     first, last = (bisect_left(events, time, key=lambda event: event.at.time) for time in (start, end))
     return events[first:last]
@@ -49,46 +37,50 @@ def entry_frame(frame: Frame) -> Frame:
     return frames[-2] if len(frames) > 1 else frames[-1]
 
 
-def depends_on_caller(facts: Facts, at: Moment, even_in_forward: bool = False) -> bool:
+def depends_on_caller(trace: Trace, at: ProgramPoint, even_in_forward: bool = False) -> bool:
     """An unseen caller might switch gradients off, and nothing here shows that they are wanted."""
     if not at.mode.assumed:
         return False
     entry = entry_frame(at.frame)
     if entry.method == "forward" and not even_in_forward:
-        return any(
-            "training" in guard.site.at(getattr(guard.site.node, "test", guard.site.node)).text
-            for guard in at.guards_since(0)
-        )
+        return any(condition.tests_training for condition in at.conditions_since(0))
     flagged = [
         write
-        for write in facts.of(FlagWrite)
+        for write in trace.of(FlagWrite)
         if write.value
         and write.tensor.created.label != "torch.nn.Parameter"
         and not write.tensor.is_parameter
     ]
-    return not any(entry_frame(event.at.frame) is entry for event in (*facts.of(Backward), *flagged))
+    return not any(entry_frame(event.at.frame) is entry for event in (*trace.of(Backward), *flagged))
 
 
-def may_be_ruled_out(at: Moment, since: int) -> bool:
+def may_be_ruled_out(at: ProgramPoint, since: int) -> bool:
     """A function called after `since` makes an undecided test on the way, perhaps for this very case."""
-    return any(guard.frame.started >= since and guard.frame.name for guard in at.guards_since(since))
+    return any(guard.frame.started >= since and guard.frame.name for guard in at.conditions_since(since))
 
 
 @derived
-def reached_nodes(facts: Facts) -> set[Node]:
-    return {node for backward in facts.of(Backward) for node in backward.reach}
+def reached_nodes(trace: Trace) -> set[Node]:
+    return {node for backward in trace.of(Backward) for node in backward.reach}
 
 
 @derived
-def reached_tensors(facts: Facts) -> set[Tensor]:
+def reached_tensors(trace: Trace) -> set[Tensor]:
     """Those that some backward may reach."""
-    return {tensor for node in reached_nodes(facts) if (tensor := owner_of(node))}
+    return {tensor for node in reached_nodes(trace) if (tensor := node.owner)}
 
 
 @derived
-def read_tensors(facts: Facts) -> set[Tensor]:
+def read_tensors(trace: Trace) -> set[Tensor]:
     """Those whose `.grad` the program looks at."""
-    return {tensor for read in facts.of(GradRead) for tensor in read.tensor.candidates()}
+    return {tensor for read in trace.of(GradRead) for tensor in read.tensor.candidates()}
+
+
+def gradient_sources(nodes: Iterable[Node]) -> list[Tensor]:
+    """The tensors whose `.grad` went into these values a few steps ago."""
+    recent = islice(ancestry(nodes, lambda node, *_: node.origin is not Origin.GRADIENT), 48)
+    owners = (node.inputs[0].owner for node in recent if node.origin is Origin.GRADIENT)
+    return [owner for owner in owners if owner is not None]
 
 
 def in_sight(tensor: Tensor) -> bool:
@@ -102,56 +94,56 @@ def is_unseen(tensor: Tensor) -> bool:
 
 
 @derived
-def cleared_by(facts: Facts) -> set[Value]:
-    return {clear.by for clear in facts.of(Clear)}
+def cleared_by(trace: Trace) -> set[Object]:
+    return {clear.by for clear in trace.of(Clear)}
 
 
 @derived
-def stepped_tensors(facts: Facts) -> dict[Tensor, Step]:
+def stepped_tensors(trace: Trace) -> dict[Tensor, Step]:
     """Those that some step holds while they require grad."""
-    return {t: step for step in facts.of(Step) for t, node, _ in step.grads if node.requires_grad}
+    return {t: step for step in trace.of(Step) for t, node, _ in step.grads if node.requires_grad}
 
 
-def next_steps(facts: Facts, backward: Backward) -> list[Step]:
+def next_steps(trace: Trace, backward: Backward) -> list[Step]:
     """The steps that apply what the backward computes: the first after it, and those up to the next."""
-    steps = [step for step in facts.of(Step) if step.at.time > backward.at.time]
-    later = (other.at.time for other in facts.of(Backward) if steps and other.at.time > steps[0].at.time)
+    steps = [step for step in trace.of(Step) if step.at.time > backward.at.time]
+    later = (other.at.time for other in trace.of(Backward) if steps and other.at.time > steps[0].at.time)
     end = next(later, None)
     return [step for step in steps if end is None or step.at.time < end]
 
 
-def has_step_between(facts: Facts, first: Event, second: Event) -> bool:
-    return any(first.at.time < step.at.time < second.at.time for step in facts.of(Step))
+def has_step_between(trace: Trace, first: Event, second: Event) -> bool:
+    return any(first.at.time < step.at.time < second.at.time for step in trace.of(Step))
 
 
-def trained_by(facts: Facts, backward: Backward) -> set[Tensor] | None:
+def trained_by(trace: Trace, backward: Backward) -> set[Tensor] | None:
     """The tensors whose gradients the program wants from the backward; None if that is not known."""
     if backward.targets:
         return {target.tensor for target in backward.targets}
-    steps = next_steps(facts, backward)
+    steps = next_steps(trace, backward)
     if not steps or not all(step.complete for step in steps):
         return None
     held = {option for step in steps for tensor, _, _ in step.grads for option in tensor.candidates()}
-    return held | read_tensors(facts)
+    return held | read_tensors(trace)
 
 
-def is_used_only_in(cls: Class, attribute: str, methods: tuple[str, ...]) -> bool:
-    """Whether the class's file mentions the attribute in no other place."""
-    if cls.site is None:
+def is_used_only_in(code: Code, cls: Class, attribute: str, methods: tuple[str, ...]) -> bool:
+    """Whether the class's file uses the attribute in no other place."""
+    if cls.span is None:
         return False
-    inside = [m.node for m in cls.methods if m.name.rpartition(".")[2] in methods]
-    mention = re.compile(rf"\.{re.escape(attribute)}\b")
-    lines = [number for number, line in enumerate(cls.site.file.lines, 1) if mention.search(line)]
-    return all(any(node.lineno <= line <= (node.end_lineno or line) for node in inside) for line in lines)
+    inside = [code.definition(method.span) for method in cls.methods if method.name in methods]
+    return all(any(method.contains(use) for method in inside) for use in code.attributes(cls.span, attribute))
 
 
-def is_used_only_by_forward(parameter: Tensor) -> bool:
+def is_used_only_by_forward(code: Code, parameter: Tensor) -> bool:
     """With no caller in sight, another method could still give the parameter a path to some loss."""
     names = [parameter.name, *(holder.name for holder in parameter.holders())]
     for name, holder in zip(names, parameter.holders(), strict=False):
-        if holder.cls.site is not None:
+        if holder.cls.span is not None:
             methods = ("__init__", "forward", "reset_parameters")
-            return bool(parameter.is_parameter and name) and is_used_only_in(holder.cls, name or "", methods)
+            return bool(parameter.is_parameter and name) and is_used_only_in(
+                code, holder.cls, name or "", methods
+            )
     return False
 
 

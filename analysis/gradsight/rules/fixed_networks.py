@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from gradsight.model.events import Backward, Facts, ForwardResult
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor
-from gradsight.model.tracing import ancestry, descendants
-from gradsight.rules.evidence import derived
 from gradsight.rules.stop_gradients import Comparison, comparison_at
+from gradsight.trace.events import Backward, ForwardResult
+from gradsight.trace.graph import Node, Tensor
+from gradsight.trace.paths import ancestry, descendants
+from gradsight.trace.trace import Trace, derived
 
 
 @derived
-def _results(facts: Facts) -> list[Node]:
+def _results(trace: Trace) -> list[Node]:
     """The losses, or with none in sight, what `forward` returns."""
-    events: Sequence[Backward | ForwardResult] = facts.of(Backward) or facts.of(ForwardResult)
+    events: Sequence[Backward | ForwardResult] = trace.of(Backward) or trace.of(ForwardResult)
     return [root for event in events for root in event.roots]
 
 
@@ -26,9 +25,9 @@ def _is_reference(comparison: Comparison, own: Collection[Node], others: Collect
     return trained.count(True) == 1 and sides[trained.index(False)] in own and not comparison.is_similarity
 
 
-def is_kept_fixed(facts: Facts, parameters: Collection[Tensor]) -> bool:
+def is_kept_fixed(trace: Trace, parameters: Collection[Tensor]) -> bool:
     """Whether they reach a loss only as a teacher or a perceptual metric does, or only through a cut."""
-    roots = _results(facts)
+    roots = _results(trace)
     history = list(ancestry(roots))
     leaves = [node for node in history if node.is_leaf and node.requires_grad]
     starts = {leaf for leaf in leaves if leaf.owner in parameters}

@@ -6,15 +6,14 @@ import ast
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.events import Backward, Facts
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.tracing import alternatives, ancestry, cuts_behind
 from gradsight.rules.cuts import Diagnosis, diagnose_paths
 from gradsight.rules.dead_paths import dead_paths
-from gradsight.rules.evidence import (
-    derived,
-    reached_nodes,
-)
+from gradsight.rules.evidence import reached_nodes
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Backward
+from gradsight.trace.graph import Cut, Node, Origin
+from gradsight.trace.paths import alternatives, ancestry, cuts_behind
+from gradsight.trace.trace import Trace, derived
 
 _SCALING: Final = frozenset({"mul", "truediv", "div", "neg", "scale", "float", "to", "double", "squeeze"})
 _ADDING: Final = frozenset({"add", "sub", "rsub"})
@@ -27,9 +26,9 @@ def _is_loss_sized(node: Node) -> bool:
     return node.operator in _SCALING | _ADDING and any(map(_is_loss_sized, node.inputs[:2]))
 
 
-def _without_weight(term: Node) -> Node:
+def _without_weight(code: Code, term: Node) -> Node:
     """Of `config.weight * value`, where nothing is known of the setting: the value, if it is cut for good."""
-    product = term.at.site.node
+    product = code.at(term.at.span).node
     if term.requires_grad is not None or term.operator != "mul" or not isinstance(product, ast.BinOp):
         return term
     is_setting = any(
@@ -45,12 +44,12 @@ def _without_weight(term: Node) -> Node:
     return term
 
 
-def _is_picked(term: Node) -> bool:
+def _is_picked(code: Code, term: Node) -> bool:
     """It is one of a list's items, by an index that is not known, so it need not be the one that is cut."""
-    return term.origin is Origin.JOIN and isinstance(term.at.site.node, ast.Subscript)
+    return term.origin is Origin.JOIN and isinstance(code.at(term.at.span).node, ast.Subscript)
 
 
-def _terms(root: Node) -> Iterator[tuple[Node, Node]]:
+def _terms(code: Code, root: Node) -> Iterator[tuple[Node, Node]]:
     """Each sum at the top of a loss, with an addend that does not require grad."""
 
     def on_spine(node: Node, source: Node, live: bool | None) -> bool:
@@ -66,27 +65,27 @@ def _terms(root: Node) -> Iterator[tuple[Node, Node]]:
 
     for node in ancestry([root], on_spine):
         if node.operator in _ADDING or node.operator == "stack":
-            terms = (_without_weight(term) for term in node.inputs if not _is_picked(term))
+            terms = (_without_weight(code, term) for term in node.inputs if not _is_picked(code, term))
             yield from (
                 (node, term) for term in terms if term.requires_grad is False and _is_loss_sized(term)
             )
 
 
 @derived
-def dead_terms(facts: Facts) -> list[tuple[Backward, Node, Diagnosis]]:
+def dead_terms(trace: Trace, code: Code) -> list[tuple[Backward, Node, Diagnosis]]:
     """Terms of a loss that were computed from tracked tensors and no longer are tracked themselves."""
     found = []
-    roots = {root for backward in facts.of(Backward) for root in backward.roots}
-    for backward in facts.of(Backward):
+    roots = {root for backward in trace.of(Backward) for root in backward.roots}
+    for backward in trace.of(Backward):
         for total, term in (
-            pair for root in backward.roots if root.requires_grad is not False for pair in _terms(root)
+            pair for root in backward.roots if root.requires_grad is not False for pair in _terms(code, root)
         ):
             cuts = cuts_behind(term) or [
                 cut for cut in cuts_behind(term, certain=False) if _is_likely_tracked(cut)
             ]
-            if cuts and not any(_is_meant(facts, cut, total, backward, roots) for cut in cuts):
+            if cuts and not any(_is_meant(trace, cut, total, backward, roots) for cut in cuts):
                 likeliest = min(cuts, key=lambda cut: cut.cut is Cut.DETACH)
-                found.append((backward, total, diagnose_paths(dead_paths(facts, backward, term), likeliest)))
+                found.append((backward, total, diagnose_paths(dead_paths(trace, backward, term), likeliest)))
     return found
 
 
@@ -99,7 +98,7 @@ def _is_likely_tracked(cut: Node) -> bool:
     return cut.cut in (Cut.DETACH, Cut.DATA) and all(s.scalar and s.inputs for s in cut.inputs)
 
 
-def _is_meant(facts: Facts, cut: Node, total: Node, backward: Backward, roots: set[Node]) -> bool:
+def _is_meant(trace: Trace, cut: Node, total: Node, backward: Backward, roots: set[Node]) -> bool:
     """The value is trained elsewhere, and is here for show or only to shift the loss."""
     if cut.cut is Cut.GRADIENT:
         return False
@@ -107,7 +106,7 @@ def _is_meant(facts: Facts, cut: Node, total: Node, backward: Backward, roots: s
     if any(not addends.isdisjoint((source, *source.inputs)) for source in cut.inputs):
         return True  # a straight-through estimator
     computed = [source for source in cut.inputs if source.is_leaf is not True]
-    if any(source in roots or (source.scalar and source in reached_nodes(facts)) for source in computed):
+    if any(source in roots or (source.scalar and source in reached_nodes(trace)) for source in computed):
         return True
     # What an earlier pass of a loop left behind is a running statistic, such as a baseline.
     return any(loop.loop_started < cut.at.time < loop.started for loop in backward.at.passes())

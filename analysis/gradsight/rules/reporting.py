@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.model.events import Facts
 from gradsight.model.findings import CutPlace, Severity
-from gradsight.model.moments import Moment, Site
+from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
+from gradsight.trace.points import ProgramPoint
+from gradsight.trace.trace import Trace
 
-Cause = tuple[Site, str]
+Cause = tuple[Span, str]
 
 
 class Family(str, Enum):
@@ -28,14 +30,14 @@ class Family(str, Enum):
 class Report(NamedTuple):
     """A finding before its places become spans."""
 
-    at: Moment
+    at: ProgramPoint
     message: str
     help: str
     causes: Sequence[Cause] = ()  # the root cause first
     label: str = ""
     raises: str = ""  # part of the error's message; with it the finding is an error
     variant: str = ""
-    site: Site | None = None  # where to show it, if not at `at`
+    span: Span | None = None  # where to show it, if not at `at`
     is_hint: bool = False
     on_cuda: bool = False
     claims_absence: bool = False  # it says that something never happens, so it needs every path
@@ -43,7 +45,7 @@ class Report(NamedTuple):
     cuts: tuple[CutPlace, ...] = ()
 
 
-Check = Callable[[Facts], Iterator[Report]]
+Check = Callable[[Trace, Code], Iterator[Report]]
 
 
 class Checker(NamedTuple):

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.model.crashes import CrashHandler
-from gradsight.model.events import Facts
 from gradsight.model.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
 from gradsight.rules.reporting import Checker, Report
+from gradsight.rules.syntax import Code
+from gradsight.trace.trace import Trace
 
 _ON_CUDA = "on the CPU nothing is copied, so the program works there"
 
 
 def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Finding:
     severity = Severity.HINT if report.is_hint else Severity.ERROR if report.raises else Severity.WARNING
-    place = (report.site or report.at.site).span
-    labels = list(dict.fromkeys(Label(site.span, message) for site, message in report.causes))
+    place = report.span or report.at.span
+    labels = list(dict.fromkeys(Label(site, message) for site, message in report.causes))
     own = next((label.message for label in labels if label.span == place), report.label)
     notes = []
     if report.raises:
@@ -49,26 +50,26 @@ def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Findi
 
 
 def _run_rule(
-    name: str, checker: Checker, facts: Facts, top_level: bool, sees_every_path: bool
+    name: str, checker: Checker, trace: Trace, code: Code, top_level: bool, sees_every_path: bool
 ) -> Iterator[Finding]:
     seen = set()
-    for report in checker.check(facts):
+    for report in checker.check(trace, code):
         expected = report.at.catching and report.raises
-        key = (report.site or report.at.site, report.variant, report.raises, next(iter(report.causes), None))
+        key = (report.span or report.at.span, report.variant, report.raises, next(iter(report.causes), None))
         if expected or key in seen or (report.claims_absence and not sees_every_path):
             continue
         seen.add(key)
         definition = "" if top_level else entry_frame(report.at.frame).name
-        yield _finding(name, checker, report, Entry(facts.path, definition))
+        yield _finding(name, checker, report, Entry(trace.path, definition))
 
 
-def run_rules(facts: Facts, top_level: bool, sees_every_path: bool, on_crash: CrashHandler) -> list[Finding]:
-    if not facts.events:
-        return []
+def run_rules(
+    trace: Trace, code: Code, top_level: bool, sees_every_path: bool, on_crash: CrashHandler
+) -> list[Finding]:
     findings: list[Finding] = []
     for name, checker in all_checkers().items():
         try:
-            findings += _run_rule(name, checker, facts, top_level, sees_every_path)
+            findings += _run_rule(name, checker, trace, code, top_level, sees_every_path)
         except Exception as error:
             on_crash(f"the rule `{name}`", error)
     return findings

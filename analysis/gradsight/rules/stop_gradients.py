@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Collection, Container, Iterable, Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.tracing import ancestry
+from gradsight.trace.graph import Cut, Node, Origin
+from gradsight.trace.paths import ancestry
 
 
 class Role(Enum):
@@ -83,8 +82,7 @@ def _comes_from(node: Node, *operators: str, also: Collection[str] = ()) -> bool
 
 def _is_target_first(node: Node) -> bool:
     """As in `mse_loss(target=y, input=x)`: a node's inputs are in the order of the call."""
-    call = node.at.site.node
-    names = [keyword.arg for keyword in call.keywords] if isinstance(call, ast.Call) else []
+    names = node.keywords
     return "input" in names and "target" in names[: names.index("input")]
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from typing import Final
 
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.moments import Mode, Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.tracing import alternatives
+from gradsight.rules.syntax import Code
 from gradsight.semantics.names import short_name
+from gradsight.source.spans import Span
+from gradsight.trace.graph import Cut, Node, Origin, Tensor
+from gradsight.trace.paths import alternatives
+from gradsight.trace.points import Mode
 
 NO_GRAD_FN: Final = "element 0 of tensors does not require grad and does not have a grad_fn"
 MODIFIED: Final = (
@@ -34,15 +34,9 @@ _CUTS: Final = {
 }
 
 
-def quoted(site: Site, fallback: str = "this tensor") -> str:
-    text = site.text
+def quoted(code: Code, span: Span, fallback: str = "this tensor") -> str:
+    text = code.text(span)
     return f"`{text}`" if len(text) <= _LONGEST_QUOTE and "\n" not in text and "`" not in text else fallback
-
-
-def receiver(site: Site) -> Site:
-    """The `x` of `x.grad` or `x.backward()`."""
-    node = site.node.func if isinstance(site.node, ast.Call) else site.node
-    return site.at(node.value) if isinstance(node, ast.Attribute) else site
 
 
 def operator_name(node: Node) -> str:
@@ -77,8 +71,8 @@ def made_by(node: Node) -> str:
     return f"{operator_name(node)} makes a non-leaf tensor here"
 
 
-def birthplace(tensor: Tensor) -> Site:
-    return maker(tensor.created).at.site
+def birthplace(tensor: Tensor) -> Span:
+    return maker(tensor.created).at.span
 
 
 def named(tensors: Sequence[Tensor]) -> str:

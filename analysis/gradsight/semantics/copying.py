@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gradsight.model.events import Export
-from gradsight.model.graph import Cut
 from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, Tensor
 from gradsight.model.values import (
     Bound,
@@ -22,6 +21,7 @@ from gradsight.model.values import (
 from gradsight.semantics.host import Arguments, Host, mode_of, new_list, unknown
 from gradsight.semantics.registry import NotModelled, function, required
 from gradsight.semantics.tensors.state import created, cut_node, grad_of, node_of
+from gradsight.trace.graph import Cut
 
 
 class _Copier:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.graph import Cut
 from gradsight.model.joins import join_all, kind_of
 from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Meta, Tensor
@@ -39,6 +38,7 @@ from gradsight.semantics.registry import declare_class, function, method, new_in
 from gradsight.semantics.sequences import new_iterator, some_item, stream
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.state import CPU, created, cut_node, node_of
+from gradsight.trace.graph import Cut
 
 _DATA: Final = "torch.utils.data"
 DATASET: Final = declare_class(f"{_DATA}.Dataset")

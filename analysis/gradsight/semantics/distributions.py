@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.tri import Tri, any_of, both
 from gradsight.model.values import NONE, Instance, Items, List, Tuple, Value, options_of, present
 from gradsight.semantics.escapes import pure_result
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.registry import NotModelled, declare_class, function, method, required
 from gradsight.semantics.tensors.state import cut_node, leaf_if_untracked, may_be_tensor, node_of, tensor_of
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import Tri, any_of, both
 
 DISTRIBUTION: Final = declare_class("torch.distributions.Distribution")
 _PARAMETERS: Final = ("parameters",)

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from gradsight.model.events import FlagWrite, Store
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.moments import Stamp
-from gradsight.model.tensors import RETAINS, Tensor, is_floating
-from gradsight.model.tri import any_of
+from gradsight.model.tensors import RETAINS, Tensor
 from gradsight.model.values import (
     ITEMS,
     REST,
@@ -38,6 +37,8 @@ from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import SUMMARY, node_of, provenance, set_node, undecided_node
 from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.trace.graph import Origin, is_floating
+from gradsight.trace.tri import any_of
 
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
 HANDED: Final = "handed"  # marks one that was itself an argument, and not only part of one

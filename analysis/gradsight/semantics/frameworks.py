@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from gradsight.model.events import ForwardResult
-from gradsight.model.tri import Tri
 from gradsight.model.values import (
     Bound,
     Class,
@@ -29,6 +28,7 @@ from gradsight.semantics.host import Arguments, Host
 from gradsight.semantics.registry import MODULE, required
 from gradsight.semantics.tensors.state import provenance, tensor_of
 from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.trace.tri import Tri
 
 
 class Hook(NamedTuple):

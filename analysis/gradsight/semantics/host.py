@@ -10,7 +10,6 @@ from gradsight.model.graph import Node
 from gradsight.model.heap import Cell
 from gradsight.model.joins import Machine
 from gradsight.model.moments import LoopPass, Mode, Site
-from gradsight.model.tri import Tri
 from gradsight.model.values import (
     FALSE,
     TRUE,
@@ -23,6 +22,7 @@ from gradsight.model.values import (
     Value,
 )
 from gradsight.resolve.installed import InstalledTypes
+from gradsight.trace.tri import Tri
 
 # Slots of `Host.world`.
 MODE: Final = "mode"

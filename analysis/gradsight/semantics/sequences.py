@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from gradsight.model.events import Exhausted
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.joins import join_all
 from gradsight.model.moments import Stamp, happened_after
 from gradsight.model.tensors import Tensor
@@ -28,6 +28,7 @@ from gradsight.model.values import (
 from gradsight.semantics.host import Host, unknown
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.state import node_of, provenance, undecided_node
+from gradsight.trace.graph import Origin
 
 LONGEST_LISTED: Final = 64
 LONGEST_KEPT: Final = 2048

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.model.events import StrayFlag
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     TRUE,
@@ -32,6 +32,7 @@ from gradsight.semantics.tensors.state import (
     as_tensor,
     may_be_tensor,
 )
+from gradsight.trace.graph import Origin
 
 # Tensor methods that strings, collections, modules, loggers or data frames have too.
 AMBIGUOUS_METHODS: Final = frozenset(

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Final
 
 from gradsight.model.events import FlagWrite, MissingGrad, StrayFlag
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Stamp
 from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
-from gradsight.model.tri import either
 from gradsight.model.values import (
     NONE,
     TRUE,
@@ -66,6 +65,7 @@ from gradsight.semantics.tensors.state import (
 from gradsight.semantics.unseen_attributes import (
     AMBIGUOUS_METHODS,
 )
+from gradsight.trace.graph import Origin
 
 _MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
 _LOGGING: Final = frozenset(
@@ -213,9 +213,7 @@ def note_unfollowed_call(cx: Host, name: str, values: list[Value], callee: Value
         forget_unseen_gradients(cx)
         return False
     if cx.site.node is cx.dropped:
-        update_grad(
-            cx, cx.world.slots[UNSEEN_PARAMETERS], lambda grad: grad._replace(fresh=either(grad.fresh, None))
-        )
+        update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda grad: grad.after_unseen_backward())
         return False
     return True
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsight.engine.flow.watching import Seen
+from gradsight.engine.live import by_site
 from gradsight.model.events import Backward, Facts
 from gradsight.model.flow import Place, Query
 from gradsight.model.graph import Node
 from gradsight.model.moments import Site
-from gradsight.rules.evidence import by_site
 
 Fit = tuple[int, ...]  # the greater, the better
 

@@ -7,11 +7,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gradsight.engine.flow.watching import Binding, Seen
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.moments import Frame, Site
 from gradsight.model.tensors import Tensor, owner_of
 from gradsight.model.values import Instance
 from gradsight.semantics.nn.registration import is_module
+from gradsight.trace.graph import Origin
 
 
 class Name(NamedTuple):

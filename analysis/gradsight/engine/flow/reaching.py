@@ -8,10 +8,11 @@ from gradsight.engine.flow.locating import Subject
 from gradsight.engine.inventory import parameter_reach
 from gradsight.model.events import Backward, Facts
 from gradsight.model.flow import State
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tri import Tri, either
 from gradsight.semantics.autograd.walk import walk
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import Tri, either
 
 
 class Verdict(NamedTuple):

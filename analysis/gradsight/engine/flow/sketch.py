@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gradsight.model.findings import Finding, Severity
 from gradsight.model.flow import EdgeKind, Place, State
-from gradsight.model.tri import Tri
 from gradsight.source.spans import Span
+from gradsight.trace.tri import Tri
 
 
 @dataclass(eq=False, kw_only=True)

@@ -22,16 +22,17 @@ from gradsight.engine.flow.naming import (
 from gradsight.engine.flow.reaching import Reach, Verdict
 from gradsight.engine.flow.sketch import Cluster, Link, Severance, Sketch, Vertex
 from gradsight.engine.flow.watching import Seen
+from gradsight.engine.live import birthplace, mode_name, receiver
 from gradsight.model.events import Facts
 from gradsight.model.flow import EdgeKind
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.moments import Site
 from gradsight.model.tensors import Tensor
-from gradsight.model.tracing import ancestry
-from gradsight.model.tri import either
 from gradsight.model.values import Instance
-from gradsight.rules.wording import birthplace, mode_name, receiver
 from gradsight.semantics.names import short_name
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.paths import ancestry
+from gradsight.trace.tri import either
 
 
 class _Feed(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 from gradsight.model.graph import Node
 from gradsight.model.moments import Frame, Guard, LoopPass, Mode, Moment, Stamp
 from gradsight.model.tensors import UNKNOWN_GRAD, Meta, Storage, Tensor, View
-from gradsight.model.tracing import ancestry
 from gradsight.model.values import (
     REST,
     Const,
@@ -23,6 +22,7 @@ from gradsight.model.values import (
     Unknown,
     Value,
 )
+from gradsight.trace.paths import ancestry
 
 T = TypeVar("T")
 

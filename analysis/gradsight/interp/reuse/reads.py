@@ -8,7 +8,7 @@ from typing import Any
 
 from gradsight.model.graph import Node
 from gradsight.model.heap import Cell
-from gradsight.model.tensors import GRAD, Tensor
+from gradsight.model.tensors import GRAD, GRAD_VALUE, Tensor
 from gradsight.model.values import (
     Bound,
     Class,
@@ -78,6 +78,7 @@ def _state(cx: Host, cell: Cell) -> tuple[dict[Any, Any], object]:
         node_of(cx, cell)  # a view catches up with its base
         slots = cell.slots.copy()
         slots.pop(GRAD, None)
+        slots.pop(GRAD_VALUE, None)
         return slots, None
     if type(cell) is Instance:
         return cell.slots, cell.escaped

@@ -36,20 +36,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    Step,
-    Store,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node, Origin
 from gradsight.rules.evidence import has_step_between
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.shared_graphs import owner_across_passes, owner_within_a_pass
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
+from gradsight.trace.events import Backward, Step, Store
+from gradsight.trace.graph import Node, Origin
+from gradsight.trace.trace import Trace
 
 
 def _shared(first: Backward, second: Backward, broken: Node) -> Node:
@@ -63,9 +60,9 @@ def _shared(first: Backward, second: Backward, broken: Node) -> Node:
 
 
 @rule(Family.LIFETIME, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    backwards = {backward.at: backward for backward in facts.of(Backward)}
-    for second in facts.of(Backward):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    backwards = {backward.at: backward for backward in trace.of(Backward)}
+    for second in trace.of(Backward):
         if second.freed is None or (first := backwards.get(second.freed.stamp.at)) is None:
             continue
         shared, loop = _shared(first, second, second.freed.node), second.at.loop
@@ -98,14 +95,14 @@ def check(facts: Facts) -> Iterator[Report]:
             )
         doubt = ""
         if variant != "carried":
-            owner = (owner_across_passes if repeated else owner_within_a_pass)(facts, first, second)
+            owner = (owner_across_passes if repeated else owner_within_a_pass)(trace, first, second)
             variant = f"{variant} for {owner.value}" if owner else variant
             doubt = "" if owner else "the shared value may be meant as a constant, or to be trained"
-        elif facts.of(Step) and not has_step_between(facts, first, second):
+        elif trace.of(Step) and not has_step_between(trace, first, second):
             doubt = "no step lies between the passes, so the gradient may be meant to flow through them"
         kept = [
             store
-            for store in facts.of(Store)
+            for store in trace.of(Store)
             if store.node is shared and store.at.frame is not shared.at.frame
         ]
         yield Report(
@@ -113,17 +110,17 @@ def check(facts: Facts) -> Iterator[Report]:
             "this backward runs through a graph that has already been freed",
             way_out,
             [
-                (shared.at.site, note),
+                (shared.at.span, note),
                 (
-                    first.at.site,
+                    first.at.span,
                     "the previous step frees it here"
-                    if first.at.site == second.at.site
+                    if first.at.span == second.at.span
                     else "it is freed here",
                 ),
                 *(
-                    (store.at.site, "it is kept here")
+                    (store.at.span, "it is kept here")
                     for store in kept[-1:]
-                    if store.at.site != shared.at.site
+                    if store.at.span != shared.at.span
                 ),
             ],
             raises="Trying to backward through the graph a second time",

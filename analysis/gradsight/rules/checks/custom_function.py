@@ -54,20 +54,16 @@ import ast
 import re
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    ClassDefined,
-    Facts,
-    FunctionApplied,
-    NumberSaved,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.moments import Site
-from gradsight.model.values import Class, Function
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
+from gradsight.trace.events import Backward, ClassDefined, FunctionApplied, NumberSaved
+from gradsight.trace.graph import Class, Method
+from gradsight.trace.trace import Trace
 
 
-def _ignored_backward(cls: Class) -> Function | None:
+def _ignored_backward(code: Code, cls: Class) -> Method | None:
     """A `backward(self, grad)` on a module that has no layers, and that nothing in its file calls."""
     methods = {method.name.rpartition(".")[2]: method for method in cls.methods}
     backward = methods.get("backward")
@@ -76,37 +72,41 @@ def _ignored_backward(cls: Class) -> Function | None:
         or "forward" not in methods
         or cls.open
         or "torch.nn.Module" not in cls.ancestors
-        or not cls.site
+        or not cls.span
     ):
         return None
-    body = list(ast.walk(backward.node))
+    definition = code.definition(backward.span).node
+    body = list(ast.walk(definition))
     returns = any(
         isinstance(node, ast.Return) and node.value is not None and not isinstance(node.value, ast.Tuple)
         for node in body
     )
-    lines = cls.site.file.lines
+    lines = code.file(cls.span).lines
     builds = any(
-        re.search(r"nn\.[A-Z]", line) for line in lines[cls.site.node.lineno : cls.site.node.end_lineno]
+        re.search(r"nn\.[A-Z]", line)
+        for line in lines[cls.span.line : code.definition(cls.span).node.end_lineno]
     )
     called = any(re.search(r"\.backward\(\s*[^)\s=]+\s*[,)]|\.backward\b(?!\()", line) for line in lines)
-    return backward if len(backward.node.args.args) == 2 and returns and not builds and not called else None
+    return backward if len(definition.args.args) == 2 and returns and not builds and not called else None
 
 
-def _returns(definition: Site) -> list[Site]:
-    return [definition.at(node) for node in ast.walk(definition.node) if isinstance(node, ast.Return)]
+def _returns(code: Code, definition: Span) -> list[Span]:
+    return [one.span for one in code.definition(definition).walk(ast.Return)]
 
 
-def _ignores_upstream(backward: Site) -> bool:
-    node = backward.node
+def _ignores_upstream(code: Code, backward: Span) -> bool:
+    node = code.definition(backward).node
     if not isinstance(node, ast.FunctionDef) or len(node.args.args) != 2:
         return False
     names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
     reads_saved = any(name.id == node.args.args[0].arg for name in names)
-    is_constant = "_like(" in backward.text or "zeros" in backward.text
+    is_constant = any(
+        call.name.endswith(("_like", "zeros")) for call in code.definition(backward).walk(ast.Call)
+    )
     return reads_saved and not is_constant and all(name.id != node.args.args[1].arg for name in names)
 
 
-def _silent_mistakes(applied: FunctionApplied) -> Iterator[Report]:
+def _silent_mistakes(code: Code, applied: FunctionApplied) -> Iterator[Report]:
     name, backward = applied.cls.name, applied.backward
     if backward is not None and applied.bypassed:
         yield Report(
@@ -117,22 +117,22 @@ def _silent_mistakes(applied: FunctionApplied) -> Iterator[Report]:
             variant="direct",
         )
     elif backward is not None and applied.wide_output and False in (applied.returned or ()):
-        if _ignores_upstream(backward):
+        if _ignores_upstream(code, backward):
             yield Report(
                 applied.at,
                 f"`{name}.backward` ignores the gradient that it is given, so the chain rule is broken",
                 "multiply the local derivative by it",
-                [(site, "this does not depend on it") for site in _returns(backward)[:1]],
+                [(site, "this does not depend on it") for site in _returns(code, backward)[:1]],
                 variant="upstream",
-                site=backward,
+                span=backward,
             )
 
 
 @rule(Family.OTHER, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for applied in facts.of(FunctionApplied):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for applied in trace.of(FunctionApplied):
         name, returned = applied.cls.name, applied.returned
-        yield from _silent_mistakes(applied)
+        yield from _silent_mistakes(code, applied)
         if applied.as_instance:
             message = f"`{name}` is called as an instance"
             yield Report(
@@ -149,7 +149,7 @@ def check(facts: Facts) -> Iterator[Report]:
         ):
             if len(returned) < applied.inputs or False in returned[applied.inputs :]:
                 failing = next(
-                    (b for b in facts.of(Backward) if any(n.label == f"{name}.apply" for n in b.reach)), None
+                    (b for b in trace.of(Backward) if any(n.label == f"{name}.apply" for n in b.reach)), None
                 )
                 yield Report(
                     (failing or applied).at,
@@ -158,32 +158,32 @@ def check(facts: Facts) -> Iterator[Report]:
                     "return one value for each argument of `apply`, and None for those without a gradient",
                     [
                         (applied.backward, "this returns the wrong number of values"),
-                        *((site, "they are returned here") for site in _returns(applied.backward)[-1:]),
-                        (applied.at.site, "the inputs are given here"),
+                        *((site, "they are returned here") for site in _returns(code, applied.backward)[-1:]),
+                        (applied.at.span, "the inputs are given here"),
                     ],
                     raises="returned an incorrect number of gradients" if failing else "",
                     variant="count",
-                    site=None if failing else applied.backward,
+                    span=None if failing else applied.backward,
                 )
-    if any(flag is not False for applied in facts.of(FunctionApplied) for flag in applied.tracked):
-        for saved in facts.of(NumberSaved):
+    if any(flag is not False for applied in trace.of(FunctionApplied) for flag in applied.tracked):
+        for saved in trace.of(NumberSaved):
             yield Report(
                 saved.at,
                 "`save_for_backward` is given a value that is no tensor",
                 "keep it as an attribute of the context",
                 [
-                    (saved.at.site, ""),
+                    (saved.at.span, ""),
                     *((call, "`apply` raises here") for call in [saved.at.frame.call] if call),
                 ],
                 raises="save_for_backward can only save variables",
                 variant="number",
             )
-    for defined in facts.of(ClassDefined):
-        if (method := _ignored_backward(defined.cls)) is not None:
+    for defined in trace.of(ClassDefined):
+        if (method := _ignored_backward(code, defined.cls)) is not None:
             yield Report(
                 defined.at,
                 f"`{defined.cls.name}` is a module, so autograd never calls its `backward`",
                 "derive it from `torch.autograd.Function`, and use `apply`",
-                site=method.site,
+                span=method.span,
                 variant="module",
             )

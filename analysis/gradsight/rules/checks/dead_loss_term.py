@@ -37,25 +37,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut
 from gradsight.rules.cuts import Why
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.graph import Cut
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.CUT, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward, total, diagnosis in dead_terms(facts):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward, total, diagnosis in dead_terms(trace, code):
         if diagnosis.why not in (Why.GRADIENT, Why.CHECKPOINT):
             report = Report(
                 total.at,
                 "a term of this loss is cut from the graph, so it trains nothing",
                 "compute the term from the tracked tensors, and detach only a copy for logging",
-                [*diagnosis.causes, (backward.at.site, "this backward treats the term as a constant")],
+                [*diagnosis.causes, (backward.at.span, "this backward treats the term as a constant")],
                 variant=(diagnosis.node.cut or Cut.MODE).value,
             )
             yield diagnosis.attach(report)

@@ -25,21 +25,22 @@ Reported once for each file.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    Operation,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.moments import Site
+from gradsight.rules.editing.spots import Spot
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
+from gradsight.trace.events import Operation
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(Operation):
-        if event.node.label == "torch.autograd.Variable" and _is_first_use(event.at.site):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(Operation):
+        if event.node.label == "torch.autograd.Variable" and _is_first_use(code, event.at.span):
             yield Report(
                 event.at,
                 "`Variable` is obsolete",
@@ -48,6 +49,6 @@ def check(facts: Facts) -> Iterator[Report]:
             )
 
 
-def _is_first_use(site: Site) -> bool:
-    before = site.file.lines[: site.node.lineno - 1]
-    return not any("Variable(" in line.partition("#")[0] for line in before)
+def _is_first_use(code: Code, span: Span) -> bool:
+    calls = Spot.top(code.file(span)).walk(ast.Call, into_functions=True)
+    return not any(call.name == "Variable" and call.span < span for call in calls)

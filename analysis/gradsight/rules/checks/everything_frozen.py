@@ -33,52 +33,49 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    FlagWrite,
-    OptimizerGiven,
-    Step,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Origin
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
 )
+from gradsight.trace.events import FlagWrite, OptimizerGiven, Step
+from gradsight.trace.graph import Origin
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Report]:
     way_out = "leave the part that should be trained unfrozen"
-    for backward, diagnosis in untracked_losses(facts):
+    for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.FROZEN:
             message = "every tensor that this loss depends on is frozen"
             yield Report(
                 backward.at, message, way_out, diagnosis.causes, raises=NO_GRAD_FN, variant="backward"
             )
-    frozen = {step.optimizer: step for step in facts.of(Step) if step.complete and step.grads}
-    for step in facts.of(Step):
+    frozen = {step.optimizer: step for step in trace.of(Step) if step.complete and step.grads}
+    for step in trace.of(Step):
         if any(
             node.requires_grad is not False or node.origin is not Origin.FLAG for _, node, _ in step.grads
         ):
             frozen.pop(step.optimizer, None)
     for step in frozen.values():
-        if len({other.optimizer for other in facts.of(Step)}) == 1:
-            causes = [(step.grads[0][1].at.site, "`requires_grad` is switched off here")]
+        if len({other.optimizer for other in trace.of(Step)}) == 1:
+            causes = [(step.grads[0][1].at.span, "`requires_grad` is switched off here")]
             message = "every parameter of this optimizer is frozen, so the step changes nothing"
             yield Report(step.at, message, way_out, causes, variant="step", claims_absence=True)
-    for event in facts.of(OptimizerGiven):
+    for event in trace.of(OptimizerGiven):
         freezes = [
             w
-            for w in facts.of(FlagWrite)
+            for w in trace.of(FlagWrite)
             if w.at.time < event.at.time and w.value is False and w.tensor.is_parameter
         ]
         if event.empty and freezes and not may_be_ruled_out(event.at, freezes[-1].at.time):
-            causes = [(freezes[-1].at.site, "`requires_grad` is switched off here")]
+            causes = [(freezes[-1].at.span, "`requires_grad` is switched off here")]
             message = "no parameter is left for the optimizer"
             yield Report(
                 event.at,

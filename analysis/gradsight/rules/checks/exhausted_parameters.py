@@ -38,23 +38,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Exhausted,
-    Facts,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Exhausted
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(Exhausted):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(Exhausted):
         yield Report(
             event.at,
             "this iterator over parameters has been used up, so it gives nothing here",
             "keep the parameters in a `list(...)`",
             [
-                (event.created.site, "this can be iterated only once"),
-                (event.consumed.site, "it is used up here"),
+                (event.created.span, "this can be iterated only once"),
+                (event.consumed.span, "it is used up here"),
             ],
         )

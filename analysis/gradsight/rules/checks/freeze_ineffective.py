@@ -35,42 +35,35 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    FlagLookup,
-    FlagWrite,
-    StrayFlag,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut
-from gradsight.model.values import Instance
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
 )
 from gradsight.rules.reporting import Family, Report, rule
-from gradsight.rules.wording import (
-    receiver,
-)
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import FlagLookup, FlagWrite, StrayFlag
+from gradsight.trace.graph import Cut, Object
+from gradsight.trace.trace import Trace
 
 
-def _is_own_setting(stray: StrayFlag) -> bool:
+def _is_own_setting(code: Code, stray: StrayFlag) -> bool:
     """A class may keep a setting of this name, and read it in code that has not run."""
     if stray.owner is not stray.at.frame.receiver:
         return False
     mentions = re.compile(rf"\bself\.{re.escape(stray.name)}\b")
-    reads = sum(len(mentions.findall(line)) for line in stray.at.site.file.lines) > 1
-    line = stray.at.site.file.lines[stray.at.site.node.lineno - 1]
+    reads = sum(len(mentions.findall(line)) for line in code.file(stray.at.span).lines) > 1
+    line = code.at(stray.at.span).statement.text
     return reads or not re.search(r"=\s*(True|False)\b", line)
 
 
 @rule(Family.MODES, Severity.WARNING, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    read = {lookup.name for lookup in facts.of(FlagLookup)}
-    for strays in by_site(facts.of(StrayFlag)):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    read = {lookup.name for lookup in trace.of(FlagLookup)}
+    for strays in by_span(trace.of(StrayFlag)):
         stray = next((stray for stray in strays if stray.needed is not False), strays[0])
-        if stray.name in read or _is_own_setting(stray):
+        if stray.name in read or _is_own_setting(code, stray):
             continue
-        if isinstance(stray.owner, Instance) or stray.name == "requires_grad":
+        if (isinstance(stray.owner, Object) and stray.owner.is_known) or stray.name == "requires_grad":
             message = f"a module has no `{stray.name}` flag, so this changes none of its parameters"
             way_out, variant = "call `.requires_grad_(...)` on the module", "module"
         elif stray.name == "requires_grad_":
@@ -83,13 +76,13 @@ def check(facts: Facts) -> Iterator[Report]:
             stray.needed is None and stray.value is True and variant == "module"
         )
         yield Report(stray.at, message, way_out, variant=variant, is_hint=harmless)
-    for write in facts.of(FlagWrite):
-        alias, target = write.tensor.created, receiver(write.at.site)
+    for write in trace.of(FlagWrite):
+        alias, target = write.tensor.created, code.receiver(write.at.span)
         of_state = alias.label.endswith("state_dict")
         if (
             write.value is False
             and alias.cut in (Cut.DATA, Cut.DETACH)
-            and (of_state or alias.at.site == target)
+            and (of_state or alias.at.span == target)
         ):
             if alias.inputs[0].is_leaf and (
                 write.spelling == "attribute" or of_state or alias.cut is Cut.DATA
@@ -98,6 +91,6 @@ def check(facts: Facts) -> Iterator[Report]:
                     write.at,
                     "this sets the flag of a detached alias, so the parameter stays trainable",
                     "set `requires_grad` on the parameter itself",
-                    [(alias.at.site, "this gives a different tensor")],
+                    [(alias.at.span, "this gives a different tensor")],
                     variant="alias",
                 )

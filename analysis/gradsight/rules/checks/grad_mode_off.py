@@ -37,26 +37,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    Watch,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node, Origin
 from gradsight.rules.cuts import Why, diagnose, lost_parameters, untracked_losses
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
     WATCH_REFUSALS,
     mode_name,
     named,
     quoted,
-    receiver,
 )
+from gradsight.trace.events import Backward, Watch
+from gradsight.trace.graph import Node, Origin
+from gradsight.trace.trace import Trace
 
 
 def _way_out(node: Node) -> str:
@@ -66,16 +63,16 @@ def _way_out(node: Node) -> str:
     return "compute this outside that mode, or inside `with torch.enable_grad():`"
 
 
-def _opaque_losses(facts: Facts) -> Iterator[Report]:
+def _opaque_losses(trace: Trace) -> Iterator[Report]:
     """A loss that an unknown model and criterion computed with gradients off."""
-    for backward in facts.of(Backward):
+    for backward in trace.of(Backward):
         root = backward.roots[0]
         mode = root.at.mode
         if (
             root.origin is Origin.UNKNOWN
             and root.requires_grad is None
             and mode.records is False
-            and mode.site
+            and mode.span
         ):
             nested = any(
                 source.origin is Origin.UNKNOWN and source.inputs and source.at.time > mode.since
@@ -84,52 +81,53 @@ def _opaque_losses(facts: Facts) -> Iterator[Report]:
             if (
                 nested
                 and not may_be_ruled_out(backward.at, mode.since)
-                and not list(backward.at.guards_since(mode.since))
+                and not list(backward.at.conditions_since(mode.since))
             ):
                 yield Report(
                     backward.at,
                     f"this loss is computed under {mode_name(mode)}, so it has no graph",
                     _way_out(root),
-                    [(mode.site, f"gradients are switched off by {mode_name(mode)}")],
+                    [(mode.span, f"gradients are switched off by {mode_name(mode)}")],
                     variant="backward",
                 )
 
 
 @rule(Family.MODES, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward, found in untracked_losses(facts):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward, found in untracked_losses(trace):
         if found.why is Why.MODE:
             node, causes = found.node, found.causes
             message = f"this loss is computed under {mode_name(node.at.mode)}, so it does not require grad"
             yield found.attach(
                 Report(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
             )
-    yield from _opaque_losses(facts)
-    for watch in facts.of(Watch):
+    yield from _opaque_losses(trace)
+    for watch in trace.of(Watch):
         if watch.node.requires_grad is False and (found := diagnose(watch.node)).why is Why.MODE:
             if not may_be_ruled_out(watch.at, found.node.at.mode.since):
                 yield Report(
                     watch.at,
-                    f"{quoted(receiver(watch.at.site))} is computed under {mode_name(found.node.at.mode)}, "
+                    f"{quoted(code, code.receiver(watch.at.span))} is computed under "
+                    f"{mode_name(found.node.at.mode)}, "
                     f"so `{watch.method}()` raises",
                     "call it only `if tensor.requires_grad`, or run this with gradients on",
                     found.causes,
                     raises=WATCH_REFUSALS[watch.method],
                     variant="watch",
                 )
-    for backward, parameters, found in lost_parameters(facts):
+    for backward, parameters, found in lost_parameters(trace):
         node, causes = found.node, found.causes
-        if found.why is Why.MODE and (switch := node.at.mode.site) is not None:
+        if found.why is Why.MODE and (switch := node.at.mode.span) is not None:
             in_forward = any(
                 f.method == "forward" and f.started < node.at.mode.since for f in node.at.frame.chain()
             )
-            is_decorator = switch.file.lines[switch.node.lineno - 1].lstrip().startswith("@")
+            is_decorator = any(switch in frame.decorators for frame in node.at.frame.chain())
             report = Report(
                 node.at,
                 f"{named(parameters)} only run{'s' * (len(parameters) == 1)} under "
                 f"{mode_name(node.at.mode)}, and will not be trained",
                 "compute this with gradients on, or freeze these parameters if they are meant to stay fixed",
-                [*causes, (backward.at.site, "this backward does not reach them")],
+                [*causes, (backward.at.span, "this backward does not reach them")],
                 variant="part",
                 is_hint=in_forward and not is_decorator,
                 claims_absence=True,

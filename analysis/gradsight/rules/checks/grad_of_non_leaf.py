@@ -33,42 +33,41 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    GradRead,
-    Watch,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tracing import cuda_copy
 from gradsight.rules.cuts import rebound_leaf
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     made_by,
     maker,
     quoted,
-    receiver,
 )
+from gradsight.trace.events import GradRead, Watch
+from gradsight.trace.paths import cuda_copy
+from gradsight.trace.trace import Trace
 
 
-def _was_retained_elsewhere(facts: Facts, read: GradRead) -> bool:
+def _was_retained_elsewhere(trace: Trace, code: Code, read: GradRead) -> bool:
     """The same expression was given `retain_grad()`, which `retain-or-hook-misuse` reports."""
-    text = receiver(read.at.site).text
-    return read.tensor.name is None and any(receiver(watch.at.site).text == text for watch in facts.of(Watch))
+    text = code.at(code.receiver(read.at.span))
+    return read.tensor.name is None and any(
+        code.at(code.receiver(watch.at.span)).same_as(text) for watch in trace.of(Watch)
+    )
 
 
 @rule(Family.READING, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for read in facts.of(GradRead):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for read in trace.of(GradRead):
         if read.guarded or read.retains is not False or rebound_leaf(read.node):
             continue
         certain = read.node.is_leaf is False and read.grad.present is False
         made = maker(read.node) if certain else cuda_copy(read.node)
-        if made is None or read.grad.present or _was_retained_elsewhere(facts, read):
+        if made is None or read.grad.present or _was_retained_elsewhere(trace, code, read):
             continue
-        name, on_cuda = quoted(receiver(read.at.site)), not certain
-        causes = [(made.at.site, made_by(made))]
+        name, on_cuda = quoted(code, code.receiver(read.at.span)), not certain
+        causes = [(made.at.span, made_by(made))]
         if made.inputs and made.inputs[0].is_leaf and made.inputs[0].requires_grad and len(made.inputs) == 1:
-            causes.append((made.inputs[0].at.site, "the gradient goes to this leaf"))
+            causes.append((made.inputs[0].at.span, "the gradient goes to this leaf"))
         yield Report(
             read.at,
             f"{name} is not a leaf{' on CUDA' * on_cuda}, so its `.grad` is None",

@@ -32,24 +32,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.cuts import diagnose
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
+from gradsight.trace.events import Backward
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.READING, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward in facts.of(Backward):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward in trace.of(Backward):
         if any(root.requires_grad is False for root in backward.roots):
             continue
         for target in backward.targets:
@@ -72,7 +71,7 @@ def check(facts: Facts) -> Iterator[Report]:
                     backward.at,
                     f"the output was not computed from {name}",
                     "pass the very tensor that the output was computed from",
-                    [(made.at.site, "this tensor has no path to the output")],
+                    [(made.at.span, "this tensor has no path to the output")],
                     raises="appears to not have been used in the graph",
                     variant="unused",
                 )

@@ -41,22 +41,20 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    ForwardResult,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut, Node
-from gradsight.model.tracing import ancestry, cuts_behind
 from gradsight.rules.cuts import Why, lost_in_forward, lost_parameters, untracked_losses
 from gradsight.rules.dead_paths import SEVERAL_CUTS
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
     cut_reason,
     named,
 )
+from gradsight.trace.events import Backward, ForwardResult
+from gradsight.trace.graph import Cut, Node
+from gradsight.trace.paths import ancestry, cuts_behind
+from gradsight.trace.trace import Trace
 
 _LOSS: Final = re.compile(r"^torch\.nn\..*(loss|Loss|cross_entropy|kl_div)")
 _WAYS_OUT: Final = {
@@ -70,12 +68,12 @@ _WAYS_OUT: Final = {
 }
 
 
-def _constant_losses(facts: Facts) -> Iterator[tuple[Node, bool]]:
+def _constant_losses(trace: Trace) -> Iterator[tuple[Node, bool]]:
     """With no caller in sight: the cuts that leave the result of a loss module without a graph.
 
     Each comes with whether it is the only one.
     """
-    for result in () if facts.of(Backward) else facts.of(ForwardResult):
+    for result in () if trace.of(Backward) else trace.of(ForwardResult):
         if len(result.roots) != 1:
             continue
         is_loss = any(
@@ -86,14 +84,14 @@ def _constant_losses(facts: Facts) -> Iterator[tuple[Node, bool]]:
         for cut in (cut for cut in cuts if cut.cut in _WAYS_OUT and cut.at.mode.assumed):
             near = islice(ancestry(cut.inputs), 4)
             of_losses = cut.cut is Cut.COPY and any(_LOSS.search(node.label) for node in near)
-            if (is_loss or of_losses) and not list(cut.at.guards_since(0)):
-                yield cut, len({other.at.site for other in cuts}) == 1
+            if (is_loss or of_losses) and not list(cut.at.conditions_since(0)):
+                yield cut, len({other.at.span for other in cuts}) == 1
                 break
 
 
 @rule(Family.CUT, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward, diagnosis in untracked_losses(facts):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward, diagnosis in untracked_losses(trace):
         cut = diagnosis.node.cut
         phrase = "object has no attribute 'backward'" if backward.is_number else NO_GRAD_FN
         if diagnosis.why is Why.CUT and cut is not None:
@@ -112,31 +110,31 @@ def check(facts: Facts) -> Iterator[Report]:
             yield Report(
                 backward.at, message, way_out, diagnosis.causes, raises=phrase, variant="never tracked"
             )
-    for cut_node, is_alone in _constant_losses(facts):
+    for cut_node, is_alone in _constant_losses(trace):
         yield Report(
             cut_node.at,
             "this cuts the graph, so the loss that `forward` returns trains nothing",
             _WAYS_OUT[cut_node.cut or Cut.COPY],
-            [(cut_node.at.site, cut_reason(cut_node))],
+            [(cut_node.at.span, cut_reason(cut_node))],
             variant=(cut_node.cut or Cut.COPY).value,
             doubt="" if is_alone else SEVERAL_CUTS,
         )
-    for cut_node, parameters in lost_in_forward(facts):
+    for cut_node, parameters in lost_in_forward(trace, code):
         yield Report(
             cut_node.at,
             f"this cuts the only path to {named(parameters)}, which will not be trained",
             _WAYS_OUT[cut_node.cut or Cut.COPY],
-            [(cut_node.at.site, cut_reason(cut_node))],
+            [(cut_node.at.span, cut_reason(cut_node))],
             variant=(cut_node.cut or Cut.COPY).value,
             claims_absence=True,
         )
-    for backward, parameters, diagnosis in lost_parameters(facts):
+    for backward, parameters, diagnosis in lost_parameters(trace):
         if diagnosis.why is Why.CUT and (cut := diagnosis.node.cut) is not None:
             report = Report(
                 diagnosis.node.at,
                 f"this cuts the only path to {named(parameters)}, which will not be trained",
                 _WAYS_OUT[cut],
-                [*diagnosis.causes, (backward.at.site, "this backward stops at the cut")],
+                [*diagnosis.causes, (backward.at.span, "this backward stops at the cut")],
                 variant=cut.value,
                 claims_absence=True,
             )

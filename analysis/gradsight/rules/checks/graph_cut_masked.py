@@ -36,17 +36,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    ForwardResult,
-    Step,
-    Watch,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.tensors import owner_of
-from gradsight.model.tracing import cuts_behind
 from gradsight.rules.cuts import diagnose
 from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
@@ -54,45 +44,50 @@ from gradsight.rules.evidence import (
     read_tensors,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Backward, ForwardResult, Step, Watch
+from gradsight.trace.graph import Cut, Node, Origin
+from gradsight.trace.paths import cuts_behind
+from gradsight.trace.trace import Trace
 
 
-def _was_computed(facts: Facts, value: Node) -> bool:
+def _was_computed(trace: Trace, value: Node) -> bool:
     """By something with a graph, or by an unknown model that a later step is meant to train."""
     cuts = cuts_behind(value, certain=False)
     if any(source.is_leaf is False for cut in cuts for source in cut.inputs):
         return True
     copied = [source for cut in cuts if cut.cut is not Cut.DETACH for source in cut.inputs]
-    is_stepped = any(step.at.time > value.at.time for step in facts.of(Step))
+    is_stepped = any(step.at.time > value.at.time for step in trace.of(Step))
     return is_stepped and any(source.inputs and source.is_leaf is None for source in copied)
 
 
-def _masks(facts: Facts, backward: Backward) -> list[Node]:
+def _masks(trace: Trace, backward: Backward) -> list[Node]:
     """The leaves of the backward, if each is a computed value that was flagged and that nobody wants."""
     leaves = [node for node in backward.reach if node.is_leaf is not False and node.origin is not Origin.JOIN]
     for leaf in leaves:
-        tensor = owner_of(leaf)
+        tensor = leaf.owner
         if leaf.origin is not Origin.FLAG or not leaf.is_leaf or tensor is None or tensor.is_parameter:
             return []
         if (
             tensor.optimizers
-            or tensor in read_tensors(facts)
-            or any(watch.tensor is tensor for watch in facts.of(Watch))
+            or tensor in read_tensors(trace)
+            or any(watch.tensor is tensor for watch in trace.of(Watch))
         ):
             return []
         before, is_root = leaf.inputs[0], leaf in backward.roots
-        if not is_root and not (in_sight(tensor) and _was_computed(facts, before)):
+        if not is_root and not (in_sight(tensor) and _was_computed(trace, before)):
             return []
         if is_root and (not before.inputs or (leaf.scalar is False and not in_sight(tensor))):
             return []
     return leaves
 
 
-def _masked_result(facts: Facts, result: ForwardResult) -> Node | None:
+def _masked_result(trace: Trace, result: ForwardResult) -> Node | None:
     """With no caller in sight: the new leaf that is all that a `forward` returns."""
     leaves = [node for node in result.reach if node.is_leaf is not False and node.origin is not Origin.JOIN]
-    if len(leaves) != 1 or len(result.roots) != 1 or facts.of(Backward):
+    if len(leaves) != 1 or len(result.roots) != 1 or trace.of(Backward):
         return None
-    leaf, tensor = leaves[0], owner_of(leaves[0])
+    leaf, tensor = leaves[0], leaves[0].owner
     if leaf.origin is not Origin.FLAG or tensor is None or tensor.is_parameter or not leaf.at.mode.assumed:
         return None
     cuts = cuts_behind(leaf.inputs[0], certain=False)
@@ -111,17 +106,17 @@ def _report(mask: Node, effect: Cause, paths: DeadPaths | None = None) -> Report
         "this makes a new leaf of a value that is cut from the model, so `backward()` trains nothing",
         "remove it, and mend the cut that it hides",
         [*(diagnosis.causes if diagnosis else ()), effect],
-        variant="rewrapped" if before.cut is Cut.COPY and before.at.site == mask.at.site else "flagged",
+        variant="rewrapped" if before.cut is Cut.COPY and before.at.span == mask.at.span else "flagged",
     )
     return diagnosis.attach(report) if diagnosis else report
 
 
 @rule(Family.CUT, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward in facts.of(Backward):
-        if backward.accumulates and not backward.targets and (masks := _masks(facts, backward)):
-            paths = dead_paths(facts, backward, masks[0].inputs[0])
-            yield _report(masks[0], (backward.at.site, "this backward stops at the new leaf"), paths)
-    for result in facts.of(ForwardResult):
-        if (mask := _masked_result(facts, result)) is not None:
-            yield _report(mask, (result.at.site, "this returns only the new leaf"))
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward in trace.of(Backward):
+        if backward.accumulates and not backward.targets and (masks := _masks(trace, backward)):
+            paths = dead_paths(trace, backward, masks[0].inputs[0])
+            yield _report(masks[0], (backward.at.span, "this backward stops at the new leaf"), paths)
+    for result in trace.of(ForwardResult):
+        if (mask := _masked_result(trace, result)) is not None:
+            yield _report(mask, (result.at.span, "this returns only the new leaf"))

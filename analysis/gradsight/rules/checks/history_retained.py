@@ -45,52 +45,48 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    Kept,
-    Step,
-    Store,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.moments import LoopPass, Moment
-from gradsight.model.tracing import alternatives, ancestry
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
     depends_on_caller,
     entry_frame,
     reached_nodes,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.rounds import round_of
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Backward, Kept, Step, Store
+from gradsight.trace.paths import alternatives, ancestry
+from gradsight.trace.points import LoopPass, ProgramPoint
+from gradsight.trace.trace import Trace
 
 _SCALING: Final = frozenset({"mul", "truediv", "div", "add", "mean", "sum", "to", "cpu", "float"})
 
 
-def _training_pass(facts: Facts, kept: Kept) -> LoopPass | None:
+def _training_pass(trace: Trace, kept: Kept) -> LoopPass | None:
     """A loop over the parts of a loss may lie inside the one that trains."""
-    found = round_of(facts, kept) if kept.container is not None else None
+    found = round_of(trace, kept) if kept.list_created is not None else None
     return found[0] if found else kept.at.loop
 
 
-def _stepping_pass(facts: Facts, kept: Kept) -> LoopPass | None:
+def _stepping_pass(trace: Trace, kept: Kept) -> LoopPass | None:
     """A loop over micro-batches lies inside the one that steps the optimizer."""
-    trained = round_of(facts, kept)
-    stepping = {loop.site for step in facts.of(Step) for loop in step.at.passes()} if trained else set()
-    return next((loop for loop in kept.at.passes() if loop.site in stepping), _training_pass(facts, kept))
+    trained = round_of(trace, kept)
+    stepping = {loop.span for step in trace.of(Step) for loop in step.at.passes()} if trained else set()
+    return next((loop for loop in kept.at.passes() if loop.span in stepping), _training_pass(trace, kept))
 
 
-def _in_one_call(first: Moment, second: Moment) -> bool:
+def _in_one_call(first: ProgramPoint, second: ProgramPoint) -> bool:
     """Of a method with no caller in sight, which is taken to be called for every step."""
     return first.mode.assumed and entry_frame(first.frame) is entry_frame(second.frame)
 
 
-def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
+def _was_backpropagated(trace: Trace, kept: Kept) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
-    loop = _training_pass(facts, kept)
+    loop = _training_pass(trace, kept)
     inside = [
         b
-        for b in facts.of(Backward)
+        for b in trace.of(Backward)
         if b.accumulates
         and b.retains_graph is False
         and (any(p.started == loop.started for p in b.at.passes()) if loop else _in_one_call(b.at, kept.at))
@@ -109,29 +105,29 @@ def _was_backpropagated(facts: Facts, kept: Kept) -> bool:
     return False
 
 
-def _is_used_later(facts: Facts, kept: Kept) -> bool:
-    started = loop.loop_started if (loop := _training_pass(facts, kept)) else 0
+def _is_used_later(trace: Trace, kept: Kept) -> bool:
+    started = loop.loop_started if (loop := _training_pass(trace, kept)) else 0
     after = (
         b
-        for b in facts.of(Backward)
+        for b in trace.of(Backward)
         if b.at.time > kept.at.time and all(p.loop_started != started for p in b.at.passes())
     )
     return any(kept.item in backward.reach for backward in after)
 
 
-def _fills_lasting_list(facts: Facts, events: list[Kept]) -> bool:
+def _fills_lasting_list(trace: Trace, events: list[Kept]) -> bool:
     kept = events[-1]
-    loop = _stepping_pass(facts, kept)
+    loop = _stepping_pass(trace, kept)
     began = loop.loop_started if loop else entry_frame(kept.at.frame).started * kept.at.mode.assumed
     if (
-        kept.container is None
-        or kept.container.created >= began
-        or any(_is_used_later(facts, e) for e in events)
+        kept.list_created is None
+        or kept.list_created >= began
+        or any(_is_used_later(trace, e) for e in events)
     ):
         return False
     by_pass: dict[object, bool] = {}
     for event in events:  # one for each part of what is appended
-        is_loss = event.item.scalar is not False and _was_backpropagated(facts, event)
+        is_loss = event.item.scalar is not False and _was_backpropagated(trace, event)
         by_pass[event.at.loop] = by_pass.get(event.at.loop, False) or is_loss
     return all(by_pass.values())
 
@@ -146,41 +142,41 @@ def _starts_afresh(kept: Kept) -> bool:
     return kept.previous is None or any(node.requires_grad is False for node in alternatives(kept.previous))
 
 
-def _is_reset(facts: Facts, events: list[Kept]) -> bool:
+def _is_reset(trace: Trace, events: list[Kept]) -> bool:
     """The loop that takes the steps also starts the total again, so it holds a bounded number of graphs."""
     first_passes: dict[int, int] = {}  # for each run of that loop, the first pass that certainly added to it
     for kept in events:
-        if (loop := _stepping_pass(facts, kept)) is None:
+        if (loop := _stepping_pass(trace, kept)) is None:
             continue
         if first_passes.get(loop.loop_started, loop.started) < loop.started and _starts_afresh(kept):
             return True
-        if not any(kept.at.guards_since(loop.loop_started)):
+        if not any(kept.at.conditions_since(loop.loop_started)):
             first_passes.setdefault(loop.loop_started, loop.started)
     return False
 
 
-def _is_idle_evaluation(facts: Facts, events: list[Kept]) -> bool:
+def _is_idle_evaluation(trace: Trace, events: list[Kept]) -> bool:
     kept = events[-1]
-    if not (kept.item.requires_grad and kept.item.scalar and facts.of(Backward)) or depends_on_caller(
-        facts, kept.at
+    if not (kept.item.requires_grad and kept.item.scalar and trace.of(Backward)) or depends_on_caller(
+        trace, kept.at
     ):
         return False
     in_model = any(frame.method == "forward" for frame in kept.at.frame.chain())
-    return not in_model and not facts.partial and kept.total not in set(ancestry(facts.escaped_nodes))
+    return not in_model and not trace.partial and kept.total not in set(ancestry(trace.escaped_nodes))
 
 
-def _chained_attribute(facts: Facts, stores: list[Store]) -> bool:
+def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     """Each value is computed from the last, a backward has run in between, and none of them needs it."""
     first, last = stores[0], stores[-1]
-    if first.node is None or last.node is None or facts.partial or last.at.loop is None:
+    if first.node is None or last.node is None or trace.partial or last.at.loop is None:
         return False
     if not all(store.node and store.node.requires_grad and not store.node.is_leaf for store in stores):
         return False
     earlier = {store.node for store in stores if store.owner is last.owner and store is not last}
     recent = islice(ancestry([last.node], lambda _, source, live: live is not False), 1, 16)
-    trains = any(first.at.time < b.at.time < last.at.time and not b.retains_graph for b in facts.of(Backward))
+    trains = any(first.at.time < b.at.time < last.at.time and not b.retains_graph for b in trace.of(Backward))
     is_needed = any(
-        store.node in reached_nodes(facts) or store.node in facts.escaped_nodes for store in stores
+        store.node in reached_nodes(trace) or store.node in trace.escaped_nodes for store in stores
     )
     return trains and not is_needed and not earlier.isdisjoint(recent)
 
@@ -191,26 +187,26 @@ def _passed_at(kept: Kept) -> list[Cause]:
 
 
 @rule(Family.LIFETIME, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for events in by_site(facts.of(Kept)):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for events in by_span(trace.of(Kept)):
         kept = events[-1]
         way_out = "take the number out with `.item()`, or use `.detach()`"
-        if kept.container is not None:
-            if _fills_lasting_list(facts, events):
+        if kept.list_created is not None:
+            if _fills_lasting_list(trace, events):
                 yield Report(
                     kept.at,
                     "this list keeps each step's loss together with its graph",
                     way_out,
                     variant="list",
                 )
-        elif _is_carried(events) and not any(event.total in reached_nodes(facts) for event in events):
-            is_needless = _was_backpropagated(facts, kept) or _is_idle_evaluation(facts, events)
-            if is_needless and not _is_reset(facts, events):
+        elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
+            is_needless = _was_backpropagated(trace, kept) or _is_idle_evaluation(trace, events)
+            if is_needless and not _is_reset(trace, events):
                 message = "this total keeps the graph of every step, so memory grows"
-                causes = [(kept.at.site, ""), *_passed_at(kept)]
+                causes = [(kept.at.span, ""), *_passed_at(kept)]
                 yield Report(kept.at, message, way_out, causes, variant="total", claims_absence=True)
-    for stores in by_site(facts.of(Store)):
-        if _chained_attribute(facts, stores):
+    for stores in by_span(trace.of(Store)):
+        if _chained_attribute(trace, stores):
             message = "each value of this attribute keeps the graph of all earlier steps, so memory grows"
             way_out = "compute it from detached tensors, or under `no_grad`"
             yield Report(stores[-1].at, message, way_out, variant="total", claims_absence=True)

@@ -36,16 +36,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.events import (
-    Facts,
-    InferenceUse,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import InferenceUse
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 _FORMS: Final = {
     "saved": ("has to be saved for backward", "Inference tensors cannot be saved for backward"),
@@ -55,16 +54,16 @@ _FORMS: Final = {
 
 
 @rule(Family.MODES, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for use in facts.of(InferenceUse):
-        if use.how == "saved" and depends_on_caller(facts, use.at):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for use in trace.of(InferenceUse):
+        if use.how == "saved" and depends_on_caller(trace, use.at):
             continue
         made = next(
             (node for node in ancestry([use.tensor.created]) if node.at.mode.inference), use.tensor.created
         )
-        causes = [(made.at.site, "the tensor is made here")]
-        if made.at.mode.site is not None:
-            causes.insert(0, (made.at.mode.site, "tensors made in this mode can never take part in autograd"))
+        causes = [(made.at.span, "the tensor is made here")]
+        if made.at.mode.span is not None:
+            causes.insert(0, (made.at.mode.span, "tensors made in this mode can never take part in autograd"))
         what, phrase = _FORMS[use.how]
         message = f"a tensor made under `inference_mode` {what}"
         yield Report(

@@ -34,28 +34,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    RefusedWrite,
-    WriteFault,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Origin
-from gradsight.model.tensors import owner_of
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
     read_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
+from gradsight.trace.events import Backward, RefusedWrite, WriteFault
+from gradsight.trace.graph import Origin
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 
-def _may_belong_in_the_graph(facts: Facts, write: RefusedWrite) -> bool:
+def _may_belong_in_the_graph(trace: Trace, write: RefusedWrite) -> bool:
     """What is written has a history of its own, as in meta-learning, and a loss then uses the result."""
     tracked = [source for source in write.sources if source.requires_grad]
     has_history = any(
@@ -65,18 +61,18 @@ def _may_belong_in_the_graph(facts: Facts, write: RefusedWrite) -> bool:
         for node in ancestry(tracked, lambda _, source, live: live is not False)
     )
     return has_history and any(
-        b.at.time > write.at.time and write.node in b.reach for b in facts.of(Backward)
+        b.at.time > write.at.time and write.node in b.reach for b in trace.of(Backward)
     )
 
 
 @rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for write in facts.of(RefusedWrite):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for write in trace.of(RefusedWrite):
         if write.fault not in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or depends_on_caller(
-            facts, write.at
+            trace, write.at
         ):
             continue
-        leaf, through_view = owner_of(write.node), write.fault is WriteFault.VIEW_OF_LEAF
+        leaf, through_view = write.node.owner, write.fault is WriteFault.VIEW_OF_LEAF
         if may_be_ruled_out(write.at, write.node.at.time) and write.at.mode.assumed:
             continue
         name = f"`{leaf.full_name}`" if leaf and leaf.name else "this tensor"
@@ -84,9 +80,9 @@ def check(facts: Facts) -> Iterator[Report]:
             leaf is not None
             and not leaf.is_parameter
             and not leaf.optimizers
-            and leaf not in read_tensors(facts)
+            and leaf not in read_tensors(trace)
         )
-        is_doubtful = not is_total and _may_belong_in_the_graph(facts, write)
+        is_doubtful = not is_total and _may_belong_in_the_graph(trace, write)
         yield Report(
             write.at,
             f"{name} is a leaf that requires grad, and cannot be changed in "
@@ -94,7 +90,7 @@ def check(facts: Facts) -> Iterator[Report]:
             "create it without `requires_grad`, or compute a new tensor"
             if is_total
             else "do this under `with torch.no_grad():`",
-            [(maker(write.node).at.site, "it requires grad from here on")],
+            [(maker(write.node).at.span, "it requires grad from here on")],
             raises="a leaf Variable that requires grad is being used in an in-place operation",
             variant="buffer" if is_total else "parameter",
             doubt="the gradient may be meant to flow through this write" * is_doubtful,

@@ -34,33 +34,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    ForwardResult,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.evidence import depends_on_caller
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     MODIFIED,
     operator_name,
 )
+from gradsight.trace.events import Backward, ForwardResult
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.IN_PLACE, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    ends: list[Backward | ForwardResult] = [*facts.of(Backward), *facts.of(ForwardResult)]
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    ends: list[Backward | ForwardResult] = [*trace.of(Backward), *trace.of(ForwardResult)]
     for backward in ends:
         if (broken := backward.modified) is not None and broken.stamp.label != "step":
             write = broken.stamp.at
-            if isinstance(backward, ForwardResult) and depends_on_caller(facts, write):
+            if isinstance(backward, ForwardResult) and depends_on_caller(trace, write):
                 continue
             yield Report(
                 backward.at if isinstance(backward, Backward) else write,
                 f"a tensor that the backward of {operator_name(broken.node)} needs has been changed in place",
                 "use the out-of-place form, or `.clone()` the tensor before the change",
-                [(write.site, "it is changed here"), (broken.node.at.site, "it is saved here")],
+                [(write.span, "it is changed here"), (broken.node.at.span, "it is saved here")],
                 raises=MODIFIED,
                 variant="output" if broken.saved is broken.node else "input",
             )

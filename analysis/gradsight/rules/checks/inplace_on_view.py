@@ -32,26 +32,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    RefusedWrite,
-    WriteFault,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.evidence import (
     depends_on_caller,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import RefusedWrite, WriteFault
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for write in facts.of(RefusedWrite):
-        view = write.tensor.view
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for write in trace.of(RefusedWrite):
+        view = write.tensor.viewed
         if write.fault in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or view is None:
             continue
-        several, is_certain = write.fault is WriteFault.ONE_OF_MANY, not depends_on_caller(facts, write.at)
-        if not (is_certain or (several and not list(write.at.guards_since(0)))):
+        several, is_certain = write.fault is WriteFault.ONE_OF_MANY, not depends_on_caller(trace, write.at)
+        if not (is_certain or (several and not list(write.at.conditions_since(0)))):
             continue
         phrase = "is a view and is being modified inplace" if several else "is being modified inplace"
         yield Report(
@@ -60,7 +58,7 @@ def check(facts: Facts) -> Iterator[Report]:
             f"{'is one of several outputs' if several else 'was made with gradients off'}"
             f"{'' if is_certain else ', which raises whenever gradients are on'}",
             "use the out-of-place operator, or `.clone()` the view first",
-            [(view.at.site, "the view is made here")],
+            [(view.span, "the view is made here")],
             raises=phrase if is_certain else "",
             variant=write.fault.value,
         )

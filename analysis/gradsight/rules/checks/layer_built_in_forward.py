@@ -52,28 +52,24 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.events import (
-    Facts,
-    ModuleBuilt,
-    Store,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.moments import Site
-from gradsight.model.tracing import ancestry
-from gradsight.model.values import Instance
 from gradsight.rules.evidence import read_tensors
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
+from gradsight.trace.events import ModuleBuilt, Store
+from gradsight.trace.graph import Object
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 
-def _is_conditional(site: Site, definition: Site) -> bool:
-    line = site.node.lineno
-    branches = (node for node in ast.walk(definition.node) if isinstance(node, ast.If | ast.IfExp | ast.Try))
-    return any(node.lineno <= line <= (node.end_lineno or line) for node in branches)
+def _is_conditional(code: Code, site: Span) -> bool:
+    return code.at(site).inside((ast.If, ast.IfExp, ast.Try)) is not None
 
 
-def _fresh_parameters(facts: Facts) -> Iterator[Report]:
+def _fresh_parameters(trace: Trace) -> Iterator[Report]:
     """A parameter with random values that `forward` makes and does not keep."""
-    for tensor in facts.parameters:
+    for tensor in trace.parameters:
         made = tensor.created
         if made.label != "torch.nn.Parameter" or made.at.frame.method != "forward" or not made.inputs:
             continue
@@ -85,7 +81,7 @@ def _fresh_parameters(facts: Facts) -> Iterator[Report]:
             and tensor.node.requires_grad
             and not (tensor.holder or tensor.optimizers or tensor.escaped)
         ):
-            if tensor not in read_tensors(facts):
+            if tensor not in read_tensors(trace):
                 message = "this parameter is made anew on every `forward`, so it is never trained"
                 yield Report(
                     made.at, message, "create it once in `__init__`", variant="parameter", claims_absence=True
@@ -93,14 +89,14 @@ def _fresh_parameters(facts: Facts) -> Iterator[Report]:
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    yield from _fresh_parameters(facts)
-    stores = facts.of(Store)
-    for built in facts.of(ModuleBuilt):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    yield from _fresh_parameters(trace)
+    stores = trace.of(Store)
+    for built in trace.of(ModuleBuilt):
         module, frames = built.module, list(built.at.frame.chain())
         forward = next((frame for frame in frames if frame.method == "forward"), None)
         owner = forward.receiver if forward else None
-        if forward is None or not isinstance(owner, Instance) or not owner.is_a("torch.nn.Module"):
+        if forward is None or not isinstance(owner, Object) or not owner.is_a("torch.nn.Module"):
             continue
         if (
             not built.parameters
@@ -120,9 +116,9 @@ def check(facts: Facts) -> Iterator[Report]:
         if module.holder is not None and module.holder.at.time > forward.started:
             continue  # the layer around it is reported
         inner = frames[: frames.index(forward) + 1]
-        sites = [built.at.site, *(frame.call for frame in inner)]
+        sites = [built.at.span, *(frame.call for frame in inner)]
         lazy = any(
-            site and f.definition and _is_conditional(site, f.definition)
+            site and f.definition and _is_conditional(code, site)
             for site, f in zip(sites, inner, strict=False)
         )
         if module.holder is None or not lazy:
@@ -131,5 +127,5 @@ def check(facts: Facts) -> Iterator[Report]:
                 built.at,
                 f"this `{module.cls.name}` is built anew on every `forward`, so it is never trained",
                 "build it once in `__init__`",
-                [(built.at.site, ""), *((call, "`forward` builds it through this call") for call in through)],
+                [(built.at.span, ""), *((call, "`forward` builds it through this call") for call in through)],
             )

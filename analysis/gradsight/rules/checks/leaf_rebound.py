@@ -39,44 +39,40 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    GradRead,
-    Step,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node
-from gradsight.model.moments import Moment
-from gradsight.model.tensors import owner_of
-from gradsight.model.tracing import ancestry
 from gradsight.rules.cuts import Why, rebound_leaf, untracked_losses
 from gradsight.rules.evidence import stepped_tensors
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
 )
+from gradsight.trace.events import Backward, GradRead, Step
+from gradsight.trace.graph import Node
+from gradsight.trace.paths import ancestry
+from gradsight.trace.points import ProgramPoint
+from gradsight.trace.trace import Trace
 
 
-def _report(at: Moment, node: Node, consequence: str, raises: str) -> Report:
+def _report(at: ProgramPoint, node: Node, consequence: str, raises: str) -> Report:
     return Report(
         at,
         f"`{node.name}` has been replaced by a new tensor, so {consequence}",
         "update the leaf in place, with `-=` under `torch.no_grad()`",
-        [(node.at.site, "this makes a new tensor in place of the leaf")],
+        [(node.at.span, "this makes a new tensor in place of the leaf")],
         raises=raises,
     )
 
 
-def _replaced_behind_optimizer(facts: Facts) -> Iterator[tuple[Node, Step]]:
+def _replaced_behind_optimizer(trace: Trace) -> Iterator[tuple[Node, Step]]:
     held = {
         t.name: (t, step)
-        for t, step in stepped_tensors(facts).items()
+        for t, step in stepped_tensors(trace).items()
         if t.name and "." not in t.name and not t.holder
     }
-    for backward in facts.of(Backward) if held else ():
+    for backward in trace.of(Backward) if held else ():
         for node in backward.reach:
-            new = owner_of(node)
+            new = node.owner
             if node.is_leaf and new is not None and new.name in held and not (new.optimizers or new.options):
                 old, step = held[new.name]
                 derives = any(earlier.owner is old for earlier in islice(ancestry([node]), 12))
@@ -89,23 +85,23 @@ def _replaced_behind_optimizer(facts: Facts) -> Iterator[tuple[Node, Step]]:
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for read in facts.of(GradRead):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for read in trace.of(GradRead):
         if read.grad.present is False and not read.guarded and rebound_leaf(read.node):
             yield _report(read.at, read.node, "its `.grad` is None", "NoneType" if read.crash else "")
-    for node, step in _replaced_behind_optimizer(facts):
+    for node, step in _replaced_behind_optimizer(trace):
         yield Report(
             node.at,
             f"`{getattr(node.owner, 'name', node.name)}` is replaced by a new tensor, while the optimizer "
             "goes on stepping the old one",
             "change the leaf in place under `torch.no_grad()`",
             [
-                (node.at.site, "this makes a new tensor in place of the leaf"),
-                (step.at.site, "this updates the old one"),
+                (node.at.span, "this makes a new tensor in place of the leaf"),
+                (step.at.span, "this updates the old one"),
             ],
             variant="optimizer",
             claims_absence=True,
         )
-    for backward, diagnosis in untracked_losses(facts):
+    for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.REBOUND:
             yield _report(backward.at, diagnosis.node, "the loss does not require grad", NO_GRAD_FN)

@@ -40,21 +40,19 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut, Node
-from gradsight.model.tensors import owner_of
-from gradsight.model.tracing import ancestry, untracked_ancestry
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
     cut_reason,
 )
+from gradsight.trace.events import Backward
+from gradsight.trace.graph import Cut, Node
+from gradsight.trace.paths import ancestry, untracked_ancestry
+from gradsight.trace.trace import Trace
 
 _ARITHMETIC: Final = frozenset(
     "add sub rsub mul truediv div neg pow square mean sum norm vector_norm getitem view reshape squeeze "
@@ -69,7 +67,7 @@ def _mixed_in(backward: Backward) -> Iterator[Node]:
     roots = [root for root in backward.roots if root.requires_grad is not False]
     nodes = list(ancestry(roots, lambda node, *_: node.operator in _ARITHMETIC and node.cut is None))
     for gradient in nodes:
-        owner = owner_of(gradient.inputs[-1]) if gradient.cut is Cut.GRADIENT else None
+        owner = gradient.inputs[-1].owner if gradient.cut is Cut.GRADIENT else None
         if owner is not None and not (owner.is_parameter or owner.summary):
             output, wrt = gradient.inputs[0], gradient.inputs[-1]
             # A step along the gradient is made from it and the tensor that it belongs to.
@@ -81,10 +79,10 @@ def _mixed_in(backward: Backward) -> Iterator[Node]:
                 yield gradient
 
 
-def _returned_penalties(facts: Facts) -> Iterator[tuple[Node, Node]]:
+def _returned_penalties(trace: Trace) -> Iterator[tuple[Node, Node]]:
     """With no backward in sight: a result that is the squared distance of a gradient's norm from a target."""
-    if facts.of(Backward) and not any(backward.accumulates for backward in facts.of(Backward)):
-        for result in facts.escaped_nodes:
+    if trace.of(Backward) and not any(backward.accumulates for backward in trace.of(Backward)):
+        for result in trace.escaped_nodes:
             if result.scalar and result.requires_grad is False and result.at.mode.assumed:
                 nodes = list(islice(untracked_ancestry(result), 12))
                 gradient = next((node for node in nodes if node.cut is Cut.GRADIENT), None)
@@ -94,8 +92,8 @@ def _returned_penalties(facts: Facts) -> Iterator[tuple[Node, Node]]:
 
 
 @rule(Family.CUT, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward, diagnosis in untracked_losses(facts):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.GRADIENT:
             message = "this loss is computed from a gradient with no history, so it does not require grad"
             causes = diagnosis.causes[:1]
@@ -103,22 +101,22 @@ def check(facts: Facts) -> Iterator[Report]:
                 Report(backward.at, message, _WAY_OUT, causes, raises=NO_GRAD_FN, variant="whole")
             )
     constant = [
-        (backward, found.node) for backward, _, found in dead_terms(facts) if found.why is Why.GRADIENT
+        (backward, found.node) for backward, _, found in dead_terms(trace, code) if found.why is Why.GRADIENT
     ]
-    constant += [(backward, gradient) for backward in facts.of(Backward) for gradient in _mixed_in(backward)]
+    constant += [(backward, gradient) for backward in trace.of(Backward) for gradient in _mixed_in(backward)]
     for backward, gradient in constant:
         yield Report(
             gradient.at,
             "this gradient goes into a loss as a constant, so that part of the loss trains nothing",
             _WAY_OUT,
-            [(gradient.at.site, cut_reason(gradient)), (backward.at.site, "the loss is differentiated here")],
+            [(gradient.at.span, cut_reason(gradient)), (backward.at.span, "the loss is differentiated here")],
             variant="part",
         )
-    for result, gradient in _returned_penalties(facts):
+    for result, gradient in _returned_penalties(trace):
         yield Report(
             gradient.at,
             "this gradient goes into a penalty as a constant, so the penalty trains nothing",
             _WAY_OUT,
-            [(gradient.at.site, cut_reason(gradient)), (result.at.site, "the penalty is computed here")],
+            [(gradient.at.span, cut_reason(gradient)), (result.at.span, "the penalty is computed here")],
             variant="part",
         )

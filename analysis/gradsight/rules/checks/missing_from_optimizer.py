@@ -46,95 +46,89 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    ModuleBuilt,
-    OptimizerGiven,
-    Store,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry
-from gradsight.model.values import Instance
-from gradsight.rules.evidence import derived
+from gradsight.trace.trace import derived
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     birthplace,
     named,
 )
+from gradsight.trace.events import Backward, ModuleBuilt, OptimizerGiven, Store
+from gradsight.trace.graph import Node, Object, Tensor
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 
-def _root(tensor: Tensor) -> Instance | None:
+def _root(tensor: Tensor) -> Object | None:
     return next(reversed(list(tensor.holders())), None)
 
 
-def _uses(facts: Facts, tensors: set[Tensor]) -> set[Node]:
+def _uses(trace: Trace, tensors: set[Tensor]) -> set[Node]:
     """The operations of the first backward that reaches these tensors, which take one of them directly."""
-    reach = next((b.reach for b in facts.of(Backward) if any(node.owner in tensors for node in b.reach)), {})
+    reach = next((b.reach for b in trace.of(Backward) if any(node.owner in tensors for node in b.reach)), {})
     return {node for node in reach if any(source.owner in tensors for source in node.inputs)}
 
 
-def _feeds(facts: Facts, first: set[Tensor], second: set[Tensor]) -> bool:
-    before = ancestry(_uses(facts, second), lambda _, source, live: live is not False)
+def _feeds(trace: Trace, first: set[Tensor], second: set[Tensor]) -> bool:
+    before = ancestry(_uses(trace, second), lambda _, source, live: live is not False)
     return any(node.owner in first for node in before)
 
 
 @derived
-def _first_given(facts: Facts) -> dict[Instance | None, OptimizerGiven]:
+def _first_given(trace: Trace) -> dict[Object | None, OptimizerGiven]:
     """For each model, the first optimizer that gets some of its tensors."""
-    given = reversed(facts.of(OptimizerGiven))
+    given = reversed(trace.of(OptimizerGiven))
     return {_root(tensor): event for event in given for tensor, _, _ in event.held}
 
 
 def _looks_forgotten(
-    facts: Facts, missing: list[Tensor], held: set[Tensor], models: set[Instance | None]
+    trace: Trace, missing: list[Tensor], held: set[Tensor], models: set[Object | None]
 ) -> bool:
     first = missing[0]
     loaded = any("loaded" in holder.marks for holder in first.holders())
     if first.holder is not None and _root(first) in models:
         # Training only a head, or only adapters, leaves out the start or most of the model.
-        is_inner = len(missing) < len(held) and _feeds(facts, held, set(missing))
-        return is_inner and not loaded and not is_kept_fixed(facts, missing)
+        is_inner = len(missing) < len(held) and _feeds(trace, held, set(missing))
+        return is_inner and not loaded and not is_kept_fixed(trace, missing)
     if loaded or any("eval" in holder.marks for holder in first.holders()):
         return False
     if first.created.label == "torch.nn.Parameter":
         return True
     # A network before the trained one may give fixed features, and one beside it gives targets.
-    return _feeds(facts, held, set(missing)) and not is_kept_fixed(facts, missing)
+    return _feeds(trace, held, set(missing)) and not is_kept_fixed(trace, missing)
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    given = facts.of(OptimizerGiven)
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    given = trace.of(OptimizerGiven)
     held = {tensor for event in given for tensor, _, _ in event.held if tensor.is_parameter}
-    if not held or any(why is Idle.OTHER_MODEL for _, why in idle_optimizers(facts)):
+    if not held or any(why is Idle.OTHER_MODEL for _, why in idle_optimizers(trace)):
         return
     # Other rules tell why these are missing.
-    explained = {tensor for _, _, orphans in replacements(facts) for tensor in orphans}
+    explained = {tensor for _, _, orphans in replacements(trace) for tensor in orphans}
     explained |= {
-        tensor for built in facts.of(ModuleBuilt) for stray in built.strays for tensor in stray.parameters
+        tensor for built in trace.of(ModuleBuilt) for stray in built.strays for tensor in stray.parameters
     }
     explained |= {
         owner
-        for store in facts.of(Store)
+        for store in trace.of(Store)
         if store.node and not store.node.is_leaf
         for node in store.node.inputs
-        if (owner := owner_of(node)) and not owner.holder
+        if (owner := node.owner) and not owner.holder
     }
     models = set(map(_root, held))
     groups: dict[object, list[Tensor]] = {}
-    for tensor in trained_by_nobody(facts):
+    for tensor in trained_by_nobody(trace):
         in_forward = any(frame.method == "forward" for frame in tensor.created.at.frame.chain())
         if tensor not in explained and not (in_forward and _root(tensor) not in models):
             groups.setdefault(_root(tensor) or tensor, []).append(tensor)
     for tensors in groups.values():
         first, one = tensors[0], len(tensors) == 1
         late = first.created.at.time > given[-1].at.time and _root(first) in models
-        event = _first_given(facts).get(_root(first), given[0])
+        event = _first_given(trace).get(_root(first), given[0])
         is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
         yield Report(
             event.at,
@@ -143,7 +137,7 @@ def check(facts: Facts) -> Iterator[Report]:
             "stay fixed",
             [(birthplace(first), "created after the optimizer" if late else "created here")],
             variant="late" if late else "left out",
-            is_hint=not (late or _looks_forgotten(facts, tensors, held, models)),
+            is_hint=not (late or _looks_forgotten(trace, tensors, held, models)),
             claims_absence=True,
             doubt="" if late or is_declared else "the network may be meant to stay fixed",
         )

@@ -36,21 +36,20 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.events import (
-    Facts,
-    Operation,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
     reached_nodes,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     operator_name,
 )
+from gradsight.trace.events import Operation
+from gradsight.trace.graph import Node
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 _SINGULAR: Final = frozenset({"sqrt", "rsqrt", "log", "log2", "log10", "reciprocal"})
 _SMALL: Final = 1e-3
@@ -133,38 +132,38 @@ def _floored_norm(floor: Node) -> Node | None:
     return root if is_floor and node is not None and node.operator in ("pow", "square") else None
 
 
-def _is_self_distance(root: Node) -> bool:
+def _is_self_distance(code: Code, root: Node) -> bool:
     """The root of summed squares of `x[:, None] - x[None]`, whose diagonal is zero."""
     node = root
     for operators in (("sum", "mean"), ("pow", "square"), ("sub",)):
         if not node.inputs or (node := node.inputs[0]).operator not in operators:
             return False
     views = [side for side in node.inputs if side.operator in ("getitem", "unsqueeze") and side.inputs]
-    is_outer = all("None" in side.at.site.text or side.operator == "unsqueeze" for side in views)
+    is_outer = all("None" in code.text(side.at.span) or side.operator == "unsqueeze" for side in views)
     return len(views) == 2 and is_outer and views[0].inputs[0] is views[1].inputs[0]
 
 
-def _is_differentiated(facts: Facts, node: Node) -> bool:
+def _is_differentiated(trace: Trace, node: Node) -> bool:
     """With no caller in sight, something here must show that gradients are wanted."""
-    if node in reached_nodes(facts):
+    if node in reached_nodes(trace):
         return True
-    return node.at.mode.assumed and (bool(node.requires_grad) or not depends_on_caller(facts, node.at))
+    return node.at.mode.assumed and (bool(node.requires_grad) or not depends_on_caller(trace, node.at))
 
 
 @rule(Family.OTHER, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(Operation):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(Operation):
         node = event.node
         if not node.inputs:
             continue
-        if node.requires_grad is False or not _is_differentiated(facts, node):
+        if node.requires_grad is False or not _is_differentiated(trace, node):
             continue
         if node.operator == "where" and (branch := _unguarded_branch(node)) is not None:
             yield Report(
                 event.at,
                 f"`where` hides the bad values of {operator_name(branch)}, but their gradient is NaN",
                 "make the input safe first, for example with `.clamp(min=1e-12)`",
-                [(branch.at.site, "this branch is differentiated even where it is not chosen")],
+                [(branch.at.span, "this branch is differentiated even where it is not chosen")],
                 variant="where",
                 is_hint=not node.requires_grad,
             )
@@ -173,7 +172,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 event.at,
                 f"`where` hides the NaNs, but {operator_name(branch)} passes them on to the gradient",
                 "replace the NaNs before they are used, for example with `nan_to_num`",
-                [(branch.at.site, "this is differentiated even where it is not chosen")],
+                [(branch.at.span, "this is differentiated even where it is not chosen")],
                 variant="missing values",
             )
         elif node.operator in _FLOORS and (branch := _floored_norm(node)) is not None:
@@ -181,11 +180,11 @@ def check(facts: Facts) -> Iterator[Report]:
                 event.at,
                 "this guards against a zero norm only after `sqrt`, whose gradient there is already NaN",
                 "clamp the sum of squares before the root",
-                [(branch.at.site, "this is differentiated at zero")],
+                [(branch.at.span, "this is differentiated at zero")],
                 variant="floor",
                 is_hint=not node.requires_grad,
             )
-        elif node.operator == "sqrt" and _is_self_distance(node):
+        elif node.operator == "sqrt" and _is_self_distance(code, node):
             yield Report(
                 event.at,
                 "the distance of each point to itself is zero, where the gradient of `sqrt` is infinite",
@@ -205,7 +204,7 @@ def check(facts: Facts) -> Iterator[Report]:
                     event.at,
                     "the input of `sqrt` is clamped to zero, where its gradient is infinite",
                     "clamp to a small positive number",
-                    [(source.at.site, "this lets exact zeros through")],
+                    [(source.at.span, "this lets exact zeros through")],
                     variant="clamp",
                     is_hint=not node.requires_grad,
                 )
@@ -215,7 +214,7 @@ def check(facts: Facts) -> Iterator[Report]:
                     event.at,
                     f"the input of `{node.operator}` is clamped to ±1, where its gradient is infinite",
                     "clamp to a slightly smaller range",
-                    [(node.inputs[0].at.site, "this lets exactly ±1 through")],
+                    [(node.inputs[0].at.span, "this lets exactly ±1 through")],
                     variant="angle",
                     is_hint=not node.requires_grad,
                 )

@@ -33,19 +33,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    Operation,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut, Node
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     cut_reason,
 )
+from gradsight.trace.events import Operation
+from gradsight.trace.graph import Cut, Node
+from gradsight.trace.trace import Trace
 
 
 def _is_needless(node: Node) -> bool:
@@ -56,8 +55,8 @@ def _is_needless(node: Node) -> bool:
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for events in by_site(event for event in facts.of(Operation) if event.node.operator == "detach"):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for events in by_span(event for event in trace.of(Operation) if event.node.operator == "detach"):
         if all(_is_needless(event.node) for event in events):
             source = events[0].node.inputs[0]
             message = "this tensor does not require grad, so `.detach()` changes nothing"
@@ -65,7 +64,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 events[0].at,
                 message,
                 "remove it",
-                [(source.at.site, cut_reason(source))],
+                [(source.at.span, cut_reason(source))],
                 is_hint=True,
                 claims_absence=True,
             )

@@ -33,31 +33,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Evaluated,
-    Facts,
-    Operation,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Cut
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
     reached_nodes,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Evaluated, Operation
+from gradsight.trace.graph import Cut
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    evaluations, operations = facts.of(Evaluated), facts.of(Operation)
-    if facts.partial or not (evaluations or operations):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    evaluations, operations = trace.of(Evaluated), trace.of(Operation)
+    if trace.partial or not (evaluations or operations):
         return
-    used = reached_nodes(facts) | set(
-        ancestry(facts.escaped_nodes, lambda _, source, live: live is not False)
+    used = reached_nodes(trace) | set(
+        ancestry(trace.escaped_nodes, lambda _, source, live: live is not False)
     )
     way_out = "compute it under `with torch.no_grad():`"
-    for events in by_site(evaluations):
+    for events in by_span(evaluations):
         nested = any(frame.method == "forward" for frame in events[0].at.frame.chain())
         if not nested and not any(event.node in used or event.at.mode.assumed for event in events):
             yield Report(
@@ -68,7 +66,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 claims_absence=True,
             )
     cuts = [step for step in operations if step.node.cut is Cut.DETACH]
-    for detaches in by_site(cuts):
+    for detaches in by_span(cuts):
         sources = [event.node.inputs[0] for event in detaches]
         if (
             all(source.is_leaf is False and not source.at.mode.assumed for source in sources)

@@ -29,35 +29,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Backward
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 
-def _is_reused(facts: Facts, backward: Backward) -> bool:
+def _is_reused(trace: Trace, backward: Backward) -> bool:
     kept = {node for node in backward.reach if node.is_leaf is not True}
-    later = (other for other in facts.of(Backward) if other.at.time > backward.at.time)
+    later = (other for other in trace.of(Backward) if other.at.time > backward.at.time)
     return any(not kept.isdisjoint(other.reach) for other in later) or not kept.isdisjoint(
-        ancestry(facts.escaped_nodes)
+        ancestry(trace.escaped_nodes)
     )
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for events in () if facts.partial else by_site(facts.of(Backward)):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for events in () if trace.partial else by_span(trace.of(Backward)):
         if all(
             event.retains_graph and event.creates_graph is False and not event.at.mode.assumed
             for event in events
         ):
             if all(root.requires_grad for event in events for root in event.roots) and not any(
-                _is_reused(facts, e) for e in events
+                _is_reused(trace, e) for e in events
             ):
                 message = "no later backward uses the graph that this retains"
                 yield Report(

@@ -35,23 +35,19 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.events import (
-    Export,
-    Facts,
-    Kept,
-    Store,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tensors import owner_of
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
+from gradsight.trace.events import Export, Kept, Store
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 _FORMS: Final = {
     "numpy": (
@@ -73,20 +69,20 @@ _FORMS: Final = {
 
 
 @rule(Family.READING, Severity.ERROR, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for export in facts.of(Export):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for export in trace.of(Export):
         made = maker(export.node)
         # A `forward` may be meant for inference alone, but not where it reads a weight that is to be trained.
-        is_weight = getattr(owner_of(export.node), "is_parameter", False) is True
-        if any(depends_on_caller(facts, at, even_in_forward=not is_weight) for at in (export.at, made.at)):
+        is_weight = getattr(export.node.owner, "is_parameter", False) is True
+        if any(depends_on_caller(trace, at, even_in_forward=not is_weight) for at in (export.at, made.at)):
             continue
         if may_be_ruled_out(export.at, made.at.time):
             continue
         message, way_out, phrase = _FORMS[export.how]
-        totals = {kept.total: kept.at.site for kept in facts.of(Kept)}
-        causes = [(made.at.site, "this requires grad" if made.is_leaf else "this is part of a graph")]
+        totals = {kept.total: kept.at.span for kept in trace.of(Kept)}
+        causes = [(made.at.span, "this requires grad" if made.is_leaf else "this is part of a graph")]
         if total := next((node for node in islice(ancestry([made]), 6) if node in totals), None):
             causes.insert(0, (totals[total], "this running total keeps the graph"))
-        if stored := next((store for store in facts.of(Store) if store.node is export.node), None):
-            causes.insert(0, (stored.at.site, "a tensor with its graph is stored here"))
+        if stored := next((store for store in trace.of(Store) if store.node is export.node), None):
+            causes.insert(0, (stored.at.span, "a tensor with its graph is stored here"))
         yield Report(export.at, message, way_out, causes, raises=phrase, variant=export.how)

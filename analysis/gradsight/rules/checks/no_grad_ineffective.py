@@ -32,34 +32,34 @@ assert not y.requires_grad
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Discarded,
-    Facts,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     quoted,
 )
+from gradsight.trace.events import Discarded
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.MODES, Severity.WARNING, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(Discarded):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(Discarded):
         if event.what == "mode":
-            joined = " and " in event.at.site.file.lines[event.at.site.node.lineno - 1]
+            joined = code.at(event.at.span).inside(ast.BoolOp) is not None
             yield Report(
                 event.at,
-                f"{quoted(event.at.site, 'this mode')} is never entered, so gradients stay on",
+                f"{quoted(code, event.at.span, 'this mode')} is never entered, so gradients stay on",
                 "separate context managers with a comma, not `and`"
                 if joined
                 else "use it in a `with` statement, or as a decorator",
                 variant="and" if joined else "bare",
             )
 
-        elif event.what == "deferred" and (switch := event.at.mode.site) is not None:
+        elif event.what == "deferred" and (switch := event.at.mode.span) is not None:
             yield Report(
                 event.at,
                 "this generator runs only after `no_grad` has ended, so it builds a graph",

@@ -30,22 +30,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Facts,
-    OptimizerGiven,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tracing import cuda_copy
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     made_by,
     maker,
 )
+from gradsight.trace.events import OptimizerGiven
+from gradsight.trace.paths import cuda_copy
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(OptimizerGiven):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(OptimizerGiven):
         for tensor, node, retains in event.held:
             made = maker(node) if node.is_leaf is False else cuda_copy(node)
             if made is None or retains is not False or (tensor.is_parameter is None and tensor.holder):
@@ -61,7 +60,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 else "finish computing the tensor first, then call `.detach().requires_grad_()` on it",
                 [
                     (
-                        made.at.site,
+                        made.at.span,
                         "iterating over a tensor gives its rows, which are not leaves"
                         if iterated
                         else made_by(made),

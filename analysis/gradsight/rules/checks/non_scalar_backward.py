@@ -30,27 +30,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
+from gradsight.trace.events import Backward
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.LIFETIME, Severity.ERROR, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward in facts.of(Backward):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward in trace.of(Backward):
         root = next((root for root in backward.roots if root.scalar is False), None)
         if backward.non_scalar is not None and root is not None and root.requires_grad:
-            shape = ", ".join("?" if size is None else str(size) for size in backward.non_scalar.shape or ())
+            shape = ", ".join("?" if size is None else str(size) for size in backward.non_scalar)
             yield Report(
                 backward.at,
                 f"this output has shape [{shape}], and backward needs a single number",
                 "reduce it with `.mean()` or `.sum()`, or pass a gradient of the same shape",
-                [(maker(root).at.site, "this gives several elements")],
+                [(maker(root).at.span, "this gives several elements")],
                 raises="grad can be implicitly created only for scalar outputs",
             )

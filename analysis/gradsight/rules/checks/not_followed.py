@@ -38,9 +38,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.events import EndingKind, Facts, NotFollowed
 from gradsight.model.findings import Severity
 from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import EndingKind, NotFollowed
+from gradsight.trace.trace import Trace
 
 _DEAD_CODE: Final = "if that code is meant to run, make it reachable; otherwise remove it"
 _FAILURE: Final = (
@@ -60,18 +62,18 @@ _WORDING: Final = {
 
 
 @rule(Family.HINTS, Severity.HINT)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(NotFollowed):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(NotFollowed):
         headline, label, advice = _WORDING[event.kind]
         calls = (frame.call for frame in event.at.frame.chain() if frame.call is not None)
-        sites = [event.at.site, *calls, *([event.unchecked] if event.unchecked else [])]
-        own = next((site for site in sites if site.file.path == facts.path), event.at.site)
-        causes: list[Cause] = [(event.at.site, label)]
+        sites = [event.at.span, *calls, *([event.unchecked] if event.unchecked else [])]
+        own = next((site for site in sites if site.path == trace.path), event.at.span)
+        causes: list[Cause] = [(event.at.span, label)]
         if event.unchecked is not None:
             causes.append((event.unchecked, "this is not checked"))
         outcome = (
             "the code after it is not checked" if event.unchecked else "the rest is checked only in part"
         )
         yield Report(
-            event.at, f"{headline}, so {outcome}", advice, causes, site=own, is_hint=True, claims_absence=True
+            event.at, f"{headline}, so {outcome}", advice, causes, span=own, is_hint=True, claims_absence=True
         )

@@ -37,32 +37,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    Watch,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Origin
 from gradsight.rules.cuts import Why, diagnose
 from gradsight.rules.evidence import (
     may_be_ruled_out,
     reached_nodes,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     WATCH_REFUSALS,
     quoted,
-    receiver,
 )
+from gradsight.trace.events import Backward, Watch
+from gradsight.trace.graph import Origin
+from gradsight.trace.trace import Trace
 
 
-def _untracked(watch: Watch) -> Iterator[Report]:
+def _untracked(code: Code, watch: Watch) -> Iterator[Report]:
     diagnosis = diagnose(watch.node)
     if diagnosis.why is not Why.MODE and not may_be_ruled_out(watch.at, diagnosis.node.at.time):
         yield Report(
             watch.at,
-            f"{quoted(receiver(watch.at.site))} does not require grad, so `{watch.method}()` raises",
+            f"{quoted(code, code.receiver(watch.at.span))} does not require grad, "
+            f"so `{watch.method}()` raises",
             "call it only `if tensor.requires_grad`, or set `requires_grad` first",
             diagnosis.causes,
             raises=WATCH_REFUSALS[watch.method],
@@ -70,25 +68,25 @@ def _untracked(watch: Watch) -> Iterator[Report]:
         )
 
 
-def _too_late(facts: Facts, watch: Watch) -> Backward | None:
-    reaching = [backward for backward in facts.of(Backward) if watch.node in backward.reach]
-    if facts.partial or watch.node.is_leaf is not False or watch.node in facts.escaped_nodes or not reaching:
+def _too_late(trace: Trace, watch: Watch) -> Backward | None:
+    reaching = [backward for backward in trace.of(Backward) if watch.node in backward.reach]
+    if trace.partial or watch.node.is_leaf is not False or watch.node in trace.escaped_nodes or not reaching:
         return None
     return reaching[-1] if reaching[-1].at.time < watch.at.time and reaching[-1].reach[watch.node] else None
 
 
 @rule(Family.READING, Severity.ERROR, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for watch in facts.of(Watch):
-        target, tensor = receiver(watch.at.site), watch.tensor
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for watch in trace.of(Watch):
+        target, tensor = code.receiver(watch.at.span), watch.tensor
         if watch.node.requires_grad is False:
-            yield from _untracked(watch)
+            yield from _untracked(code, watch)
         elif (
-            tensor.created.at.site == target
+            tensor.created.at.span == target
             and tensor.created.origin is Origin.OPERATION
             and tensor.name is None
         ):
-            if tensor.created.label.startswith("torch.") and watch.node not in reached_nodes(facts):
+            if tensor.created.label.startswith("torch.") and watch.node not in reached_nodes(trace):
                 yield Report(
                     watch.at,
                     f"`{watch.method}()` is called on a temporary tensor, so it has no effect",
@@ -96,12 +94,12 @@ def check(facts: Facts) -> Iterator[Report]:
                     [(target, "this makes a new tensor each time that it is evaluated")],
                     variant="temporary",
                 )
-        elif backward := _too_late(facts, watch):
+        elif backward := _too_late(trace, watch):
             yield Report(
                 watch.at,
                 f"`{watch.method}()` comes after the backward, so it has no effect",
                 "move it before `backward()`",
-                [(backward.at.site, "the backward has already run here")],
+                [(backward.at.span, "the backward has already run here")],
                 variant="late",
                 claims_absence=True,
             )

@@ -48,25 +48,19 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Final
 
-from gradsight.model.events import (
-    Backward,
-    Clear,
-    Clip,
-    Facts,
-    GradsUsed,
-    ScalerCall,
-    Step,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
     cleared_by,
     depends_on_caller,
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.rounds import branches_around, round_of
+from gradsight.rules.syntax import Code
 from gradsight.semantics.autograd.backward import SCALE
+from gradsight.trace.events import Backward, Clear, Clip, GradsUsed, ScalerCall, Step
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 _AGAIN: Final = {
     ("unscale_", "unscale_"): "unscale_() has already been called on this optimizer since the last update()",
@@ -84,16 +78,16 @@ def _repeated(call: ScalerCall) -> Iterator[Report]:
         # It runs in every pass, while `update()` is skipped in some.
         skipped = (
             loop is not None
-            and stamp.at.site == call.at.site
-            and not list(call.at.guards_since(loop.started))
+            and stamp.at.span == call.at.span
+            and not list(call.at.conditions_since(loop.started))
         )
         if stamp.earliest or skipped:
-            causes = [(stamp.at.site, f"`{earlier}` has already run here")]
+            causes = [(stamp.at.span, f"`{earlier}` has already run here")]
             if not stamp.earliest and call.updated is not None:
-                guard = call.updated.at.guard
+                guard = call.updated.at.condition
                 causes = [
-                    (call.updated.at.site, "this does not run in every pass"),
-                    *([(guard.site, "it depends on this")] if guard else []),
+                    (call.updated.at.span, "this does not run in every pass"),
+                    *([(guard.span, "it depends on this")] if guard else []),
                 ]
             yield Report(
                 call.at,
@@ -108,13 +102,13 @@ def _repeated(call: ScalerCall) -> Iterator[Report]:
 
 def _scaled(event: GradsUsed) -> list[Cause]:
     return [
-        (g.filled.site, "the loss is scaled up here") for _, _, g in event.grads if g.scaled and g.filled
+        (g.filled.span, "the loss is scaled up here") for _, _, g in event.grads if g.scaled and g.filled
     ][:1]
 
 
-def _partly_scaled(facts: Facts, step: Step) -> Iterator[Report]:
-    found = round_of(facts, step) if step.by_scaler else None
-    if found is None or not any(call.ever_scaled for call in facts.of(ScalerCall)):
+def _partly_scaled(trace: Trace, step: Step) -> Iterator[Report]:
+    found = round_of(trace, step) if step.by_scaler else None
+    if found is None or not any(call.ever_scaled for call in trace.of(ScalerCall)):
         return
     loop, events = found
     held = {tensor for tensor, _, _ in step.grads}
@@ -130,28 +124,28 @@ def _partly_scaled(facts: Facts, step: Step) -> Iterator[Report]:
                 backward.at,
                 "this loss is not scaled, yet the scaler divides its gradients, so they all but vanish",
                 "call `scaler.scale(loss).backward()` for every loss",
-                [(step.at.site, "all gradients are unscaled here")],
+                [(step.at.span, "all gradients are unscaled here")],
                 variant="partly scaled",
             )
 
 
-def _scaled_by_the_caller(facts: Facts, clip: Clip) -> list[Cause]:
+def _scaled_by_the_caller(trace: Trace, code: Code, clip: Clip) -> list[Cause]:
     """The backward is out of sight, and the scaler's step shows that nothing has unscaled its gradients."""
-    first = next(iter(facts.of(ScalerCall)), None)
-    if first is None or first.method != "step" or facts.of(Backward) or first.at.frame is not clip.at.frame:
+    first = next(iter(trace.of(ScalerCall)), None)
+    if first is None or first.method != "step" or trace.of(Backward) or first.at.frame is not clip.at.frame:
         return []
-    if first.at.time < clip.at.time or any("unscale_" in line for line in clip.at.site.file.lines):
+    if first.at.time < clip.at.time or any("unscale_" in line for line in code.file(clip.at.span).lines):
         return []
-    return [(first.at.site, "the gradients are only unscaled here")]
+    return [(first.at.span, "the gradients are only unscaled here")]
 
 
 @rule(Family.LOOP, Severity.ERROR, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for call in facts.of(ScalerCall):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for call in trace.of(ScalerCall):
         if call.ever_scaled:
             yield from _repeated(call)
-        elif not depends_on_caller(facts, call.at) and any(
-            b.at.time < call.at.time for b in facts.of(Backward)
+        elif not depends_on_caller(trace, call.at) and any(
+            b.at.time < call.at.time for b in trace.of(Backward)
         ):
             message = "the scaler is used, but the loss was not scaled with it"
             yield Report(
@@ -161,14 +155,14 @@ def check(facts: Facts) -> Iterator[Report]:
                 raises="_scale is None",
                 variant="unscaled loss",
             )
-    for steps in by_site(facts.of(Step)):
-        yield from _partly_scaled(facts, steps[0])
-    for clip in facts.of(Clip):
-        if causes := _scaled(clip) or _scaled_by_the_caller(facts, clip):
+    for steps in by_span(trace.of(Step)):
+        yield from _partly_scaled(trace, steps[0])
+    for clip in trace.of(Clip):
+        if causes := _scaled(clip) or _scaled_by_the_caller(trace, code, clip):
             message = "these gradients are still scaled, so the limit does not mean what it says"
             yield Report(clip.at, message, "call `scaler.unscale_(optimizer)` first", causes, variant="clip")
-    for previous, step in pairwise([None, *facts.of(Step)]):
-        if step is None or step.by_scaler or not (step.complete or step.optimizer in cleared_by(facts)):
+    for previous, step in pairwise([None, *trace.of(Step)]):
+        if step is None or step.by_scaler or not (step.complete or step.optimizer in cleared_by(trace)):
             continue
         if causes := _scaled(step):
             yield Report(
@@ -180,7 +174,7 @@ def check(facts: Facts) -> Iterator[Report]:
             )
         elif previous and previous.by_scaler and previous.optimizer is step.optimizer:
             if any(grad.applied and grad.fresh is False for _, _, grad in step.grads):
-                causes = [(previous.at.site, "the scaler has already stepped the optimizer here")]
+                causes = [(previous.at.span, "the scaler has already stepped the optimizer here")]
                 yield Report(
                     step.at,
                     "this applies the same gradients a second time",

@@ -46,44 +46,43 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.events import (
-    Facts,
-    OptimizerGiven,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.values import Value
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, outermost_birth, replacements, trained_by_nobody
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     named,
     quoted,
 )
+from gradsight.trace.events import OptimizerGiven
+from gradsight.trace.graph import Object
+from gradsight.trace.trace import Trace
 
 
-def _given_at(facts: Facts, optimizer: Value | None) -> list[Cause]:
-    events = (event for event in facts.of(OptimizerGiven) if event.optimizer is optimizer)
-    return [(event.at.site, "the optimizer is given the old parameters here") for event in islice(events, 1)]
+def _given_at(trace: Trace, optimizer: Object | None) -> list[Cause]:
+    events = (event for event in trace.of(OptimizerGiven) if event.optimizer is optimizer)
+    return [(event.at.span, "the optimizer is given the old parameters here") for event in islice(events, 1)]
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for store, step, orphans in replacements(facts):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for store, step, orphans in replacements(trace):
         yield Report(
             store.at,
-            f"the optimizer still holds what {quoted(store.at.site, 'this attribute')} was before, so "
+            f"the optimizer still holds what {quoted(code, store.at.span, 'this attribute')} was before, so "
             f"{named(orphans)} will not be trained",
             "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
             [
-                (store.at.site, "the replacement is not known to the optimizer"),
-                *_given_at(facts, step.optimizer),
-                (step.at.site, "this updates the old tensors"),
+                (store.at.span, "the replacement is not known to the optimizer"),
+                *_given_at(trace, step.optimizer),
+                (step.at.span, "this updates the old tensors"),
             ],
             variant="replaced",
             claims_absence=True,
         )
-    for step, why in idle_optimizers(facts):
+    for step, why in idle_optimizers(trace):
         if why is Idle.OTHER_MODEL:
-            orphans = trained_by_nobody(facts)
+            orphans = trained_by_nobody(trace)
             yield Report(
                 step.at,
                 "this optimizer holds none of the parameters that the loss reaches, such as "
@@ -91,7 +90,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 "build the optimizer from the model that is trained, after that model exists",
                 [
                     (outermost_birth(orphans[0]), "the parameters that get gradients are created here"),
-                    *_given_at(facts, step.optimizer),
+                    *_given_at(trace, step.optimizer),
                 ],
                 variant="other model",
                 claims_absence=True,

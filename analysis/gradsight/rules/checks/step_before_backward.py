@@ -40,31 +40,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tensors import owner_of
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     MODIFIED,
 )
+from gradsight.trace.events import Backward
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.IN_PLACE, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for backward in facts.of(Backward):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for backward in trace.of(Backward):
         if (broken := backward.modified) is not None and broken.stamp.label == "step":
-            weight = owner_of(broken.saved) if broken.saved else None
+            weight = broken.saved.owner if broken.saved else None
             name = f"`{weight.full_name}`" if weight and weight.name else "a parameter"
             yield Report(
                 backward.at,
                 f"{name} has been updated since the forward pass that this backward belongs to",
                 "run the forward pass again after the step, or take the step after this backward",
                 [
-                    (broken.stamp.at.site, "the step changes it in place"),
-                    (broken.node.at.site, "the forward pass saved it here"),
+                    (broken.stamp.at.span, "the step changes it in place"),
+                    (broken.node.at.span, "the forward pass saved it here"),
                 ],
                 raises=MODIFIED,
             )

@@ -55,15 +55,7 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.events import (
-    Facts,
-    Step,
-    Store,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node, Origin
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry, cuda_copy
 from gradsight.rules.evidence import (
     in_sight,
     is_used_only_in,
@@ -72,18 +64,23 @@ from gradsight.rules.evidence import (
     read_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     birthplace,
     made_by,
     maker,
     quoted,
 )
+from gradsight.trace.events import Step, Store
+from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.paths import ancestry, cuda_copy
+from gradsight.trace.trace import Trace
 
 
 def _lost_original(store: Store, made: Node) -> Tensor | None:
     """The parameter that was made just now, only for this value to be computed from it."""
     for node in islice(ancestry([made], lambda _, source, live: live is not False), 8):
-        tensor = owner_of(node)
+        tensor = node.owner
         if (
             tensor
             and tensor.is_parameter
@@ -97,9 +94,9 @@ def _lost_original(store: Store, made: Node) -> Tensor | None:
     return None
 
 
-def _is_only_used_in_forward(store: Store) -> bool:
+def _is_only_used_in_forward(code: Code, store: Store) -> bool:
     """No list is made of it and no public method sees it, so nothing can give it to an optimizer."""
-    lines = [line for line in store.at.site.file.lines if f"self.{store.name}" in line]
+    lines = [line for line in code.file(store.at.span).lines if f"self.{store.name}" in line]
     listed = any("[" in line.partition("self.")[0] or ".append(" in line for line in lines)
     names = (method.name.rpartition(".")[2] for method in store.owner.cls.methods)
     inner = tuple(name for name in names if name.startswith(("_", "forward", "init_", "reset_")))
@@ -107,24 +104,25 @@ def _is_only_used_in_forward(store: Store) -> bool:
     return (
         len(lines) > 1
         and not (listed or is_used_as_weight)
-        and is_used_only_in(store.owner.cls, store.name, inner)
+        and is_used_only_in(code, store.owner.cls, store.name, inner)
     )
 
 
-def _plain_leaf(facts: Facts, store: Store, tensor: Tensor) -> Iterator[Report]:
+def _plain_leaf(trace: Trace, code: Code, store: Store, tensor: Tensor) -> Iterator[Report]:
     if (
         tensor.optimizers
-        or tensor in read_tensors(facts)
+        or tensor in read_tensors(trace)
         or not any(f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain())
     ):
         return
     if tensor.created.at.time < store.owner.at.time:
         return  # it belongs to whoever passed it in
-    trained_without_it = tensor in reached_tensors(facts) and facts.of(Step) and in_sight(tensor)
-    if trained_without_it or (tensor not in reached_tensors(facts) and _is_only_used_in_forward(store)):
+    trained_without_it = tensor in reached_tensors(trace) and trace.of(Step) and in_sight(tensor)
+    if trained_without_it or (tensor not in reached_tensors(trace) and _is_only_used_in_forward(code, store)):
         yield Report(
             store.at,
-            f"{quoted(store.at.site)} requires grad but is not an `nn.Parameter`, so it will not be trained",
+            f"{quoted(code, store.at.span)} requires grad but is not an `nn.Parameter`, "
+            "so it will not be trained",
             "wrap it in `nn.Parameter`",
             [(birthplace(tensor), "this is a plain tensor, which `parameters()` leaves out")],
             variant="plain",
@@ -133,23 +131,25 @@ def _plain_leaf(facts: Facts, store: Store, tensor: Tensor) -> Iterator[Report]:
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(facts: Facts) -> Iterator[Report]:
-    for store in facts.of(Store):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for store in trace.of(Store):
         tensor, node = store.value, store.node
         if not isinstance(tensor, Tensor) or node is None or not store.owner.is_a("torch.nn.Module"):
             continue
         moved = cuda_copy(node) if tensor.is_parameter is not False or node.is_leaf is not True else None
         made = node if node.is_leaf is False and node.origin is not Origin.JOIN else moved
-        name = quoted(store.at.site, "this attribute")
+        name = quoted(code, store.at.span, "this attribute")
         if store.over_parameter and (tensor.is_parameter is False or moved):
-            if isinstance(store.at.site.node, ast.Call) and may_be_ruled_out(store.at, store.owner.at.time):
+            if isinstance(code.at(store.at.span).node, ast.Call) and may_be_ruled_out(
+                store.at, store.owner.at.time
+            ):
                 continue  # a `setattr` behind a test of what the name stands for
             on_cuda = tensor.is_parameter is not False
             yield Report(
                 store.at,
                 f"{name} is a parameter, and cannot be given a plain tensor{' on CUDA' * on_cuda}",
                 "change it in place under `no_grad`, or wrap the value in `nn.Parameter`",
-                [((moved or maker(node)).at.site, "this gives a plain tensor")],
+                [((moved or maker(node)).at.span, "this gives a plain tensor")],
                 raises="" if on_cuda else "as parameter",
                 variant="overwritten",
                 on_cuda=on_cuda,
@@ -162,11 +162,11 @@ def check(facts: Facts) -> Iterator[Report]:
                 "convert first, then wrap in `nn.Parameter`"
                 if made.conversion
                 else "compute first, then wrap in `nn.Parameter`",
-                [(made.at.site, made_by(made)), (original.created.at.site, "the parameter is created here")],
+                [(made.at.span, made_by(made)), (original.created.at.span, "the parameter is created here")],
                 variant="converted" if made.conversion else "computed",
                 on_cuda=on_cuda,
             )
         elif tensor.is_parameter is False and node.requires_grad and node.is_leaf:
-            yield from _plain_leaf(facts, store, tensor)
-        elif moved is not None and (leaf := owner_of(moved.inputs[0])) and leaf.is_parameter is False:
-            yield from _plain_leaf(facts, store, leaf) if not tensor.optimizers else ()
+            yield from _plain_leaf(trace, code, store, tensor)
+        elif moved is not None and (leaf := moved.inputs[0].owner) and leaf.is_parameter is False:
+            yield from _plain_leaf(trace, code, store, leaf) if not tensor.optimizers else ()

@@ -54,17 +54,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.events import (
-    Facts,
-    ModuleBuilt,
-    Stray,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Class, Instance
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.semantics.escapes import HANDED
+from gradsight.trace.events import ModuleBuilt, Stray
+from gradsight.trace.graph import Class, Object, Tensor
+from gradsight.trace.trace import Trace
 
 _CONTAINERS: Final = {
     (False, False): "nn.ModuleList",
@@ -75,9 +72,7 @@ _CONTAINERS: Final = {
 
 
 def _lists_its_own(cls: Class) -> bool:
-    return any(
-        isinstance(base, Class) and base.slots.keys() & {"parameters", "named_parameters"} for base in cls.mro
-    )
+    return not cls.members.isdisjoint(("parameters", "named_parameters"))
 
 
 def _parameters_beside(built: ModuleBuilt, stray: Stray) -> set[Tensor]:
@@ -87,24 +82,24 @@ def _parameters_beside(built: ModuleBuilt, stray: Stray) -> set[Tensor]:
 def _is_boxed(built: ModuleBuilt, stray: Stray) -> bool:
     """`[module]` is the usual way to keep one module from being registered."""
     member, is_alone = stray.member, sum(other.attribute == stray.attribute for other in built.strays) == 1
-    if not (is_alone and isinstance(member, Instance) and stray.container in ("list", "tuple")):
+    if not (is_alone and isinstance(member, Object) and stray.container in ("list", "tuple")):
         return False
     return member.at.loop is None or member.at.loop.loop_started < built.at.time
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for built in facts.of(ModuleBuilt):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for built in trace.of(ModuleBuilt):
         for stray in () if _lists_its_own(built.module.cls) else built.strays:
             member = stray.member
             made = member.created.at if isinstance(member, Tensor) else member.at
-            is_handed = HANDED in member.marks if isinstance(member, Instance) else member.escaped
+            is_handed = HANDED in member.marks if isinstance(member, Object) else member.escaped
             if member.holder is not None or is_handed or made.time < built.at.time:
                 continue
             own = [p for p in stray.parameters if member in (p, *p.holders())]
             if not own or any(p.optimizers for p in own) or "loaded" in getattr(member, "marks", ()):
                 continue
-            if isinstance(member, Instance) and is_kept_fixed(facts, _parameters_beside(built, stray)):
+            if isinstance(member, Object) and is_kept_fixed(trace, _parameters_beside(built, stray)):
                 continue
             container = _CONTAINERS[isinstance(member, Tensor), stray.container == "dict"]
             what = "parameters" if isinstance(member, Tensor) else "layers"
@@ -117,10 +112,10 @@ def check(facts: Facts) -> Iterator[Report]:
                 else f"keep them in an `{container}`",
                 [
                     (stray.stored, f"a module does not look inside a plain {stray.container}"),
-                    (made.site, "one of them is created here"),
+                    (made.span, "one of them is created here"),
                 ],
                 variant=container,
-                site=stray.stored,
+                span=stray.stored,
                 is_hint=_is_boxed(built, stray),
                 claims_absence=True,
             )

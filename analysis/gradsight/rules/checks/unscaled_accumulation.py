@@ -38,42 +38,37 @@ Reported only for a loss that is a mean, with a step behind a `%` test in the sa
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    Step,
-)
 from gradsight.model.findings import Severity
 from gradsight.rules.evidence import between
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.rounds import is_periodic
+from gradsight.rules.syntax import Code
+from gradsight.trace.events import Backward, Step
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(facts: Facts) -> Iterator[Report]:
-    for step in facts.of(Step):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for step in trace.of(Step):
         loop = step.at.loop
         guards = (
-            [guard for guard in step.at.guards_since(loop.started) if guard.frame is step.at.frame]
+            [guard for guard in step.at.conditions_since(loop.started) if guard.frame is step.at.frame]
             if loop
             else []
         )
-        if loop is None or not any(
-            isinstance(guard.site.node, ast.If) and "%" in guard.site.at(guard.site.node.test).text
-            for guard in guards
-        ):
+        if loop is None or not any(is_periodic(code, guard) for guard in guards):
             continue
-        for backward in between(facts.of(Backward), loop.started, guards[-1].time):
+        for backward in between(trace.of(Backward), loop.started, guards[-1].time):
             every_pass = backward.at.loop is loop and backward.accumulates
             root = backward.roots[0]
             is_mean = root.operator == "mean" or root.operator.lower().endswith(("loss", "entropy"))
-            if every_pass and is_mean and any(grad.filled is backward.at for _, _, grad in step.grads):
+            if every_pass and is_mean and any(grad.filled == backward.at for _, _, grad in step.grads):
                 message = (
                     "this mean loss accumulates over several batches without being divided by their number"
                 )
-                causes = [(step.at.site, "the step runs only every few batches")]
+                causes = [(step.at.span, "the step runs only every few batches")]
                 yield Report(
                     backward.at,
                     message,

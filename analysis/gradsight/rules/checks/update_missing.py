@@ -39,19 +39,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Clear,
-    Discarded,
-    Facts,
-    OptimizerGiven,
-    Step,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.moments import Moment, Site
-from gradsight.model.values import Instance
 from gradsight.rules.evidence import (
-    by_site,
+    by_span,
     cleared_by,
     in_sight,
     judged_grads,
@@ -61,43 +51,48 @@ from gradsight.rules.evidence import (
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.rounds import round_of, timeline
 from gradsight.rules.stepping import Idle, idle_optimizers
+from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
+from gradsight.trace.events import Backward, Clear, Discarded, OptimizerGiven, Step
+from gradsight.trace.points import ProgramPoint
+from gradsight.trace.trace import Trace
 
 
-def _never_stepped(facts: Facts) -> Iterator[Report]:
-    stepped = {step.optimizer for step in facts.of(Step)}
-    for given in facts.of(OptimizerGiven):
+def _never_stepped(trace: Trace) -> Iterator[Report]:
+    stepped = {step.optimizer for step in trace.of(Step)}
+    for given in trace.of(OptimizerGiven):
         optimizer, held = given.optimizer, [tensor for tensor, _, _ in given.held]
-        if optimizer in stepped or optimizer.escaped or optimizer.outlives or optimizer.cls.site is not None:
+        if optimizer in stepped or optimizer.escaped or optimizer.outlives or optimizer.cls.span is not None:
             continue
-        if any(not in_sight(t) or t in stepped_tensors(facts) or t in read_tensors(facts) for t in held):
+        if any(not in_sight(t) or t in stepped_tensors(trace) or t in read_tensors(trace) for t in held):
             continue
         filling = [
             b
-            for b in facts.of(Backward)
+            for b in trace.of(Backward)
             if b.at.loop and b.accumulates and any(b.reach.get(t.node) for t in held)
         ]
-        clear = next((clear for clear in facts.of(Clear) if clear.by is optimizer), None)
+        clear = next((clear for clear in trace.of(Clear) if clear.by is optimizer), None)
         if filling and (clear is not None or not (stepped or "returned" in optimizer.marks)):
             backward = next((b for b in filling if clear is None or b.at.time > clear.at.time), filling[0])
             yield _unapplied(backward.at, given)
 
 
-def _only_cleared(facts: Facts) -> Iterator[Report]:
+def _only_cleared(trace: Trace) -> Iterator[Report]:
     """The same where the parameters are not known: a loop clears an optimizer for a backward of its own."""
-    stepped = {step.optimizer for step in facts.of(Step)}
-    for given in facts.of(OptimizerGiven):
+    stepped = {step.optimizer for step in trace.of(Step)}
+    for given in trace.of(OptimizerGiven):
         optimizer = given.optimizer
         if (
             given.complete
             or optimizer in stepped
             or optimizer.escaped
             or optimizer.outlives
-            or optimizer.cls.site
+            or optimizer.cls.span
         ):
             continue
-        clear = next((clear for clear in facts.of(Clear) if clear.by is optimizer and clear.at.loop), None)
-        found = round_of(facts, clear) if clear else None
-        if clear is None or found is None or not all(isinstance(one, Instance) for one in stepped):
+        clear = next((clear for clear in trace.of(Clear) if clear.by is optimizer and clear.at.loop), None)
+        found = round_of(trace, clear) if clear else None
+        if clear is None or found is None or not all(one and one.is_known for one in stepped):
             continue
         following = [
             e for e in found[1] if e.at.time > clear.at.time and isinstance(e, Backward | Clear | Step)
@@ -106,19 +101,19 @@ def _only_cleared(facts: Facts) -> Iterator[Report]:
             yield _unapplied(following[0].at, given)
 
 
-def _unapplied(at: Moment, given: OptimizerGiven) -> Report:
+def _unapplied(at: ProgramPoint, given: OptimizerGiven) -> Report:
     name = f"`{given.optimizer.name}`" if given.optimizer.name else "the optimizer"
     return Report(
         at,
         f"{name} is never stepped, so these gradients are not applied",
         "call its `step()` after the backward",
-        [(given.at.site, "the optimizer is created here")],
+        [(given.at.span, "the optimizer is created here")],
         variant="step",
         claims_absence=True,
     )
 
 
-def _empty_step(step: Step, related: list[tuple[Site, str]], *, claims_absence: bool = False) -> Report:
+def _empty_step(step: Step, related: list[tuple[Span, str]], *, claims_absence: bool = False) -> Report:
     return Report(
         step.at,
         "no backward runs between `zero_grad()` and this step, so it changes nothing",
@@ -129,24 +124,24 @@ def _empty_step(step: Step, related: list[tuple[Site, str]], *, claims_absence: 
     )
 
 
-def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
+def _no_backward_in_sight(trace: Trace, code: Code) -> Iterator[Report]:
     """An unknown optimizer is cleared and then stepped in a loop, with only forward passes in between."""
-    for steps in () if facts.of(Backward) else by_site(facts.of(Step)):
+    for steps in () if trace.of(Backward) else by_span(trace.of(Step)):
         step = steps[0]
         definition = step.at.frame.definition
         if (
             step.complete
             or step.at.loop is None
-            or step.optimizer not in cleared_by(facts)
+            or step.optimizer not in cleared_by(trace)
             or definition is None
         ):
             continue
         idle = all(grad.fresh is False and grad.cleared for event in steps for grad in judged_grads(event))
-        if idle and "backward" not in definition.file.text(definition.node):
+        if idle and not code.definition(definition).calls("backward", "manual_backward"):
             yield _empty_step(
                 step,
                 [
-                    (grad.cleared.site, "the gradients are cleared here")
+                    (grad.cleared.span, "the gradients are cleared here")
                     for grad in judged_grads(step)[:1]
                     if grad.cleared
                 ],
@@ -154,13 +149,15 @@ def _no_backward_in_sight(facts: Facts) -> Iterator[Report]:
             )
 
 
-def _stepped_too_soon(facts: Facts) -> Iterator[Report]:
+def _stepped_too_soon(trace: Trace) -> Iterator[Report]:
     """An unknown optimizer is cleared and stepped, and only then does the backward run."""
-    events = timeline(facts)
+    events = timeline(trace)
     for clear, step, backward in zip(events, events[1:], events[2:], strict=False):
         if not (isinstance(clear, Clear) and isinstance(step, Step) and isinstance(backward, Backward)):
             continue
-        together = clear.at.frame is step.at.frame is backward.at.frame and clear.at.guard == step.at.guard
+        together = (
+            clear.at.frame is step.at.frame is backward.at.frame and clear.at.condition == step.at.condition
+        )
         if (
             together
             and clear.by is step.optimizer
@@ -169,13 +166,13 @@ def _stepped_too_soon(facts: Facts) -> Iterator[Report]:
         ):
             yield _empty_step(
                 step,
-                [(backward.at.site, "the backward only runs here")],
+                [(backward.at.span, "the backward only runs here")],
             )
 
 
 @rule(Family.LOOP, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    for event in facts.of(Discarded):
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    for event in trace.of(Discarded):
         if event.what in ("backward", "step", "zero_grad"):
             yield Report(
                 event.at,
@@ -183,17 +180,17 @@ def check(facts: Facts) -> Iterator[Report]:
                 "add the parentheses",
                 variant="uncalled",
             )
-    if facts.partial:
+    if trace.partial:
         return
-    yield from _never_stepped(facts)
-    yield from _only_cleared(facts)
-    yield from _stepped_too_soon(facts)
-    yield from _no_backward_in_sight(facts)
-    for step, why in idle_optimizers(facts):
+    yield from _never_stepped(trace)
+    yield from _only_cleared(trace)
+    yield from _stepped_too_soon(trace)
+    yield from _no_backward_in_sight(trace, code)
+    for step, why in idle_optimizers(trace):
         if why is Idle.NO_BACKWARD:
             later = [
-                (b.at.site, "the backward only runs here")
-                for b in facts.of(Backward)
+                (b.at.span, "the backward only runs here")
+                for b in trace.of(Backward)
                 if b.at.time > step.at.time
             ]
             yield Report(

@@ -38,49 +38,46 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.events import (
-    Backward,
-    Facts,
-    ForwardResult,
-)
 from gradsight.model.findings import Severity
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.tracing import ancestry
 from gradsight.rules.evidence import (
     in_sight,
     is_used_only_by_forward,
     stepped_tensors,
 )
 from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     birthplace,
     named,
     operator_name,
 )
+from gradsight.trace.events import Backward, ForwardResult
+from gradsight.trace.graph import Node, Tensor
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace
 
 
 def _stuck(roots: list[Node], blocks: list[Node]) -> Iterator[tuple[Node, list[Tensor]]]:
     around = ancestry(roots, lambda node, _, live: live is not False and not node.zero_gradient)
     trained = {node.owner for node in around}
     for block in blocks:
-        behind = (owner_of(node) for node in ancestry([block], lambda _, source, live: live is True))
+        behind = (node.owner for node in ancestry([block], lambda _, source, live: live is True))
         yield block, [tensor for tensor in behind if tensor and tensor not in trained and not tensor.escaped]
 
 
 @rule(Family.CUT, Severity.WARNING)
-def check(facts: Facts) -> Iterator[Report]:
-    ends: list[Backward | ForwardResult] = [*facts.of(Backward)] or [
-        r for r in facts.of(ForwardResult) if r.complete
+def check(trace: Trace, code: Code) -> Iterator[Report]:
+    ends: list[Backward | ForwardResult] = [*trace.of(Backward)] or [
+        r for r in trace.of(ForwardResult) if r.complete
     ]
     blocks = [node for end in ends for node in end.reach if node.zero_gradient]
     for block, behind in (
-        _stuck([root for end in ends for root in end.roots], blocks) if blocks and not facts.partial else ()
+        _stuck([root for end in ends for root in end.roots], blocks) if blocks and not trace.partial else ()
     ):
-        if facts.of(Backward):
-            stuck = [tensor for tensor in behind if tensor in stepped_tensors(facts) and in_sight(tensor)]
+        if trace.of(Backward):
+            stuck = [tensor for tensor in behind if tensor in stepped_tensors(trace) and in_sight(tensor)]
         else:
-            stuck = [tensor for tensor in behind if is_used_only_by_forward(tensor)]
+            stuck = [tensor for tensor in behind if is_used_only_by_forward(code, tensor)]
         if stuck:
             yield Report(
                 block.at,
@@ -88,7 +85,7 @@ def check(facts: Facts) -> Iterator[Report]:
                 "trained",
                 "use a smooth function, a straight-through estimator, or reparameterised noise",
                 [
-                    (block.at.site, "this passes zeros back"),
+                    (block.at.span, "this passes zeros back"),
                     (birthplace(stuck[0]), "its only path leads through it"),
                 ],
                 variant=block.operator,

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from gradsight.model.events import Backward, Broken, Target
-from gradsight.model.graph import FREED, Cut, Node, Origin
+from gradsight.model.graph import FREED, Node
 from gradsight.model.moments import Stamp
-from gradsight.model.tensors import GRAD, HOOKS, RETAINS, UNKNOWN_META, Grad, Tensor, ViewKind, owner_of
-from gradsight.model.tracing import ancestry
-from gradsight.model.tri import Tri, any_of, both, either
+from gradsight.model.tensors import GRAD, HOOKS, RETAINS, UNKNOWN_META, Tensor, ViewKind, owner_of
 from gradsight.model.values import NONE, Dict, Either, Items, Kind, Maybe, Tuple, Unknown, Value, present
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.autograd.walk import Walk, walk
@@ -37,6 +35,9 @@ from gradsight.semantics.tensors.state import (
     undecided_node,
     update_grads,
 )
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.paths import ancestry
+from gradsight.trace.tri import Tri, any_of, both, either
 
 SCALE: Final = "torch.amp.GradScaler.scale"
 MODULE_HOOKS: Final = "module backward hooks"  # in the world: a Tuple of (hook, module) pairs
@@ -101,7 +102,7 @@ def run_backward(cx: Host, request: Request) -> Backward:
     wanted = None if request.inputs is None else {node for tensor in inputs for node in _history(tensor)}
     walked = walk(roots, wanted if wanted is None or request.inputs_known else set(nodes[:1]))
     cx.charge(len(walked.reach) // 8)
-    wide = next((root.meta for root in request.roots if root.meta.scalar is False), None)
+    wide = next((root.meta.shape for root in request.roots if root.meta.scalar is False), None)
     event = Backward(
         cx.now(),
         roots,
@@ -174,20 +175,7 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
                 {t: None for node in ancestry(event.roots) if (t := owner_of(node)) and node.is_leaf}
             )
     scaled = any_of(root.label == SCALE and (root.constants == (True,) or None) for root in event.roots)
-
-    def fill(grad: Grad) -> Grad:
-        return grad._replace(
-            present=True,
-            fresh=True,
-            doubled=either(grad.doubled, grad.applied),
-            scaled=scaled,
-            tracked=both(either(request.creates, both(grad.present, grad.tracked)), None),
-            read=False,
-            filled=event.at,
-            discarded=False,
-        )
-
-    update_grads(cx, filled, fill)
+    update_grads(cx, filled, lambda grad: grad.after_backward(event.at, scaled, request.creates))
 
 
 def _run_hooks(cx: Host, event: Backward, request: Request) -> None:

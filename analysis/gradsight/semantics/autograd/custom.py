@@ -6,11 +6,10 @@ from contextlib import suppress
 from typing import Final
 
 from gradsight.model.events import FunctionApplied, NumberSaved
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.joins import kind_of
 from gradsight.model.moments import Site
-from gradsight.model.tensors import Tensor, is_floating
-from gradsight.model.tri import Tri, agreed, any_of, both
+from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     NONE,
     SCALAR_KINDS,
@@ -37,6 +36,8 @@ from gradsight.semantics.tensors.state import (
     set_node,
     tensor_of,
 )
+from gradsight.trace.graph import Cut, Origin, is_floating
+from gradsight.trace.tri import Tri, agreed, any_of, both
 
 declare_class(FUNCTION)
 CONTEXT: Final = declare_class("torch.autograd.function.FunctionCtx", is_open=True)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from gradsight.model.events import GradRead, GradsHidden, MissingGrad, Watch
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.heap import Cell
-from gradsight.model.tensors import HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
-from gradsight.model.tri import negate
+from gradsight.model.tensors import GRAD_VALUE, HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
 from gradsight.model.values import NO_ITEMS, NONE, Either, Items, Kind, Tuple, Value, present
 from gradsight.semantics.escapes import forget
 from gradsight.semantics.host import UNSEEN_PARAMETERS, Arguments, Host, is_none, unknown
 from gradsight.semantics.registry import getter, method, required
 from gradsight.semantics.tensors.conversions import TENSOR
 from gradsight.semantics.tensors.state import grad_of, node_of, tensor_of, update_grad
-from gradsight.semantics.tensors.writing import cleared
+from gradsight.trace.graph import Origin
+from gradsight.trace.tri import negate
 
 
 def forget_unseen_gradients(cx: Host) -> None:
@@ -30,16 +30,17 @@ def _read(cx: Host, tensor: Tensor) -> Value:
     cx.facts.add(read)
     if grad.present is False:
         return MissingGrad(read)
-    value = grad.value
-    if value is None or (grad.filled is not None and value.created.at.time < grad.filled.time):
+    value: Tensor | None
+    value, since = tensor.slots.get(GRAD_VALUE) or (None, 0)
+    if value is None or tensor.escaped or (grad.filled is not None and since < grad.filled.time):
         tracked = grad.tracked if grad.filled or grad.tracked is not None else False
         made = Node(
             cx.heap.epoch, Origin.GRADIENT, "torch.Tensor.grad", cx.now(), tracked, negate(tracked), (node,)
         )
         value = Tensor(cx.heap.epoch, made, tensor.meta._replace(contiguous=None))
         value.storage.grad_of, value.inference = tensor, False
-    kept = value
-    update_grad(cx, tensor, lambda old: old._replace(value=kept, read=True))
+        cx.heap.write(tensor, GRAD_VALUE, (value, cx.clock))
+    update_grad(cx, tensor, Grad.after_read)
     return value if grad.present else Either((MissingGrad(read), value))
 
 
@@ -48,17 +49,14 @@ def store_gradient(cx: Host, tensor: Tensor, value: Value) -> None:
     if tensor.is_parameter is None:
         forget_unseen_gradients(cx)
     if is_none(value):
-        update_grad(cx, tensor, lambda grad: cleared(grad, False)._replace(cleared=at))
+        update_grad(cx, tensor, lambda grad: grad.after_clear(at, to_none=True))
         return
     stored = tensor_of(cx, value)
     if stored is not None and stored.storage.grad_of is tensor:
         return  # as after `p.grad *= scale`
     present_now = True if type(value) is Tensor else None
-    update_grad(
-        cx,
-        tensor,
-        lambda _: Grad(present_now, None, None, None, None, None, None, stored, cleared=at, discarded=None),
-    )
+    update_grad(cx, tensor, lambda grad: grad.after_assignment(at, present_now))
+    cx.heap.write(tensor, GRAD_VALUE, (stored, cx.clock))
 
 
 @method(Tensor, TENSOR, "retain_grad")

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Final, NamedTuple, TypeVar
 
 from gradsight.model.moments import Mode, Site
-from gradsight.model.tri import Tri, negate
 from gradsight.model.values import NONE, Bound, Function, Instance, Iterator, Value, Wrapper
 from gradsight.semantics.host import MODE, Arguments, Host, boolean, flag, mode_of
 from gradsight.semantics.registry import FUNCTIONS, declare_class, function, method, new_instance, required
+from gradsight.trace.tri import Tri, negate
 
 GRAD_MODE: Final = declare_class("torch.autograd.grad_mode._DecoratorContextManager")
 SWITCH: Final = ("switch",)

@@ -7,10 +7,9 @@ from contextlib import suppress
 from functools import reduce
 
 from gradsight.model.events import Checkpointed, InferenceUse
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.heap import ABSENT
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import any_of
 from gradsight.model.values import Dict, Instance, Kind, Tuple, Value, Wrapper, present
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.escapes import forget_contents, mark_outliving, pure_result
@@ -20,6 +19,8 @@ from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import any_of
 
 _CHECKPOINT = "torch.utils.checkpoint.checkpoint"
 CHECKPOINT_OPTIONS = (

@@ -7,11 +7,12 @@ from itertools import compress
 from typing import NamedTuple
 
 from gradsight.model.events import Broken
-from gradsight.model.graph import FREED, Node, Origin
+from gradsight.model.graph import FREED, Node
 from gradsight.model.moments import happened_after
 from gradsight.model.tensors import WRITTEN
-from gradsight.model.tracing import ancestry
-from gradsight.model.tri import Tri, agreed, any_of, both
+from gradsight.trace.graph import Origin
+from gradsight.trace.paths import ancestry
+from gradsight.trace.tri import Tri, agreed, any_of, both
 
 
 class Walk(NamedTuple):

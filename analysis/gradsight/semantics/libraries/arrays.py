@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.graph import Cut, Node
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import Kind, List, Maybe, Tuple, Value
 from gradsight.semantics.host import Arguments, Host, unknown
@@ -12,6 +12,7 @@ from gradsight.semantics.plain_calls import library_result
 from gradsight.semantics.registry import package
 from gradsight.semantics.tensors.members import as_number, to_array
 from gradsight.semantics.tensors.state import cut_node, provenance
+from gradsight.trace.graph import Cut
 
 CONVERT_ANY: Final = frozenset(
     "array asarray asanyarray stack vstack hstack concatenate exp log sqrt abs sin cos tanh square isnan dot "

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.tri import any_of, both
 from gradsight.model.values import Instance, List, Tuple, Value, present
 from gradsight.semantics.host import Host, mode_of
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, declare_class, method
 from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import any_of, both
 
 
 def _apply(cx: Host, label: str, values: list[Value]) -> Value:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import any_of, both
 from gradsight.model.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, as_str, invoke, mode_of, unknown
@@ -15,6 +14,8 @@ from gradsight.semantics.plain_calls import unfollowed_result
 from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, new_instance, package, required
 from gradsight.semantics.tensors.state import leaf_if_untracked, node_of
 from gradsight.semantics.tensors.writing import note_write
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import any_of, both
 
 _UTILS: Final = "torch.nn.utils"
 

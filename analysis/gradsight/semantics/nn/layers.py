@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Final
 
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.tri import Tri, any_of, both
 from gradsight.model.values import (
     NONE,
     TRUE,
@@ -55,6 +54,8 @@ from gradsight.semantics.tensors.state import (
     undecided_node,
 )
 from gradsight.semantics.tensors.writing import set_requires_grad
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import Tri, any_of, both
 
 _LAYER: Final = ("layer",)  # its qualified name and its Layer
 _PARTS: Final = ("parts",)  # the program's own functions and modules that a layer calls, if they have weights

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from typing import Final
 
 from gradsight.model.events import Evaluated
-from gradsight.model.graph import Cut
 from gradsight.model.joins import Joiner
-from gradsight.model.tensors import Tensor, is_floating
-from gradsight.model.tri import Tri
+from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
     FALSE,
     NONE,
@@ -73,6 +71,8 @@ from gradsight.semantics.tensors.conversions import (
 )
 from gradsight.semantics.tensors.state import as_tensor, detached, set_meta
 from gradsight.semantics.tensors.writing import set_requires_grad
+from gradsight.trace.graph import Cut, is_floating
+from gradsight.trace.tri import Tri
 
 declare_class(MODULE)
 _HOOKS: Final = ("forward hooks",)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Final
 
 from gradsight.model.events import ModuleBuilt, Stray
-from gradsight.model.graph import Origin
 from gradsight.model.moments import Site
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
@@ -22,6 +21,7 @@ from gradsight.model.values import (
 from gradsight.semantics.host import Host, PathEnded
 from gradsight.semantics.nn.registration import acts_as_module, grad_leaves, is_module, modules, tensors
 from gradsight.semantics.tensors.state import SUMMARY
+from gradsight.trace.graph import Origin
 
 IN_FULL: Final = ("in full",)  # of a summarised module of the workspace: builds what it stands for
 _KINDS: Final[dict[type, str]] = {Tuple: "tuple", Dict: "dict", Instance: "object"}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import NamedTuple, TypeVar
 
-from gradsight.model.tri import Tri
 from gradsight.semantics.operators.signature import Alias, Gradient, Packing
+from gradsight.trace.tri import Tri
 
 Fact = TypeVar("Fact")
 NO_GRAD_FN = ""  # of an output that does not require grad

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradsight.model.tri import Tri
 from gradsight.semantics.operators.arguments import Values, as_int, shape_of
 from gradsight.semantics.operators.layer_tensors import directions, recurrent_width, truth
 from gradsight.semantics.operators.shapes.general import input_shape, loss, product
 from gradsight.semantics.operators.signature import Shape
+from gradsight.trace.tri import Tri
 
 
 class Result(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradsight.model.tri import Tri
 from gradsight.semantics.operators.arguments import Values, operands_in
 from gradsight.semantics.operators.features import family
 from gradsight.semantics.operators.shapes.rearranging import PERMUTATIONS
 from gradsight.semantics.operators.signature import Alias, Operand
+from gradsight.trace.tri import Tri
 
 _KEEP_ORDER = frozenset(
     {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gradsight.model.tri import Tri
 from gradsight.semantics.operators.arguments import (
     Dims,
     as_int,
@@ -25,6 +24,7 @@ from gradsight.semantics.operators.signature import (
     Shape,
     Slice,
 )
+from gradsight.trace.tri import Tri
 
 _MASKS = ("bool", "uint8")
 

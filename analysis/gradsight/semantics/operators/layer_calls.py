@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gradsight.model.tri import Tri, either, negate
 from gradsight.semantics.operators import table
 from gradsight.semantics.operators.arguments import Values, is_number, shape_of
 from gradsight.semantics.operators.layer_tensors import truth
 from gradsight.semantics.operators.signature import Argument, Blank, Operand
+from gradsight.trace.tri import Tri, either, negate
 
 
 def _call(function: str, attributes: str) -> table.Recipe:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from gradsight.model.tri import Tri, all_of, both, negate
 from gradsight.semantics.operators.arguments import Values, as_int, as_ints, is_unknown, shape_of
 from gradsight.semantics.operators.shapes.general import per_dimension, product
 from gradsight.semantics.operators.signature import Argument, Blank, Layer, LayerTensor, Operand, Shape
+from gradsight.trace.tri import Tri, all_of, both, negate
 
 # None stands for more tensors, whose names depend on an unknown setting.
 Tensors = Iterator[LayerTensor | None]

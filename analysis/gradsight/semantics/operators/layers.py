@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import product
 
-from gradsight.model.tri import Tri, any_of
 from gradsight.semantics.operators import table
 from gradsight.semantics.operators.arguments import Keywords, Values, operands_in, types_in
 from gradsight.semantics.operators.binding import REQUIRED, Binding, bind, bind_partly
@@ -34,6 +33,7 @@ from gradsight.semantics.operators.signature import (
     Packing,
     Prediction,
 )
+from gradsight.trace.tri import Tri, any_of
 
 # An argument, and where its operands lie among those of the layer's call (nowhere for a buffer).
 Placed = tuple[Argument, Sequence[int]]

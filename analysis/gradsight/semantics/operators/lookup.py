@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import prod
 
-from gradsight.model.tri import Tri
 from gradsight.semantics.operators.arguments import Values
 from gradsight.semantics.operators.behaviour import Behaviour, Recording, merge_behaviours, merge_recordings
 from gradsight.semantics.operators.features import (
@@ -19,6 +18,7 @@ from gradsight.semantics.operators.features import (
     tokens_of,
 )
 from gradsight.semantics.operators.table import Overload
+from gradsight.trace.tri import Tri
 
 _FLAGS = frozenset({"True", "False"})
 # What stands in for a value that no sample had, since torch takes the two alike.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 
-from gradsight.model.tri import Tri, agreed, any_of
 from gradsight.semantics.operators import table
 from gradsight.semantics.operators.arguments import Keywords, Values, items_of, operands_in, types_in
 from gradsight.semantics.operators.behaviour import Behaviour, Recording
@@ -27,6 +26,7 @@ from gradsight.semantics.operators.signature import (
     Packing,
     Prediction,
 )
+from gradsight.trace.tri import Tri, agreed, any_of
 
 GET_ITEM = "torch.Tensor.__getitem__"
 _HAND_WRITTEN_METHODS = """detach detach_ data requires_grad_ retain_grad register_hook backward to cpu cuda

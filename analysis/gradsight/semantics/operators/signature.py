@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.model.tri import Tri
+from gradsight.trace.tri import Tri
 
 Shape = tuple[int | None, ...] | None  # None: the rank is unknown
 

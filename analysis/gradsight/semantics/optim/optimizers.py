@@ -10,8 +10,6 @@ from gradsight.model.events import Clear, Clip, OptimizerGiven, Step
 from gradsight.model.graph import Node
 from gradsight.model.heap import Cell
 from gradsight.model.tensors import RETAINS, Grad, Meta, Tensor
-from gradsight.model.tracing import cuda_copy
-from gradsight.model.tri import Tri, both
 from gradsight.model.values import (
     NO_ITEMS,
     NONE,
@@ -51,7 +49,9 @@ from gradsight.semantics.nn.strays import note_late_strays
 from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grads
-from gradsight.semantics.tensors.writing import apply_gradients, cleared, note_write
+from gradsight.semantics.tensors.writing import apply_gradients, note_write
+from gradsight.trace.paths import cuda_copy
+from gradsight.trace.tri import Tri, both
 
 declare_class(OPTIMIZER)
 GROUPS: Final = "param_groups"
@@ -168,12 +168,7 @@ def clear_gradients(cx: Host, by: Value, held: dict[Tensor, Tri], complete: bool
     held = _with_unseen(cx, held, complete)
     at = cx.now()
     cx.facts.add(Clear(at, _states(cx, held), complete, by))
-
-    def clear(grad: Grad) -> Grad:
-        remains = False if to_none else grad.present if to_none is False else both(grad.present, None)
-        return cleared(grad, remains)._replace(cleared=at)
-
-    update_grads(cx, held, clear)
+    update_grads(cx, held, lambda grad: grad.after_clear(at, to_none))
     return NONE
 
 

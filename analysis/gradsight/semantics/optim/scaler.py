@@ -6,11 +6,10 @@ import ast
 from typing import Final
 
 from gradsight.model.events import ScalerCall
-from gradsight.model.graph import Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.heap import ABSENT
 from gradsight.model.moments import Site, Stamp
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, both
 from gradsight.model.values import NONE, Instance, Kind, Unknown, Value, options_of
 from gradsight.semantics.autograd.backward import SCALE
 from gradsight.semantics.host import (
@@ -26,6 +25,8 @@ from gradsight.semantics.host import (
 from gradsight.semantics.optim.optimizers import held_by, take_step
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, new_instance, required
 from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grads
+from gradsight.trace.graph import Origin
+from gradsight.trace.tri import Tri, both
 
 SCALER: Final = declare_class("torch.amp.GradScaler")
 _AS_SCALER: Final = ("as a scaler",)
@@ -79,7 +80,7 @@ def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
     held = [cx.world.slots[UNSEEN_PARAMETERS]]
     for option in options_of(optimizer):
         held += held_by(cx, option)[0] if type(option) is Instance else ()
-    update_grads(cx, dict.fromkeys(held, True), lambda grad: grad._replace(scaled=False))
+    update_grads(cx, dict.fromkeys(held, True), lambda grad: grad.after_unscale())
 
 
 @method(Instance, SCALER, "unscale_")

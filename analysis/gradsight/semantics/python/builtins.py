@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
-from gradsight.model.events import Ending, EndingKind
+from gradsight.model.events import Ending
 from gradsight.model.joins import Joiner, kind_of
 from gradsight.model.tensors import Tensor
 from gradsight.model.values import (
@@ -48,6 +48,7 @@ from gradsight.semantics.python.iteration import counting
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, package, required
 from gradsight.semantics.tensors.members import as_number
 from gradsight.semantics.tensors.state import tensor_of
+from gradsight.trace.events import EndingKind
 
 LONGEST_TEXT: Final = 2000
 MOST_BITS: Final = 128  # of an integer that is kept as a constant

@@ -7,7 +7,6 @@ from typing import Final
 
 from gradsight.model.heap import ABSENT
 from gradsight.model.joins import Joiner, join_all
-from gradsight.model.tri import Tri
 from gradsight.model.values import (
     NONE,
     REST,
@@ -28,6 +27,7 @@ from gradsight.semantics.host import Arguments, Host, boolean, given, invoke, ne
 from gradsight.semantics.python.lists import length_of
 from gradsight.semantics.registry import function, method, required
 from gradsight.semantics.sequences import another, item_at, items_of, iterator_over, part_of
+from gradsight.trace.tri import Tri
 
 _ENTRIES_PER_STEP: Final = 16
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradsight.model.joins import Joiner, join_all, kind_of, lower_bound
-from gradsight.model.tri import Tri, all_of, any_of, both, either
 from gradsight.model.values import (
     NO_ITEMS,
     NONE,
@@ -37,6 +36,7 @@ from gradsight.semantics.sequences import (
     stream,
     use_up,
 )
+from gradsight.trace.tri import Tri, all_of, any_of, both, either
 
 
 @function("range")

@@ -7,7 +7,6 @@ from typing import Final
 from gradsight.model.events import Backward, Kept
 from gradsight.model.joins import Joiner
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, any_of, both
 from gradsight.model.values import (
     ITEMS,
     NO_ITEMS,
@@ -27,6 +26,7 @@ from gradsight.semantics.host import Arguments, Host, as_int, boolean, counter, 
 from gradsight.semantics.registry import FUNCTIONS, Model, NotModelled, function, method, required
 from gradsight.semantics.sequences import LONGEST_LISTED, bounded, item_at, items_of, iterator_over, some_item
 from gradsight.semantics.tensors.state import provenance
+from gradsight.trace.tri import Tri, any_of, both
 
 _MUTABLE: Final = "list"  # sets and deques share its methods
 

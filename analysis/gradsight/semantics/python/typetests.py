@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, agreed, any_of
 from gradsight.model.values import (
     Bound,
     Class,
@@ -33,6 +32,7 @@ from gradsight.semantics.registry import function, required
 from gradsight.semantics.tensors.constructors import PARAMETER
 from gradsight.semantics.tensors.conversions import TENSOR
 from gradsight.semantics.tensors.operands import dtype_name
+from gradsight.trace.tri import Tri, agreed, any_of
 
 _SCALARS: Final = {Kind.INT: "int", Kind.BOOL: "bool", Kind.STR: "str"}
 _ABSTRACT: Final = {

@@ -7,10 +7,9 @@ from functools import lru_cache
 from typing import Final
 
 from gradsight.model.events import Export, InferenceUse, Operation
-from gradsight.model.graph import Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.joins import Joiner
-from gradsight.model.tensors import Meta, Tensor, View, ViewKind, is_floating
-from gradsight.model.tri import Tri, any_of, both, either
+from gradsight.model.tensors import Meta, Tensor, View, ViewKind
 from gradsight.model.values import NONE, Const, Items, Kind, List, Range, Tuple, Unknown, Value
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, scalar, unknown
@@ -30,6 +29,8 @@ from gradsight.semantics.tensors.state import (
     tensor_of,
 )
 from gradsight.semantics.tensors.writing import is_plainly_no_view, set_requires_grad, write_in_place
+from gradsight.trace.graph import Cut, Origin, is_floating
+from gradsight.trace.tri import Tri, any_of, both, either
 
 _TAKE_SIZES: Final = frozenset(
     {"view", "reshape", "permute", "expand", "repeat", "zeros", "ones", "empty", "rand", "randn", "einsum"}

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gradsight.model.events import Operation
-from gradsight.model.graph import Cut, Node
+from gradsight.model.graph import Node
 from gradsight.model.joins import kind_of
 from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.tri import Tri
 from gradsight.model.values import Kind, List, Range, Tuple, Unknown, Value, external, options_of, present
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, as_int, flag, given, unknown
@@ -35,6 +34,8 @@ from gradsight.semantics.tensors.state import (
     tensor_of,
 )
 from gradsight.semantics.tensors.writing import set_requires_grad
+from gradsight.trace.graph import Cut
+from gradsight.trace.tri import Tri
 
 PARAMETER: Final = "torch.nn.Parameter"
 Shape = tuple[int | None, ...] | None

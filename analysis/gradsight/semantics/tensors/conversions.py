@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
-from gradsight.model.graph import Conversion, Cut, Node, Origin
+from gradsight.model.graph import Node
 from gradsight.model.joins import Joiner, kind_of
-from gradsight.model.tensors import Meta, Tensor, is_floating
-from gradsight.model.tri import Tri, both, either, negate
+from gradsight.model.tensors import Meta, Tensor
 from gradsight.model.values import FALSE, Const, Device, Either, External, Kind, Unknown, Value, options_of
 from gradsight.semantics.host import Arguments, Host, as_str, flag, given, mode_of, scalar, unknown
 from gradsight.semantics.registry import FUNCTIONS, method, required
 from gradsight.semantics.tensors.devices import device_named, is_cuda, same_device
 from gradsight.semantics.tensors.operands import dtype_name
 from gradsight.semantics.tensors.state import CPU, CUDA, leaf_if_untracked, node_of, tensor_of
+from gradsight.trace.graph import Conversion, Cut, Origin, is_floating
+from gradsight.trace.tri import Tri, both, either, negate
 
 TENSOR: Final = "torch.Tensor"
 CASTS: Final = {

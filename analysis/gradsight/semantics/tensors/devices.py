@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gradsight.model.joins import kind_of
-from gradsight.model.tri import Tri, agreed
 from gradsight.model.values import Const, Device, Either, Kind, Unknown, Value, options_of
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
@@ -18,6 +17,7 @@ from gradsight.semantics.host import (
 from gradsight.semantics.registry import function, required
 from gradsight.semantics.tensors.operands import dtype_name
 from gradsight.semantics.tensors.state import CPU, CUDA, default_device
+from gradsight.trace.tri import Tri, agreed
 
 
 def device_named(cx: Host, value: Value) -> Value:

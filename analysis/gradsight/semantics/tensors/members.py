@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradsight.model.events import Export, Operation, StrayFlag
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.tensors import RETAINS, Meta, Tensor, ViewKind, is_floating
-from gradsight.model.tri import Tri, both, negate
+from gradsight.model.graph import Node
+from gradsight.model.tensors import RETAINS, Meta, Tensor, ViewKind
 from gradsight.model.values import (
     NONE,
     Const,
@@ -55,6 +54,8 @@ from gradsight.semantics.tensors.writing import (
     set_requires_grad,
     write_in_place,
 )
+from gradsight.trace.graph import Cut, Origin, is_floating
+from gradsight.trace.tri import Tri, both, negate
 
 
 def _fact(name: str, read: Callable[[Host, Tensor], Tri]) -> None:

@@ -8,7 +8,6 @@ from gradsight.model.graph import Node
 from gradsight.model.joins import join_all
 from gradsight.model.sizes import is_too_large
 from gradsight.model.tensors import Tensor
-from gradsight.model.tri import Tri, both
 from gradsight.model.values import (
     Const,
     Either,
@@ -28,6 +27,7 @@ from gradsight.semantics.names import DTYPE_NAMES
 from gradsight.semantics.operators import signature
 from gradsight.semantics.operators.signature import Argument, Blank, DType, Operand
 from gradsight.semantics.tensors.state import may_be_tensor, node_of, tensor_of
+from gradsight.trace.tri import Tri, both
 
 _BLANKS: Final = {Kind.INT: Blank.INT, Kind.FLOAT: Blank.NUMBER}
 _BUILTIN_DTYPES: Final = {"float": "float64", "int": "int64", "bool": "bool"}

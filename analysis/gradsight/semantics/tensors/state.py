@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Final
 
-from gradsight.model.graph import Cut, Node, Origin
-from gradsight.model.joins import Joiner, join_all, join_grads, join_meta
+from gradsight.model.graph import Node
+from gradsight.model.joins import Joiner, join_all, join_meta
 from gradsight.model.moments import Stamp, happened_after
 from gradsight.model.tensors import (
     GRAD,
@@ -24,7 +25,6 @@ from gradsight.model.tensors import (
     Tensor,
     ViewKind,
 )
-from gradsight.model.tri import Tri, both, either, negate
 from gradsight.model.values import Const, Either, Instance, Kind, Unknown, Value
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
@@ -35,6 +35,8 @@ from gradsight.semantics.host import (
     as_str,
     mode_of,
 )
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.tri import Tri, both, negate
 
 CPU: Final = Const("cpu")
 CUDA: Final = Const("cuda")
@@ -154,7 +156,7 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
         return grad
     if tensor.node.is_leaf is False and tensor.slots.get(RETAINS, False) is False:
         return grad
-    return grad._replace(present=either(grad.present, None), fresh=either(grad.fresh, None))
+    return grad.after_unseen_backward()
 
 
 def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], Grad]) -> None:
@@ -165,7 +167,7 @@ def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], 
         old = grad_of(cx, target)
         if last is None or last[0] is not old or last[1] is not exact:
             new = change(old)
-            last = old, exact, (new if exact else join_grads(old, new))._replace(time=cx.clock)
+            last = old, exact, replace(new if exact else old.join(new), time=cx.clock)
         cx.heap.write(target, GRAD, last[2])
 
 

@@ -6,12 +6,11 @@ import ast
 from collections.abc import Sequence
 from typing import Final
 
-from gradsight.model.events import FlagWrite, InferenceUse, RefusedWrite, Step, WriteFault
-from gradsight.model.graph import Node, Origin
+from gradsight.model.events import FlagWrite, InferenceUse, RefusedWrite, Step
+from gradsight.model.graph import Node
 from gradsight.model.moments import Stamp
-from gradsight.model.tensors import WRITTEN, Grad, Tensor, ViewKind, is_floating
+from gradsight.model.tensors import WRITTEN, Grad, Tensor, ViewKind
 from gradsight.model.tracing import gradient_sources
-from gradsight.model.tri import Tri, any_of, both, either
 from gradsight.semantics.host import Host, mode_of
 from gradsight.semantics.tensors.state import (
     grad_of,
@@ -23,6 +22,9 @@ from gradsight.semantics.tensors.state import (
     update_grads,
 )
 from gradsight.semantics.tensors.sweeps import sets_every_parameter
+from gradsight.trace.events import WriteFault
+from gradsight.trace.graph import Origin, is_floating
+from gradsight.trace.tri import Tri, any_of, both, either
 
 _NEVER_VIEWS: Final = frozenset("add sub rsub mul truediv div neg pow clone sum mean cat stack".split())
 _VIEW_NODES: Final = tuple(
@@ -44,11 +46,7 @@ def note_write(cx: Host, tensor: Tensor, label: str, certain: Tri = True) -> Non
 
 def apply_gradients(cx: Host, tensors: dict[Tensor, Tri]) -> None:
     at = cx.now()
-
-    def applied(grad: Grad) -> Grad:
-        return grad._replace(fresh=False, applied=either(grad.applied, grad.fresh), stepped=at, scaled=False)
-
-    update_grads(cx, tensors, applied)
+    update_grads(cx, tensors, lambda grad: grad.after_step(at))
 
 
 def note_set_by_hand(tensor: Tensor) -> None:
@@ -101,19 +99,9 @@ def _refusing_option(cx: Host, target: Tensor) -> Tensor | None:
 def _write_to_gradient(cx: Host, owner: Tensor, zeroes: bool) -> None:
     at = cx.now()
     if zeroes:
-        update_grad(cx, owner, lambda grad: cleared(grad, grad.present)._replace(cleared=at))
+        update_grad(cx, owner, lambda grad: grad.after_clear(at, to_none=False))
     else:
-        update_grad(cx, owner, lambda grad: grad._replace(applied=both(grad.applied, None), scaled=None))
-
-
-def cleared(grad: Grad, present: Tri) -> Grad:
-    return Grad(
-        present,
-        value=grad.value if present else None,
-        filled=grad.filled,
-        stepped=grad.stepped,
-        discarded=both(either(grad.fresh, grad.discarded), None if grad.read is not False else True),
-    )
+        update_grad(cx, owner, Grad.after_write)
 
 
 def write_in_place(

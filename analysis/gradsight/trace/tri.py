@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Optional, TypeVar
 
-Tri = bool | None
+Tri = Optional[bool]  # `bool | None` needs Python 3.10
 T = TypeVar("T")
 
 

@@ -1,0 +1,250 @@
+"""Turns the interpreter's log, whose objects go on changing, into a trace."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import fields, replace
+from enum import Enum
+from types import MappingProxyType
+from typing import Any, Final
+
+from gradsight.model import events as logged
+from gradsight.model import graph, moments, tensors, values
+from gradsight.source.file import Located, SourceFile, cached_on_file
+from gradsight.source.spans import Span
+from gradsight.trace import events
+from gradsight.trace.gradients import GradState
+from gradsight.trace.graph import Class, Conversion, Method, Node, Object, Tensor
+from gradsight.trace.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, TimeRange
+from gradsight.trace.trace import Trace
+
+Fields = dict[str, Any]
+
+_UNKNOWN_CLASS: Final = Class("", None, frozenset(), True, (), frozenset())
+_PLAIN: Final = (type(None), bool, int, float, str)
+_new: Final = object.__new__
+
+
+def _constant(value: object) -> object:
+    if type(value) is tuple:
+        return tuple(map(_constant, value))
+    return value if type(value) in _PLAIN else None
+
+
+@cached_on_file
+def _reads_training(file: SourceFile, test: ast.AST) -> bool:
+    return any(getattr(part, "attr", getattr(part, "id", "")) == "training" for part in ast.walk(test))
+
+
+@cached_on_file
+def _branches(file: SourceFile, node: Located) -> tuple[Span, ...]:
+    if not isinstance(node, ast.If):
+        return ()
+    blocks = (
+        [file.span(block[0]), file.span(block[-1])] for block in ([node, *node.body], node.orelse) if block
+    )
+    return tuple(first._replace(end_line=last.end_line, end_column=last.end_column) for first, last in blocks)
+
+
+class _Freezer:
+    """A record is allocated when first met and filled later, so cycles and long chains need no recursion."""
+
+    def __init__(self) -> None:
+        self._records: dict[int, Any] = {}  # by the identity of the original, which the log keeps alive
+        self._spans: dict[object, Span] = {}
+        self._waiting: list[tuple[Any, Any, Callable[[Any], Fields]]] = []
+        self._at: moments.Moment | None = None  # of the event that is being frozen
+        self._converters: dict[type, Callable[[Any], Any]] = {
+            **dict.fromkeys((*_PLAIN, Conversion), lambda value: value),
+            tuple: lambda items: tuple(map(self.of, items)),
+            dict: lambda reach: MappingProxyType({self.node(node): sure for node, sure in reach.items()}),
+            moments.Site: self.span,
+            moments.Moment: self.point,
+            moments.Stamp: lambda stamp: TimeRange(
+                stamp.earliest, stamp.latest, self.point(stamp.at), stamp.label
+            ),
+            graph.Node: self.node,
+            tensors.Tensor: lambda tensor: self._record(tensor, Tensor, self._tensor),
+            values.Class: lambda cls: self._record(cls, Class, self._class),
+            GradState: self._grad,
+        }
+
+    def _record(self, original: Any, kind: type, describe: Callable[[Any], Fields]) -> Any:
+        record = self._records.get(id(original))
+        if record is None and original is not None:
+            record = self._records[id(original)] = _new(kind)
+            self._waiting.append((original, record, describe))
+        return record
+
+    def finish(self) -> None:
+        while self._waiting:
+            original, record, describe = self._waiting.pop()
+            record.__dict__.update(describe(original))
+
+    def of(self, value: Any) -> Any:
+        if (convert := self._converters.get(type(value))) is not None:
+            return convert(value)
+        if isinstance(value, values.Value):
+            return self._object(value)
+        # A named tuple of the log has its twin in the trace.
+        return (
+            value if isinstance(value, Enum) else getattr(events, type(value).__name__)(*map(self.of, value))
+        )
+
+    def event(self, event: logged.Event) -> events.Event:
+        self._at, kind = event.at, getattr(events, type(event).__name__)
+        frozen: events.Event = _new(kind)
+        vars(frozen).update({field.name: self.of(getattr(event, field.name)) for field in fields(kind)})
+        return frozen
+
+    def span(self, site: moments.Site | None) -> Any:
+        if site is None:
+            return None
+        return self._spans.get(site.node) or self._spans.setdefault(site.node, site.span)
+
+    def node(self, node: graph.Node) -> Node:
+        record: Node = self._records.get(id(node)) or self._record(node, Node, self._node)
+        return record
+
+    def point(self, at: moments.Moment) -> ProgramPoint:
+        site, frame, time, mode, guard, loop, catching = at
+        find = self._records.get
+        frozen_mode = find(id(mode))
+        if frozen_mode is None:
+            frozen_mode = self._records[id(mode)] = Mode(*mode[:3], self.span(mode.site), *mode[4:])
+        return ProgramPoint(
+            self.span(site),
+            find(id(frame)) or self._record(frame, Frame, self._frame),
+            time,
+            frozen_mode,
+            guard and self._record(guard, PathCondition, self._condition),
+            loop and self._record(loop, LoopPass, self._pass),
+            catching,
+        )
+
+    def _grad(self, grad: GradState[Any]) -> Any:
+        if id(grad) not in self._records:
+            points = {name: self.of(getattr(grad, name)) for name in ("filled", "stepped", "cleared")}
+            self._records[id(grad)] = replace(grad, **points)
+        return self._records[id(grad)]
+
+    def _node(self, node: graph.Node) -> Fields:
+        keywords = getattr(node.at.site.node, "keywords", None)
+        return {
+            "origin": node.origin,
+            "label": node.label,
+            "at": self.point(node.at),
+            "requires_grad": node.requires_grad,
+            "is_leaf": node.is_leaf,
+            "inputs": tuple(map(self.node, node.inputs)),
+            "live": node.live,
+            "grad_fn": node.grad_fn,
+            "cut": node.cut,
+            "zero_gradient": node.zero_gradient,
+            "conversion": node.conversion,
+            "constants": node.constants and _constant(node.constants),
+            "keywords": tuple(keyword.arg or "" for keyword in keywords) if keywords else (),
+            "scalar": node.scalar,
+            "owner": self._record(node.owner, Tensor, self._tensor),
+            "name": node.name,
+        }
+
+    def _tensor(self, tensor: tensors.Tensor) -> Fields:
+        return {
+            "name": tensor.name,
+            "created": self.node(tensor.created),
+            "node": self.node(tensor.node),
+            "is_parameter": tensor.is_parameter,
+            "summary": tensor.summary,
+            "options": tensor.options and self.of(tensor.options),
+            "viewed": tensor.view and self.point(tensor.view.at),
+            "holder": tensor.holder and self._object(tensor.holder),
+            "optimizers": tensor.optimizers and self.of(tensor.optimizers),
+            "escaped": tensor.escaped,
+            "outlives": tensor.outlives,
+        }
+
+    def _object(self, value: values.Value) -> Any:
+        if type(value) is values.Instance:
+            return self._record(value, Object, self._instance)
+        if id(value) not in self._records:
+            assert self._at is not None
+            unknown = Object(_UNKNOWN_CLASS, self.point(self._at), None, None, True, True, frozenset())
+            self._records[id(value)] = unknown
+        return self._records[id(value)]
+
+    def _instance(self, instance: values.Instance) -> Fields:
+        return {
+            "cls": self.of(instance.cls),
+            "at": self.point(instance.at),
+            "name": instance.name,
+            "holder": self.of(instance.holder),
+            "escaped": instance.escaped,
+            "outlives": instance.outlives,
+            "marks": frozenset(instance.marks),
+        }
+
+    def _class(self, cls: values.Class) -> Fields:
+        bases = (base for base in cls.mro if type(base) is values.Class)
+        return {
+            "name": cls.name,
+            "span": self.span(cls.site),
+            "ancestors": cls.ancestors,
+            "open": cls.open,
+            "methods": tuple(Method(one.name.rpartition(".")[2], self.span(one.site)) for one in cls.methods),
+            "members": frozenset(name for base in bases for name in base.slots if type(name) is str),
+        }
+
+    def _frame(self, frame: moments.Frame) -> Fields:
+        definition = frame.definition
+        decorators = getattr(definition.node, "decorator_list", ()) if definition else ()
+        return {
+            "name": frame.name,
+            "call": self.span(frame.call),
+            "parent": self._record(frame.parent, Frame, self._frame),
+            "definition": self.span(definition),
+            "decorators": tuple(self.span(definition.at(one)) for one in decorators if definition),
+            "receiver": self._object(frame.receiver) if type(frame.receiver) is values.Instance else None,
+            "started": frame.started,
+        }
+
+    def _condition(self, guard: moments.Guard) -> Fields:
+        return {
+            "span": self.span(guard.site),
+            "frame": self._record(guard.frame, Frame, self._frame),
+            "time": guard.time,
+            "parent": self._record(guard.parent, PathCondition, self._condition),
+            "branches": _branches(*guard.site),
+            "tests_training": _reads_training(
+                guard.site.file, getattr(guard.site.node, "test", guard.site.node)
+            ),
+        }
+
+    def _pass(self, loop: moments.LoopPass) -> Fields:
+        return {
+            "span": self.span(loop.site),
+            "frame": self._record(loop.frame, Frame, self._frame),
+            "loop_started": loop.loop_started,
+            "started": loop.started,
+            "number": loop.number,
+            "parent": self._record(loop.parent, LoopPass, self._pass),
+        }
+
+
+def freeze(log: logged.Facts) -> Trace:
+    """Call it before the next entry point runs."""
+    freezer = _Freezer()
+    trace = Trace(
+        log.path,
+        MappingProxyType(
+            {kind.__name__: tuple(map(freezer.event, found)) for kind, found in log.events.items()}
+        ),
+        freezer.of(tuple(log.parameters)),
+        frozenset(map(freezer.node, log.escaped_nodes)),
+        frozenset(log.options_tested),
+        log.partial,
+        log.stopped,
+    )
+    freezer.finish()
+    return trace

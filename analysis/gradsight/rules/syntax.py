@@ -1,0 +1,46 @@
+"""The syntax at the places that a trace names."""
+
+from __future__ import annotations
+
+import ast
+
+from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.spans import Span
+from gradsight.source.store import SourceStore
+
+
+@cached_on_file
+def _attributes(file: SourceFile) -> dict[str, list[Spot]]:
+    found: dict[str, list[Spot]] = {}
+    for use in Spot.top(file).walk(ast.Attribute, into_functions=True):
+        found.setdefault(use.name, []).append(use)
+    return found
+
+
+class Code:
+    def __init__(self, sources: SourceStore) -> None:
+        self._sources = sources
+
+    def file(self, span: Span) -> SourceFile:
+        return self._sources.read(span.path)
+
+    def text(self, span: Span) -> str:
+        return self.file(span).text_at(span)
+
+    def at(self, span: Span) -> Spot:
+        """The smallest statement or expression that covers the span."""
+        return Spot.at(self.file(span), span) or Spot.top(self.file(span))
+
+    def definition(self, header: Span) -> Spot:
+        start = self.at(header._replace(end_line=header.line, end_column=header.column + 1))
+        return start.inside((*FUNCTIONS, ast.ClassDef, ast.Lambda)) or start
+
+    def receiver(self, span: Span) -> Span:
+        """The `x` of `x.grad` or `x.backward()`."""
+        found = self.at(span).receiver
+        return found.span if found else span
+
+    def attributes(self, within: Span, name: str) -> list[Spot]:
+        """Each `x.name` in the span's file."""
+        return _attributes(self.file(within)).get(name, [])

@@ -1,0 +1,77 @@
+"""The life of a `.grad`: empty, accumulating, applied, cleared. Every producer of a trace drives this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from gradsight.trace.tri import Tri, agreed, both, either
+
+P = TypeVar("P")  # a program point, in the producer's own form
+
+
+@dataclass(frozen=True)
+class GradState(Generic[P]):
+    present: Tri = False
+    fresh: Tri = False  # it holds a gradient that no step has applied
+    applied: Tri = False  # it holds one that a step has applied
+    doubled: Tri = False  # a backward has added to an applied one
+    scaled: Tri = False  # by a GradScaler
+    tracked: Tri = False  # it was made with `create_graph`
+    read: Tri = False  # since the last backward
+    discarded: Tri = False  # the last clearing threw a fresh gradient away
+    filled: P | None = None  # the last backward
+    stepped: P | None = None
+    cleared: P | None = None
+    time: int = 0  # of the last change
+
+    @staticmethod
+    def unknown() -> GradState[P]:
+        return GradState(None, None, None, None, None, None, None, None)
+
+    @property
+    def flags(self) -> tuple[Tri, ...]:
+        return (
+            *(self.present, self.fresh, self.applied, self.doubled),
+            *(self.scaled, self.tracked, self.read, self.discarded),
+        )
+
+    def after_backward(self, at: P, scaled: Tri, creates_graph: Tri) -> GradState[P]:
+        doubled = either(self.doubled, self.applied)
+        tracked = both(either(creates_graph, both(self.present, self.tracked)), None)
+        return GradState(
+            True, True, self.applied, doubled, scaled, tracked, False, False, at, self.stepped, self.cleared
+        )
+
+    def after_step(self, at: P) -> GradState[P]:
+        return replace(self, fresh=False, applied=either(self.applied, self.fresh), stepped=at, scaled=False)
+
+    def after_clear(self, at: P | None, to_none: Tri) -> GradState[P]:
+        """`to_none` is False where zeros stay behind."""
+        present = False if to_none else self.present if to_none is False else both(self.present, None)
+        discarded = both(either(self.fresh, self.discarded), None if self.read is not False else True)
+        return GradState(present, discarded=discarded, filled=self.filled, stepped=self.stepped, cleared=at)
+
+    def after_unscale(self) -> GradState[P]:
+        return replace(self, scaled=False)
+
+    def after_read(self) -> GradState[P]:
+        return replace(self, read=True)
+
+    def after_write(self) -> GradState[P]:
+        """It was changed in place, which may have decayed or unscaled it."""
+        return replace(self, applied=both(self.applied, None), scaled=None)
+
+    def after_assignment(self, at: P, present: Tri) -> GradState[P]:
+        return GradState(present, None, None, None, None, None, None, None, cleared=at)
+
+    def after_unseen_backward(self) -> GradState[P]:
+        """Code that is not followed may have run one."""
+        return replace(self, present=either(self.present, None), fresh=either(self.fresh, None))
+
+    def join(self, other: GradState[P]) -> GradState[P]:
+        """What holds on both paths."""
+        newer, older = (self, other) if self.time >= other.time else (other, self)
+        a, b, c, d, e, f, g, h = map(agreed, zip(self.flags, other.flags))
+        points = newer.filled or older.filled, newer.stepped or older.stepped, newer.cleared or older.cleared
+        return GradState(a, b, c, d, e, f, g, h, *points, older.time)

@@ -1,0 +1,92 @@
+"""Questions about where a node came from. They follow dead edges too, and suit any producer's nodes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, Final, Protocol, TypeVar
+
+from gradsight.trace.graph import Conversion, Cut, Origin
+from gradsight.trace.tri import Tri
+
+_FURTHEST_COPY: Final = 100  # joins; more would make a long chain of branches quadratic
+
+
+class NodeLike(Protocol):
+    @property
+    def inputs(self) -> tuple[Any, ...]: ...
+    @property
+    def live(self) -> tuple[Tri, ...]: ...
+    @property
+    def origin(self) -> Origin: ...
+    @property
+    def requires_grad(self) -> Tri: ...
+    @property
+    def cut(self) -> Cut | None: ...
+    @property
+    def conversion(self) -> Conversion | None: ...
+
+
+N = TypeVar("N", bound=NodeLike)
+
+
+def ancestry(starts: Iterable[N], follow: Callable[[N, N, Tri], bool] | None = None) -> Iterator[N]:
+    """The nodes and all before them, nearest first. `follow` is asked about each edge."""
+    pending = deque(starts)
+    seen = set(pending)
+    while pending:
+        node = pending.popleft()
+        yield node
+        for index, source in enumerate(node.inputs):  # far quicker than `edges()`
+            if source not in seen and (follow is None or follow(node, source, node.live[index])):
+                seen.add(source)
+                pending.append(source)
+
+
+def descendants(starts: Iterable[N], within: Iterable[N]) -> set[N]:
+    """The nodes and all that is computed from them, among `within`."""
+    users: dict[N, list[N]] = {}
+    for node in within:
+        for source in node.inputs:
+            users.setdefault(source, []).append(node)
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        new = [user for user in users.get(pending.pop(), ()) if user not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def untracked_ancestry(node: N) -> Iterator[N]:
+    """Back through the values that do not require grad, stopping short of those that may."""
+    return ancestry([node], lambda _, source, live: source.requires_grad is False)
+
+
+def cuts_behind(node: N, certain: bool = True) -> list[N]:
+    """Where an untracked value lost its path to tracked ones, nearest first."""
+    return [
+        earlier
+        for earlier in untracked_ancestry(node)
+        if earlier.cut is not None and (not certain or any(source.requires_grad for source in earlier.inputs))
+    ]
+
+
+def alternatives(node: N, furthest: int | None = None) -> list[N]:
+    """What a node is on each path: itself, unless it is a join. `furthest` limits the nodes searched."""
+    through_joins = ancestry([node], lambda current, *_: current.origin is Origin.JOIN)
+    return [option for option in islice(through_joins, furthest) if option.origin is not Origin.JOIN]
+
+
+def cuda_copy(node: N) -> N | None:
+    """The move that makes this node a non-leaf copy of a grad leaf on a machine with a GPU."""
+    for option in alternatives(node, _FURTHEST_COPY):
+        if (
+            option.conversion
+            and option.conversion.needs_cuda
+            and option.requires_grad
+            and option.inputs[0].is_leaf
+        ):
+            return option
+    return None

@@ -1,0 +1,42 @@
+"""All that one entry point did. Rules and views read nothing else of a run."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from gradsight.trace.events import Event
+from gradsight.trace.graph import Node, Tensor
+
+E = TypeVar("E", bound=Event)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    path: str
+    events: Mapping[str, tuple[Event, ...]]  # in order, by the name of their class
+    parameters: tuple[Tensor, ...]
+    escaped_nodes: frozenset[Node]  # handed to code that is not followed
+    options_tested: frozenset[str]  # the command-line options whose default decided something
+    partial: bool  # some of the program was not followed, so "never happens" cannot be concluded
+    stopped: bool  # nor when the run ended early for a hover, though all that it saw is exact
+
+    def of(self, kind: type[E]) -> Sequence[E]:
+        return cast("Sequence[E]", self.events.get(kind.__name__, ()))
+
+
+def derived(compute: F) -> F:
+    """Computes once for each trace, which is the function's first argument."""
+    results: weakref.WeakKeyDictionary[Trace, Any] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(compute)
+    def cached(trace: Trace, *more: Any) -> Any:
+        if trace not in results:
+            results[trace] = compute(trace, *more)
+        return results[trace]
+
+    return cast(F, cached)
