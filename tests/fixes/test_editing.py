@@ -129,7 +129,7 @@ def test_any_rule_at_any_place_gives_edits_that_parse():
             )
             form = {"variant": chance.choice(VARIANTS), "phrase": chance.choice(["", "raises"])}
             for fix in propose(
-                Finding(rule, Severity.ERROR, "", primary, related=tuple(related), **form), sources
+                Finding(rule, Severity.ERROR, "", primary, related=tuple(related), **form), None, sources
             ).fixes:
                 ast.parse(edited_files(sources, fix.edits)["/main.py"])
                 proposed += 1

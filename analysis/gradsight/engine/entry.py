@@ -17,6 +17,7 @@ from gradsight.model.crashes import CrashHandler, contained, reraise
 from gradsight.model.explanations import BackwardReach, TensorFacts
 from gradsight.model.findings import Finding
 from gradsight.rules.editing.search import SearchExhausted, limited_search
+from gradsight.rules.reporting import Repair
 from gradsight.rules.running import run_rules
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
@@ -51,7 +52,10 @@ def _with_assumptions(
     return result
 
 
-def _with_fixes(findings: list[Finding], sources: SourceStore, on_crash: CrashHandler) -> tuple[Finding, ...]:
+def _with_fixes(
+    repairs: dict[Finding, Repair | None], sources: SourceStore, on_crash: CrashHandler
+) -> tuple[Finding, ...]:
+    findings = distinct_findings(repairs)
     if not findings:
         return ()
     from gradsight.rules.fixes.proposal import propose  # a clean check does not wait for these imports
@@ -59,7 +63,7 @@ def _with_fixes(findings: list[Finding], sources: SourceStore, on_crash: CrashHa
     def with_fixes(finding: Finding) -> Finding:
         with contained(on_crash, f"a fix for `{finding.rule}`"):
             try:
-                return propose(finding, sources)
+                return propose(finding, repairs[finding], sources)
             except SearchExhausted:
                 return finding._replace(notes=(*finding.notes, _NO_SEARCH))
         return finding
@@ -86,17 +90,14 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     observer = (
         Observations(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
     )
-    findings: list[Finding] = []
+    findings: dict[Finding, Repair | None] = {}
     sightings: list[Sighting] = []
     backwards: dict[Span, BackwardReach] = {}
     tested: set[str] = set()
     code = Code(sources)
     for facts, standing, top_level, sees_every_path in runner.runs(observer):
-        findings += (
-            run_rules(freeze(facts), code, top_level, sees_every_path, runner.on_crash)
-            if facts.events
-            else []
-        )
+        if facts.events:
+            findings |= run_rules(freeze(facts), code, top_level, sees_every_path, runner.on_crash)
         tested |= facts.options_tested
         if observer is not None:
             with contained(runner.on_crash, "the explanations"):
@@ -105,7 +106,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
                     backwards.setdefault(row.span, row)
     return EntryReport(
         runner.file.path,
-        _with_fixes(distinct_findings(findings), sources, runner.on_crash),
+        _with_fixes(findings, sources, runner.on_crash),
         runner.reads,
         tuple(_with_assumptions(sightings, tested)),
         tuple(backwards.values()),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Final
 
 from gradsight.model.graph import Node
 from gradsight.model.tensors import Tensor, owner_of

@@ -26,7 +26,7 @@ def by_span(events: Iterable[E]) -> list[list[E]]:
     return list(groups.values())
 
 
-def between(events: Sequence[E], start: int, end: int) -> list[E]:
+def between(events: Sequence[E], start: int, end: int) -> Sequence[E]:
     """Of events in the order of time, as `Facts.of` gives them: those from `start` up to before `end`."""
     first, last = (bisect_left(events, time, key=lambda event: event.at.time) for time in (start, end))
     return events[first:last]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.model.findings import CutPlace, Severity
+from gradsight.model.findings import CutPlace, Fix, Severity
+from gradsight.model.witness import Witness
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 Cause = tuple[Span, str]
+# What a run must show for a fix to count as working, and the candidate fixes, best first.
+Proposal = tuple[Witness | None, Iterable[Fix | None]]
+Repair = Callable[[], Proposal]  # called only for a report that is shown
 
 
 class Family(str, Enum):
@@ -43,6 +47,7 @@ class Report(NamedTuple):
     claims_absence: bool = False  # it says that something never happens, so it needs every path
     doubt: str = ""  # why the program singles out no fix
     cuts: tuple[CutPlace, ...] = ()
+    repair: Repair | None = None
 
 
 Check = Callable[[Trace, Code], Iterator[Report]]

@@ -8,7 +8,7 @@ from gradsight.model.crashes import CrashHandler
 from gradsight.model.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
-from gradsight.rules.reporting import Checker, Report
+from gradsight.rules.reporting import Checker, Repair, Report
 from gradsight.rules.syntax import Code
 from gradsight.trace.trace import Trace
 
@@ -51,7 +51,7 @@ def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Findi
 
 def _run_rule(
     name: str, checker: Checker, trace: Trace, code: Code, top_level: bool, sees_every_path: bool
-) -> Iterator[Finding]:
+) -> Iterator[tuple[Finding, Repair | None]]:
     seen = set()
     for report in checker.check(trace, code):
         expected = report.at.catching and report.raises
@@ -60,16 +60,16 @@ def _run_rule(
             continue
         seen.add(key)
         definition = "" if top_level else entry_frame(report.at.frame).name
-        yield _finding(name, checker, report, Entry(trace.path, definition))
+        yield _finding(name, checker, report, Entry(trace.path, definition)), report.repair
 
 
 def run_rules(
     trace: Trace, code: Code, top_level: bool, sees_every_path: bool, on_crash: CrashHandler
-) -> list[Finding]:
-    findings: list[Finding] = []
+) -> dict[Finding, Repair | None]:
+    findings: dict[Finding, Repair | None] = {}
     for name, checker in all_checkers().items():
         try:
-            findings += _run_rule(name, checker, trace, code, top_level, sees_every_path)
+            findings.update(_run_rule(name, checker, trace, code, top_level, sees_every_path))
         except Exception as error:
             on_crash(f"the rule `{name}`", error)
     return findings

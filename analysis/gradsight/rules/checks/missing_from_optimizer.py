@@ -47,7 +47,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.model.findings import Severity
-from gradsight.trace.trace import derived
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
@@ -59,7 +58,7 @@ from gradsight.rules.wording import (
 from gradsight.trace.events import Backward, ModuleBuilt, OptimizerGiven, Store
 from gradsight.trace.graph import Node, Object, Tensor
 from gradsight.trace.paths import ancestry
-from gradsight.trace.trace import Trace
+from gradsight.trace.trace import Trace, derived
 
 
 def _root(tensor: Tensor) -> Object | None:

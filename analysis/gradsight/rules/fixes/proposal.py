@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from gradsight.model.findings import Finding, Fix
-from gradsight.model.witness import NoError
+from gradsight.model.witness import NoError, Witness
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.fixes import cuts, functions, lifetime, loop, modes, parameters, reading, writes
 from gradsight.rules.fixes.clues import Clues, CutSpot, Proposer
+from gradsight.rules.reporting import Repair
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.spans import Edit, Span
 from gradsight.source.store import SourceStore
@@ -56,7 +57,9 @@ PROPOSERS: dict[str, Proposer] = {
 }
 
 
-def propose(finding: Finding, sources: SourceStore) -> Finding:
+def propose(finding: Finding, repair: Repair | None, sources: SourceStore) -> Finding:
+    if repair is not None:
+        return _with_candidates(finding, *repair())
     place = _spot(finding.primary.span, sources)
     if place is None:
         return finding
@@ -65,7 +68,10 @@ def propose(finding: Finding, sources: SourceStore) -> Finding:
         return finding._replace(witness=NoError(place.span)) if finding.phrase else finding
     related = _spots((label.span for label in finding.related), sources)
     suspects, meant = (_cuts(finding, is_meant, sources) for is_meant in (False, True))
-    witness, candidates = proposer(Clues(finding, place, related, suspects, meant))
+    return _with_candidates(finding, *proposer(Clues(finding, place, related, suspects, meant)))
+
+
+def _with_candidates(finding: Finding, witness: Witness | None, candidates: Iterable[Fix | None]) -> Finding:
     distinct: dict[tuple[Edit, ...], Fix] = {}
     for candidate in filter(None, candidates):
         distinct.setdefault(candidate.edits, candidate)
