@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gradsight.model.findings import Finding, Label, Severity
 from gradsight.project.file_rules import known_rules
+from gradsight.results.findings import Finding, Label, Severity
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.model.findings import Finding, Label, Severity
 from gradsight.probe.places import follow
+from gradsight.results.findings import Finding, Label, Severity
 from gradsight.rules import checks
 from gradsight.rules.editing import expressions, names, statements
 from gradsight.rules.editing.spots import Spot

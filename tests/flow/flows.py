@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from gradsight.model.flow import Flow, NoFlow
 from gradsight.project.settings import Options
+from gradsight.results.flow import Flow, NoFlow
 from gradsight.workspace.snapshot import Workspace
 from tests.harness.program import ENTRY, Files, written
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from gradsight.model.flow import Flow
+from gradsight.results.flow import Flow
 from tests.flow.flows import backward_flows
 from tests.harness.program import Files
 from tests.harness.real_torch import run_on_torch

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradsight.model.cancellation import Cancelled
-from gradsight.model.flow import EdgeKind, NoFlow
+from gradsight.results.cancellation import Cancelled
+from gradsight.results.flow import EdgeKind, NoFlow
 from gradsight.workspace.snapshot import Workspace
 from gradsight_server.cli.graphs.view import View
 from tests.flow.flows import IMPORTS, flow_of, program

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from gradsight.model.findings import Finding, Severity
+from gradsight.results.findings import Finding, Severity
 from tests.harness.markdown import Case
 from tests.harness.program import UNDECIDED, Analysis, analyse
 from tests.harness.real_torch import PROOF, Raised, Run, run_on_torch

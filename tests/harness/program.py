@@ -13,8 +13,8 @@ from pathlib import Path
 from gradsight.engine.entry import analyse_entry
 from gradsight.engine.merging import merge_explanations, merge_findings
 from gradsight.engine.reports import Detail, EngineOptions
-from gradsight.model.explanations import Explanation, TensorFacts
-from gradsight.model.findings import Finding, Severity
+from gradsight.results.explanations import Explanation, TensorFacts
+from gradsight.results.findings import Finding, Severity
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 from tests.harness.syntax import Place, statement_start, statements, subjects_of

@@ -3,7 +3,7 @@
 import pytest
 
 from gradsight.interp import calls
-from gradsight.interp.reuse import forward_passes
+from gradsight.interp.summaries import forward_passes
 from tests.harness.program import analyse
 
 PROGRAM = """\

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.catalogue import all_rules
 from tests.harness.program import ENTRY, analyse
 from tests.harness.real_torch import run_on_torch

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradsight.model.witness import Fault
 from gradsight.probe.laboratory import Laboratory
+from gradsight.results.witness import Fault
 from gradsight.source.spans import Edit
 from tests.libraries.environment import PYTHON
 from tests.probe.bench import Bench

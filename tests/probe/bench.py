@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gradsight.model.findings import Entry, Finding, Label, Severity
-from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.observation import Observation, observe
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.setups import Session, Setup, Subject
 from gradsight.probe.verdict import Verdict
 from gradsight.probe.verification import Trial
+from gradsight.results.findings import Entry, Finding, Label, Severity
+from gradsight.results.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
 from gradsight.source.spans import Edit, Span
 from gradsight.source.store import SourceStore
 

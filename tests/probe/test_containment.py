@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.model.cancellation import Cancelled
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.verdict import Status
 from gradsight.probe.worker import ProbeUnavailable
+from gradsight.results.cancellation import Cancelled
 from tests.probe.bench import contents
 
 pytestmark = pytest.mark.torch

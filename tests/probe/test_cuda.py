@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradsight.model.witness import Quality
+from gradsight.results.witness import Quality
 
 pytestmark = pytest.mark.torch
 

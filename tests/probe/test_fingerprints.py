@@ -2,9 +2,9 @@
 
 import pytest
 
-from gradsight.model.findings import Entry
 from gradsight.probe.harm import differing_gradients
 from gradsight.probe.setups import Setup, Subject
+from gradsight.results.findings import Entry
 from gradsight.source.store import SourceStore
 
 pytestmark = pytest.mark.torch

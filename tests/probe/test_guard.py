@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.model.witness import Quality
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.verdict import Status
 from gradsight.probe.worker import Unguarded
+from gradsight.results.witness import Quality
 from tests.cli.project import BUG, Project
 from tests.probe.bench import contents
 from tests.probe.kernels import interpreter

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradsight.model.witness import Fault, Quality
 from gradsight.probe.verdict import Status
+from gradsight.results.witness import Fault, Quality
 from gradsight.source.spans import Edit
 
 pytestmark = pytest.mark.torch

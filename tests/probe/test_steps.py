@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradsight.model.witness import Fault
 from gradsight.probe.verdict import Status
+from gradsight.results.witness import Fault
 from tests.probe.test_judging import assert_rejected, assert_verified
 
 pytestmark = pytest.mark.torch

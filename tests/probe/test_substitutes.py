@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from gradsight.model.findings import Entry
-from gradsight.model.witness import Fault, Quality
 from gradsight.probe.setups import Setup, Subject
 from gradsight.probe.verdict import Status
+from gradsight.results.findings import Entry
+from gradsight.results.witness import Fault, Quality
 from gradsight.source.store import SourceStore
 
 pytestmark = pytest.mark.torch

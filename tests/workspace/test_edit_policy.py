@@ -2,10 +2,10 @@
 
 import pytest
 
-from gradsight.model.findings import Finding, Fix, Label, Severity
 from gradsight.project.configuration import Configuration
 from gradsight.project.edit_policy import EditPolicy
 from gradsight.project.settings import Options
+from gradsight.results.findings import Finding, Fix, Label, Severity
 from gradsight.source.spans import Edit, Span
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import Project

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from gradsight.engine.reports import Detail, EngineOptions
-from gradsight.model.cancellation import Cancelled
 from gradsight.project.settings import Options
+from gradsight.results.cancellation import Cancelled
 from gradsight.workspace.jobs import Job, Result, run_job
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.serialising import from_json, to_json

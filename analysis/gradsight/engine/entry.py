@@ -13,9 +13,9 @@ from gradsight.engine.observing import Observations
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport, Sighting, Standing
 from gradsight.engine.runs import Runner, on_deep_stack
 from gradsight.interp.context import Stop
-from gradsight.model.crashes import CrashHandler, contained, reraise
-from gradsight.model.explanations import BackwardReach, TensorFacts
-from gradsight.model.findings import Finding
+from gradsight.results.crashes import CrashHandler, contained, reraise
+from gradsight.results.explanations import BackwardReach, TensorFacts
+from gradsight.results.findings import Finding
 from gradsight.rules.editing.search import SearchExhausted, limited_search
 from gradsight.rules.reporting import Repair
 from gradsight.rules.running import run_rules
@@ -120,7 +120,7 @@ def analyse_entry(
     cancelled: Callable[[], bool] | None = None,
     on_crash: CrashHandler = reraise,
 ) -> EntryReport:
-    """Raises `gradsight.model.cancellation.Cancelled` soon after `cancelled` turns true.
+    """Raises `gradsight.results.cancellation.Cancelled` soon after `cancelled` turns true.
 
     The report lacks what belongs to each part whose crash `on_crash` takes without raising.
     """

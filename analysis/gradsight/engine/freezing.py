@@ -9,8 +9,8 @@ from enum import Enum
 from types import MappingProxyType
 from typing import Any, Final
 
-from gradsight.model import events as logged
-from gradsight.model import graph, moments, tensors, values
+from gradsight.domain import events as logged
+from gradsight.domain import graph, points, tensors, values
 from gradsight.source.file import Located, SourceFile, cached_on_file
 from gradsight.source.spans import Span
 from gradsight.trace import events
@@ -54,14 +54,14 @@ class _Freezer:
         self._records: dict[int, Any] = {}  # by the identity of the original, which the log keeps alive
         self._spans: dict[object, Span] = {}
         self._waiting: list[tuple[Any, Any, Callable[[Any], Fields]]] = []
-        self._at: moments.Moment | None = None  # of the event that is being frozen
+        self._at: points.ProgramPoint | None = None  # of the event that is being frozen
         self._converters: dict[type, Callable[[Any], Any]] = {
             **dict.fromkeys((*_PLAIN, Conversion), lambda value: value),
             tuple: lambda items: tuple(map(self.of, items)),
             dict: lambda reach: MappingProxyType({self.node(node): sure for node, sure in reach.items()}),
-            moments.Site: self.span,
-            moments.Moment: self.point,
-            moments.Stamp: lambda stamp: TimeRange(
+            points.Site: self.span,
+            points.ProgramPoint: self.point,
+            points.TimeRange: lambda stamp: TimeRange(
                 stamp.earliest, stamp.latest, self.point(stamp.at), stamp.label
             ),
             graph.Node: self.node,
@@ -98,7 +98,7 @@ class _Freezer:
         vars(frozen).update({field.name: self.of(getattr(event, field.name)) for field in fields(kind)})
         return frozen
 
-    def span(self, site: moments.Site | None) -> Any:
+    def span(self, site: points.Site | None) -> Any:
         if site is None:
             return None
         return self._spans.get(site.node) or self._spans.setdefault(site.node, site.span)
@@ -107,8 +107,8 @@ class _Freezer:
         record: Node = self._records.get(id(node)) or self._record(node, Node, self._node)
         return record
 
-    def point(self, at: moments.Moment) -> ProgramPoint:
-        site, frame, time, mode, guard, loop, catching = at
+    def point(self, at: points.ProgramPoint) -> ProgramPoint:
+        site, frame, time, mode, path_condition, loop, catching = at
         find = self._records.get
         frozen_mode = find(id(mode))
         if frozen_mode is None:
@@ -118,7 +118,7 @@ class _Freezer:
             find(id(frame)) or self._record(frame, Frame, self._frame),
             time,
             frozen_mode,
-            guard and self._record(guard, PathCondition, self._condition),
+            path_condition and self._record(path_condition, PathCondition, self._condition),
             loop and self._record(loop, LoopPass, self._pass),
             catching,
         )
@@ -196,7 +196,7 @@ class _Freezer:
             "members": frozenset(name for base in bases for name in base.slots if type(name) is str),
         }
 
-    def _frame(self, frame: moments.Frame) -> Fields:
+    def _frame(self, frame: points.Frame) -> Fields:
         definition = frame.definition
         decorators = getattr(definition.node, "decorator_list", ()) if definition else ()
         return {
@@ -209,19 +209,19 @@ class _Freezer:
             "started": frame.started,
         }
 
-    def _condition(self, guard: moments.Guard) -> Fields:
+    def _condition(self, path_condition: points.PathCondition) -> Fields:
         return {
-            "span": self.span(guard.site),
-            "frame": self._record(guard.frame, Frame, self._frame),
-            "time": guard.time,
-            "parent": self._record(guard.parent, PathCondition, self._condition),
-            "branches": _branches(*guard.site),
+            "span": self.span(path_condition.site),
+            "frame": self._record(path_condition.frame, Frame, self._frame),
+            "time": path_condition.time,
+            "parent": self._record(path_condition.parent, PathCondition, self._condition),
+            "branches": _branches(*path_condition.site),
             "tests_training": _reads_training(
-                guard.site.file, getattr(guard.site.node, "test", guard.site.node)
+                path_condition.site.file, getattr(path_condition.site.node, "test", path_condition.site.node)
             ),
         }
 
-    def _pass(self, loop: moments.LoopPass) -> Fields:
+    def _pass(self, loop: points.LoopPass) -> Fields:
         return {
             "span": self.span(loop.site),
             "frame": self._record(loop.frame, Frame, self._frame),
@@ -232,7 +232,7 @@ class _Freezer:
         }
 
 
-def freeze(log: logged.Facts) -> Trace:
+def freeze(log: logged.EventLog) -> Trace:
     """Call it before the next entry point runs."""
     freezer = _Freezer()
     trace = Trace(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from gradsight.domain.events import Backward, EventLog
+from gradsight.domain.tensors import Tensor, owner_of
+from gradsight.domain.values import Instance
 from gradsight.engine.live import birthplace, by_site
-from gradsight.model.events import Backward, Facts
-from gradsight.model.explanations import BackwardReach, ModuleFacts, NamedParameter, OptimizerFacts
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.values import Instance
+from gradsight.results.explanations import BackwardReach, ModuleFacts, NamedParameter, OptimizerFacts
 from gradsight.semantics.host import Host
 from gradsight.semantics.nn.registration import modules, tensors
-from gradsight.semantics.nn.strays import strays_of
+from gradsight.semantics.nn.unregistered import unregistered_members
 from gradsight.semantics.optim.optimizers import held_by
 from gradsight.trace.graph import Origin
 from gradsight.trace.paths import ancestry
@@ -30,7 +30,7 @@ def _unregistered(module: Instance) -> Iterator[NamedParameter]:
                 built_with_it = any(frame.method == "__init__" for frame in value.created.at.frame.chain())
                 if value.node.requires_grad and built_with_it:
                     yield NamedParameter(dotted + name, birthplace(value).span)
-        for stray in strays_of(member):
+        for stray in unregistered_members(member):
             if stray.member.holder is None:
                 for tensor in stray.parameters:
                     yield NamedParameter(
@@ -106,7 +106,7 @@ def parameter_reach(backward: Backward) -> dict[Tensor, Tri]:
     return {tensor: certain for tensor, certain in reach.items() if tensor.is_parameter or tensor.optimizers}
 
 
-def backward_reaches(facts: Facts, focus: frozenset[str]) -> Iterator[BackwardReach]:
+def backward_reaches(facts: EventLog, focus: frozenset[str]) -> Iterator[BackwardReach]:
     for events in by_site(
         event for event in facts.of(Backward) if event.accumulates and event.at.site.file.path in focus
     ):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Final, TypeVar
 
-from gradsight.model.events import Backward, Event, Facts
-from gradsight.model.graph import Node
-from gradsight.model.moments import Mode, Site
-from gradsight.model.tensors import Tensor, owner_of
+from gradsight.domain.events import Backward, Event, EventLog
+from gradsight.domain.graph import Node
+from gradsight.domain.points import Mode, Site
+from gradsight.domain.tensors import Tensor, owner_of
 from gradsight.semantics.names import short_name
 from gradsight.trace.graph import Cut, Origin
 from gradsight.trace.paths import alternatives
@@ -68,14 +68,14 @@ T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
 
-def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:
+def derived(compute: Callable[[EventLog], T]) -> Callable[[EventLog], T]:
     """Computes once for each entry point."""
 
     @wraps(compute)
-    def cached(facts: Facts) -> T:
-        if compute not in facts.derived:
-            facts.derived[compute] = compute(facts)
-        return facts.derived[compute]  # type: ignore[return-value]
+    def cached(log: EventLog) -> T:
+        if compute not in log.derived:
+            log.derived[compute] = compute(log)
+        return log.derived[compute]  # type: ignore[return-value]
 
     return cached
 
@@ -89,11 +89,11 @@ def by_site(events: Iterable[E]) -> list[list[E]]:
 
 
 @derived
-def reached_nodes(facts: Facts) -> set[Node]:
-    return {node for backward in facts.of(Backward) for node in backward.reach}
+def reached_nodes(log: EventLog) -> set[Node]:
+    return {node for backward in log.of(Backward) for node in backward.reach}
 
 
 @derived
-def reached_tensors(facts: Facts) -> set[Tensor]:
+def reached_tensors(log: EventLog) -> set[Tensor]:
     """Those that some backward may reach."""
-    return {tensor for node in reached_nodes(facts) if (tensor := owner_of(node))}
+    return {tensor for node in reached_nodes(log) if (tensor := owner_of(node))}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from gradsight.engine.reports import EntryReport, Sighting
-from gradsight.model.explanations import Answer, BackwardReach, Explanation, GradState, TensorFacts
-from gradsight.model.findings import Finding, Severity
+from gradsight.results.explanations import Answer, BackwardReach, Explanation, GradPresence, TensorFacts
+from gradsight.results.findings import Finding, Severity
 from gradsight.source.spans import Span
 from gradsight.trace.tri import agreed, any_of
 
@@ -69,7 +69,7 @@ def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
         first = first._replace(
             requires_grad=combined_answer(facts.requires_grad for facts in all_facts),
             is_leaf=combined_answer(facts.is_leaf for facts in all_facts),
-            grad=agreed(facts.grad for facts in all_facts) or GradState.UNKNOWN,
+            grad=agreed(facts.grad for facts in all_facts) or GradPresence.UNKNOWN,
             reached=any_of(facts.reached for facts in all_facts),
             contexts=tuple(dict.fromkeys(context for facts in all_facts for context in facts.contexts)),
             assumes=tuple(dict.fromkeys(text for facts in all_facts for text in facts.assumes)),

@@ -7,26 +7,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from gradsight.domain.events import Backward, EventLog, FlagWrite, Store
+from gradsight.domain.graph import Node
+from gradsight.domain.points import ProgramPoint, Site
+from gradsight.domain.tensors import RETAINS, UNKNOWN_META, Meta, Tensor, owner_of
+from gradsight.domain.values import Instance, Kind, Union, Unknown, Value
 from gradsight.engine.inventory import module_facts, optimizer_facts
 from gradsight.engine.live import derived, mode_name, reached_nodes, reached_tensors
 from gradsight.engine.merging import combined_answer
 from gradsight.engine.reasons import change_of, reasons
 from gradsight.engine.reports import Sighting, Standing
-from gradsight.model.events import Backward, Facts, FlagWrite, Store
-from gradsight.model.explanations import (
+from gradsight.results.explanations import (
     CallContext,
     Change,
     Explanation,
-    GradState,
+    GradPresence,
     ModuleFacts,
     OptimizerFacts,
     TensorFacts,
 )
-from gradsight.model.findings import Label
-from gradsight.model.graph import Node
-from gradsight.model.moments import Moment, Site
-from gradsight.model.tensors import RETAINS, UNKNOWN_META, Meta, Tensor, owner_of
-from gradsight.model.values import Either, Instance, Kind, Unknown, Value
+from gradsight.results.findings import Label
 from gradsight.semantics.data import LOADED
 from gradsight.semantics.host import Host, as_str
 from gradsight.semantics.registry import MODULE, OPTIMIZER
@@ -37,13 +37,13 @@ from gradsight.trace.paths import ancestry
 from gradsight.trace.tri import Tri, agreed, any_of, both, either
 
 _MOST_STATES: Final = 12  # kept for one place, beyond the first of each distinct answer
-_GRAD_STATES: Final = {True: GradState.SET, False: GradState.NONE, None: GradState.UNKNOWN}
+_GRAD_STATES: Final = {True: GradPresence.SET, False: GradPresence.NONE, None: GradPresence.UNKNOWN}
 
 
 class _State(NamedTuple):
     value: Tensor | Unknown
     node: Node | None
-    at: Moment
+    at: ProgramPoint
     meta: Meta
     grad: Tri
     retains: Tri
@@ -97,17 +97,17 @@ def _context(state: _State) -> CallContext:
 
 
 @derived
-def _visible_outside(facts: Facts) -> set[Node]:
+def _visible_outside(facts: EventLog) -> set[Node]:
     return set(ancestry(facts.escaped_nodes, lambda _, source, live: live is not False))
 
 
 @derived
-def _certainly_reached(facts: Facts) -> set[object]:
+def _certainly_reached(facts: EventLog) -> set[object]:
     nodes = [node for backward in facts.of(Backward) for node, sure in backward.reach.items() if sure]
     return {*nodes, *(node.owner for node in nodes if node.is_leaf)}
 
 
-def _reached(facts: Facts, state: _State) -> Tri:
+def _reached(facts: EventLog, state: _State) -> Tri:
     node = state.node
     if node is None or node.requires_grad is False:
         return None if node is None else False
@@ -147,7 +147,7 @@ class Observations:
             return
         if type(value) is Tensor or (type(value) is Unknown and value.kind in (Kind.ANY, Kind.BATCH)):
             self._see_tensor(cx, site, value, is_target)
-        elif type(value) is Either:
+        elif type(value) is Union:
             for option in value.options:
                 self.see(cx, site, option, is_target)
         elif (
@@ -163,8 +163,8 @@ class Observations:
         if not value.is_a(MODULE):
             return optimizer_facts(cx, value)
         # A model is named in many places, and changes only when something is stored or a flag differs.
-        flags = tuple([parameter.node.requires_grad for parameter in cx.facts.parameters])
-        key = value, len(cx.facts.of(Store)), len(cx.facts.of(FlagWrite)), flags, value.escaped
+        flags = tuple([parameter.node.requires_grad for parameter in cx.log.parameters])
+        key = value, len(cx.log.of(Store)), len(cx.log.of(FlagWrite)), flags, value.escaped
         if key not in self.inventories:
             self.inventories[key] = module_facts(value)
         return self.inventories[key]
@@ -195,7 +195,7 @@ class Observations:
         seen = [place for place in self.places.values() if place.states or place.other]
         return bool(seen) and all(_is_final(place.states) for place in seen)
 
-    def take(self, facts: Facts, standing: Standing) -> Iterator[Sighting]:
+    def take(self, facts: EventLog, standing: Standing) -> Iterator[Sighting]:
         """Sums up what has been seen since the last call."""
         places, self.places, self.inventories = self.places, {}, {}
         for (site, is_target), place in places.items():
@@ -221,7 +221,7 @@ def _why(site: Site, states: list[_State]) -> tuple[Label, ...]:
     return (Label(site.span, f"unknown: {reason or 'it comes from code that is not followed'}"),)
 
 
-def _summary(facts: Facts, site: Site, states: list[_State], standing: Standing) -> TensorFacts:
+def _summary(facts: EventLog, site: Site, states: list[_State], standing: Standing) -> TensorFacts:
     if facts.partial and any(state.at.frame.name for state in states):
         return TensorFacts(None, None, why=(Label(site.span, "unknown: the analysis ran out of steps"),))
     assumes: tuple[str, ...] = ()

@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import islice
 from typing import Final
 
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import owner_of
 from gradsight.engine.live import cut_reason, maker, mode_name, operator_name
-from gradsight.model.explanations import Change
-from gradsight.model.findings import Label
-from gradsight.model.graph import Node
-from gradsight.model.tensors import owner_of
+from gradsight.results.explanations import Change
+from gradsight.results.findings import Label
 from gradsight.trace.graph import Cut, Origin
 from gradsight.trace.paths import alternatives, ancestry, cuda_copy
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-from gradsight.model.explanations import BackwardReach, Explanation
-from gradsight.model.findings import Finding
 from gradsight.resolve.description import Lookups
+from gradsight.results.explanations import BackwardReach, Explanation
+from gradsight.results.findings import Finding
 
 
 class Detail(IntEnum):

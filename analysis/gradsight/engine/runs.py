@@ -9,15 +9,15 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple, TypeVar
 
+from gradsight.domain.events import EventLog
 from gradsight.engine.reports import EngineOptions, Standing
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
 from gradsight.interp.effort import Effort
 from gradsight.interp.entries import run_entries
-from gradsight.model.crashes import CrashHandler, reraise
-from gradsight.model.events import Facts
 from gradsight.resolve.imports import ImportResolver
 from gradsight.resolve.installed import InstalledTypes
+from gradsight.results.crashes import CrashHandler, reraise
 from gradsight.source.store import SourceStore
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _STARTING: Final = threading.Lock()
 
 
 class Run(NamedTuple):
-    facts: Facts
+    log: EventLog
     standing: Standing
     top_level: bool
     sees_every_path: bool  # False when another run covers the options that this one fixes
@@ -97,11 +97,11 @@ class Runner:
                 self.options.cuda,
                 follows_defaults,
             )
-            for facts, top_level in run_entries(interpreter):
-                uses_options |= bool(facts.options)
+            for log, top_level in run_entries(interpreter):
+                uses_options |= bool(log.options)
                 standing = Standing.PROGRAM if follows_defaults else Standing.OTHER_OPTIONS
                 every_path = not (follows_defaults and uses_options)
-                yield Run(facts, standing if top_level else Standing.NO_CALLER, top_level, every_path)
+                yield Run(log, standing if top_level else Standing.NO_CALLER, top_level, every_path)
                 if not every_path:
                     break  # the second run reaches more, and takes the definitions that are left
             if not uses_options:

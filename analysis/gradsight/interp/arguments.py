@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import ast
 
-from gradsight.interp.context import Context
-from gradsight.model.joins import Joiner
-from gradsight.model.values import (
+from gradsight.domain.joins import Joiner
+from gradsight.domain.values import (
     REST,
     Dict,
     Function,
     Items,
-    Maybe,
+    PossiblyUnbound,
     Scope,
     Tuple,
     Value,
 )
+from gradsight.interp.context import Context
 from gradsight.semantics.host import Arguments, unknown
 from gradsight.semantics.sequences import bounded, items_of, some_item
 
@@ -41,7 +41,7 @@ def _add_keywords(cx: Context, arguments: Arguments, mapping: Value) -> None:
         if type(key) is not str:
             arguments.more_keywords = True
             cx.lose_track(value)
-        elif type(value) is Maybe:
+        elif type(value) is PossiblyUnbound:
             arguments.keywords[key] = Joiner(cx).values(
                 value.value, unknown(cx, f"`{key}` may not be passed")
             )

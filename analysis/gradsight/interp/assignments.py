@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 from typing import Final
 
+from gradsight.domain.events import Accumulation
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import ABSENT
+from gradsight.domain.joins import join_all
+from gradsight.domain.points import Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Dict, Instance, Items, List, Tuple, Union, Value, present
 from gradsight.interp.attributes import usable_options
 from gradsight.interp.containers import store_item
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.expressions import BINARY_NAMES
 from gradsight.interp.operators import operate_in_place
 from gradsight.interp.scopes import load_name, store_name
-from gradsight.model.events import Kept
-from gradsight.model.graph import Node
-from gradsight.model.heap import ABSENT
-from gradsight.model.joins import join_all
-from gradsight.model.moments import Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Dict, Either, Instance, Items, List, Tuple, Value, present
 from gradsight.semantics.host import invoke_method, new_list
 from gradsight.semantics.python.lists import doubtful
 from gradsight.semantics.sequences import collected, item_at
@@ -35,9 +35,9 @@ def _give_name(site: Site, value: Value) -> None:
 
 
 def _unpacked(cx: Context, value: Value, count: int, star: int | None) -> list[Value]:
-    if type(value) is Either:
+    if type(value) is Union:
         value = usable_options(value, "[]")
-    if type(value) is Either:
+    if type(value) is Union:
         fitting = [o for o in value.options if star is not None or not _has_other_length(o, count)] or list(
             value.options
         )
@@ -96,7 +96,7 @@ def _note_total(cx: Context, item: Node | None, previous: Node | None, result: V
         and item.requires_grad is not False
         and total.requires_grad is not False
     ):
-        cx.facts.add(Kept(cx.now(), item, total, previous))
+        cx.log.add(Accumulation(cx.now(), item, total, previous))
 
 
 def _note_sum(cx: Context, sum_: ast.BinOp, target: str, total: Node, value: Value) -> None:

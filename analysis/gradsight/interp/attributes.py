@@ -6,14 +6,10 @@ import math
 from functools import cache
 from typing import Final
 
-from gradsight.interp.context import Context
-from gradsight.interp.paths import for_each_option
-from gradsight.interp.scopes import Module, module_attribute, scope_of
-from gradsight.interp.truth import resolved
-from gradsight.model.events import FlagLookup, MissingGrad
-from gradsight.model.joins import Joiner, kind_of
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import FlagLookup, MissingGrad
+from gradsight.domain.joins import Joiner, kind_of
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     NONE,
     Bound,
     Class,
@@ -21,25 +17,29 @@ from gradsight.model.values import (
     Descriptor,
     Device,
     Dict,
-    Either,
     External,
     Function,
     Instance,
     Iterator,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Super,
     Tuple,
+    Union,
     Unknown,
     Value,
     Wrapper,
     external,
     present,
 )
+from gradsight.interp.context import Context
+from gradsight.interp.paths import for_each_option
+from gradsight.interp.scopes import Module, module_attribute, scope_of
+from gradsight.interp.truth import resolved
 from gradsight.semantics.autograd.gradients import store_gradient
 from gradsight.semantics.dispatch import member_of
-from gradsight.semantics.escapes import SETTINGS, forget, note_new_part, pure_result
+from gradsight.semantics.escapes import SETTINGS, havoc, note_new_part, pure_result
 from gradsight.semantics.host import Arguments, as_str, invoke, is_none, scalar, unknown
 from gradsight.semantics.names import canonical
 from gradsight.semantics.nn.containers import keep_in_order
@@ -114,8 +114,8 @@ def _instance_attribute(cx: Context, instance: Instance, name: str) -> Value:
     if own is not None:
         if type(own) is Descriptor and own.kind == "property":
             return invoke(cx, own.function)
-        if type(own) is not Maybe:
-            return resolved(cx, own) if type(own) is Either or type(own) is Tensor else own
+        if type(own) is not PossiblyUnbound:
+            return resolved(cx, own) if type(own) is Union or type(own) is Tensor else own
     cls = instance.cls
     member = class_member(cls.mro, name)
     if member is not None:
@@ -216,7 +216,7 @@ def _plain_attribute(cx: Context, owner: Value, name: str) -> Value:
     return value
 
 
-def usable_options(value: Either, name: str = "") -> Value:
+def usable_options(value: Union, name: str = "") -> Value:
     """Without the options on which the use would raise: the program must rule those out somehow."""
     options = tuple(
         option
@@ -225,7 +225,7 @@ def usable_options(value: Either, name: str = "") -> Value:
     )
     if len(options) == len(value.options) or not options:
         return value
-    return options[0] if len(options) == 1 else Either(options)
+    return options[0] if len(options) == 1 else Union(options)
 
 
 def load(cx: Context, owner: Value, name: str) -> Value:
@@ -233,7 +233,7 @@ def load(cx: Context, owner: Value, name: str) -> Value:
         return class_of(cx, owner)
     if type(owner) is Instance:
         if "req" in name[:5] and (name == "requires_grad" or resembles_flag(name)) and name in owner.slots:
-            cx.facts.add(FlagLookup(cx.now(), name))
+            cx.log.add(FlagLookup(cx.now(), name))
         return _instance_attribute(cx, owner, name)
     if type(owner) is Tensor:
         return _tensor_attribute(cx, owner, name)
@@ -241,9 +241,9 @@ def load(cx: Context, owner: Value, name: str) -> Value:
         return _external_attribute(owner.name, name) if len(owner.name) < 200 else unknown(cx)
     if type(owner) is Unknown and owner.kind is not Kind.STR:
         return load_from_unknown(cx, owner, name)
-    if type(owner) is Either:
+    if type(owner) is Union:
         usable = usable_options(owner, name)
-        if type(usable) is not Either:
+        if type(usable) is not Union:
             return load(cx, usable, name)
         return for_each_option(cx, usable, lambda option: load(cx, option, name))
     if type(owner) is Module:
@@ -264,12 +264,12 @@ def load(cx: Context, owner: Value, name: str) -> Value:
 
 def has(cx: Context, owner: Value, name: str) -> Tri:
     if name == "requires_grad":
-        cx.facts.add(FlagLookup(cx.now(), name))
-    if type(owner) is Either:
+        cx.log.add(FlagLookup(cx.now(), name))
+    if type(owner) is Union:
         return agreed(has(cx, option, name) for option in owner.options)
     if type(owner) is Instance:
         own, cls = owner.slots.get(name), owner.cls
-        if (own is not None and type(own) is not Maybe) or class_member(cls.mro, name) is not None:
+        if (own is not None and type(own) is not PossiblyUnbound) or class_member(cls.mro, name) is not None:
             return True
         # Library classes have more attributes than their models.
         library = any(type(base) is External and base.name != MODULE for base in cls.mro) and name not in (
@@ -318,9 +318,9 @@ def store(cx: Context, owner: Value, name: str, value: Value) -> None:
         store_attribute(cx, owner, name, value)
     elif type(owner) is Unknown:
         store_in_unknown(cx, owner, name, value)
-    elif type(owner) is Either:
+    elif type(owner) is Union:
         usable = usable_options(owner, name)
-        if type(usable) is Either:
+        if type(usable) is Union:
             for_each_option(cx, usable, lambda option: store(cx, option, name, value) or NONE)  # type: ignore[func-returns-value]
         else:
             store(cx, usable, name, value)
@@ -330,4 +330,4 @@ def store(cx: Context, owner: Value, name: str, value: Value) -> None:
         cx.heap.write(owner, name, value)
     else:
         note_crash(cx, owner)
-        forget(cx, [value], "it was stored in an object that is not followed")
+        havoc(cx, [value], "it was stored in an object that is not followed")

@@ -6,14 +6,14 @@ import ast
 from collections.abc import Callable
 from typing import Final
 
+from gradsight.domain.joins import Joiner
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import NONE, Const, Instance, Iterator, Kind, List, Tuple, Union, Unknown, Value
 from gradsight.interp.branches import Condition, branch, condition
 from gradsight.interp.context import Context, Exit, site_of
 from gradsight.interp.endings import ANY_ERROR, last_name
-from gradsight.interp.paths import enter_guard, gather, with_cleanup
+from gradsight.interp.paths import enter_condition, gather, with_cleanup
 from gradsight.interp.scopes import store_name
-from gradsight.model.joins import Joiner
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import NONE, Const, Either, Instance, Iterator, Kind, List, Tuple, Unknown, Value
 from gradsight.semantics.host import MODE, PathEnded, invoke_method, mode_of, unknown
 from gradsight.semantics.python.functions import GENERATED_MANAGER, SUPPRESS
 from gradsight.semantics.python.typetests import is_instance
@@ -82,7 +82,7 @@ def run_with(cx: Context, node: ast.With | ast.AsyncWith, index: int = 0) -> boo
     if type(manager) is Instance and manager.is_a(GENERATED_MANAGER) and manager.slots["gen"].drive:
         return _with_generator(cx, manager.slots["gen"], body)
     cx.site, mode = site, mode_of(cx)
-    followed = type(manager) is Instance or type(manager) is Either
+    followed = type(manager) is Instance or type(manager) is Union
     if type(manager) is Unknown and manager.kind is Kind.ANY:
         inside = mode._replace(assumed=True, enabled=mode.enabled or None, autocast=mode.autocast or None)
         cx.heap.write(cx.world, MODE, inside)
@@ -95,7 +95,7 @@ def run_with(cx: Context, node: ast.With | ast.AsyncWith, index: int = 0) -> boo
                 invoke_method(cx, manager, "__exit__", NONE, NONE, NONE)
         except PathEnded:
             return False
-        if type(manager) is Either or (type(manager) is Unknown and manager.kind is Kind.ANY):
+        if type(manager) is Union or (type(manager) is Unknown and manager.kind is Kind.ANY):
             cx.heap.write(cx.world, MODE, mode)
         return True
 
@@ -116,7 +116,7 @@ def _expects_error(handler: ast.ExceptHandler) -> bool:
 def _run_handled(cx: Context, node: ast.Try) -> bool:
     if not node.handlers:
         return cx.run(node.body)
-    heap, guard = cx.heap, cx.guard
+    heap, path_condition = cx.heap, cx.path_condition
     start = heap.snapshot()
     swallowed = tuple(
         name for h in node.handlers if type(h.body[-1]) is not ast.Raise for name in _caught_by(h)
@@ -124,20 +124,20 @@ def _run_handled(cx: Context, node: ast.Try) -> bool:
     alive = _catching(cx, any(map(_expects_error, node.handlers)), swallowed, lambda: cx.run(node.body))
     tried = heap.snapshot()
     ends = [Exit(heap.snapshot(), NONE)] if alive and cx.run(node.orelse) else []
-    after, ending = cx.guard, cx.facts.ending
+    after, ending = cx.path_condition, cx.log.ending
     # The error may come anywhere in the body, though a lone statement has then not done its work.
     heap.restore(start if len(node.body) == 1 and type(node.body[0]) in (ast.Assign, ast.Return) else tried)
     Joiner(cx).states(start)
     raised = heap.snapshot()
     for handler in node.handlers:
         heap.restore(raised)
-        cx.site, cx.guard = site_of(cx, handler.body[0]), guard
-        enter_guard(cx)
+        cx.site, cx.path_condition = site_of(cx, handler.body[0]), path_condition
+        enter_condition(cx)
         if handler.name:
             store_name(cx, handler.name, unknown(cx, kind=Kind.PLAIN))
         if cx.run(handler.body):
             ends.append(Exit(heap.snapshot(), NONE))
-    cx.guard, cx.facts.ending = after, ending
+    cx.path_condition, cx.log.ending = after, ending
     return gather(cx, ends, None) is not None
 
 

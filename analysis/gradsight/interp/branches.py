@@ -6,13 +6,13 @@ import ast
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gradsight.domain.events import Discarded, Ending
+from gradsight.domain.heap import Cell
+from gradsight.domain.joins import Joiner
+from gradsight.domain.values import TRUE, Const, Instance, Kind, Union, Unknown, Value, present
 from gradsight.interp.context import Context, site_of
-from gradsight.interp.paths import alternatives, enter_guard, settle
+from gradsight.interp.paths import alternatives, enter_condition, settle
 from gradsight.interp.truth import assume, negation, truth
-from gradsight.model.events import Discarded, Ending
-from gradsight.model.heap import Cell
-from gradsight.model.joins import Joiner
-from gradsight.model.values import TRUE, Const, Either, Instance, Kind, Unknown, Value, present
 from gradsight.semantics.autograd.modes import SWITCH
 from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.host import PathEnded
@@ -50,13 +50,13 @@ def _place(cx: Context, node: ast.expr) -> tuple[Cell, str] | None:
 def _narrowing(cx: Context, subject: ast.expr, test: Callable[[Value], Tri]) -> tuple[Learn, Learn]:
     place = _place(cx, subject)
     value = present(place[0].slots[place[1]]) if place else None
-    if place is None or type(value) is not Either:
+    if place is None or type(value) is not Union:
         return (), ()
 
     def keep(outcome: bool) -> None:
         options = tuple(option for option in value.options if test(option) is not (not outcome))
         if options and len(options) < len(value.options):
-            cx.heap.write(*place, options[0] if len(options) == 1 else Either(options))
+            cx.heap.write(*place, options[0] if len(options) == 1 else Union(options))
 
     return (lambda: keep(True),), (lambda: keep(False),)
 
@@ -119,7 +119,7 @@ def condition(cx: Context, node: ast.expr) -> Condition:
 
 def _compound(cx: Context, operands: list[ast.expr], is_and: bool) -> Condition:
     undecided: list[Condition] = []
-    start, guard, outcome = None, cx.guard, is_and
+    start, path_condition, outcome = None, cx.path_condition, is_and
     for index, operand in enumerate(operands):
         try:
             part = condition(cx, operand)
@@ -131,12 +131,12 @@ def _compound(cx: Context, operands: list[ast.expr], is_and: bool) -> Condition:
             undecided.append(part)
             if index + 1 < len(operands):
                 start = start or cx.heap.snapshot()
-                enter_guard(cx)
+                enter_condition(cx)
                 learn(part.if_true if is_and else part.if_false)
         elif part.truth is not is_and:
             outcome = not is_and
             break
-    cx.guard = guard
+    cx.path_condition = path_condition
     if start is not None:
         Joiner(cx).states(start)
     if outcome is not is_and or not undecided:
@@ -153,19 +153,19 @@ def branch(
 ) -> bool:
     if test.truth is not None:
         return when_true() if test.truth else when_false()
-    heap, outer, site, pending = cx.heap, cx.guard, cx.site, cx.activation.pending
+    heap, outer, site, pending = cx.heap, cx.path_condition, cx.site, cx.activation.pending
     start = heap.snapshot()
-    enter_guard(cx)
-    guard = cx.guard
+    enter_condition(cx)
+    path_condition = cx.path_condition
     learn(test.if_true)
     first = heap.snapshot() if when_true() else None
     heap.restore(start)
-    cx.guard = guard
+    cx.path_condition = path_condition
     learn(test.if_false)
     second = when_false()
     cx.site = site
     # After an early exit, all that follows depends on the condition too.
-    cx.guard = guard if cx.activation.pending > pending else outer
+    cx.path_condition = path_condition if cx.activation.pending > pending else outer
     if first is not None and second:
         Joiner(cx, test.value).states(first)
     elif first is not None:
@@ -183,10 +183,10 @@ def run_if(cx: Context, node: ast.If) -> bool:
 def run_assert(cx: Context, node: ast.Assert) -> bool:
     test = condition(cx, node.test)
     learn(test.if_true)
-    if test.truth is not False or cx.guard is None:
+    if test.truth is not False or cx.path_condition is None:
         return True
     cx.site = site_of(cx, node)
-    cx.facts.ending = Ending(cx.now(), EndingKind.ASSERT, "AssertionError")
+    cx.log.ending = Ending(cx.now(), EndingKind.ASSERT, "AssertionError")
     return False
 
 
@@ -215,15 +215,15 @@ def note_dropped_mode(cx: Context, node: ast.expr, value: Value) -> None:
     if type(value) is Instance and type(node) is ast.Call and SWITCH in value.slots:
         if value.slots[SWITCH].label in ("no_grad", "inference_mode"):
             cx.site = site_of(cx, node)
-            cx.facts.add(Discarded(cx.now(), "mode"))
+            cx.log.add(Discarded(cx.now(), "mode"))
 
 
 def _kept(cx: Context, value: Value, true: bool) -> Value:
     """The value, given how its test came out."""
-    if type(value) is not Either:
+    if type(value) is not Union:
         return value
     options = tuple(option for option in value.options if truth(cx, option) is not (not true))
-    return options[0] if len(options) == 1 else Either(options or value.options)
+    return options[0] if len(options) == 1 else Union(options or value.options)
 
 
 def eval_boolean(cx: Context, node: ast.BoolOp, start: int = 0) -> Value:

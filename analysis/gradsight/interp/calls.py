@@ -7,24 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
-from gradsight.interp.arguments import bind, evaluate_arguments
-from gradsight.interp.attributes import class_member, usable_options
-from gradsight.interp.construction import construct
-from gradsight.interp.context import Activation, Context, site_of
-from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
-from gradsight.interp.paths import for_each_option, gather
-from gradsight.interp.reuse.forward_passes import is_worth_recording, run_or_repeat
-from gradsight.interp.unfollowed import (
-    DEEPEST_CALL,
-    exceeded_limit,
-    is_entry,
-    result_without_following,
-)
-from gradsight.model.heap import DEAD
-from gradsight.model.moments import Frame, Site
-from gradsight.model.sizes import is_too_large
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.heap import DEAD
+from gradsight.domain.points import Frame, Site
+from gradsight.domain.sizes import is_too_large
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
     NONE,
@@ -32,19 +19,32 @@ from gradsight.model.values import (
     Class,
     Definition,
     Descriptor,
-    Either,
     External,
     Function,
     Instance,
     Items,
     Iterator,
-    Maybe,
+    PossiblyUnbound,
     Scope,
     Series,
     Super,
+    Union,
     Unknown,
     Value,
     Wrapper,
+)
+from gradsight.interp.arguments import bind, evaluate_arguments
+from gradsight.interp.attributes import class_member, usable_options
+from gradsight.interp.construction import construct
+from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
+from gradsight.interp.paths import for_each_option, gather
+from gradsight.interp.summaries.forward_passes import is_worth_recording, run_or_repeat
+from gradsight.interp.unfollowed import (
+    DEEPEST_CALL,
+    exceeded_limit,
+    is_entry,
+    result_without_following,
 )
 from gradsight.semantics.autograd.custom import note_direct_call
 from gradsight.semantics.dispatch import call_external
@@ -79,9 +79,9 @@ def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
         return call_function(cx, callee, arguments)
     if type(callee) is Unknown:
         return call_unknown(cx, callee, arguments)
-    if type(callee) is Either:
+    if type(callee) is Union:
         usable = usable_options(callee, "()")
-        if type(usable) is Either:
+        if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: call(cx, option, arguments))
         return call(cx, usable, arguments)
     if type(callee) is Descriptor and callee.kind == "staticmethod":
@@ -139,7 +139,7 @@ def _run_body(
     receiver: Value | None,
     on_yield: Callable[[Value], None] | None,
 ) -> Value:
-    node, outer, site, guard = function.node, cx.activation, cx.site, cx.guard
+    node, outer, site, path_condition = function.node, cx.activation, cx.site, cx.path_condition
     frame = Frame(function.name, site, outer.frame, Site(scope.file, node), receiver, cx.clock)
     watched = cx.observer is not None and cx.observer.watches(scope.file, node)
     activation = cx.activation = Activation(scope, frame, function, watched, on_yield=on_yield)
@@ -156,7 +156,7 @@ def _run_body(
         cx.site = frame.definition or site
         result = gather(cx, activation.returns, NONE if alive else None)
     finally:
-        cx.activation, cx.site, cx.guard = outer, site, guard
+        cx.activation, cx.site, cx.path_condition = outer, site, path_condition
     if result is None:
         raise PathEnded
     return result
@@ -221,5 +221,5 @@ def eval_yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:
     elif on_yield is not None:
         items = items_of(cx, value)
         for item in items.values:
-            on_yield(item if items.exact else Maybe(item))
+            on_yield(item if items.exact else PossiblyUnbound(item))
     return unknown(cx, "it is sent into a generator")

@@ -5,24 +5,24 @@ from __future__ import annotations
 from functools import partial
 from typing import Final
 
-from gradsight.interp.attributes import class_member
-from gradsight.interp.context import Context
-from gradsight.interp.effort import certainly_has_weights
-from gradsight.interp.unfollowed import (
-    is_entry,
-)
-from gradsight.model.values import (
+from gradsight.domain.values import (
     Class,
     External,
     Function,
     Instance,
     Value,
 )
+from gradsight.interp.attributes import class_member
+from gradsight.interp.context import Context
+from gradsight.interp.effort import certainly_has_weights
+from gradsight.interp.unfollowed import (
+    is_entry,
+)
 from gradsight.semantics.escapes import opaque_result
 from gradsight.semantics.host import Arguments
 from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.nn.registration import is_module
-from gradsight.semantics.nn.strays import IN_FULL, note_built
+from gradsight.semantics.nn.unregistered import IN_FULL, note_built
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
 from gradsight.semantics.registry import MODULE
 

@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import operator
 
-from gradsight.interp.attributes import class_member, note_crash, usable_options
-from gradsight.interp.context import Context
-from gradsight.interp.operators import symbol
-from gradsight.interp.paths import for_each_option
-from gradsight.interp.truth import note_tested
-from gradsight.model.joins import Joiner, join_all, kind_of, parameter_in
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.joins import Joiner, join_all, kind_of, parameter_in
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     NONE,
     Class,
     Const,
     Dict,
-    Either,
     External,
     Instance,
     Items,
@@ -27,13 +21,19 @@ from gradsight.model.values import (
     Series,
     Slice,
     Tuple,
+    Union,
     Unknown,
     Value,
     external,
     present,
 )
+from gradsight.interp.attributes import class_member, note_crash, usable_options
+from gradsight.interp.context import Context
+from gradsight.interp.operators import symbol
+from gradsight.interp.paths import for_each_option
+from gradsight.interp.truth import note_tested
 from gradsight.semantics.dispatch import call_external
-from gradsight.semantics.escapes import forget, note_new_part
+from gradsight.semantics.escapes import havoc, note_new_part
 from gradsight.semantics.host import (
     Arguments,
     counter,
@@ -50,7 +50,7 @@ from gradsight.semantics.tensors.state import provenance
 
 
 def contains(cx: Context, container: Value, item: Value) -> Value:
-    if type(container) is Either:
+    if type(container) is Union:
         return for_each_option(cx, container, lambda option: contains(cx, option, item))
     note_tested(cx, item)
     if isinstance(container, Const) and isinstance(item, Const):
@@ -67,9 +67,9 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
 
 
 def subscript(cx: Context, owner: Value, index: Value) -> Value:
-    if type(owner) is Either:
+    if type(owner) is Union:
         usable = usable_options(owner, "[]")
-        if type(usable) is Either:
+        if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: subscript(cx, option, index))
         owner = usable
     if (
@@ -109,9 +109,9 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
 
 
 def store_item(cx: Context, owner: Value, index: Value, value: Value) -> Value:
-    if type(owner) is Either:
+    if type(owner) is Union:
         usable = usable_options(owner, "[]")
-        if type(usable) is Either:
+        if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: store_item(cx, option, index, value))
         owner = usable
     if type(owner) is Unknown and isinstance(owner.tensor, Tensor):
@@ -129,15 +129,17 @@ def store_item(cx: Context, owner: Value, index: Value, value: Value) -> Value:
         if owner.kind is not Kind.ANY:
             return NONE
     note_crash(cx, owner)
-    forget(cx, [value], "it was stored in a container that is not followed")
+    havoc(cx, [value], "it was stored in a container that is not followed")
     return NONE
 
 
 def _exists_only_there(cx: Context, item: Value) -> bool:
     """It is a parameter that was made on a branch that has ended, so no other path can observe it."""
     parameter = parameter_in(item)
-    guard = parameter.created.at.guard if parameter else None
-    return guard is not None and all(guard is not open_guard for open_guard in cx.now().guards_since(0))
+    path_condition = parameter.created.at.path_condition if parameter else None
+    return path_condition is not None and all(
+        path_condition is not open_guard for open_guard in cx.now().conditions_since(0)
+    )
 
 
 def _series_of_options(cx: Context, options: tuple[Value, ...]) -> Series:
@@ -155,9 +157,9 @@ def _series_of_options(cx: Context, options: tuple[Value, ...]) -> Series:
 
 
 def series(cx: Context, value: Value) -> Series:
-    if type(value) is Either:
+    if type(value) is Union:
         value = usable_options(value, "[]")
-        if type(value) is Either:
+        if type(value) is Union:
             return _series_of_options(cx, value.options)
     if type(value) is List or type(value) is Tuple:
         return listed(cx, value.items)

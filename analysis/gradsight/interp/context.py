@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from gradsight.domain.heap import Snapshot
+from gradsight.domain.points import Frame, PathCondition, Site
+from gradsight.domain.values import Class, Function, Scope, Value
 from gradsight.interp.effort import Effort
-from gradsight.interp.reuse.reads import NameReads
-from gradsight.interp.reuse.recording import CallHistory
-from gradsight.model.crashes import CrashHandler
-from gradsight.model.heap import Snapshot
-from gradsight.model.moments import Frame, Guard, Site
-from gradsight.model.values import Class, Function, Scope, Value
+from gradsight.interp.summaries.reads import NameReads
+from gradsight.interp.summaries.recording import CallHistory
 from gradsight.resolve.imports import ImportResolver
+from gradsight.results.crashes import CrashHandler
 from gradsight.semantics.host import Host
 from gradsight.source.file import Located, SourceFile
 from gradsight.source.store import SourceStore
@@ -115,7 +115,7 @@ class Context(Host, Protocol):
     program: Program
     budget: Budget
     observer: Observer | None
-    guard: Guard | None
+    path_condition: PathCondition | None
     catching: bool
     handlers: tuple[str, ...]  # the names of the exceptions that enclosing blocks catch
     depth: int

@@ -6,12 +6,9 @@ import ast
 from contextlib import suppress
 from typing import Final
 
-from gradsight.interp.context import Activation, Context, site_of
-from gradsight.interp.registries import note_code_left_out, open_registries
-from gradsight.interp.scopes import store_name
-from gradsight.model.events import ClassDefined
-from gradsight.model.moments import Site
-from gradsight.model.values import (
+from gradsight.domain.events import ClassDefined
+from gradsight.domain.points import Site
+from gradsight.domain.values import (
     Class,
     Const,
     Definition,
@@ -25,6 +22,9 @@ from gradsight.model.values import (
     external,
     options_of,
 )
+from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.registries import note_code_left_out, open_registries
+from gradsight.interp.scopes import store_name
 from gradsight.semantics.dispatch import ancestry_of, is_modelled, modelled_ancestors
 from gradsight.semantics.host import Arguments, PathEnded, invoke, unknown
 from gradsight.semantics.registry import MODULE
@@ -164,7 +164,7 @@ def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     for method in cls.methods:
         method.owner = cls
     cx.site = cls.site
-    cx.facts.add(ClassDefined(cx.now(), cls))
+    cx.log.add(ClassDefined(cx.now(), cls))
     _run_subclass_hooks(cx, node, cls)
     value = _decorated(cx, node.decorator_list, cls)
     cx.program.defined[node] = cls, value

@@ -6,6 +6,11 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+from gradsight.domain.events import EventLog
+from gradsight.domain.heap import Cell, Heap
+from gradsight.domain.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, Site
+from gradsight.domain.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META
+from gradsight.domain.values import FALSE, Const, Kind, Series, Unknown, Value
 from gradsight.interp import (
     assignments,
     attributes,
@@ -35,15 +40,10 @@ from gradsight.interp.context import (
     site_of,
 )
 from gradsight.interp.effort import is_about_torch
-from gradsight.interp.reuse.reads import NameReads
-from gradsight.model.cancellation import Cancelled
-from gradsight.model.events import Facts
-from gradsight.model.heap import Cell, Heap
-from gradsight.model.moments import Frame, Guard, LoopPass, Mode, Moment, Site
-from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META
-from gradsight.model.values import FALSE, Const, Kind, Series, Unknown, Value
+from gradsight.interp.summaries.reads import NameReads
 from gradsight.resolve.installed import InstalledTypes
-from gradsight.semantics.escapes import lose_sight_of
+from gradsight.results.cancellation import Cancelled
+from gradsight.semantics.escapes import havoc_reachable
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
@@ -126,10 +126,10 @@ class Interpreter:
         self.world = Cell(0)
         self.world.slots.update({MODE: Mode(), DEFAULT_DTYPE: Const("float32"), DEFAULT_DEVICE: CPU})
         self.cuda: Value = Unknown(0, Kind.BOOL) if cuda else FALSE
-        self.facts = Facts(file.path)
+        self.log = EventLog(file.path)
         self.budget = Budget(0)
         self.clock = self.depth = self.assignment_began = 0
-        self.guard: Guard | None = None
+        self.path_condition: PathCondition | None = None
         self.loop: LoopPass | None = None
         self.catching = False
         self.handlers: tuple[str, ...] = ()
@@ -141,11 +141,19 @@ class Interpreter:
         unseen = self.world.slots[UNSEEN_PARAMETERS] = created(self, "", UNKNOWN_META, None)
         unseen.slots[GRAD], unseen.summary = UNKNOWN_GRAD, True
 
-    def now(self) -> Moment:
+    def now(self) -> ProgramPoint:
         self.clock += 1
         mode = self.world.slots[MODE]
-        fields = self.site, self.activation.frame, self.clock, mode, self.guard, self.loop, self.catching
-        return tuple.__new__(Moment, fields)
+        fields = (
+            self.site,
+            self.activation.frame,
+            self.clock,
+            mode,
+            self.path_condition,
+            self.loop,
+            self.catching,
+        )
+        return tuple.__new__(ProgramPoint, fields)
 
     def spend(self) -> None:
         self.budget.spent += 1
@@ -181,7 +189,7 @@ class Interpreter:
         budget, stop = self.budget, self.program.stop
         heap, world, executed = self.heap, self.world.slots, self.program.executed
         for statement in body:
-            epoch, mode, guard = heap.epoch, world[MODE], self.guard
+            epoch, mode, path_condition = heap.epoch, world[MODE], self.path_condition
             executed.add(statement)
             try:
                 budget.spent += 1
@@ -191,7 +199,7 @@ class Interpreter:
             except PathEnded:
                 alive = False
             except Exception as error:
-                self.guard = guard
+                self.path_condition = path_condition
                 alive = endings.resumes_after_interruption(self, statement, error, mode)
                 if not alive:
                     raise
@@ -233,7 +241,7 @@ class Interpreter:
         return paths.alternatives(self, paths_, condition)
 
     def lose_track(self, value: Value) -> None:
-        lose_sight_of(self, [value], "it became part of a value that is not followed")
+        havoc_reachable(self, [value], "it became part of a value that is not followed")
 
     def add_import_path(self, folder: str) -> None:
         self.program.resolver.add_search_path(folder)

@@ -13,7 +13,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Final
 
-from gradsight.model.values import Class, Function
+from gradsight.domain.values import Class, Function
 from gradsight.source.file import SourceFile, cached_on_file
 
 _ABOUT_TORCH: Final = re.compile(r"torch|\bnn\.|backward\(|\bgrad\b|_grad\b|training_step|compute_loss")

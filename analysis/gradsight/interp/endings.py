@@ -12,15 +12,15 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Final
 
+from gradsight.domain.events import Ending, NotFollowed
+from gradsight.domain.points import Mode, Site
+from gradsight.domain.values import Definition, Dict, Instance
 from gradsight.interp.context import Context, OutOfSteps, site_of
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import load_name, store_name
-from gradsight.model.events import Ending, NotFollowed
-from gradsight.model.moments import Mode, Site
-from gradsight.model.values import Definition, Dict, Instance
-from gradsight.semantics.autograd.gradients import forget_unseen_gradients
-from gradsight.semantics.escapes import forget
+from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
+from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import MODE, unknown
 from gradsight.semantics.python.builtins import exit_kind
 from gradsight.source.file import SourceFile, cached_on_file
@@ -46,7 +46,7 @@ def run_raise(cx: Context, node: ast.Raise) -> bool:
         given = node.exc.args if type(node.exc) is ast.Call else []
         kind = exit_kind(cx, cx.eval(given[0]) if given else None)
     cx.site = site_of(cx, node)
-    cx.facts.ending = Ending(cx.now(), kind, error)
+    cx.log.ending = Ending(cx.now(), kind, error)
     return False
 
 
@@ -90,8 +90,8 @@ def _havoc(cx: Context, statement: ast.stmt, mode: Mode) -> None:
     cx.site = site_of(cx, statement)
     cx.heap.write(cx.world, MODE, mode)
     names = dict.fromkeys(node.id for node in ast.walk(statement) if type(node) is ast.Name)
-    forget(cx, [load_name(cx, name) for name in names], _REASON)
-    forget_unseen_gradients(cx)
+    havoc(cx, [load_name(cx, name) for name in names], _REASON)
+    havoc_unseen_gradients(cx)
     note_code_left_out(cx)
     for node in _own_nodes(statement):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
@@ -117,7 +117,7 @@ def _branches_of(statement: ast.stmt) -> Iterator[ast.stmt]:
 
 def _note_skipped(cx: Context, ending: Ending, statements: Sequence[ast.stmt]) -> None:
     if statements and cx.program.effort.is_program:
-        skipped = cx.facts.dead_ends.setdefault(ending.at.site, (ending, {}))[1]
+        skipped = cx.log.dead_ends.setdefault(ending.at.site, (ending, {}))[1]
         skipped.update(dict.fromkeys(site_of(cx, statement) for statement in statements))
 
 
@@ -125,7 +125,7 @@ def resumes_after_ending(
     cx: Context, body: list[ast.stmt], statement: ast.stmt, epoch: int, mode: Mode
 ) -> bool:
     """Of a statement that no path has come out of. The heap's epoch and the mode are those at its start."""
-    activation, ending = cx.activation, cx.facts.ending
+    activation, ending = cx.activation, cx.log.ending
     exits = (activation.returns, activation.breaks, activation.continues)
     if ending is None or any(waiting and waiting[-1].state.epoch > epoch for waiting in exits):
         return False
@@ -135,7 +135,7 @@ def resumes_after_ending(
     file = activation.scope.file
     rest = [later for later in body[body.index(statement) + 1 :] if _is_worth_checking(file, later)]
     # With the options' defaults a program may well refuse to run; the run without them gets further.
-    is_certain = ending.at.guard is None and not (cx.follows_defaults and cx.facts.options)
+    is_certain = ending.at.path_condition is None and not (cx.follows_defaults and cx.log.options)
     is_doubtful = is_certain and ending.kind.is_failure
     if is_doubtful:
         _note_skipped(cx, ending, [s for s in _branches_of(statement) if _is_worth_checking(file, s)])
@@ -151,11 +151,11 @@ def resumes_after_ending(
 
 def note_interruption(cx: Context, error: Exception, site: Site) -> None:
     """The analysis has given up on some code, so it may have missed any event."""
-    cx.facts.partial = True
+    cx.log.partial = True
     if isinstance(error, OutOfSteps | RecursionError):
         kind = EndingKind.OUT_OF_STEPS if isinstance(error, OutOfSteps) else EndingKind.TOO_DEEP
-        if cx.facts.interruption is None and cx.program.effort.is_program:
-            cx.facts.interruption = Ending(cx.now()._replace(site=site), kind)
+        if cx.log.interruption is None and cx.program.effort.is_program:
+            cx.log.interruption = Ending(cx.now()._replace(site=site), kind)
     else:
         place = f"{os.path.basename(site.file.path)}:{site.node.lineno}"
         cx.program.on_crash(f"the analysis of {place}", error)
@@ -176,15 +176,15 @@ def resumes_after_interruption(cx: Context, statement: ast.stmt, error: Exceptio
 
 def report_endings(cx: Context) -> None:
     """At the end of an entry point, when it is known which code no other path has reached either."""
-    facts, program = cx.facts, cx.program
-    if not (facts.interruption or facts.dead_ends):
+    log, program = cx.log, cx.program
+    if not (log.interruption or log.dead_ends):
         return
     if not any(is_about_torch(scope.file) for scope in program.modules.values()):
         return
-    if facts.interruption is not None:
-        facts.add(NotFollowed(facts.interruption.at, facts.interruption.kind, None))
-    for ending, skipped in facts.dead_ends.values():
+    if log.interruption is not None:
+        log.add(NotFollowed(log.interruption.at, log.interruption.kind, None))
+    for ending, skipped in log.dead_ends.values():
         unchecked = [site for site in skipped if site.node not in program.executed]
         if unchecked:
-            first = next((site for site in unchecked if site.file.path == facts.path), unchecked[0])
-            facts.add(NotFollowed(ending.at, ending.kind, first))
+            first = next((site for site in unchecked if site.file.path == log.path), unchecked[0])
+            log.add(NotFollowed(ending.at, ending.kind, first))

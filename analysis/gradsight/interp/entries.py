@@ -9,16 +9,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Final
 
-from gradsight.interp.context import Activation, Budget, Context, Stopped
-from gradsight.interp.effort import is_about_torch
-from gradsight.interp.endings import note_interruption, report_endings
-from gradsight.interp.scopes import run_top_level
-from gradsight.model.events import Facts
-from gradsight.model.heap import Snapshot
-from gradsight.model.joins import kind_of
-from gradsight.model.moments import Frame, Mode, Site, Stamp
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import EventLog
+from gradsight.domain.heap import Snapshot
+from gradsight.domain.joins import kind_of
+from gradsight.domain.points import Frame, Mode, Site, TimeRange
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     TRUE,
     Bound,
     Class,
@@ -35,10 +31,14 @@ from gradsight.model.values import (
     Unknown,
     Value,
 )
-from gradsight.model.values import Iterator as AbstractIterator
-from gradsight.semantics.autograd.gradients import forget_unseen_gradients
+from gradsight.domain.values import Iterator as AbstractIterator
+from gradsight.interp.context import Activation, Budget, Context, Stopped
+from gradsight.interp.effort import is_about_torch
+from gradsight.interp.endings import note_interruption, report_endings
+from gradsight.interp.scopes import run_top_level
+from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.dispatch import names_a_module
-from gradsight.semantics.escapes import forget, forget_contents, forget_flag, mark_outliving, reachable
+from gradsight.semantics.escapes import havoc, havoc_contents, havoc_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
 from gradsight.semantics.nn.registration import IS_MODULE, is_module
@@ -59,11 +59,11 @@ def _guarded(cx: Context, action: Callable[[], object]) -> None:
         with suppress(PathEnded):
             action()
     except Stopped:
-        cx.facts.stopped = True
+        cx.log.stopped = True
     except Exception as error:
         note_interruption(cx, error, cx.site)
     finally:
-        cx.activation, cx.guard, cx.loop, cx.catching, cx.depth = activation, None, None, False, 0
+        cx.activation, cx.path_condition, cx.loop, cx.catching, cx.depth = activation, None, None, False, 0
 
 
 def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
@@ -185,7 +185,7 @@ def _age(cx: Context, instance: Instance) -> None:
     training = scalar(cx, Kind.BOOL)
     for value in reachable(cx, [instance]):
         if (type(value) is List and not value.items.values) or (type(value) is Dict and not value.slots):
-            forget_contents(cx, value, reason)
+            havoc_contents(cx, value, reason)
         elif type(value) is Instance and "training" in value.slots:
             cx.heap.write(value, "training", training)
         elif (
@@ -194,7 +194,7 @@ def _age(cx: Context, instance: Instance) -> None:
             and not value.node.requires_grad
             and any(sets_flags for _, sets_flags in habits)
         ):
-            forget_flag(cx, value, reason)
+            havoc_flag(cx, value, reason)
 
 
 def _stored_since(cx: Context, snapshot: Snapshot) -> list[Value]:
@@ -221,7 +221,7 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
     mark_outliving(cx, [instance] if instance else [])
     if methods and instance is not None:
         _age(cx, instance)
-        cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
+        cx.heap.write(cx.world, HIDDEN_BACKWARD, TimeRange.of(cx.now()))
     for method in methods:
         if method.node in reached:
             continue
@@ -271,13 +271,13 @@ def _is_mentioned_twice(text: str, name: str) -> bool:
     return found == 2
 
 
-def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
+def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
     """Gives the facts of each entry point, and whether it is the top level, before the next one runs."""
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
     cx.program.effort.begin(file.tree)
     _guarded(cx, lambda: run_top_level(cx))
-    waiting = _unreached(cx, file.path) if is_about_torch(file) and not cx.facts.stopped else []
+    waiting = _unreached(cx, file.path) if is_about_torch(file) and not cx.log.stopped else []
     functions = [
         f
         for d in waiting
@@ -287,14 +287,14 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
     cx.budget = Budget(TOP_LEVEL_STEPS)
     _guarded(cx, lambda: mark_outliving(cx, functions))
     report_endings(cx)
-    yield cx.facts, True
+    yield cx.log, True
     if not waiting:
         return
     # The top level's objects may be in any state by the time that something else is called.
-    cx.facts = Facts(file.path)
-    _guarded(cx, lambda: forget(cx, list(functions), "it may have changed before this function is called"))
+    cx.log = EventLog(file.path)
+    _guarded(cx, lambda: havoc(cx, list(functions), "it may have changed before this function is called"))
     cx.heap.write(cx.world, MODE, Mode(assumed=True))
-    forget_unseen_gradients(cx)
+    havoc_unseen_gradients(cx)
     text = "\n".join(file.lines)
 
     def order(definition: Function | Class) -> tuple[bool, bool, bool]:
@@ -311,12 +311,12 @@ def run_entries(cx: Context) -> Iterator[tuple[Facts, bool]]:
             node = definition.site.node if definition.site else None
             if node is None or node in cx.program.reached:
                 continue
-            start, cx.facts = cx.heap.snapshot(), Facts(file.path)
+            start, cx.log = cx.heap.snapshot(), EventLog(file.path)
             cx.program.effort.begin(node)
             cx.program.reached.add(node)
             cx.site = definition.site or cx.site
             _guarded(cx, partial(_run_definition, cx, definition, order))
             report_endings(cx)
-            yield cx.facts, False
+            yield cx.log, False
             cx.heap.rewind(start)
         waiting = _unreached(cx, file.path)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from typing import Final
 
+from gradsight.domain.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
 from gradsight.interp import attributes, containers, operators
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.truth import negation
-from gradsight.model.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
 from gradsight.semantics.host import Arguments, boolean, counter, new_list, scalar, unknown
 from gradsight.semantics.python import dicts
 from gradsight.semantics.python.builtins import LONGEST_TEXT, MOST_BITS

@@ -11,10 +11,10 @@ import os
 from importlib.util import resolve_name
 from typing import Final
 
+from gradsight.domain.values import Value
 from gradsight.interp.context import Context
 from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import MOST_STARS, Module, bind_alias, bind_import, imported_module, scope_of
-from gradsight.model.values import Value
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.host import Arguments, as_str
@@ -63,7 +63,7 @@ def _run_side_effects(cx: Context, name: str, level: int, members: list[str]) ->
     parts = name.split(".") if name else []
     steps = range(0 if level else 1, len(parts) + 1)
     chain = [resolver.resolve(".".join(parts[:count]), level, file.path) for count in steps]
-    runs = cx.guard is None and not _gathers_a_library(file)
+    runs = cx.path_condition is None and not _gathers_a_library(file)
     complete = True
     for module in filter(None, chain):
         complete &= runs and _run_now(cx, module)

@@ -11,28 +11,28 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Final
 
-from gradsight.interp.branches import branch, condition
-from gradsight.interp.context import Activation, Context, Exit, site_of
-from gradsight.interp.convergence import allow_single_pass, forget_unstable, is_stable, widen
-from gradsight.interp.paths import enter_guard, gather, settle
-from gradsight.model.events import Backward, Discarded, Ending
-from gradsight.model.heap import Snapshot
-from gradsight.model.joins import Joiner
-from gradsight.model.moments import LoopPass, Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import Backward, Discarded, Ending
+from gradsight.domain.heap import Snapshot
+from gradsight.domain.joins import Joiner
+from gradsight.domain.points import LoopPass, Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
     NONE,
     Dict,
     Items,
     List,
-    Maybe,
+    PossiblyUnbound,
     Scope,
     Series,
     Value,
     present,
 )
+from gradsight.interp.branches import branch, condition
+from gradsight.interp.context import Activation, Context, Exit, site_of
+from gradsight.interp.paths import enter_condition, gather, settle
+from gradsight.interp.widening import allow_single_pass, havoc_unstable, is_stable, widen
 from gradsight.semantics.host import PathEnded, mode_of, new_list
 from gradsight.semantics.python import dicts
 from gradsight.semantics.sequences import (
@@ -62,21 +62,21 @@ class _Loop:
         self.started = cx.now().time
         self.passes = 0
         self.cost = 0
-        self.backwards = len(cx.facts.of(Backward))
-        self.outer = cx.loop, cx.guard
+        self.backwards = len(cx.log.of(Backward))
+        self.outer = cx.loop, cx.path_condition
 
     def run_pass(self, item: Value) -> bool:
         cx, activation = self.cx, self.cx.activation
         cx.spend()
         spent = cx.budget.spent
-        cx.site, cx.guard = self.site, self.outer[1]
+        cx.site, cx.path_condition = self.site, self.outer[1]
         cx.loop = LoopPass(
             self.site, activation.frame, self.started, cx.now().time, self.passes, self.outer[0]
         )
         self.passes += 1
-        if type(item) is Maybe:
+        if type(item) is PossiblyUnbound:
             activation.continues.append(Exit(cx.heap.snapshot(), NONE))
-            enter_guard(cx)
+            enter_condition(cx)
         try:
             alive = self.body(present(item))
         except PathEnded:
@@ -89,7 +89,7 @@ class _Loop:
         done, length = self.passes, series.length
         if done == 0 or self.cx.budget.exhausted:
             return done == 0
-        trains = len(self.cx.facts.of(Backward)) > self.backwards
+        trains = len(self.cx.log.of(Backward)) > self.backwards
         if done < series.distinct:
             is_long_table = series.distinct > _LONGEST_UNROLLED and done >= _MOST_TRAINING_PASSES
             if is_long_table and not self.cx.program.effort.thorough:
@@ -116,7 +116,7 @@ class _Loop:
             if is_stable(cx, start, targets, strictly=attempt == 0):
                 return
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
-                forget_unstable(cx, start)
+                havoc_unstable(cx, start)
                 return
             Joiner(cx).states(start)
 
@@ -144,14 +144,14 @@ class _Loop:
 
 def _in_loop(cx: Context, run: Callable[[], bool], orelse: list[ast.stmt]) -> bool:
     activation = cx.activation
-    outer = activation.breaks, activation.continues, cx.loop, cx.guard
+    outer = activation.breaks, activation.continues, cx.loop, cx.path_condition
     breaks: list[Exit] = []
     start, pending = cx.heap.snapshot(), activation.pending
     activation.breaks, activation.continues = breaks, []
     try:
         alive = run()
     finally:
-        activation.breaks, activation.continues, cx.loop, cx.guard = outer
+        activation.breaks, activation.continues, cx.loop, cx.path_condition = outer
     if alive and orelse:
         alive = cx.run(orelse)
     alive = gather(cx, breaks, NONE if alive else None) is not None
@@ -210,7 +210,7 @@ def run_while(cx: Context, node: ast.While) -> bool:
             return True
         kind = EndingKind.UNREACHED_BREAK if _has_break(node.body) else EndingKind.ENDLESS_LOOP
         cx.site = loop.site
-        cx.facts.ending = Ending(cx.now(), kind)
+        cx.log.ending = Ending(cx.now(), kind)
         return False
 
     return _in_loop(cx, run, node.orelse)
@@ -278,7 +278,7 @@ def eval_comprehension(cx: Context, node: Comprehension) -> Value:
         series = listed(cx, (collected := collect()).items)
         if made.mode.label == "no_grad" and made.mode.records is False and mode_of(cx).records:
             if any(type(item) is Tensor and item.node.requires_grad for item in collected.items.values):
-                cx.facts.add(Discarded(made, "deferred"))
+                cx.log.add(Discarded(made, "deferred"))
         return series
 
     return new_iterator(cx, start)

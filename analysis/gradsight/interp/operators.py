@@ -6,31 +6,31 @@ import operator
 from collections.abc import Callable
 from typing import Any, Final
 
-from gradsight.interp.attributes import class_member, note_crash, usable_options
-from gradsight.interp.context import Context
-from gradsight.interp.paths import for_each_option
-from gradsight.interp.truth import note_tested, truth
-from gradsight.model.graph import Node
-from gradsight.model.joins import kind_of, lower_bound
-from gradsight.model.sizes import is_too_large
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import kind_of, lower_bound
+from gradsight.domain.sizes import is_too_large
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     SCALAR_KINDS,
     Class,
     Const,
     Device,
     Dict,
-    Either,
     External,
     Instance,
     Kind,
     List,
     Tuple,
+    Union,
     Unknown,
     Value,
 )
+from gradsight.interp.attributes import class_member, note_crash, usable_options
+from gradsight.interp.context import Context
+from gradsight.interp.paths import for_each_option
+from gradsight.interp.truth import note_tested, truth
 from gradsight.semantics.dispatch import is_modelled
-from gradsight.semantics.escapes import forget, opaque_result
+from gradsight.semantics.escapes import havoc, opaque_result
 from gradsight.semantics.host import (
     Arguments,
     as_int,
@@ -255,14 +255,14 @@ def _special_method(cx: Context, name: str, left: Value, right: Value) -> Value 
 
 def operate(cx: Context, name: str, left: Value, right: Value) -> Value:
     is_test = name == "is" or name in COMPARISONS
-    if type(left) is Either:
+    if type(left) is Union:
         usable = left if is_test else usable_options(left)
-        if type(usable) is Either:
+        if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: operate(cx, name, option, right))
         left = usable
-    if type(right) is Either:
+    if type(right) is Union:
         usable = right if is_test else usable_options(right)
-        if type(usable) is Either:
+        if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: operate(cx, name, left, option))
         right = usable
     if name in ("is", "eq", "ne"):
@@ -325,9 +325,9 @@ def _compared_tensors(cx: Context, name: str, left: Value, right: Value) -> Valu
 
 
 def operate_in_place(cx: Context, name: str, left: Value, right: Value) -> Value:
-    if type(left) is Either:
+    if type(left) is Union:
         usable = usable_options(left)
-        if type(usable) is Either:
+        if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: operate_in_place(cx, name, option, right))
         left = usable
     target = _as_operand(cx, left)
@@ -342,7 +342,7 @@ def operate_in_place(cx: Context, name: str, left: Value, right: Value) -> Value
             cx, qualified, Arguments([target, unknown(cx, kind=Kind.BATCH) if is_none(right) else right])
         )
         if result is not target:  # these arguments are not modelled
-            forget(cx, [target], "an in-place operator that is not modelled changed it")
+            havoc(cx, [target], "an in-place operator that is not modelled changed it")
         return left
     if (type(left) is List and name == "add") or (type(left) is Dict and name == "or"):
         return invoke_method(cx, left, f"__i{name}__", right)
@@ -352,7 +352,7 @@ def operate_in_place(cx: Context, name: str, left: Value, right: Value) -> Value
 
 
 def unary(cx: Context, name: str, value: Value) -> Value:
-    if type(value) is Either:
+    if type(value) is Union:
         return for_each_option(cx, value, lambda option: unary(cx, name, option))
     value = _as_operand(cx, value)
     if type(value) is Tensor:

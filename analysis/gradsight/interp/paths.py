@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from gradsight.domain.heap import Snapshot
+from gradsight.domain.joins import Joiner
+from gradsight.domain.points import PathCondition
+from gradsight.domain.values import Union, Value
 from gradsight.interp.context import Context, Exit
-from gradsight.model.heap import Snapshot
-from gradsight.model.joins import Joiner
-from gradsight.model.moments import Guard
-from gradsight.model.values import Either, Value
 from gradsight.semantics.host import PathEnded
 
 
-def enter_guard(cx: Context) -> None:
+def enter_condition(cx: Context) -> None:
     cx.clock += 1
-    cx.guard = tuple.__new__(Guard, (cx.site, cx.activation.frame, cx.clock, cx.guard))
+    cx.path_condition = tuple.__new__(
+        PathCondition, (cx.site, cx.activation.frame, cx.clock, cx.path_condition)
+    )
 
 
 def gather(cx: Context, exits: list[Exit], present: Value | None) -> Value | None:
@@ -42,19 +44,19 @@ def settle(cx: Context, start: Snapshot, pending: int) -> None:
 def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: Value | None = None) -> Value:
     if len(paths) == 1:
         return paths[0]()
-    heap, site, guard = cx.heap, cx.site, cx.guard
+    heap, site, path_condition = cx.heap, cx.site, cx.path_condition
     start = heap.snapshot()
     finished: list[Exit] = []
     for path in paths:
         heap.restore(start)
-        cx.site, cx.guard = site, guard
-        enter_guard(cx)
+        cx.site, cx.path_condition = site, path_condition
+        enter_condition(cx)
         try:
             value = path()
         except PathEnded:
             continue
         finished.append(Exit(heap.snapshot(), value))
-    cx.site, cx.guard = site, guard
+    cx.site, cx.path_condition = site, path_condition
     if condition is not None and len(finished) == len(paths) == 2:
         joiner = Joiner(cx, condition)
         joiner.states(finished[0].state)
@@ -67,9 +69,9 @@ def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: V
     return result
 
 
-def for_each_option(cx: Context, value: Either, action: Callable[[Value], Value]) -> Value:
+def for_each_option(cx: Context, value: Union, action: Callable[[Value], Value]) -> Value:
     options, condition = value.options, None
-    if (choice := value.choice) and Either not in (type(choice.when_true), type(choice.when_false)):
+    if (choice := value.choice) and Union not in (type(choice.when_true), type(choice.when_false)):
         options, condition = (choice.when_true, choice.when_false), choice.condition
     return alternatives(cx, [partial(action, option) for option in options], condition)
 

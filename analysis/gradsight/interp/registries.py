@@ -8,8 +8,19 @@ from __future__ import annotations
 import ast
 from typing import Final, NamedTuple
 
+from gradsight.domain.values import (
+    ITEMS,
+    REST,
+    Class,
+    Const,
+    Dict,
+    Instance,
+    List,
+    PossiblyUnbound,
+    Scope,
+    Value,
+)
 from gradsight.interp.context import Context
-from gradsight.model.values import ITEMS, REST, Class, Const, Dict, Instance, List, Maybe, Scope, Value
 from gradsight.semantics.host import unknown
 from gradsight.semantics.registry import MODULE
 from gradsight.source.file import SourceFile, cached_on_file
@@ -54,7 +65,7 @@ def _open(cx: Context, file: SourceFile, name: object, value: object, depth: int
             value.slots[REST] = unknown(cx, _REASON)
     elif type(value) is List and (items := value.items).closed:
         if not items.values or name in _writes_in(file).grown:
-            more = (*items.values, Maybe(unknown(cx, _REASON)))
+            more = (*items.values, PossiblyUnbound(unknown(cx, _REASON)))
             value.slots[ITEMS] = items._replace(values=more, closed=False)
     elif depth < _DEEPEST_HOLDER and (type(value) is Class or type(value) is Instance):
         cls = value.cls if isinstance(value, Instance) else value

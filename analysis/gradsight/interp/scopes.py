@@ -8,15 +8,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from gradsight.domain.heap import ABSENT
+from gradsight.domain.joins import Joiner
+from gradsight.domain.points import Frame, Mode
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Union, Value, external
 from gradsight.interp.context import Activation, Budget, Context
 from gradsight.interp.module_outline import defines_subclass_hook, outline_of
 from gradsight.interp.registries import note_code_left_out, open_registries, open_registry
 from gradsight.interp.truth import resolved
-from gradsight.model.heap import ABSENT
-from gradsight.model.joins import Joiner
-from gradsight.model.moments import Frame, Mode
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Const, Either, External, Maybe, Scope, Value, external
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import is_modelled
 from gradsight.semantics.host import MODE, unknown
@@ -25,7 +25,7 @@ from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
 
 MOST_STARS: Final = 24  # searching more would load a whole library for one name
-_NEED_A_LOOK: Final = frozenset({Maybe, Either, Tensor})
+_NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor})
 _IMPORT_STEPS: Final = 20_000
 _STEPS_OF_ALL_IMPORTS: Final = 100_000
 _DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
@@ -49,20 +49,20 @@ def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
 def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]) -> None:
     """Runs part of a module as if that had happened before anything else, and so on every path."""
     heap, world = cx.heap, cx.world.slots
-    saved = cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.handlers, cx.budget
+    saved = cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
     heap.epoch //= 2  # older than every snapshot that is waiting
     scope = cx.program.modules[file.path]
     cx.activation = Activation(
         scope, Frame(""), watched=cx.observer is not None and cx.observer.watches(file)
     )
-    cx.guard, cx.loop, cx.catching, world[MODE] = None, None, False, Mode()
+    cx.path_condition, cx.loop, cx.catching, world[MODE] = None, None, False, Mode()
     cx.handlers, cx.budget = (), Budget(_IMPORT_STEPS)
     try:
         action()
     finally:
         cx.program.effort.importing += cx.budget.spent
-        cx.activation, cx.site, cx.guard, cx.loop, cx.catching, cx.handlers, cx.budget = saved
+        cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:]
         if world[MODE].enabled:
@@ -128,7 +128,7 @@ def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = No
     if scope.waiting and name in scope.waiting and name not in scope.slots:
         _define_now(cx, scope, name)
     value: Value | None = scope.slots.get(name)
-    if value is not None and type(value) is not Maybe:
+    if value is not None and type(value) is not PossiblyUnbound:
         return value
     imported = scope.imports[name]() if scope.imports and name in scope.imports else None
     if value is None and type(imported) is External and scope.parent is None:
@@ -166,14 +166,14 @@ def load_name(cx: Context, name: str) -> Value:
     scope: Scope | None = cx.activation.scope
     while scope is not None:
         value: Value | None = scope.slots.get(name)
-        if value is None or type(value) is Maybe:
+        if value is None or type(value) is PossiblyUnbound:
             value = (
                 _in_scope(cx, scope, name) if value or scope.imports or scope.waiting or scope.stars else None
             )
         if value is not None:
             if cx.name_reads is not None and scope is not cx.activation.scope:
                 cx.name_reads[scope, name] = value
-            if type(value) is Tensor or type(value) is Either:
+            if type(value) is Tensor or type(value) is Union:
                 return value if value.choice is None else resolved(cx, value)
             return value
         scope = scope.parent
@@ -228,7 +228,7 @@ def imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
 def bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value]) -> None:
     if scope.imports is None:
         scope.imports = {}
-    other = scope.imports.get(name) if cx.guard is not None else None
+    other = scope.imports.get(name) if cx.path_condition is not None else None
     resolving = False
 
     found: Value | None = None

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from typing import Final
 
+from gradsight.domain.events import Discarded
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.tracing import gradient_sources
+from gradsight.domain.values import NONE, Bound, External, Unknown, Value
 from gradsight.interp.branches import note_dropped_mode
 from gradsight.interp.context import Context, Exit, site_of
-from gradsight.model.events import Discarded
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor
-from gradsight.model.tracing import gradient_sources
-from gradsight.model.values import NONE, Bound, External, Unknown, Value
 from gradsight.semantics.host import Arguments
 
 _MEANT_TO_BE_CALLED: Final = frozenset({"backward", "step", "zero_grad"})
@@ -35,13 +35,13 @@ def run_expression(cx: Context, node: ast.Expr) -> bool:
     value = cx.eval(expression)
     if type(value) is Tensor and _is_clipped_copy(value.node) and value.node.at.site.node is expression:
         cx.site = site_of(cx, expression)
-        cx.facts.add(Discarded(cx.now(), "clamp"))
+        cx.log.add(Discarded(cx.now(), "clamp"))
     note_dropped_mode(cx, expression, value)
     if type(expression) is ast.Attribute and expression.attr in _MEANT_TO_BE_CALLED and _is_uncalled(value):
         # An attribute of something unknown may be read for what a property does, but not among gradients.
         if type(value) is Bound or expression.attr != "step":
             cx.site = site_of(cx, expression)
-            cx.facts.add(Discarded(cx.now(), expression.attr))
+            cx.log.add(Discarded(cx.now(), expression.attr))
             cx.call(value, Arguments())  # going on as was meant keeps the mistake from showing twice
     return True
 

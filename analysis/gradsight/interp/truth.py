@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from gradsight.interp.context import Context
-from gradsight.model.events import MissingGrad
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import MissingGrad
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     REST,
     TRUTH,
     Const,
     Dict,
-    Either,
     External,
     Instance,
     Items,
     Kind,
     List,
-    Maybe,
     OptionDefault,
+    PossiblyUnbound,
     Range,
     Tuple,
+    Union,
     Unknown,
     Value,
 )
+from gradsight.interp.context import Context
 from gradsight.semantics.dispatch import is_modelled
 from gradsight.semantics.host import boolean, invoke_method
 from gradsight.trace.tri import Tri, agreed, negate
@@ -32,7 +32,7 @@ def note_tested(cx: Context, value: Value) -> None:
     if type(value) is MissingGrad:
         value.read.guarded = True
     elif type(value) is OptionDefault:
-        cx.facts.options_tested.add(value.option)
+        cx.log.options_tested.add(value.option)
 
 
 def _any_item(items: Items) -> Tri:
@@ -50,12 +50,12 @@ def truth(cx: Context, value: Value) -> Tri:
             return negate(truth(cx, value.negates))
         assumed: Tri = value.slots.get(TRUTH)
         return True if (value.least or 0) > 0 else assumed
-    if type(value) is Either:
+    if type(value) is Union:
         return agreed([truth(cx, option) for option in chosen(cx, value)])
     if type(value) is List or type(value) is Tuple:
         return _any_item(value.items)
     if type(value) is Dict:
-        return any(type(v) is not Maybe and k is not REST for k, v in value.slots.items()) or (
+        return any(type(v) is not PossiblyUnbound and k is not REST for k, v in value.slots.items()) or (
             None if value.slots else False
         )
     if type(value) is Instance:
@@ -71,14 +71,14 @@ def truth(cx: Context, value: Value) -> Tri:
     return None if type(value) is Tensor or type(value) is Range else True
 
 
-def chosen(cx: Context, value: Either) -> tuple[Value, ...]:
+def chosen(cx: Context, value: Union) -> tuple[Value, ...]:
     picked = resolved(cx, value)
-    return picked.options if type(picked) is Either else (picked,)
+    return picked.options if type(picked) is Union else (picked,)
 
 
 def resolved(cx: Context, value: Value) -> Value:
     """The side of a join that this path has, where it has tested the same condition again."""
-    while type(value) is Either or (type(value) is Tensor and value.node is value.created):
+    while type(value) is Union or (type(value) is Tensor and value.node is value.created):
         choice = value.choice
         if choice is None or (taken := truth(cx, choice.condition)) is None:
             break
@@ -92,7 +92,7 @@ def assume(cx: Context, value: Value, holds: bool) -> None:
             assume(cx, value.negates, not holds)
         else:
             cx.heap.write(value, TRUTH, holds)
-    elif type(value) is Either and (choice := value.choice) is not None:
+    elif type(value) is Union and (choice := value.choice) is not None:
         for side, taken in ((choice.when_true, True), (choice.when_false, False)):
             if truth(cx, side) is (not holds):
                 assume(cx, choice.condition, not taken)
@@ -100,7 +100,7 @@ def assume(cx: Context, value: Value, holds: bool) -> None:
 
 def negation(cx: Context, value: Value) -> Value:
     known = truth(cx, value)
-    if known is not None or type(value) not in (Unknown, Either):
+    if known is not None or type(value) not in (Unknown, Union):
         return boolean(cx, negate(known))
     opposite = Unknown(cx.heap.epoch, Kind.BOOL)
     opposite.negates = value

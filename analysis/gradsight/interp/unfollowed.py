@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 from typing import Final
 
-from gradsight.interp.context import Context, OutOfSteps
-from gradsight.interp.effort import only_initialises
-from gradsight.interp.endings import note_interruption
-from gradsight.interp.registries import note_code_left_out
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     NONE,
     Class,
     Definition,
     Function,
     Value,
 )
-from gradsight.semantics.escapes import forget_contents, opaque_result
+from gradsight.interp.context import Context, OutOfSteps
+from gradsight.interp.effort import only_initialises
+from gradsight.interp.endings import note_interruption
+from gradsight.interp.registries import note_code_left_out
+from gradsight.semantics.escapes import havoc_contents, opaque_result
 from gradsight.semantics.host import Arguments, mode_of
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import MODULE
@@ -40,7 +40,9 @@ def exceeded_limit(cx: Context, function: Function) -> str | None:
     if depth >= DEEPEST_CALL:
         return "the calls nest too deeply to follow"
     # Recursion over a known structure ends by itself; behind an undecided test it might not.
-    undecided = bool(earlier) and cx.guard is not None and cx.guard.time > earlier[0].started
+    undecided = (
+        bool(earlier) and cx.path_condition is not None and cx.path_condition.time > earlier[0].started
+    )
     is_long = bool(earlier) and cx.clock - earlier[-1].started > _LONGEST_RECURSION
     if len(earlier) >= (2 if undecided else _MOST_RECURSION) or is_long:
         return f"the recursion of `{function.name}` is not followed further"
@@ -96,7 +98,7 @@ def _explored_elsewhere(cx: Context, function: Function, arguments: Arguments) -
 
 def _opaque(cx: Context, function: Function, arguments: Arguments, reason: str) -> Value:
     if function.scope.file is cx.program.effort.entry or function.scope.parent is not None:
-        forget_contents(cx, function, reason)  # the globals and closures that it may write
+        havoc_contents(cx, function, reason)  # the globals and closures that it may write
     note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
     return opaque_result(cx, reason, arguments.values())
 

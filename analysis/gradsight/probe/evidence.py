@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from gradsight.model.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
 from gradsight.probe.runner.failures import is_about_gradients
 from gradsight.probe.runner.protocol import Failure, Report
+from gradsight.results.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from gradsight.model.witness import Fault, NoError, Quality, ValueIs, Witness
 from gradsight.probe.evidence import some_of, with_fault
 from gradsight.probe.runner.protocol import Leaf, Report
+from gradsight.results.witness import Fault, NoError, Quality, ValueIs, Witness
 
 _NEW_FAULTS = {
     Fault.NOT_FINITE: "gets a gradient that is not finite",

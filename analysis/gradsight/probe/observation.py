@@ -6,13 +6,13 @@ import ast
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from gradsight.model.explanations import Answer
-from gradsight.model.findings import Entry
 from gradsight.probe.evidence import ending_text
 from gradsight.probe.places import definition_at, mark_of
 from gradsight.probe.runner.instrumenting import assigned_targets
 from gradsight.probe.runner.protocol import FACTS, TensorSeen
 from gradsight.probe.setups import Session, Subject
+from gradsight.results.explanations import Answer
+from gradsight.results.findings import Entry
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gradsight.model.findings import Entry
 from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.runner.failures import CUDA
 from gradsight.probe.runner.protocol import Guess, Mark, Report, Request
 from gradsight.probe.worker import IsCancelled
+from gradsight.results.findings import Entry
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 

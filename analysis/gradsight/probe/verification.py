@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gradsight.model.findings import Entry, Finding, Label
-from gradsight.model.witness import FreeOf, NoError, ValueIs, Witness
 from gradsight.probe import evidence
 from gradsight.probe.harm import changed_result, harm
 from gradsight.probe.places import definition_at, edited_spans, enclosing, follow, mark_at, shift, tree_lines
@@ -14,6 +12,8 @@ from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
 from gradsight.probe.runner.protocol import STATEMENT, Failure, Mark, Report
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
 from gradsight.probe.verdict import Status, Verdict
+from gradsight.results.findings import Entry, Finding, Label
+from gradsight.results.witness import FreeOf, NoError, ValueIs, Witness
 from gradsight.source.editing import edited_files
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore

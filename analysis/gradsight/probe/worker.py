@@ -17,8 +17,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
-from gradsight.model.cancellation import Cancelled
 from gradsight.probe.runner.protocol import REPORT_FILE, Report, Request, blank_report
+from gradsight.results.cancellation import Cancelled
 
 IsCancelled = Callable[[], bool]
 

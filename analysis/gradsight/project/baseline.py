@@ -7,8 +7,8 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from gradsight.model.findings import Finding
 from gradsight.project.errors import UsageError
+from gradsight.results.findings import Finding
 from gradsight.source.atomic import write_file
 from gradsight.source.excerpts import Excerpts
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from gradsight.model.findings import Severity
 from gradsight.probe.options import DEVICES, ProbeOptions
 from gradsight.project.errors import UsageError, suggestion
 from gradsight.project.file_rules import expand_rules, known_rules
 from gradsight.project.patterns import Patterns, is_valid, users_patterns
 from gradsight.project.settings import Settings
+from gradsight.results.findings import Severity
 from gradsight.source.content import read_bytes
 from gradsight.source.decoding import decode, split_lines
 from gradsight.source.errors import UnreadableSource

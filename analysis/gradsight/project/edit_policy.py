@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 
-from gradsight.model.findings import Finding
 from gradsight.project.configuration import Configuration
 from gradsight.project.discovery import is_forced_out
 from gradsight.project.skipping import PACKAGE_FOLDERS, FolderFilter, Skip
 from gradsight.resolve.folders import folders_upward
+from gradsight.results.findings import Finding
 
 
 class EditPolicy:

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable
 from functools import cache
 
-from gradsight.model.findings import Finding, Label, Severity
 from gradsight.project.errors import UsageError, suggestion
+from gradsight.results.findings import Finding, Label, Severity
 from gradsight.rules.catalogue import Rule, all_rules
 from gradsight.source.errors import SourceTooLarge, UnreadableSource
 from gradsight.source.limits import MAX_CODE_MB, MAX_DEPTH, MAX_NOTEBOOK_MB

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradsight.model.findings import Severity
 from gradsight.probe.options import ProbeOptions
 from gradsight.project.file_rules import ALWAYS_SELECTED
 from gradsight.project.patterns import Patterns
+from gradsight.results.findings import Severity
 
 
 class Options(NamedTuple):

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gradsight.model.findings import Finding, Label
 from gradsight.project.errors import suggestion
 from gradsight.project.file_rules import UNUSED_SUPPRESSION, known_rules
+from gradsight.results.findings import Finding, Label
 from gradsight.source.content import Content
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.file import code_cells

@@ -9,7 +9,7 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules import checks
 
 if TYPE_CHECKING:

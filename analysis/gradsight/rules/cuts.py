@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.model.findings import CutPlace
+from gradsight.results.findings import CutPlace
 from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
     depends_on_caller,

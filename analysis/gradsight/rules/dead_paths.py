@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
-from gradsight.model.findings import CutPlace
+from gradsight.results.findings import CutPlace
 from gradsight.rules.evidence import trained_by
 from gradsight.rules.stop_gradients import Constants, Role, constant_operands, scored_samples
 from gradsight.source.spans import Span

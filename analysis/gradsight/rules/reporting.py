@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.model.findings import CutPlace, Fix, Severity
-from gradsight.model.witness import Witness
+from gradsight.results.findings import CutPlace, Fix, Severity
+from gradsight.results.witness import Witness
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.points import ProgramPoint

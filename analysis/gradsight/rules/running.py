@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.crashes import CrashHandler
-from gradsight.model.findings import Entry, Finding, Label, Severity
+from gradsight.results.crashes import CrashHandler
+from gradsight.results.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
 from gradsight.rules.reporting import Checker, Repair, Report

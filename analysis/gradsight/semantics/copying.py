@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from gradsight.model.events import Export
-from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import RequiresDetach
+from gradsight.domain.tensors import GRAD, UNKNOWN_GRAD, Tensor
+from gradsight.domain.values import (
     Bound,
     Descriptor,
     Dict,
-    Either,
     Instance,
     Items,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
+    Union,
     Unknown,
     Value,
 )
@@ -49,10 +49,10 @@ class _Copier:
             return twin
         if type(value) is Tuple:
             return Tuple(self._items(value.items), value.fields, value.cls)
-        if type(value) is Maybe:
-            return Maybe(self.copy(value.value))
-        if type(value) is Either:
-            return Either(tuple(map(self.copy, value.options)))
+        if type(value) is PossiblyUnbound:
+            return PossiblyUnbound(self.copy(value.value))
+        if type(value) is Union:
+            return Union(tuple(map(self.copy, value.options)))
         if type(value) is Bound:
             return Bound(value.function, self.copy(value.receiver))
         if type(value) is Descriptor or (type(value) is Unknown and value.kind is Kind.ANY):
@@ -82,7 +82,7 @@ class _Copier:
     def _tensor(self, tensor: Tensor) -> Tensor:
         cx, node = self.cx, node_of(self.cx, tensor)
         if node.is_leaf is False:
-            cx.facts.add(Export(cx.now(), "deepcopy", node))
+            cx.log.add(RequiresDetach(cx.now(), "deepcopy", node))
         twin = created(cx, "copy.deepcopy", tensor.meta, node.requires_grad)
         twin.is_parameter, twin.summary, twin.inference = (
             tensor.is_parameter,
@@ -91,7 +91,7 @@ class _Copier:
         )
         self._place(tensor, twin)
         if tensor.is_parameter:
-            cx.facts.parameters.append(twin)
+            cx.log.parameters.append(twin)
         elif grad_of(cx, tensor).present is not False:
             twin.slots[GRAD] = UNKNOWN_GRAD
         return twin

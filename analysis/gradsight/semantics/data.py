@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.joins import join_all, kind_of
-from gradsight.model.sizes import is_too_large
-from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.values import (
+from gradsight.domain.joins import join_all, kind_of
+from gradsight.domain.sizes import is_too_large
+from gradsight.domain.tensors import Meta, Tensor
+from gradsight.domain.values import (
     NONE,
     Const,
     Dict,
-    Either,
     Instance,
     Items,
     Kind,
     List,
     Tuple,
+    Union,
     Unknown,
     Value,
     present,
@@ -83,7 +83,7 @@ def _collate(cx: Host, sample: Value, size: int | None) -> Value:
         batch = Dict(cx.heap.epoch)
         batch.slots.update({key: _collate(cx, present(value), size) for key, value in sample.slots.items()})
         return batch
-    if type(sample) is Either:
+    if type(sample) is Union:
         return join_all(cx, [_collate(cx, option, size) for option in sample.options]) or sample
     if (dtype := {Kind.INT: "int64", Kind.BOOL: "bool"}.get(kind_of(sample) or Kind.ANY)) is not None:
         return created(cx, LOADED, Meta(dtype, (size,), True, CPU))

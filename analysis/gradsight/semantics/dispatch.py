@@ -8,8 +8,8 @@ from functools import cache
 from typing import Final
 
 import gradsight.semantics
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import NONE, Class, External, Instance, Kind, Value, external
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import NONE, Class, External, Instance, Kind, Value, external
 from gradsight.resolve.installed import Installed
 from gradsight.semantics.distributions import DISTRIBUTION
 from gradsight.semantics.escapes import opaque_result, pure_result

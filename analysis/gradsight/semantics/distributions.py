@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.values import NONE, Instance, Items, List, Tuple, Value, options_of, present
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Meta, Tensor
+from gradsight.domain.values import NONE, Instance, Items, List, Tuple, Value, options_of, present
 from gradsight.semantics.escapes import pure_result
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.registry import NotModelled, declare_class, function, method, required

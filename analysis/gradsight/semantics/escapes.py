@@ -6,26 +6,26 @@ import ast
 from collections.abc import Iterable
 from typing import Any, Final
 
-from gradsight.model.events import FlagWrite, Store
-from gradsight.model.graph import Node
-from gradsight.model.moments import Stamp
-from gradsight.model.tensors import RETAINS, Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import FlagWrite, Store
+from gradsight.domain.graph import Node
+from gradsight.domain.points import TimeRange
+from gradsight.domain.tensors import RETAINS, Tensor
+from gradsight.domain.values import (
     ITEMS,
     REST,
     Bound,
     Const,
     Definition,
     Dict,
-    Either,
     Function,
     Instance,
     Iterator,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Scope,
     Tuple,
+    Union,
     Unknown,
     Value,
     Wrapper,
@@ -107,9 +107,9 @@ def reachable(
                 pending += [slot for slot in value.slots.values() if isinstance(slot, Value)]
         elif type(value) is List or type(value) is Tuple:
             pending += value.items.values
-        elif type(value) is Maybe:
+        elif type(value) is PossiblyUnbound:
             pending.append(value.value)
-        elif type(value) is Either:
+        elif type(value) is Union:
             pending += value.options
         elif type(value) is Bound:
             pending += (value.receiver, value.function)
@@ -132,10 +132,10 @@ def mark_outliving(cx: Host, values: Iterable[Value]) -> None:
         if type(value) is Tensor or type(value) is Instance:
             value.outlives = True
         if node := provenance(cx, value):
-            cx.facts.hand_over([node])
+            cx.log.mark_escaped([node])
 
 
-def forget_flag(cx: Host, tensor: Tensor, reason: str) -> None:
+def havoc_flag(cx: Host, tensor: Tensor, reason: str) -> None:
     node = node_of(cx, tensor)
     if node.is_leaf is False:
         cx.heap.write(tensor, RETAINS, True if tensor.slots.get(RETAINS) else None)
@@ -145,13 +145,13 @@ def forget_flag(cx: Host, tensor: Tensor, reason: str) -> None:
         set_node(cx, tensor, forgotten)
 
 
-def forget_contents(cx: Host, value: Value, reason: str) -> None:
+def havoc_contents(cx: Host, value: Value, reason: str) -> None:
     """Of a container or object that other code holds directly."""
     heap = cx.heap
     if type(value) is List:
         items = value.items
-        if items.closed or not items.values or type(items.values[-1]) is not Maybe:
-            extra = Maybe(unknown(cx, reason))
+        if items.closed or not items.values or type(items.values[-1]) is not PossiblyUnbound:
+            extra = PossiblyUnbound(unknown(cx, reason))
             heap.write(value, ITEMS, items._replace(values=(*items.values, extra), closed=False))
     elif type(value) is Dict:
         if REST not in value.slots:
@@ -163,43 +163,43 @@ def forget_contents(cx: Host, value: Value, reason: str) -> None:
             if type(name) is str and isinstance(held, Const):
                 heap.write(value, name, unknown(cx, reason))
             elif type(held) in (List, Dict) and value.cls.site is not None:
-                forget_contents(cx, held, reason)
+                havoc_contents(cx, held, reason)
     elif type(value) is Bound:
-        forget_contents(cx, value.receiver, reason)
-        forget_contents(cx, value.function, reason)
+        havoc_contents(cx, value.receiver, reason)
+        havoc_contents(cx, value.function, reason)
     elif type(value) is Wrapper:
         for wrapped in dict.fromkeys(value.wrapped):
             cx.charge(1)
-            forget_contents(cx, wrapped, reason)
+            havoc_contents(cx, wrapped, reason)
     elif type(value) is Function:
         for name in _outer_names(value.scope.file, value.node)[1]:
             if scope := _holder(value.scope, name):
                 heap.write(scope, name, unknown(cx, reason))
         for held in _captured(value):
             if type(held) is List or type(held) is Dict:
-                forget_contents(cx, held, reason)
+                havoc_contents(cx, held, reason)
 
 
-def forget(cx: Host, values: list[Value], reason: str) -> list[Node]:
+def havoc(cx: Host, values: list[Value], reason: str) -> list[Node]:
     """Hands the values to code that is not followed. Returns the nodes that it may compute from."""
     for value in values:
         _note_handed(value)
-    return lose_sight_of(cx, values, reason)
+    return havoc_reachable(cx, values, reason)
 
 
-def lose_sight_of(cx: Host, values: list[Value], reason: str) -> list[Node]:
+def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
     values = [value for value in values if not isinstance(value, Const)]
     if not values:
         return []
     # An optimizer is handed over to be stepped or scheduled, not to have its parameters frozen.
-    changes = len(cx.facts.parameters) + len(cx.facts.of(FlagWrite)) + len(cx.facts.of(Store))
+    changes = len(cx.log.parameters) + len(cx.log.of(FlagWrite)) + len(cx.log.of(Store))
     direct = reachable(cx, values, into_optimizers=False, seen_at=changes)
     everything = direct
     if any(type(value) is Instance and value.is_a(OPTIMIZER) for value in direct):
         everything = reachable(cx, values)
     for value in direct:
         if type(value) is Tensor:
-            forget_flag(cx, value, reason)
+            havoc_flag(cx, value, reason)
         elif (
             type(value) is Instance and value.is_a(MODULE) and isinstance(value.slots.get("training"), Const)
         ):
@@ -210,18 +210,18 @@ def lose_sight_of(cx: Host, values: list[Value], reason: str) -> list[Node]:
         if type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
             value.escaped = True
     for value in values:
-        forget_contents(cx, value, reason)
+        havoc_contents(cx, value, reason)
     nodes = _nodes(cx, everything)
-    cx.facts.hand_over(nodes)
+    cx.log.mark_escaped(nodes)
     if any(node.is_leaf is not True for node in nodes):
-        cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
+        cx.heap.write(cx.world, HIDDEN_BACKWARD, TimeRange.of(cx.now()))
     return nodes
 
 
 def _note_handed(value: Value, depth: int = 0) -> None:
     if type(value) is Instance:
         value.marks.add(HANDED)
-    elif type(value) is Either or type(value) is Maybe:
+    elif type(value) is Union or type(value) is PossiblyUnbound:
         for option in options_of(present(value)):
             _note_handed(option, depth)
     elif depth < 2 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
@@ -230,7 +230,7 @@ def _note_handed(value: Value, depth: int = 0) -> None:
 
 
 def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:
-    nodes = forget(cx, values, reason)
+    nodes = havoc(cx, values, reason)
     result = unknown(cx, reason, node=undecided_node(cx, reason, nodes) if nodes else None)
     # The result may be the module, a part of it or a wrapper, through which it can be changed later.
     if modules := [value for value in values if type(value) is Instance and value.is_a(MODULE)]:
@@ -263,9 +263,11 @@ def plain_result(cx: Host, label: str, values: list[Value], kind: Kind = Kind.PL
         elif type(value) is Unknown and value.node is not None:
             nodes.append(value.node)
         elif type(value) is List or type(value) is Tuple:
-            nodes += _nodes(cx, (item.value if type(item) is Maybe else item for item in value.items.values))
+            nodes += _nodes(
+                cx, (item.value if type(item) is PossiblyUnbound else item for item in value.items.values)
+            )
         elif type(value) in _CALLBACKS:
-            forget(cx, [value], f"it was handed to `{label}`, which may call it")
+            havoc(cx, [value], f"it was handed to `{label}`, which may call it")
     nodes = [node for node in nodes if node.requires_grad is False]
     if not nodes:
         return unknown(cx, "", kind)
@@ -285,7 +287,7 @@ def note_new_part(cx: Host, model: Value | None, part: Value) -> None:
         if is_weighty or may_be_weighty:
             model.escaped = True
             if summary.node.requires_grad is False:
-                forget_flag(cx, summary, "a new layer was put into the frozen model")
+                havoc_flag(cx, summary, "a new layer was put into the frozen model")
     elif model is not None and is_weighty:
         mark_altered(cx, model)
 
@@ -296,4 +298,4 @@ def mark_altered(cx: Host, owner: Value) -> None:
         if type(value) is Instance and value.is_a(MODULE):
             value.escaped = True
         elif type(value) is Tensor and value.summary and value.node.requires_grad is False:
-            forget_flag(cx, value, "a part of the frozen model has been changed")
+            havoc_flag(cx, value, "a part of the frozen model has been changed")

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from gradsight.model.events import ForwardResult
-from gradsight.model.values import (
+from gradsight.domain.events import ForwardResult
+from gradsight.domain.values import (
     Bound,
     Class,
     Dict,
@@ -90,7 +90,7 @@ def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]
 def note_result(cx: Host, result: Value, module: Instance | None) -> None:
     """Records what an entry point hands to its unknown caller. That of a `forward` is there to be trained."""
     values = reachable(cx, [result])
-    cx.facts.hand_over(node for value in values if (node := provenance(cx, value)))
+    cx.log.mark_escaped(node for value in values if (node := provenance(cx, value)))
     for value in values:
         if type(value) is Instance:
             value.marks.add("returned")
@@ -102,7 +102,7 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
             for value in values
         )
         walked = walk(roots)
-        cx.facts.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified))
+        cx.log.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified))
 
 
 def backward_of_loss(cx: Host, framework: Instance, arguments: Arguments) -> Value:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Final, Protocol
 
-from gradsight.model.events import Facts
-from gradsight.model.graph import Node
-from gradsight.model.heap import Cell
-from gradsight.model.joins import Machine
-from gradsight.model.moments import LoopPass, Mode, Site
-from gradsight.model.values import (
+from gradsight.domain.events import EventLog
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.joins import Machine
+from gradsight.domain.points import LoopPass, Mode, Site
+from gradsight.domain.values import (
     FALSE,
     TRUE,
     Const,
@@ -80,7 +80,7 @@ class Arguments:
 
 class Host(Machine, Protocol):
     world: Cell  # the process-wide state
-    facts: Facts
+    log: EventLog
     site: Site  # the call or operator being evaluated
     loop: LoopPass | None
     clock: int

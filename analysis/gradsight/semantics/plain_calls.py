@@ -6,9 +6,20 @@ so the result is plain only where the arguments hold nothing that is trained or 
 
 from __future__ import annotations
 
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Bound, Dict, Function, Instance, Kind, List, Tuple, Value, Wrapper, present
-from gradsight.semantics.escapes import forget, opaque_result, plain_result, reachable
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
+    Bound,
+    Dict,
+    Function,
+    Instance,
+    Kind,
+    List,
+    Tuple,
+    Value,
+    Wrapper,
+    present,
+)
+from gradsight.semantics.escapes import havoc, opaque_result, plain_result, reachable
 from gradsight.semantics.host import Host, unknown
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.state import provenance, undecided_node
@@ -43,7 +54,7 @@ def report_result(cx: Host, label: str, values: list[Value], kind: Kind = Kind.P
     if callbacks := _callbacks(values):
         # The library passes its other arguments on to them, as with `minimize(f, x0, args=(model,))`.
         held = [value for value in values if type(value) in (Tuple, List, Dict, Instance)]
-        forget(cx, [*callbacks, *held], f"it was handed to `{label}`, which may call it")
+        havoc(cx, [*callbacks, *held], f"it was handed to `{label}`, which may call it")
     return plain_result(cx, label, [value for value in values if value not in callbacks], kind)
 
 
@@ -51,7 +62,7 @@ def unfollowed_result(cx: Host, label: str, values: list[Value]) -> Value:
     """It may be computed from the values, or from weights that are out of sight. It changes nothing."""
     reason = f"`{label}` is not followed"
     nodes = [node for value in reachable(cx, values) if (node := provenance(cx, value))]
-    cx.facts.hand_over(nodes)
+    cx.log.mark_escaped(nodes)
     return unknown(cx, reason, node=undecided_node(cx, reason, list(dict.fromkeys(nodes))))
 
 

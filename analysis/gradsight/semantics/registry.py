@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Final, TypeVar
 
-from gradsight.model.values import Class, Instance, Value, external
+from gradsight.domain.values import Class, Instance, Value, external
 from gradsight.semantics.host import Arguments, Host
 
 Model = Callable[[Host, Arguments], Value]

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.model.events import Exhausted
-from gradsight.model.graph import Node
-from gradsight.model.joins import join_all
-from gradsight.model.moments import Stamp, happened_after
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import Exhausted
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import join_all
+from gradsight.domain.points import TimeRange, happened_after
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     NO_ITEMS,
-    Either,
     Instance,
     Items,
     Iterator,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Series,
     Tuple,
+    Union,
     Unknown,
     Value,
     present,
@@ -61,7 +61,7 @@ def another(cx: Host, value: Value) -> Value:
             return part_of(cx, value)
         return unknown(cx, value.reason, value.kind, value.node)
     if type(value) is Tuple:
-        values = tuple(v if type(v) is Maybe else another(cx, v) for v in value.items.values)
+        values = tuple(v if type(v) is PossiblyUnbound else another(cx, v) for v in value.items.values)
         return Tuple(value.items._replace(values=values), value.fields, value.cls)
     if type(value) is not Tensor:
         return value
@@ -87,9 +87,9 @@ def some_item(cx: Host, items: Items, start: int = 0) -> Value:
     joined = join_all(cx, items.values[start:] or items.values[-1:])
     if joined is None:
         return unknown(cx, "it comes from a sequence whose items are not known")
-    if type(joined) is Either:  # an untracked option gets a join of its own, which says that it was picked
+    if type(joined) is Union:  # an untracked option gets a join of its own, which says that it was picked
         picked = (another(cx, v) if _is_untracked(v) else v for v in joined.options)
-        return Either(tuple(picked), joined.choice)
+        return Union(tuple(picked), joined.choice)
     return joined if items.closed else another(cx, joined)
 
 
@@ -98,7 +98,7 @@ def item_at(cx: Host, items: Items, index: int | None) -> Value:
         return some_item(cx, items)
     if 0 <= index < items.fixed or (items.exact and -len(items.values) <= index < 0):
         return items.values[index]
-    if index == -1 and items.fixed and type(last := items.values[-1]) not in (Maybe, Unknown):
+    if index == -1 and items.fixed and type(last := items.values[-1]) not in (PossiblyUnbound, Unknown):
         return last
     return some_item(cx, items, items.fixed if index >= 0 else 0)
 
@@ -110,7 +110,7 @@ def bounded(cx: Host, items: Items) -> Items:
     head, tail = items.values[:LONGEST_LISTED], items.values[LONGEST_LISTED:]
     merged = join_all(cx, tail)
     assert merged is not None
-    return Items((*head, Maybe(merged)), False, min(items.fixed, LONGEST_LISTED))
+    return Items((*head, PossiblyUnbound(merged)), False, min(items.fixed, LONGEST_LISTED))
 
 
 def _has_identity(value: Value) -> bool:
@@ -148,7 +148,7 @@ def stream(make: Callable[[], Value], length: int | None = None) -> Series:
 
 def mapped(series: Series, change: Callable[[Value], Value]) -> Series:
     def changed(value: Value) -> Value:
-        return Maybe(change(value.value)) if type(value) is Maybe else change(value)
+        return PossiblyUnbound(change(value.value)) if type(value) is PossiblyUnbound else change(value)
 
     return series._replace(at=lambda i: changed(series.at(i)), beyond=lambda i: changed(series.beyond(i)))
 
@@ -195,7 +195,7 @@ def started(cx: Host, iterator: Iterator) -> Series:
 
 def use_up(cx: Host, value: Value) -> None:
     if type(value) is Iterator:
-        cx.heap.write(value, CONSUMED, Stamp.of(cx.now()))
+        cx.heap.write(value, CONSUMED, TimeRange.of(cx.now()))
 
 
 def _holds_parameters(value: Value) -> bool:
@@ -211,10 +211,10 @@ def remaining(cx: Host, iterator: Iterator) -> Series:
     series = started(cx, iterator)
     position: int | None = iterator.slots[POSITION]
     cx.heap.write(iterator, POSITION, None)
-    consumed: Stamp | None = iterator.slots.get(CONSUMED)
+    consumed: TimeRange | None = iterator.slots.get(CONSUMED)
     if consumed is not None and happened_after(consumed, 0):
         if series.distinct and _holds_parameters(present(series.at(0))):
-            cx.facts.add(Exhausted(cx.now(), iterator.at, consumed.at))
+            cx.log.add(Exhausted(cx.now(), iterator.at, consumed.at))
             cx.heap.write(iterator, POSITION, 0)
             # Going on as if it had worked keeps one mistake from showing as several.
             return series
@@ -227,7 +227,9 @@ def remaining(cx: Host, iterator: Iterator) -> Series:
     items = collected(series)
     if position is not None and position <= items.fixed:
         return listed(cx, Items(items.values[position:], items.closed, items.fixed - position))
-    return listed(cx, Items(tuple(Maybe(another(cx, present(v))) for v in items.values), items.closed, 0))
+    return listed(
+        cx, Items(tuple(PossiblyUnbound(another(cx, present(v))) for v in items.values), items.closed, 0)
+    )
 
 
 def advance(cx: Host, iterator: Iterator) -> tuple[Value, bool]:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.events import StrayFlag
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import IneffectiveFlagWrite
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     TRUE,
     Device,
     Instance,
     Kind,
-    Maybe,
+    PossiblyUnbound,
     Unknown,
     Value,
 )
-from gradsight.semantics.escapes import forget, mark_altered, note_new_part
+from gradsight.semantics.escapes import havoc, mark_altered, note_new_part
 from gradsight.semantics.host import (
     Host,
     scalar,
@@ -112,7 +112,7 @@ def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
 def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
     stored: Value | None = owner.slots.get(name)
     if stored is not None:
-        return stored.value if type(stored) is Maybe else stored
+        return stored.value if type(stored) is PossiblyUnbound else stored
     if name == "data" and owner.tensor is None and owner.kind is Kind.ANY and _is_in_module(owner):
         as_tensor(cx, owner).summary = True
     if name == "weight" and (weight := _pretrained_weight(cx, owner)) is not None:
@@ -154,7 +154,7 @@ def _is_module(value: Unknown) -> bool:
 
 def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
     if name == "requires_grad" and _is_module(owner):
-        cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
+        cx.log.add(IneffectiveFlagWrite(cx.now(), owner, name, cx.truth(value), None))
         return
     is_tensor = name in ("requires_grad", "grad") or (name == "data" and owner.tensor is not None)
     if name == "requires_grad" and cx.truth(value) is not False:
@@ -163,8 +163,8 @@ def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
         cx.store(as_tensor(cx, owner), name, value)
         return
     if resembles_flag(name):
-        cx.facts.add(StrayFlag(cx.now(), owner, name, cx.truth(value), None))
+        cx.log.add(IneffectiveFlagWrite(cx.now(), owner, name, cx.truth(value), None))
     if owner.kind is Kind.ANY:
         note_new_part(cx, owner.inside, value)
-        forget(cx, [value], "it was stored in an object that is not known")
+        havoc(cx, [value], "it was stored in an object that is not known")
     cx.heap.write(owner, name, value)

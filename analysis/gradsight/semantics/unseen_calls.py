@@ -6,31 +6,31 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.model.events import FlagWrite, MissingGrad, StrayFlag
-from gradsight.model.graph import Node
-from gradsight.model.joins import kind_of
-from gradsight.model.moments import Stamp
-from gradsight.model.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import FlagWrite, IneffectiveFlagWrite, MissingGrad
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import kind_of
+from gradsight.domain.points import TimeRange
+from gradsight.domain.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
+from gradsight.domain.values import (
     NONE,
     TRUE,
     TRUTH,
     Bound,
     Const,
-    Either,
     Function,
     Instance,
     Items,
     Kind,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
+    Union,
     Unknown,
     Value,
     Wrapper,
 )
 from gradsight.semantics.autograd.backward import backward_on_number
-from gradsight.semantics.autograd.gradients import forget_unseen_gradients
-from gradsight.semantics.escapes import SETTINGS, forget, opaque_result, pure_result, reachable
+from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
+from gradsight.semantics.escapes import SETTINGS, havoc, opaque_result, pure_result, reachable
 from gradsight.semantics.host import (
     HIDDEN_BACKWARD,
     UNSEEN_PARAMETERS,
@@ -84,7 +84,7 @@ def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
     inside = owner.inside
     summary = inside.slots.get(SUMMARY) if type(inside) is Instance else None
     if summary is None and inside is not None:
-        forget(cx, [inside], "some of its parameters were reached in a way that is not followed")
+        havoc(cx, [inside], "some of its parameters were reached in a way that is not followed")
 
     def parameter() -> Value:
         if summary is not None:
@@ -103,7 +103,9 @@ def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
         return tensor
 
     item = Tuple.of(scalar(cx, Kind.STR), parameter()) if named else parameter()
-    return iterator_over(cx, Items((item if summary is None else Maybe(item),), False, 0), "parameters")
+    return iterator_over(
+        cx, Items((item if summary is None else PossiblyUnbound(item),), False, 0), "parameters"
+    )
 
 
 def _submodules(cx: Host, owner: Unknown, arguments: Arguments, named: bool) -> Value | None:
@@ -144,7 +146,7 @@ def _step(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
 
 def _zero_grad(cx: Host, owner: Unknown, arguments: Arguments) -> Value:
     if owner.inside is not None:
-        forget(cx, [owner.inside], "some part of it, which is not known, was cleared")
+        havoc(cx, [owner.inside], "some part of it, which is not known, was cleared")
     return clear_gradients(cx, owner, {}, False, None)
 
 
@@ -185,7 +187,7 @@ def _is_trainer_part(value: Value) -> bool:
     """Whether it has been used as a model or an optimizer, or may hold one."""
     if type(value) is Unknown:
         return not value.slots.keys().isdisjoint(_TRAINER_MEMBERS)
-    if type(value) is Either:
+    if type(value) is Union:
         return any(map(_is_trainer_part, value.options))
     if type(value) is Instance:
         return SETTINGS not in value.marks
@@ -210,7 +212,7 @@ def note_unfollowed_call(cx: Host, name: str, values: list[Value], callee: Value
     if not trains and cx.site.node is cx.dropped and _only_reports(callee, name, values):
         return False
     if trains or not takes_tensors:
-        forget_unseen_gradients(cx)
+        havoc_unseen_gradients(cx)
         return False
     if cx.site.node is cx.dropped:
         update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda grad: grad.after_unseen_backward())
@@ -227,16 +229,16 @@ def forward_pass(cx: Host, reason: str, values: list[Value]) -> Value:
     """Of a model that is not followed, which leaves the flags of its inputs alone."""
     nodes = [node for value in reachable(cx, values) if (node := provenance(cx, value))]
     if any(node.is_leaf is not True for node in nodes):
-        cx.heap.write(cx.world, HIDDEN_BACKWARD, Stamp.of(cx.now()))
-    cx.facts.hand_over(nodes)
+        cx.heap.write(cx.world, HIDDEN_BACKWARD, TimeRange.of(cx.now()))
+    cx.log.mark_escaped(nodes)
     return unknown(cx, reason, node=_computed_node(cx, reason, nodes))
 
 
 def _note_called(cx: Host, callee: Unknown) -> None:
     """No tensor can be called, so a flag that was set on it was set on a module."""
-    for write in cx.facts.of(FlagWrite) if callee.tensor is not None else ():
+    for write in cx.log.of(FlagWrite) if callee.tensor is not None else ():
         if write.tensor is callee.tensor and write.spelling == "attribute":
-            cx.facts.add(StrayFlag(write.at, callee, "requires_grad", write.value, None))
+            cx.log.add(IneffectiveFlagWrite(write.at, callee, "requires_grad", write.value, None))
 
 
 def _is_model_or_callback(value: Value) -> bool:
@@ -254,7 +256,7 @@ def _is_data(value: Value) -> bool:
     """Whether it is known to be a tensor or to come from one, as a configuration object is not."""
     if type(value) is Unknown:
         return may_be_tensor(value) and bool(value.kind is Kind.BATCH or value.tensor or value.node)
-    return type(value) is Tensor or (type(value) is Either and any(map(_is_data, value.options)))
+    return type(value) is Tensor or (type(value) is Union and any(map(_is_data, value.options)))
 
 
 def _runs_part_of_model(cx: Host, callee: Unknown, values: list[Value]) -> bool:

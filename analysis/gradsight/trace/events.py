@@ -62,7 +62,7 @@ class Target(NamedTuple):
     reached: Tri
 
 
-class Broken(NamedTuple):
+class InvalidSavedTensor(NamedTuple):
     """A node that a backward certainly runs and that can no longer run."""
 
     node: Node
@@ -84,8 +84,8 @@ class Backward(Event):
     reach: Mapping[Node, Tri]  # True on a must path, None on a may path
     targets: tuple[Target, ...]
     allows_unused: Tri
-    freed: Broken | None
-    modified: Broken | None
+    freed: InvalidSavedTensor | None
+    modified: InvalidSavedTensor | None
     by_framework: bool
     is_number: bool  # called on a Python number
     trainable: tuple[Tensor, ...]  # the parameters that could have been reached
@@ -99,11 +99,11 @@ class ForwardResult(Event):
     roots: tuple[Node, ...]
     complete: bool
     reach: Mapping[Node, Tri]
-    modified: Broken | None
+    modified: InvalidSavedTensor | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Watch(Event):
+class HookRegistered(Event):
     """`retain_grad()` or `register_hook()`."""
 
     method: str
@@ -123,7 +123,7 @@ class FlagWrite(Event):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StrayFlag(Event):
+class IneffectiveFlagWrite(Event):
     """An attribute is set whose name is, or is close to, `requires_grad`, where torch ignores it."""
 
     owner: Object | Tensor
@@ -140,7 +140,7 @@ class FlagLookup(Event):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Export(Event):
+class RequiresDetach(Event):
     """A tensor goes where torch refuses one that is tracked."""
 
     how: str  # "numpy", "deepcopy" or "out"
@@ -189,7 +189,7 @@ class Store(Event):
     over_parameter: bool  # the name was a registered parameter
 
 
-class Stray(NamedTuple):
+class UnregisteredMember(NamedTuple):
     attribute: str
     stored: Span  # where the attribute was assigned
     container: str  # "list", "dict", "tuple", "set" or "object"
@@ -201,7 +201,7 @@ class Stray(NamedTuple):
 class ModuleBuilt(Event):
     module: Object
     parameters: tuple[Tensor, ...]  # those that certainly are trainable
-    strays: tuple[Stray, ...]  # modules and parameters that it keeps in plain containers
+    unregistered: tuple[UnregisteredMember, ...]  # modules and parameters that it keeps in plain containers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -272,7 +272,7 @@ class Discarded(Event):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Kept(Event):
+class Accumulation(Event):
     """In a loop, a tensor is added to a running total or to a list."""
 
     item: Node

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gradsight.model.findings import Finding, Fix, Severity
 from gradsight.probe.verdict import Status, Verdict
+from gradsight.results.findings import Finding, Fix, Severity
 from gradsight.source.editing import edited_files
 from gradsight.source.store import SourceStore
 from gradsight.workspace.repair import Repairer

@@ -10,9 +10,9 @@ from gradsight.engine.flow.entry import Answer, answer_from
 from gradsight.engine.flow.finishing import finish
 from gradsight.engine.flow.sketch import Sketch
 from gradsight.engine.reports import Standing
-from gradsight.model.findings import Finding
-from gradsight.model.flow import Flow, NoFlow, Place, Query
 from gradsight.project.errors import UsageError
+from gradsight.results.findings import Finding
+from gradsight.results.flow import Flow, NoFlow, Place, Query
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Job

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gradsight.engine.reports import EngineOptions, EntryReport
-from gradsight.model.findings import Finding
 from gradsight.project.file_rules import syntax_finding, unchecked_finding, unreadable_finding
+from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from gradsight.model.cancellation import Cancelled
+from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import SourceStore, Unsaved
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
 

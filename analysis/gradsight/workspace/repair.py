@@ -11,8 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gradsight.model.cancellation import Cancelled
-from gradsight.model.findings import Finding, Fix, Severity
 from gradsight.probe.evidence import some_of
 from gradsight.probe.harm import differing_gradients
 from gradsight.probe.laboratory import Laboratory
@@ -25,6 +23,8 @@ from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.verification import Outcome, Trial
 from gradsight.probe.worker import ProbeUnavailable, Runtime
 from gradsight.resolve.environment import find_environment
+from gradsight.results.cancellation import Cancelled
+from gradsight.results.findings import Finding, Fix, Severity
 from gradsight.source.editing import edited_files
 from gradsight.source.errors import EditRefused
 from gradsight.source.spans import Edit

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gradsight.engine.reports import Detail
-from gradsight.model.cancellation import Cancelled
 from gradsight.project.settings import Options
 from gradsight.resolve.environment import find_environment
 from gradsight.resolve.installed import InstalledTypes
+from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import SourceStore
 from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Failure, Job, Result, run_job

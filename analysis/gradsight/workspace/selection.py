@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradsight.engine.merging import merge_findings
-from gradsight.model.findings import Finding
 from gradsight.project.baseline import Baseline
 from gradsight.project.configuration import Configuration
 from gradsight.project.suppression import Suppressions
+from gradsight.results.findings import Finding
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore

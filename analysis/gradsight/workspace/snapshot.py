@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
-from gradsight.model.explanations import BackwardReach, Explanation
-from gradsight.model.findings import Finding
 from gradsight.project.configuration import Configuration, is_package
 from gradsight.project.discovery import discover, walk
 from gradsight.project.edit_policy import EditPolicy
 from gradsight.project.settings import Options, Settings
 from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
+from gradsight.results.explanations import BackwardReach, Explanation
+from gradsight.results.findings import Finding
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory import Memory
@@ -22,7 +22,7 @@ from gradsight.workspace.scheduling import Scheduler
 from gradsight.workspace.selection import Selector
 
 if TYPE_CHECKING:
-    from gradsight.model.flow import Flow
+    from gradsight.results.flow import Flow
 
 
 class Analysis(NamedTuple):
@@ -114,7 +114,7 @@ class Workspace:
     def flow(self, path: str, cell: int = 0, line: int | None = None, column: int | None = None) -> Flow:
         """To a tensor, or with no line to the last `backward()`. Raises `NoFlow` if there is none."""
         # These are slow to import, and `check` never needs them.
-        from gradsight.model.flow import Query
+        from gradsight.results.flow import Query
         from gradsight.workspace.flow import find_flow
 
         path = os.path.abspath(path)

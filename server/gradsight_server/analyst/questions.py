@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gradsight.engine.reports import Detail
-from gradsight.model.explanations import BackwardReach, Explanation
-from gradsight.model.findings import Finding
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import SYNTAX_ERROR
 from gradsight.project.settings import Options, Settings
+from gradsight.results.explanations import BackwardReach, Explanation
+from gradsight.results.findings import Finding
 from gradsight.source.store import Unsaved
 
 if TYPE_CHECKING:
-    from gradsight.model.flow import Flow
+    from gradsight.results.flow import Flow
     from gradsight.workspace.snapshot import Workspace
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def findings_after(path: str, trial: Mapping[str, Unsaved], workspace: Workspace
 
 def first_flow(path: str, places: Sequence[FlowPlace], workspace: Workspace) -> tuple[FlowPlace, Flow] | str:
     """The first of the places that has a flow, or why the last has none."""
-    from gradsight.model.flow import NoFlow  # slow to import, and no hover needs it
+    from gradsight.results.flow import NoFlow  # slow to import, and no hover needs it
 
     problem = ""
     for place in places:

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import IO, NoReturn
 
-from gradsight.model.cancellation import Cancelled
+from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import collect_garbage
 from gradsight.workspace.memory import Memory

@@ -7,13 +7,13 @@ import os
 import sys
 from collections.abc import Callable
 
-from gradsight.model.findings import Finding, Severity
 from gradsight.probe.verdict import Verdict
 from gradsight.project.baseline import write_baseline
 from gradsight.project.destinations import refuse_diverted, refuse_outside
 from gradsight.project.discovery import SUFFIXES
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import unreadable_finding
+from gradsight.results.findings import Finding, Severity
 from gradsight.source.content import decode_content, size_limit_mb
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.excerpts import Excerpts

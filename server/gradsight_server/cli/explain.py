@@ -9,9 +9,9 @@ import sys
 from dataclasses import dataclass
 
 from gradsight.engine.reports import Detail
-from gradsight.model.explanations import Explanation, TensorFacts
 from gradsight.project.errors import UsageError
 from gradsight.project.file_rules import ALWAYS_SELECTED
+from gradsight.results.explanations import Explanation, TensorFacts
 from gradsight.source.content import is_notebook
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.explanations import (
+from gradsight.results.explanations import (
     Answer,
     Explanation,
-    GradState,
+    GradPresence,
     ModuleFacts,
     NamedParameter,
     OptimizerFacts,
@@ -26,7 +26,7 @@ def explanation_row(row: Explanation, facts: TensorFacts) -> dict[str, object]:
         "requires_grad": facts.requires_grad,
         "is_leaf": facts.is_leaf,
         "grad_fn": facts.grad_fn,
-        "grad": None if facts.grad is GradState.UNKNOWN else facts.grad.value,
+        "grad": None if facts.grad is GradPresence.UNKNOWN else facts.grad.value,
         "dtype": facts.dtype,
         "shape": facts.shape,
         "device": facts.device,
@@ -89,7 +89,7 @@ def _tensor_details(facts: TensorFacts) -> Iterator[tuple[str, str]]:
 
 
 def _grad_outlook(facts: TensorFacts) -> str:
-    if facts.grad is GradState.SET:
+    if facts.grad is GradPresence.SET:
         return "is set"
     if facts.keeps_grad:
         return "is filled by a backward that reaches it"

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradsight.model.findings import Severity
 from gradsight.probe.inputs import changed_input
 from gradsight.probe.verdict import Status, Verdict
+from gradsight.results.findings import Severity
 from gradsight.source.editing import save_files
 from gradsight.source.errors import EditRefused
 from gradsight.source.store import SourceStore

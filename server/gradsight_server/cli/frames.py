@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from gradsight.model.findings import Finding, Label
+from gradsight.results.findings import Finding, Label
 from gradsight.source.excerpts import Excerpts
 from gradsight_server.cli.places import shown_place
 from gradsight_server.cli.terminal import Style, printable

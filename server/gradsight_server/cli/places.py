@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gradsight.model.findings import Label
+from gradsight.results.findings import Label
 from gradsight.source.spans import Span
 from gradsight_server.cli.terminal import printable
 

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from gradsight.model.findings import Finding, Severity
 from gradsight.probe.options import DEVICES
 from gradsight.project.errors import UsageError
+from gradsight.results.findings import Finding, Severity
 from gradsight.workspace.snapshot import Analysis, Workspace
 from gradsight_server.cli.places import shown_path, shown_place
 from gradsight_server.cli.terminal import is_terminal, note, printable

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from gradsight.model.explanations import TensorFacts
-from gradsight.model.findings import Finding, Label
+from gradsight.results.explanations import TensorFacts
+from gradsight.results.findings import Finding, Label
 from gradsight_server.lsp.diagnostics import diagnostic, shown_findings
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.ignoring import ignoring_edit

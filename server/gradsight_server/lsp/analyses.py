@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from gradsight.model.cancellation import Cancelled
-from gradsight.model.findings import Finding
+from gradsight.results.cancellation import Cancelled
+from gradsight.results.findings import Finding
 from gradsight.source.store import SourceStore
 from gradsight_server.analyst import questions
 from gradsight_server.analyst.questions import Question, Results

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gradsight.model.explanations import (
+from gradsight.results.explanations import (
     Answer,
     Explanation,
-    GradState,
+    GradPresence,
     ModuleFacts,
     NamedParameter,
     OptimizerFacts,
@@ -113,7 +113,7 @@ def _grad_fn(facts: TensorFacts) -> str:
 
 
 def _grad(facts: TensorFacts) -> str:
-    if facts.grad is GradState.SET:
+    if facts.grad is GradPresence.SET:
         if facts.keeps_grad is None:
             return "**is set** here"
         return f"**is set** here, and backward {'adds to it' if facts.keeps_grad else 'leaves it alone'}"
@@ -126,7 +126,7 @@ def _grad(facts: TensorFacts) -> str:
         return "**is not filled**: no `backward()` in the program reaches it"
     if facts.keeps_grad is None:
         return "is filled by backward only for a leaf that requires grad, or after `retain_grad()`"
-    now = "; it is still `None` here" if facts.grad is GradState.NONE else ""
+    now = "; it is still `None` here" if facts.grad is GradPresence.NONE else ""
     return f"**is filled** by {'backward' if facts.reached else 'a backward that reaches it'}{now}"
 
 

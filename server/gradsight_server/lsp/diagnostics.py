@@ -8,7 +8,7 @@ from typing import Any
 
 from lsprotocol import types
 
-from gradsight.model.findings import Finding, Label, Severity
+from gradsight.results.findings import Finding, Label, Severity
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.rule_pages import rule_page

@@ -16,7 +16,7 @@ from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
 
 if TYPE_CHECKING:
-    from gradsight.model.flow import Box, Flow
+    from gradsight.results.flow import Box, Flow
 
 FLOW = "gradsight/flow"
 Json = dict[str, Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 from lsprotocol import types
 
-from gradsight.model.explanations import Explanation, TensorFacts
+from gradsight.results.explanations import Explanation, TensorFacts
 from gradsight_server.lsp.cards import card
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.markup import prose

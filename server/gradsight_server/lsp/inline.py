@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from gradsight.model.explanations import BackwardReach, TensorFacts
+from gradsight.results.explanations import BackwardReach, TensorFacts
 from gradsight_server.lsp.cards import kind
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.markup import counted, listed, notice

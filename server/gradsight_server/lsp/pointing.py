@@ -6,7 +6,7 @@ import ast
 import warnings
 from collections.abc import Iterable
 
-from gradsight.model.explanations import Explanation
+from gradsight.results.explanations import Explanation
 
 
 def explanation_at(rows: Iterable[Explanation], cell: int, line: int, column: int) -> Explanation | None:

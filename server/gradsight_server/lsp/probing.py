@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from lsprotocol import types
 
-from gradsight.model.findings import Finding, Fix
 from gradsight.probe.options import ProbeOptions
+from gradsight.results.findings import Finding, Fix
 from gradsight.source.spans import Edit, Span
 from gradsight.source.store import SourceStore, Unsaved
 from gradsight_server.lsp.markup import notice

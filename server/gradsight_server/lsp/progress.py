@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from lsprotocol import types
 
-from gradsight.model.cancellation import Cancelled
+from gradsight.results.cancellation import Cancelled
 from gradsight_server.lsp.markup import notice
 from gradsight_server.lsp.session import Session
 

@@ -11,7 +11,7 @@ from gradsight.engine.flow.sketching import sketch_flow
 from gradsight.engine.flow.watching import Watcher
 from gradsight.engine.reports import EngineOptions, Standing
 from gradsight.engine.runs import Run, Runner, on_deep_stack
-from gradsight.model.flow import Place, Query
+from gradsight.results.flow import Place, Query
 from gradsight.source.store import SourceStore
 
 
@@ -32,18 +32,18 @@ def _assumptions(run: Run) -> tuple[str, ...]:
         return ("no caller is known, so gradients are taken to be on",)
     if run.standing is Standing.OTHER_OPTIONS:
         return ("the command-line options are not the defaults",)
-    return ("the command-line options have their defaults",) if run.facts.options_tested else ()
+    return ("the command-line options have their defaults",) if run.log.options_tested else ()
 
 
 def _answer(runner: Runner, query: Query) -> Answer:
     answer, watcher = Answer(), Watcher(query.path)
     for run in runner.runs(watcher):
         seen = watcher.take()
-        found = list(subjects(run.facts, seen, query.path))
+        found = list(subjects(run.log, seen, query.path))
         answer.places.update(subject.place for subject in found if subject.is_target or subject.backwards)
         fitting = {rank: subject for subject in found if (rank := fit(subject, query))}
         if fitting and (best := max(fitting), -run.standing) > answer.merit:
-            answer.sketch = sketch_flow(fitting[best], run.facts, seen)
+            answer.sketch = sketch_flow(fitting[best], run.log, seen)
             answer.sketch.assumes = _assumptions(run)
             answer.fit, answer.standing = best, run.standing
     return answer

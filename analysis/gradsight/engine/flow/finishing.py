@@ -8,8 +8,8 @@ from typing import Final
 
 from gradsight.engine.flow.folding import choose_first_view, order_parts
 from gradsight.engine.flow.sketch import Cluster, Part, Sketch, Vertex
-from gradsight.model.findings import Finding
-from gradsight.model.flow import Edge, Flow, FlowNode, Group, State
+from gradsight.results.findings import Finding
+from gradsight.results.flow import Edge, Flow, FlowNode, Group, State
 from gradsight.source.spans import Span
 
 # A group takes the first of these states that one of its parameters has; without any, one of its tensors.

@@ -7,7 +7,7 @@ from itertools import groupby, takewhile
 from typing import Final
 
 from gradsight.engine.flow.sketch import Cluster, Part, Sketch, Vertex
-from gradsight.model.flow import State
+from gradsight.results.flow import State
 
 _MOST_BOXES: Final = 40  # in the first view
 _ROOMY: Final = 20  # up to here, a healthy model is opened just to show its outline

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gradsight.domain.events import Backward, EventLog
+from gradsight.domain.graph import Node
+from gradsight.domain.points import Site
 from gradsight.engine.flow.watching import Seen
 from gradsight.engine.live import by_site
-from gradsight.model.events import Backward, Facts
-from gradsight.model.flow import Place, Query
-from gradsight.model.graph import Node
-from gradsight.model.moments import Site
+from gradsight.results.flow import Place, Query
 
 Fit = tuple[int, ...]  # the greater, the better
 
@@ -33,8 +33,8 @@ def excerpt(text: str, longest: int = 40) -> str:
     return text if len(text) <= longest else f"{text[: longest - 13]}…{text[-12:]}"
 
 
-def subjects(facts: Facts, seen: Seen, path: str) -> Iterator[Subject]:
-    calls = (event for event in facts.of(Backward) if event.accumulates and event.at.site.file.path == path)
+def subjects(log: EventLog, seen: Seen, path: str) -> Iterator[Subject]:
+    calls = (event for event in log.of(Backward) if event.accumulates and event.at.site.file.path == path)
     for events in by_site(calls):
         yield Subject(events[0].at.site, backwards=tuple(events))
     for site, is_target, node in seen.tensors():

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from gradsight.domain.graph import Node
+from gradsight.domain.points import Frame, Site
+from gradsight.domain.tensors import Tensor, owner_of
+from gradsight.domain.values import Instance
 from gradsight.engine.flow.watching import Binding, Seen
-from gradsight.model.graph import Node
-from gradsight.model.moments import Frame, Site
-from gradsight.model.tensors import Tensor, owner_of
-from gradsight.model.values import Instance
 from gradsight.semantics.nn.registration import is_module
 from gradsight.trace.graph import Origin
 

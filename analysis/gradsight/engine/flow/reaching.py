@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gradsight.domain.events import Backward, EventLog
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Tensor, owner_of
 from gradsight.engine.flow.locating import Subject
 from gradsight.engine.inventory import parameter_reach
-from gradsight.model.events import Backward, Facts
-from gradsight.model.flow import State
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor, owner_of
+from gradsight.results.flow import State
 from gradsight.semantics.autograd.walk import walk
 from gradsight.trace.graph import Cut, Origin
 from gradsight.trace.tri import Tri, either
@@ -57,7 +57,7 @@ def _model_of(tensor: Tensor) -> object:
 class Reach:
     """A call in a loop runs many times. The pass that trains most is drawn, and the others qualify it."""
 
-    def __init__(self, subject: Subject, facts: Facts) -> None:
+    def __init__(self, subject: Subject, log: EventLog) -> None:
         if subject.node is not None:
             passes = [_Pass(walk([subject.node]).reach, None)]
         else:
@@ -69,9 +69,9 @@ class Reach:
         # The parameters to show even if nothing connects them.
         self.expected = list(drawn.expected)
         self._trained_by: dict[Tensor | None, Backward] = {
-            owner_of(node): event for event in reversed(facts.of(Backward)) for node in event.reach
+            owner_of(node): event for event in reversed(log.of(Backward)) for node in event.reach
         }
-        self._is_partial = facts.partial
+        self._is_partial = log.partial
 
     def of_trainable(self, tensor: Tensor, states: list[Node]) -> Verdict:
         """`states` are the nodes as which the graph uses it."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradsight.model.findings import Finding, Severity
-from gradsight.model.flow import EdgeKind, Place, State
+from gradsight.results.findings import Finding, Severity
+from gradsight.results.flow import EdgeKind, Place, State
 from gradsight.source.spans import Span
 from gradsight.trace.tri import Tri
 

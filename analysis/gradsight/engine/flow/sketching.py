@@ -9,6 +9,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from gradsight.domain.events import EventLog
+from gradsight.domain.graph import Node
+from gradsight.domain.points import Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Instance
 from gradsight.engine.flow.locating import Subject, excerpt
 from gradsight.engine.flow.naming import (
     Name,
@@ -23,12 +28,7 @@ from gradsight.engine.flow.reaching import Reach, Verdict
 from gradsight.engine.flow.sketch import Cluster, Link, Severance, Sketch, Vertex
 from gradsight.engine.flow.watching import Seen
 from gradsight.engine.live import birthplace, mode_name, receiver
-from gradsight.model.events import Facts
-from gradsight.model.flow import EdgeKind
-from gradsight.model.graph import Node
-from gradsight.model.moments import Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Instance
+from gradsight.results.flow import EdgeKind
 from gradsight.semantics.names import short_name
 from gradsight.trace.graph import Cut, Origin
 from gradsight.trace.paths import ancestry
@@ -223,8 +223,8 @@ def _superseded(order: list[Node]) -> set[Node]:
     return {source for node in order if node.origin is Origin.FLAG for source in node.inputs} - used
 
 
-def sketch_flow(subject: Subject, facts: Facts, seen: Seen) -> Sketch:
-    sketcher = _Sketcher(Reach(subject, facts), seen)
+def sketch_flow(subject: Subject, log: EventLog, seen: Seen) -> Sketch:
+    sketcher = _Sketcher(Reach(subject, log), seen)
     roots = sketcher.reach.roots
     superseded = _superseded(sketcher.order).difference(roots)
     for node in sketcher.order:

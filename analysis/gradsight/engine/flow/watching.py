@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradsight.model.graph import Node
-from gradsight.model.moments import Frame, Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Either, Instance, Kind, Unknown, Value
+from gradsight.domain.graph import Node
+from gradsight.domain.points import Frame, Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Instance, Kind, Union, Unknown, Value
 from gradsight.semantics.host import Host
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.tensors.state import provenance
@@ -80,7 +80,7 @@ class Watcher:
         binds, is_asked = is_target or type(site.node) is ast.arg, site.file.path == self._path
         if not (binds or is_asked):
             return
-        if type(value) is Either:
+        if type(value) is Union:
             for option in value.options:
                 self.see(cx, site, option, is_target)
         elif type(value) is Instance:

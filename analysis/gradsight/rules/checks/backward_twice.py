@@ -36,7 +36,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import has_step_between
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.shared_graphs import owner_across_passes, owner_within_a_pass

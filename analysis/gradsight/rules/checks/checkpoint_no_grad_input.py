@@ -34,7 +34,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code

@@ -54,7 +54,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span

@@ -37,7 +37,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule

@@ -28,7 +28,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code

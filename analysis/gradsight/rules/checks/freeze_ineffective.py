@@ -35,18 +35,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
 )
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code
-from gradsight.trace.events import FlagLookup, FlagWrite, StrayFlag
+from gradsight.trace.events import FlagLookup, FlagWrite, IneffectiveFlagWrite
 from gradsight.trace.graph import Cut, Object
 from gradsight.trace.trace import Trace
 
 
-def _is_own_setting(code: Code, stray: StrayFlag) -> bool:
+def _is_own_setting(code: Code, stray: IneffectiveFlagWrite) -> bool:
     """A class may keep a setting of this name, and read it in code that has not run."""
     if stray.owner is not stray.at.frame.receiver:
         return False
@@ -59,8 +59,8 @@ def _is_own_setting(code: Code, stray: StrayFlag) -> bool:
 @rule(Family.MODES, Severity.WARNING, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Report]:
     read = {lookup.name for lookup in trace.of(FlagLookup)}
-    for strays in by_span(trace.of(StrayFlag)):
-        stray = next((stray for stray in strays if stray.needed is not False), strays[0])
+    for unregistered in by_span(trace.of(IneffectiveFlagWrite)):
+        stray = next((stray for stray in unregistered if stray.needed is not False), unregistered[0])
         if stray.name in read or _is_own_setting(code, stray):
             continue
         if (isinstance(stray.owner, Object) and stray.owner.is_known) or stray.name == "requires_grad":

@@ -37,7 +37,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, diagnose, lost_parameters, untracked_losses
 from gradsight.rules.evidence import (
     may_be_ruled_out,
@@ -51,7 +51,7 @@ from gradsight.rules.wording import (
     named,
     quoted,
 )
-from gradsight.trace.events import Backward, Watch
+from gradsight.trace.events import Backward, HookRegistered
 from gradsight.trace.graph import Node, Origin
 from gradsight.trace.trace import Trace
 
@@ -102,7 +102,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 Report(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
             )
     yield from _opaque_losses(trace)
-    for watch in trace.of(Watch):
+    for watch in trace.of(HookRegistered):
         if watch.node.requires_grad is False and (found := diagnose(watch.node)).why is Why.MODE:
             if not may_be_ruled_out(watch.at, found.node.at.mode.since):
                 yield Report(

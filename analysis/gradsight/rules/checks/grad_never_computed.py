@@ -35,7 +35,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Diagnosis, Why, diagnose, diagnose_paths
 from gradsight.rules.dead_paths import dead_paths
 from gradsight.rules.evidence import (

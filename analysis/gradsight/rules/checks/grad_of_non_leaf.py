@@ -33,7 +33,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import rebound_leaf
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code
@@ -42,7 +42,7 @@ from gradsight.rules.wording import (
     maker,
     quoted,
 )
-from gradsight.trace.events import GradRead, Watch
+from gradsight.trace.events import GradRead, HookRegistered
 from gradsight.trace.paths import cuda_copy
 from gradsight.trace.trace import Trace
 
@@ -51,7 +51,7 @@ def _was_retained_elsewhere(trace: Trace, code: Code, read: GradRead) -> bool:
     """The same expression was given `retain_grad()`, which `retain-or-hook-misuse` reports."""
     text = code.at(code.receiver(read.at.span))
     return read.tensor.name is None and any(
-        code.at(code.receiver(watch.at.span)).same_as(text) for watch in trace.of(Watch)
+        code.at(code.receiver(watch.at.span)).same_as(text) for watch in trace.of(HookRegistered)
     )
 
 

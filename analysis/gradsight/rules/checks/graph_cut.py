@@ -41,7 +41,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, lost_in_forward, lost_parameters, untracked_losses
 from gradsight.rules.dead_paths import SEVERAL_CUTS
 from gradsight.rules.reporting import Family, Report, rule

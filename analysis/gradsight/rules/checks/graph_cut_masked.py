@@ -36,7 +36,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import diagnose
 from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
@@ -45,7 +45,7 @@ from gradsight.rules.evidence import (
 )
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.syntax import Code
-from gradsight.trace.events import Backward, ForwardResult, Step, Watch
+from gradsight.trace.events import Backward, ForwardResult, HookRegistered, Step
 from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.paths import cuts_behind
 from gradsight.trace.trace import Trace
@@ -71,7 +71,7 @@ def _masks(trace: Trace, backward: Backward) -> list[Node]:
         if (
             tensor.optimizers
             or tensor in read_tensors(trace)
-            or any(watch.tensor is tensor for watch in trace.of(Watch))
+            or any(watch.tensor is tensor for watch in trace.of(HookRegistered))
         ):
             return []
         before, is_root = leaf.inputs[0], leaf in backward.roots

@@ -45,7 +45,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
     depends_on_caller,
@@ -55,7 +55,7 @@ from gradsight.rules.evidence import (
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.rounds import round_of
 from gradsight.rules.syntax import Code
-from gradsight.trace.events import Backward, Kept, Step, Store
+from gradsight.trace.events import Accumulation, Backward, Step, Store
 from gradsight.trace.paths import alternatives, ancestry
 from gradsight.trace.points import LoopPass, ProgramPoint
 from gradsight.trace.trace import Trace
@@ -63,13 +63,13 @@ from gradsight.trace.trace import Trace
 _SCALING: Final = frozenset({"mul", "truediv", "div", "add", "mean", "sum", "to", "cpu", "float"})
 
 
-def _training_pass(trace: Trace, kept: Kept) -> LoopPass | None:
+def _training_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:
     """A loop over the parts of a loss may lie inside the one that trains."""
     found = round_of(trace, kept) if kept.list_created is not None else None
     return found[0] if found else kept.at.loop
 
 
-def _stepping_pass(trace: Trace, kept: Kept) -> LoopPass | None:
+def _stepping_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:
     """A loop over micro-batches lies inside the one that steps the optimizer."""
     trained = round_of(trace, kept)
     stepping = {loop.span for step in trace.of(Step) for loop in step.at.passes()} if trained else set()
@@ -81,7 +81,7 @@ def _in_one_call(first: ProgramPoint, second: ProgramPoint) -> bool:
     return first.mode.assumed and entry_frame(first.frame) is entry_frame(second.frame)
 
 
-def _was_backpropagated(trace: Trace, kept: Kept) -> bool:
+def _was_backpropagated(trace: Trace, kept: Accumulation) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
     loop = _training_pass(trace, kept)
     inside = [
@@ -105,7 +105,7 @@ def _was_backpropagated(trace: Trace, kept: Kept) -> bool:
     return False
 
 
-def _is_used_later(trace: Trace, kept: Kept) -> bool:
+def _is_used_later(trace: Trace, kept: Accumulation) -> bool:
     started = loop.loop_started if (loop := _training_pass(trace, kept)) else 0
     after = (
         b
@@ -115,7 +115,7 @@ def _is_used_later(trace: Trace, kept: Kept) -> bool:
     return any(kept.item in backward.reach for backward in after)
 
 
-def _fills_lasting_list(trace: Trace, events: list[Kept]) -> bool:
+def _fills_lasting_list(trace: Trace, events: list[Accumulation]) -> bool:
     kept = events[-1]
     loop = _stepping_pass(trace, kept)
     began = loop.loop_started if loop else entry_frame(kept.at.frame).started * kept.at.mode.assumed
@@ -132,17 +132,17 @@ def _fills_lasting_list(trace: Trace, events: list[Kept]) -> bool:
     return all(by_pass.values())
 
 
-def _is_carried(events: list[Kept]) -> bool:
+def _is_carried(events: list[Accumulation]) -> bool:
     totals = {kept.total for kept in events}
     return any(not totals.isdisjoint(alternatives(kept.previous)) for kept in events if kept.previous)
 
 
-def _starts_afresh(kept: Kept) -> bool:
+def _starts_afresh(kept: Accumulation) -> bool:
     """On some path, the total holds no graph when the item is added."""
     return kept.previous is None or any(node.requires_grad is False for node in alternatives(kept.previous))
 
 
-def _is_reset(trace: Trace, events: list[Kept]) -> bool:
+def _is_reset(trace: Trace, events: list[Accumulation]) -> bool:
     """The loop that takes the steps also starts the total again, so it holds a bounded number of graphs."""
     first_passes: dict[int, int] = {}  # for each run of that loop, the first pass that certainly added to it
     for kept in events:
@@ -155,7 +155,7 @@ def _is_reset(trace: Trace, events: list[Kept]) -> bool:
     return False
 
 
-def _is_idle_evaluation(trace: Trace, events: list[Kept]) -> bool:
+def _is_idle_evaluation(trace: Trace, events: list[Accumulation]) -> bool:
     kept = events[-1]
     if not (kept.item.requires_grad and kept.item.scalar and trace.of(Backward)) or depends_on_caller(
         trace, kept.at
@@ -181,14 +181,14 @@ def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     return trains and not is_needed and not earlier.isdisjoint(recent)
 
 
-def _passed_at(kept: Kept) -> list[Cause]:
+def _passed_at(kept: Accumulation) -> list[Cause]:
     call, loop = kept.at.frame.call, kept.at.loop
     return [(call, "the tensor is passed here")] if call and loop and loop.frame is not kept.at.frame else []
 
 
 @rule(Family.LIFETIME, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Report]:
-    for events in by_span(trace.of(Kept)):
+    for events in by_span(trace.of(Accumulation)):
         kept = events[-1]
         way_out = "take the number out with `.item()`, or use `.detach()`"
         if kept.list_created is not None:

@@ -34,7 +34,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,

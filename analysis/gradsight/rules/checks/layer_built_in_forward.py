@@ -52,7 +52,7 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import read_tensors
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code

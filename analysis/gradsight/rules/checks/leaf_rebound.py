@@ -39,7 +39,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, rebound_leaf, untracked_losses
 from gradsight.rules.evidence import stepped_tensors
 from gradsight.rules.reporting import Family, Report, rule

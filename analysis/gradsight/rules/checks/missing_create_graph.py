@@ -40,7 +40,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Report, rule

@@ -46,7 +46,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
@@ -109,7 +109,10 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
     # Other rules tell why these are missing.
     explained = {tensor for _, _, orphans in replacements(trace) for tensor in orphans}
     explained |= {
-        tensor for built in trace.of(ModuleBuilt) for stray in built.strays for tensor in stray.parameters
+        tensor
+        for built in trace.of(ModuleBuilt)
+        for stray in built.unregistered
+        for tensor in stray.parameters
     }
     explained |= {
         owner

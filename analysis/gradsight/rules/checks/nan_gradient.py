@@ -36,7 +36,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     depends_on_caller,
     reached_nodes,

@@ -35,7 +35,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
@@ -45,7 +45,7 @@ from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
-from gradsight.trace.events import Export, Kept, Store
+from gradsight.trace.events import Accumulation, RequiresDetach, Store
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
@@ -70,7 +70,7 @@ _FORMS: Final = {
 
 @rule(Family.READING, Severity.ERROR, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Report]:
-    for export in trace.of(Export):
+    for export in trace.of(RequiresDetach):
         made = maker(export.node)
         # A `forward` may be meant for inference alone, but not where it reads a weight that is to be trained.
         is_weight = getattr(export.node.owner, "is_parameter", False) is True
@@ -79,7 +79,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         if may_be_ruled_out(export.at, made.at.time):
             continue
         message, way_out, phrase = _FORMS[export.how]
-        totals = {kept.total: kept.at.span for kept in trace.of(Kept)}
+        totals = {kept.total: kept.at.span for kept in trace.of(Accumulation)}
         causes = [(made.at.span, "this requires grad" if made.is_leaf else "this is part of a graph")]
         if total := next((node for node in islice(ancestry([made]), 6) if node in totals), None):
             causes.insert(0, (totals[total], "this running total keeps the graph"))

@@ -35,7 +35,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (

@@ -38,7 +38,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import EndingKind, NotFollowed

@@ -37,7 +37,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, diagnose
 from gradsight.rules.evidence import (
     may_be_ruled_out,
@@ -49,12 +49,12 @@ from gradsight.rules.wording import (
     WATCH_REFUSALS,
     quoted,
 )
-from gradsight.trace.events import Backward, Watch
+from gradsight.trace.events import Backward, HookRegistered
 from gradsight.trace.graph import Origin
 from gradsight.trace.trace import Trace
 
 
-def _untracked(code: Code, watch: Watch) -> Iterator[Report]:
+def _untracked(code: Code, watch: HookRegistered) -> Iterator[Report]:
     diagnosis = diagnose(watch.node)
     if diagnosis.why is not Why.MODE and not may_be_ruled_out(watch.at, diagnosis.node.at.time):
         yield Report(
@@ -68,7 +68,7 @@ def _untracked(code: Code, watch: Watch) -> Iterator[Report]:
         )
 
 
-def _too_late(trace: Trace, watch: Watch) -> Backward | None:
+def _too_late(trace: Trace, watch: HookRegistered) -> Backward | None:
     reaching = [backward for backward in trace.of(Backward) if watch.node in backward.reach]
     if trace.partial or watch.node.is_leaf is not False or watch.node in trace.escaped_nodes or not reaching:
         return None
@@ -77,7 +77,7 @@ def _too_late(trace: Trace, watch: Watch) -> Backward | None:
 
 @rule(Family.READING, Severity.ERROR, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Report]:
-    for watch in trace.of(Watch):
+    for watch in trace.of(HookRegistered):
         target, tensor = code.receiver(watch.at.span), watch.tensor
         if watch.node.requires_grad is False:
             yield from _untracked(code, watch)

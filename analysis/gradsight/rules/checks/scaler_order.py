@@ -48,7 +48,7 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
     cleared_by,

@@ -46,7 +46,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, outermost_birth, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code

@@ -55,7 +55,7 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     in_sight,
     is_used_only_in,

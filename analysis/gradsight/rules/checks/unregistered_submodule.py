@@ -54,12 +54,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code
 from gradsight.semantics.escapes import HANDED
-from gradsight.trace.events import ModuleBuilt, Stray
+from gradsight.trace.events import ModuleBuilt, UnregisteredMember
 from gradsight.trace.graph import Class, Object, Tensor
 from gradsight.trace.trace import Trace
 
@@ -75,13 +75,16 @@ def _lists_its_own(cls: Class) -> bool:
     return not cls.members.isdisjoint(("parameters", "named_parameters"))
 
 
-def _parameters_beside(built: ModuleBuilt, stray: Stray) -> set[Tensor]:
-    return {p for other in built.strays if other.attribute == stray.attribute for p in other.parameters}
+def _parameters_beside(built: ModuleBuilt, stray: UnregisteredMember) -> set[Tensor]:
+    return {p for other in built.unregistered if other.attribute == stray.attribute for p in other.parameters}
 
 
-def _is_boxed(built: ModuleBuilt, stray: Stray) -> bool:
+def _is_boxed(built: ModuleBuilt, stray: UnregisteredMember) -> bool:
     """`[module]` is the usual way to keep one module from being registered."""
-    member, is_alone = stray.member, sum(other.attribute == stray.attribute for other in built.strays) == 1
+    member, is_alone = (
+        stray.member,
+        sum(other.attribute == stray.attribute for other in built.unregistered) == 1,
+    )
     if not (is_alone and isinstance(member, Object) and stray.container in ("list", "tuple")):
         return False
     return member.at.loop is None or member.at.loop.loop_started < built.at.time
@@ -90,7 +93,7 @@ def _is_boxed(built: ModuleBuilt, stray: Stray) -> bool:
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Report]:
     for built in trace.of(ModuleBuilt):
-        for stray in () if _lists_its_own(built.module.cls) else built.strays:
+        for stray in () if _lists_its_own(built.module.cls) else built.unregistered:
             member = stray.member
             made = member.created.at if isinstance(member, Tensor) else member.at
             is_handed = HANDED in member.marks if isinstance(member, Object) else member.escaped

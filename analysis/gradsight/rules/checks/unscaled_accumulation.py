@@ -40,7 +40,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.rules.evidence import between
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.rounds import is_periodic

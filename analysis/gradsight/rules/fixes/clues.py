@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsight.model.findings import Finding, Fix
-from gradsight.model.witness import NoError, Witness
+from gradsight.results.findings import Finding, Fix
+from gradsight.results.witness import NoError, Witness
 from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.editing.spots import Kind, Spot
 

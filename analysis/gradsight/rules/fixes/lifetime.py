@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from gradsight.model.findings import Fix
-from gradsight.model.witness import NoError, Quality, ValueIs
+from gradsight.results.findings import Fix
+from gradsight.results.witness import NoError, Quality, ValueIs
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
 from gradsight.rules.editing.spots import FUNCTIONS, Spot

@@ -6,8 +6,8 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from gradsight.model.findings import Fix
-from gradsight.model.witness import Fault, FreeOf
+from gradsight.results.findings import Fix
+from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import rename, replace, wrap, wrap_in_call
 from gradsight.rules.editing.spots import FUNCTIONS, Spot

@@ -6,8 +6,8 @@ import ast
 import itertools
 from collections.abc import Iterator, Sequence
 
-from gradsight.model.findings import Fix
-from gradsight.model.witness import Quality, ValueIs
+from gradsight.results.findings import Fix
+from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import (
     Edits,

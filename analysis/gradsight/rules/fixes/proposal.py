@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gradsight.model.findings import Finding, Fix
-from gradsight.model.witness import NoError, Witness
+from gradsight.results.findings import Finding, Fix
+from gradsight.results.witness import NoError, Witness
 from gradsight.rules.editing.spots import Spot
 from gradsight.rules.fixes import cuts, functions, lifetime, loop, modes, parameters, reading, writes
 from gradsight.rules.fixes.clues import Clues, CutSpot, Proposer

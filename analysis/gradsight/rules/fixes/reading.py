@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradsight.model.findings import Fix
-from gradsight.model.witness import Quality, ValueIs, Witness
+from gradsight.results.findings import Fix
+from gradsight.results.witness import Quality, ValueIs, Witness
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import append, replace, set_keyword
 from gradsight.rules.editing.names import fresh_name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradsight.model.findings import Fix
+from gradsight.results.findings import Fix
 from gradsight.rules.editing import flow
 from gradsight.rules.editing.expressions import Edits, append, between, end_of, joined, rename, replace, wrap
 from gradsight.rules.editing.names import is_imported

@@ -6,11 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from gradsight.model.events import Backward, Broken, Target
-from gradsight.model.graph import FREED, Node
-from gradsight.model.moments import Stamp
-from gradsight.model.tensors import GRAD, HOOKS, RETAINS, UNKNOWN_META, Tensor, ViewKind, owner_of
-from gradsight.model.values import NONE, Dict, Either, Items, Kind, Maybe, Tuple, Unknown, Value, present
+from gradsight.domain.events import Backward, InvalidSavedTensor, Target
+from gradsight.domain.graph import FREED, Node
+from gradsight.domain.points import TimeRange
+from gradsight.domain.tensors import GRAD, HOOKS, RETAINS, UNKNOWN_META, Tensor, ViewKind, owner_of
+from gradsight.domain.values import (
+    NONE,
+    Dict,
+    Items,
+    Kind,
+    PossiblyUnbound,
+    Tuple,
+    Union,
+    Unknown,
+    Value,
+    present,
+)
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.autograd.walk import Walk, walk
 from gradsight.semantics.host import (
@@ -60,7 +71,7 @@ def _tensors(cx: Host, value: Value) -> tuple[list[Tensor], Items]:
         raise NotModelled
     items = Items.of([value]) if may_be_tensor(value) else items_of(cx, value)
     if type(value) is Unknown and value.tensor is None:
-        items = Items((Maybe(value),), False, 0)  # it may be a sequence of tensors
+        items = Items((PossiblyUnbound(value),), False, 0)  # it may be a sequence of tensors
     tensors = [tensor_of(cx, present(item)) for item in items.values]
     if not tensors or None in tensors:
         raise NotModelled
@@ -85,11 +96,13 @@ def _reached(tensor: Tensor, walked: Walk) -> Tri:
     return False
 
 
-def _if_certain(cx: Host, broken: Broken | None) -> Broken | None:
+def _if_certain(cx: Host, broken: InvalidSavedTensor | None) -> InvalidSavedTensor | None:
     """An item that a list only may hold can be one that an earlier round has used and thrown away."""
     at = cx.now()
     for loop in at.passes() if broken is not None else ():
-        is_doubtful = any(guard.site == loop.site for guard in at.guards_since(loop.started))
+        is_doubtful = any(
+            path_condition.site == loop.site for path_condition in at.conditions_since(loop.started)
+        )
         if is_doubtful and broken is not None and broken.stamp.at.time < loop.loop_started:
             return None
     return broken
@@ -116,12 +129,14 @@ def run_backward(cx: Host, request: Request) -> Backward:
         _if_certain(cx, walked.freed),
         _if_certain(cx, walked.modified),
     )
-    event.trainable = tuple(p for p in cx.facts.parameters if p.node.requires_grad is not False)
-    cx.facts.add(event)
+    event.trainable = tuple(p for p in cx.log.parameters if p.node.requires_grad is not False)
+    cx.log.add(event)
     if request.retains is not True:
         for node, certain in walked.freeing:
             if FREED not in node.slots or not node.slots[FREED].earliest:
-                cx.heap.write(node, FREED, Stamp.of(event.at, certain=certain and request.retains is False))
+                cx.heap.write(
+                    node, FREED, TimeRange.of(event.at, certain=certain and request.retains is False)
+                )
     for tensor in inputs if request.accumulates else ():
         if tensor.node.is_leaf is not True:  # torch calls `retain_grad()` on each
             for one in (tensor, *tensor.relatives()):
@@ -170,7 +185,7 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
         filled[cx.world.slots[UNSEEN_PARAMETERS]] = True if request.inputs is None and not known else None
         if any(root.requires_grad is False for root in event.roots):
             # This raises. Going on as if it had worked keeps the one mistake from showing again at the step.
-            filled.update({p: None for p in cx.facts.parameters if not _is_perhaps_filled(p)})
+            filled.update({p: None for p in cx.log.parameters if not _is_perhaps_filled(p)})
             filled.update(
                 {t: None for node in ancestry(event.roots) if (t := owner_of(node)) and node.is_leaf}
             )
@@ -259,7 +274,7 @@ def _gradient(cx: Host, event: Backward, target: Target, seeds: Sequence[Node]) 
     gradient = Tensor(cx.heap.epoch, node, target.tensor.meta._replace(contiguous=None))
     if event.allows_unused is False or target.reached:
         return gradient
-    return NONE if target.reached is False else Either((NONE, gradient))
+    return NONE if target.reached is False else Union((NONE, gradient))
 
 
 @function("torch.autograd.grad")
@@ -279,7 +294,9 @@ def _grad(cx: Host, arguments: Arguments) -> Value:
     results = [
         _gradient(cx, event, t._replace(reached=True) if zeros else t, seed_nodes) for t in event.targets
     ]
-    absent = [type(item) is Maybe for item in items.values]
+    absent = [type(item) is PossiblyUnbound for item in items.values]
     event.targets = tuple(target for target, maybe in zip(event.targets, absent, strict=True) if not maybe)
-    values = tuple(Maybe(r) if maybe and items.fixed else r for r, maybe in zip(results, absent, strict=True))
+    values = tuple(
+        PossiblyUnbound(r) if maybe and items.fixed else r for r, maybe in zip(results, absent, strict=True)
+    )
     return Tuple(items._replace(values=values))

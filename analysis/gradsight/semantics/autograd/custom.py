@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Final
 
-from gradsight.model.events import FunctionApplied, NumberSaved
-from gradsight.model.graph import Node
-from gradsight.model.joins import kind_of
-from gradsight.model.moments import Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import FunctionApplied, NumberSaved
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import kind_of
+from gradsight.domain.points import Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     NONE,
     SCALAR_KINDS,
     Class,
@@ -48,7 +48,7 @@ _DIRTY: Final = ("dirty",)
 @method(Instance, CONTEXT, "save_for_backward")
 def _save_for_backward(cx: Host, context: Instance, arguments: Arguments) -> Value:
     if any(kind_of(value) in SCALAR_KINDS for value in arguments.positional):
-        cx.facts.add(NumberSaved(cx.now()))
+        cx.log.add(NumberSaved(cx.now()))
     for name in ("saved_tensors", "saved_variables"):
         cx.heap.write(context, name, Tuple(arguments.items()))
     return NONE
@@ -147,7 +147,7 @@ def _apply(cx: Host, cls: Class, arguments: Arguments) -> Value:
     if backward is not None and tracked is not False and outputs.exact:
         returned = _returned_gradients(cx, cls, context, outputs)
     wide = type(result) is Tensor and result.meta.scalar is False
-    cx.facts.add(FunctionApplied(cx.now(), cls, len(inputs), flags, backward, returned, wide_output=wide))
+    cx.log.add(FunctionApplied(cx.now(), cls, len(inputs), flags, backward, returned, wide_output=wide))
     live = []
     for index, tensor in enumerate(tensors):
         if tensor is not None:
@@ -164,7 +164,7 @@ def _apply(cx: Host, cls: Class, arguments: Arguments) -> Value:
 
 @method(Instance, FUNCTION, "__call__")
 def _call_instance(cx: Host, instance: Instance, arguments: Arguments) -> Value:
-    cx.facts.add(FunctionApplied(cx.now(), instance.cls, 0, (), None, None, as_instance=True))
+    cx.log.add(FunctionApplied(cx.now(), instance.cls, 0, (), None, None, as_instance=True))
     raise NotModelled
 
 
@@ -172,4 +172,4 @@ def note_direct_call(cx: Host, function: Function) -> None:
     """`forward` is called by the program, where `apply` would call it with gradients off."""
     if function.name.endswith(".forward") and function.owner is not None and mode_of(cx).records:
         backward = definition(function.owner, "backward")
-        cx.facts.add(FunctionApplied(cx.now(), function.owner, 0, (), backward, None, bypassed=True))
+        cx.log.add(FunctionApplied(cx.now(), function.owner, 0, (), backward, None, bypassed=True))

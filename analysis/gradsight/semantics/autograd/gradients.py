@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from gradsight.model.events import GradRead, GradsHidden, MissingGrad, Watch
-from gradsight.model.graph import Node
-from gradsight.model.heap import Cell
-from gradsight.model.tensors import GRAD_VALUE, HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
-from gradsight.model.values import NO_ITEMS, NONE, Either, Items, Kind, Tuple, Value, present
-from gradsight.semantics.escapes import forget
+from gradsight.domain.events import GradRead, GradsHidden, HookRegistered, MissingGrad
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.tensors import GRAD_VALUE, HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
+from gradsight.domain.values import NO_ITEMS, NONE, Items, Kind, Tuple, Union, Value, present
+from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import UNSEEN_PARAMETERS, Arguments, Host, is_none, unknown
 from gradsight.semantics.registry import getter, method, required
 from gradsight.semantics.tensors.conversions import TENSOR
@@ -16,8 +16,8 @@ from gradsight.trace.graph import Origin
 from gradsight.trace.tri import negate
 
 
-def forget_unseen_gradients(cx: Host) -> None:
-    cx.facts.add(GradsHidden(cx.now()))
+def havoc_unseen_gradients(cx: Host) -> None:
+    cx.log.add(GradsHidden(cx.now()))
     update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda _: UNKNOWN_GRAD)
 
 
@@ -25,9 +25,9 @@ def forget_unseen_gradients(cx: Host) -> None:
 def _read(cx: Host, tensor: Tensor) -> Value:
     node, grad = node_of(cx, tensor), grad_of(cx, tensor)
     if tensor.is_parameter is None:
-        forget_unseen_gradients(cx)
+        havoc_unseen_gradients(cx)
     read = GradRead(cx.now(), tensor, node, grad, tensor.slots.get(RETAINS, False))
-    cx.facts.add(read)
+    cx.log.add(read)
     if grad.present is False:
         return MissingGrad(read)
     value: Tensor | None
@@ -41,13 +41,13 @@ def _read(cx: Host, tensor: Tensor) -> Value:
         value.storage.grad_of, value.inference = tensor, False
         cx.heap.write(tensor, GRAD_VALUE, (value, cx.clock))
     update_grad(cx, tensor, Grad.after_read)
-    return value if grad.present else Either((MissingGrad(read), value))
+    return value if grad.present else Union((MissingGrad(read), value))
 
 
 def store_gradient(cx: Host, tensor: Tensor, value: Value) -> None:
     at = cx.now()
     if tensor.is_parameter is None:
-        forget_unseen_gradients(cx)
+        havoc_unseen_gradients(cx)
     if is_none(value):
         update_grad(cx, tensor, lambda grad: grad.after_clear(at, to_none=True))
         return
@@ -61,7 +61,7 @@ def store_gradient(cx: Host, tensor: Tensor, value: Value) -> None:
 
 @method(Tensor, TENSOR, "retain_grad")
 def _retain_grad(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
-    cx.facts.add(Watch(cx.now(), "retain_grad", tensor, node_of(cx, tensor)))
+    cx.log.add(HookRegistered(cx.now(), "retain_grad", tensor, node_of(cx, tensor)))
     cx.heap.write(tensor, RETAINS, True)
     for relative in tensor.relatives():
         cx.heap.write(relative, RETAINS, relative.slots.get(RETAINS) or None)
@@ -77,17 +77,17 @@ def append_to_slot(cx: Host, owner: Cell, key: object, value: Value) -> None:
 
 @method(Tensor, TENSOR, "register_hook")
 def _register_hook(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
-    cx.facts.add(Watch(cx.now(), "register_hook", tensor, node_of(cx, tensor)))
+    cx.log.add(HookRegistered(cx.now(), "register_hook", tensor, node_of(cx, tensor)))
     hook = required(arguments, 0, "hook")
     if tensor.node.requires_grad:
         append_to_slot(cx, tensor, HOOKS, hook)
     else:
-        forget(cx, [hook], "a hook may change it")
+        havoc(cx, [hook], "a hook may change it")
     return unknown(cx, kind=Kind.PLAIN)
 
 
 @method(Tensor, TENSOR, "register_post_accumulate_grad_hook")
 def _register_late_hook(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     tensor.escaped = True
-    forget(cx, arguments.values(), "a hook may change it")
+    havoc(cx, arguments.values(), "a hook may change it")
     return unknown(cx, kind=Kind.PLAIN)

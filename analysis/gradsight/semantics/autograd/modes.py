@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final, NamedTuple, TypeVar
 
-from gradsight.model.moments import Mode, Site
-from gradsight.model.values import NONE, Bound, Function, Instance, Iterator, Value, Wrapper
+from gradsight.domain.points import Mode, Site
+from gradsight.domain.values import NONE, Bound, Function, Instance, Iterator, Value, Wrapper
 from gradsight.semantics.host import MODE, Arguments, Host, boolean, flag, mode_of
 from gradsight.semantics.registry import FUNCTIONS, declare_class, function, method, new_instance, required
 from gradsight.trace.tri import Tri, negate

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 
-from gradsight.model.events import Checkpointed, InferenceUse
-from gradsight.model.graph import Node
-from gradsight.model.heap import ABSENT
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Dict, Instance, Kind, Tuple, Value, Wrapper, present
+from gradsight.domain.events import Checkpointed, InferenceUse
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import ABSENT
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Dict, Instance, Kind, Tuple, Value, Wrapper, present
 from gradsight.semantics.autograd.modes import with_grad
-from gradsight.semantics.escapes import forget_contents, mark_outliving, pure_result
+from gradsight.semantics.escapes import havoc_contents, mark_outliving, pure_result
 from gradsight.semantics.host import Arguments, Host, PathEnded, as_int, flag, invoke, mode_of, unknown
 from gradsight.semantics.nn.registration import modules
 from gradsight.semantics.plain_calls import is_callback
@@ -41,7 +41,7 @@ def _reentrant_output(cx: Host, value: Value, tracked: bool) -> Value:
     else:
         node = cut_node(cx, _CHECKPOINT, Cut.CHECKPOINT, (inner,))
         if inner.requires_grad:
-            cx.facts.add(Checkpointed(node.at, node))
+            cx.log.add(Checkpointed(node.at, node))
     return Tensor(cx.heap.epoch, node, value.meta)
 
 
@@ -55,10 +55,10 @@ def _reentrant(cx: Host, target: Value, inputs: Arguments) -> Value:
     with suppress(PathEnded):
         with_grad(cx, False, "checkpoint", lambda: cx.call(target, inputs))
     cx.heap.restore(before)
-    misuses = len(cx.facts.of(InferenceUse))
+    misuses = len(cx.log.of(InferenceUse))
     result = cx.call(target, inputs)
     if not tracked:  # there may be no second run
-        del cx.facts.of(InferenceUse)[misuses:]
+        del cx.log.of(InferenceUse)[misuses:]
     if tracked is None or inputs.open:
         return pure_result(cx, "it depends on whether an input of `checkpoint` requires grad", [result])
     return _reentrant_output(cx, result, tracked)
@@ -103,7 +103,7 @@ def _note_run(cx: Host, name: str, values: list[Value]) -> None:
     """The function runs out of sight, and may fill the lists that it captures."""
     mark_outliving(cx, values)
     for value in filter(is_callback, values):
-        forget_contents(cx, value, f"`{name}` is not followed into its function")
+        havoc_contents(cx, value, f"`{name}` is not followed into its function")
 
 
 def _transformed_result(cx: Host, name: str, values: list[Value]) -> Value:

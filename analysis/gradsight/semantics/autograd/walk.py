@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from gradsight.model.events import Broken
-from gradsight.model.graph import FREED, Node
-from gradsight.model.moments import happened_after
-from gradsight.model.tensors import WRITTEN
+from gradsight.domain.events import InvalidSavedTensor
+from gradsight.domain.graph import FREED, Node
+from gradsight.domain.points import happened_after
+from gradsight.domain.tensors import WRITTEN
 from gradsight.trace.graph import Origin
 from gradsight.trace.paths import ancestry
 from gradsight.trace.tri import Tri, agreed, any_of, both
@@ -18,8 +18,8 @@ from gradsight.trace.tri import Tri, agreed, any_of, both
 class Walk(NamedTuple):
     reach: dict[Node, Tri]  # True where every path through the program has a path to it
     freeing: list[tuple[Node, bool]]  # the nodes that lose what they saved, and whether that is certain
-    freed: Broken | None
-    modified: Broken | None
+    freed: InvalidSavedTensor | None
+    modified: InvalidSavedTensor | None
 
 
 def _needed(order: list[Node], targets: Collection[Node]) -> dict[Node, Tri]:
@@ -31,14 +31,14 @@ def _needed(order: list[Node], targets: Collection[Node]) -> dict[Node, Tri]:
     return above
 
 
-def _own_fault(node: Node) -> Broken | None:
+def _own_fault(node: Node) -> InvalidSavedTensor | None:
     stamp = node.slots.get(FREED)
     if stamp and happened_after(stamp, 0):
-        return Broken(node, stamp)
+        return InvalidSavedTensor(node, stamp)
     for storage, saved in node.saved:
         stamp = storage.slots.get(WRITTEN)
         if stamp and happened_after(stamp, node.at.time):
-            return Broken(node, stamp, saved)
+            return InvalidSavedTensor(node, stamp, saved)
     return None
 
 
@@ -48,7 +48,7 @@ def walk(roots: Sequence[Node], targets: Collection[Node] | None = None) -> Walk
     order = sorted(ancestry(starts, lambda _, source, live: live is not False), key=lambda node: node.at.time)
     runs = None if targets is None else _needed(order, targets)
     must: dict[Node, int] = {}  # bit sets over `order`
-    fault: dict[Node, Broken | None] = {}
+    fault: dict[Node, InvalidSavedTensor | None] = {}
     holds: dict[Node, bool] = {}  # a backward from here certainly frees something
     for index, node in enumerate(order):
         sure = [source for source in compress(node.inputs, node.live) if source in must]

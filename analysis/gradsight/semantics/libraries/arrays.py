@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Kind, List, Maybe, Tuple, Value
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Kind, List, PossiblyUnbound, Tuple, Value
 from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.plain_calls import library_result
 from gradsight.semantics.registry import package
@@ -26,7 +26,7 @@ def _converted(cx: Host, name: str, value: Value, depth: int = 0) -> list[Node]:
     if type(value) is Tensor:
         return [to_array(cx, value, name)]
     if (type(value) is List or type(value) is Tuple) and depth < 3:
-        items = (item for item in value.items.values if type(item) is not Maybe)
+        items = (item for item in value.items.values if type(item) is not PossiblyUnbound)
         return [node for item in items for node in _converted(cx, name, item, depth + 1)]
     node = provenance(cx, value)
     return [] if node is None else [cut_node(cx, name, Cut.ARRAY, (node,))]

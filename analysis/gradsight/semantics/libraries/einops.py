@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.values import Instance, List, Tuple, Value, present
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Meta, Tensor
+from gradsight.domain.values import Instance, List, Tuple, Value, present
 from gradsight.semantics.host import Host, mode_of
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, declare_class, method

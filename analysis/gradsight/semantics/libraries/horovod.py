@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import Kind, Value
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Kind, Value
 from gradsight.semantics.host import Arguments, Host, invoke_method, unknown
 from gradsight.semantics.registry import function, required
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Final
 
-from gradsight.model.values import NONE, Const, Device, Instance, Kind, Tuple, Value
+from gradsight.domain.values import NONE, Const, Device, Instance, Kind, Tuple, Value
 from gradsight.semantics.autograd.modes import may_save_copies
 from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
 from gradsight.semantics.host import Arguments, Host, as_str, unknown

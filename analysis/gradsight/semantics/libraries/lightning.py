@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import Device, Instance, Kind
+from gradsight.domain.values import Device, Instance, Kind
 from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
 from gradsight.semantics.host import unknown
 from gradsight.semantics.registry import MODULE, declare_class, getter, method

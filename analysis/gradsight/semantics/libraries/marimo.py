@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import Value
+from gradsight.domain.values import Value
 from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.libraries.progress import BAR
 from gradsight.semantics.plain_calls import report_result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradsight.model.values import Instance, Value
+from gradsight.domain.values import Instance, Value
 from gradsight.semantics.host import Arguments, Host
 from gradsight.semantics.optim.optimizers import FUSED
 from gradsight.semantics.registry import OPTIMIZER, package, stand_in

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import Kind, Value
+from gradsight.domain.values import Kind, Value
 from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.plain_calls import is_callback, is_used, library_result, report_result
 from gradsight.semantics.registry import function, package

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import NONE, Instance, Kind, Value, external
+from gradsight.domain.values import NONE, Instance, Kind, Value, external
 from gradsight.semantics.host import Arguments, Host, counter, invoke, unknown
 from gradsight.semantics.registry import declare_class, function, method, new_instance
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import Kind, Value
+from gradsight.domain.values import Kind, Value
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, as_str, unknown
 from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around

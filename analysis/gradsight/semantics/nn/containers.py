@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
     NONE,
@@ -17,7 +17,7 @@ from gradsight.model.values import (
     Instance,
     Items,
     List,
-    Maybe,
+    PossiblyUnbound,
     Slice,
     Value,
     Wrapper,
@@ -165,7 +165,7 @@ def _run_in_order(cx: Host, container: Instance, arguments: Arguments) -> Value:
         raise NotModelled
     value = required(arguments, 0, "input")
     for stage in members.items.values:
-        if type(stage) is Maybe:
+        if type(stage) is PossiblyUnbound:
             value = cx.alternatives([lambda s=stage, v=value: invoke(cx, s.value, v), lambda v=value: v])  # type: ignore[misc]
         else:
             value = invoke(cx, stage, value)

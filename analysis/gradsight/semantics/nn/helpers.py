@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, as_str, invoke, mode_of, unknown
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, is_module, tensors

@@ -5,23 +5,23 @@ from __future__ import annotations
 from functools import partial
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Meta, Tensor
+from gradsight.domain.values import (
     NONE,
     TRUE,
     Class,
     Const,
     Instance,
     Kind,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
     Unknown,
     Value,
     external,
     present,
 )
-from gradsight.semantics.escapes import forget, opaque_result, pure_result, reachable
+from gradsight.semantics.escapes import havoc, opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, unknown
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
@@ -89,7 +89,7 @@ def _add_tensor(cx: Host, module: Instance, label: str, spec: LayerTensor, like:
     if spec.is_buffer:
         cx.heap.write(module, buffer_key(name), TRUE)
     adopt(module, name, tensor)
-    cx.heap.write(module, name, tensor if spec.present else Maybe(tensor))
+    cx.heap.write(module, name, tensor if spec.present else PossiblyUnbound(tensor))
 
 
 def _described(cx: Host, name: str, arguments: Arguments) -> Layer:
@@ -128,7 +128,7 @@ def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> 
         module.marks.add(INCOMPLETE)
     parts = [v for v in arguments.values() if is_callback(v) or (is_module(v) and name not in _STACKS)]
     if any(type(v) is Tensor and v.node.requires_grad is not False for v in reachable(cx, parts)):
-        forget(cx, parts, f"`{module.cls.name}` calls it")
+        havoc(cx, parts, f"`{module.cls.name}` calls it")
         module.slots[_PARTS], module.escaped = Tuple.of(*parts), True
     if wrapped := [value for value in arguments.values() if is_module(value)]:
         for inner in wrapped:  # an encoder copies the layer that it is given
@@ -244,7 +244,7 @@ def module_around(cx: Host, name: str, trainable: Tri, arguments: Arguments, *an
     """A library's module that may be built from, or be, the modules among the arguments."""
     values = arguments.values()
     wraps = any(is_module(value) or type(value) is Class for value in reachable(cx, values))
-    forget(cx, values, f"it was handed to `{name}`")
+    havoc(cx, values, f"it was handed to `{name}`")
     module = summarised_module(cx, name, None if wraps else trainable, *ancestors)
     module.escaped = wraps  # its parts can be changed through their own names
     return module

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.model.events import Evaluated
-from gradsight.model.joins import Joiner
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import Evaluated
+from gradsight.domain.joins import Joiner
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     FALSE,
     NONE,
     REST,
@@ -18,7 +18,7 @@ from gradsight.model.values import (
     Instance,
     Items,
     Kind,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
     Unknown,
     Value,
@@ -27,7 +27,7 @@ from gradsight.model.values import (
 from gradsight.semantics.autograd.backward import MODULE_HOOKS
 from gradsight.semantics.autograd.gradients import append_to_slot
 from gradsight.semantics.autograd.modes import Switch, under
-from gradsight.semantics.escapes import forget, forget_flag, note_new_part, reachable
+from gradsight.semantics.escapes import havoc, havoc_flag, note_new_part, reachable
 from gradsight.semantics.host import (
     Arguments,
     Host,
@@ -136,7 +136,7 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
     else:
         output = cx.call(forward, arguments)
     if module.slots.get("training") == FALSE and type(output) is Tensor and output.node.requires_grad:
-        cx.facts.add(Evaluated(cx.now(), output.node))
+        cx.log.add(Evaluated(cx.now(), output.node))
     if _GLOBAL_HOOKS in cx.world.slots:
         values = [output, present(cx.world.slots[_GLOBAL_HOOKS])]
         output = unfollowed_result(cx, "a hook on all modules", values)
@@ -152,7 +152,7 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
 @function(*(f"torch.nn.modules.module.register_module_forward_{kind}" for kind in ("hook", "pre_hook")))
 def _register_global_hook(cx: Host, arguments: Arguments) -> Value:
     hook = required(arguments, 0, "hook")
-    forget(cx, [hook], "a hook may change it")
+    havoc(cx, [hook], "a hook may change it")
     append_to_slot(cx, cx.world, _GLOBAL_HOOKS, hook)
     return unknown(cx, kind=Kind.PLAIN)
 
@@ -195,7 +195,7 @@ def _note_borrowed(cx: Host, listing: Listing[T]) -> None:
     for whole in listing.borrowed_from:
         for value in reachable(cx, [whole]):
             if type(value) is Tensor and value.summary:
-                forget_flag(cx, value, "some of its layers are also part of another module")
+                havoc_flag(cx, value, "some of its layers are also part of another module")
 
 
 def listed_items(
@@ -209,7 +209,7 @@ def listed_items(
         doubtful = isinstance(member, Tensor) and (
             (member.is_parameter is None and of_tensors) or (member.summary and not recurse)
         )
-        values.append(Maybe(entry(name, member)) if doubtful else entry(name, member))
+        values.append(PossiblyUnbound(entry(name, member)) if doubtful else entry(name, member))
     summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
     if not listing.complete and not summarised:
         other = unknown(cx, _UNLISTED)
@@ -217,7 +217,7 @@ def listed_items(
             as_tensor(cx, other).summary = True
         else:
             other.inside, other.slots[IS_MODULE] = owner, TRUE
-        values.append(Maybe(entry(None, other)))
+        values.append(PossiblyUnbound(entry(None, other)))
     closed = listing.complete and listing.exact
     return Items(tuple(values), closed, len(values) if closed else 0)
 
@@ -255,7 +255,7 @@ def _internals(cx: Host, module: Instance) -> Value:
     module.marks.add(INCOMPLETE)
     part = unknown(cx, "it is reached through the module's internal tables")
     part.inside = module
-    forget(cx, [module], part.reason)
+    havoc(cx, [module], part.reason)
     return part
 
 
@@ -273,7 +273,7 @@ def store_named(cx: Host, owner: Value, name: Value, value: Value) -> None:
     if type(owner) is Instance:
         owner.marks.add(INCOMPLETE)
     note_new_part(cx, owner.inside if type(owner) is Unknown else owner, value)
-    forget(cx, [value], "it was stored under a name that is not known")
+    havoc(cx, [value], "it was stored under a name that is not known")
 
 
 @method(Instance, MODULE, "register_buffer")
@@ -388,7 +388,7 @@ def _load_state_dict(cx: Host, module: Instance, arguments: Arguments) -> Value:
     for member in modules(module).names:
         member.marks.add("loaded")
     if flag(cx, arguments, 2, "assign", False) is not False:
-        forget(cx, [module], "`load_state_dict(assign=True)` replaces parameters")
+        havoc(cx, [module], "`load_state_dict(assign=True)` replaces parameters")
     return unknown(cx, kind=Kind.PLAIN)
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, Generic, TypeVar
 
-from gradsight.model.events import Store, StrayFlag
-from gradsight.model.heap import ABSENT
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import IneffectiveFlagWrite, Store
+from gradsight.domain.heap import ABSENT
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     REST,
     Const,
     Dict,
     Instance,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
     Unknown,
     Value,
@@ -81,7 +81,7 @@ def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | N
         options = options_of(present(held))
         for option in options:
             if type(option) is Tensor or is_module(option):
-                listing.exact &= len(options) == 1 and type(held) is not Maybe
+                listing.exact &= len(options) == 1 and type(held) is not PossiblyUnbound
                 yield name, option
             elif type(option) is Unknown and option.kind is Kind.ANY and option.inside is not module:
                 listing.complete = False
@@ -169,7 +169,7 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
         wanted, listing = cx.truth(value), tensors(owner)
         flags = {tensor.node.requires_grad for tensor in listing.names}
         needed = None if wanted is None or None in flags or not listing.complete else (not wanted) in flags
-        cx.facts.add(StrayFlag(cx.now(), owner, name, wanted, needed))
+        cx.log.add(IneffectiveFlagWrite(cx.now(), owner, name, wanted, needed))
     if type(value) is List or type(value) is Dict or type(value) is Tuple or acts_as_module(value):
         owner.slots[STORED, name] = cx.site  # only read back, so it needs no journal
     if in_module:
@@ -186,4 +186,4 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
         replaced = () if is_buffer else grad_leaves(old)
         brought = grad_leaves(value) if replaced or cx.loop or type(value) is Tensor else ()
         if not is_buffer or brought or (node is not None and node.is_leaf is False):
-            cx.facts.add(Store(cx.now(), owner, name, value, node, replaced, brought, over_parameter))
+            cx.log.add(Store(cx.now(), owner, name, value, node, replaced, brought, over_parameter))

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Final
 
-from gradsight.model.events import Clear, Clip, OptimizerGiven, Step
-from gradsight.model.graph import Node
-from gradsight.model.heap import Cell
-from gradsight.model.tensors import RETAINS, Grad, Meta, Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import Clear, Clip, OptimizerGiven, Step
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.tensors import RETAINS, Grad, Meta, Tensor
+from gradsight.domain.values import (
     NO_ITEMS,
     NONE,
     REST,
@@ -20,7 +20,7 @@ from gradsight.model.values import (
     Items,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
     Unknown,
     Value,
@@ -30,7 +30,7 @@ from gradsight.model.values import (
 )
 from gradsight.semantics.autograd.gradients import append_to_slot
 from gradsight.semantics.autograd.modes import with_grad
-from gradsight.semantics.escapes import forget
+from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
     Arguments,
@@ -45,7 +45,7 @@ from gradsight.semantics.host import (
 )
 from gradsight.semantics.nn.layers import note_trained
 from gradsight.semantics.nn.registration import tensors
-from gradsight.semantics.nn.strays import note_late_strays
+from gradsight.semantics.nn.unregistered import note_late_members
 from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grads
@@ -114,18 +114,18 @@ def _add_group(
             candidate.optimizers += (optimizer,)
     for item in map(present, items.values):
         if type(item) is Unknown or _DIFFERENTIABLE in optimizer.marks:
-            forget(cx, [item], "an optimizer holds it")
+            havoc(cx, [item], "an optimizer holds it")
     if _DIFFERENTIABLE in optimizer.marks:
         return  # it accepts tensors that are not leaves
-    note_late_strays(cx, found)
+    note_late_members(cx, found)
     held = tuple((t, node_of(cx, t), t.slots.get(RETAINS, False)) for t, certain in found.items() if certain)
-    cx.facts.add(OptimizerGiven(cx.now(), optimizer, held, complete, first and complete and not items.values))
+    cx.log.add(OptimizerGiven(cx.now(), optimizer, held, complete, first and complete and not items.values))
 
 
 def _without_name(cx: Host, item: Value) -> Value:
     inner = present(item)
     if type(inner) is Tuple and len(pair := inner.items.values) == 2:
-        return Maybe(pair[1]) if type(item) is Maybe else pair[1]
+        return PossiblyUnbound(pair[1]) if type(item) is PossiblyUnbound else pair[1]
     return item
 
 
@@ -167,7 +167,7 @@ def _add_param_group(cx: Host, optimizer: Instance, arguments: Arguments) -> Val
 def clear_gradients(cx: Host, by: Value, held: dict[Tensor, Tri], complete: bool, to_none: Tri) -> Value:
     held = _with_unseen(cx, held, complete)
     at = cx.now()
-    cx.facts.add(Clear(at, _states(cx, held), complete, by))
+    cx.log.add(Clear(at, _states(cx, held), complete, by))
     update_grads(cx, held, lambda grad: grad.after_clear(at, to_none))
     return NONE
 
@@ -220,7 +220,7 @@ def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:
     held, complete = held_by(cx, optimizer) if known and type(optimizer) is Instance else ({}, False)
     held = _with_unseen(cx, held, complete)
     states = _states(cx, held)
-    cx.facts.add(Step(cx.now(), states, complete, optimizer, by_scaler))
+    cx.log.add(Step(cx.now(), states, complete, optimizer, by_scaler))
     # A fused step changes the parameters without their version counter noticing.
     counted = type(optimizer) is Instance and FUSED not in optimizer.marks
     for tensor, _, grad in states:
@@ -254,5 +254,5 @@ def _scheduler(cx: Host, name: str, arguments: Arguments) -> Value:
 def clip(cx: Host, arguments: Arguments) -> Value:
     source = required(arguments, 0, "parameters")
     found, complete = _listed(cx, Items.of([source]) if type(source) is Tensor else items_of(cx, source))
-    cx.facts.add(Clip(cx.now(), _states(cx, _with_unseen(cx, found, complete)), complete))
+    cx.log.add(Clip(cx.now(), _states(cx, _with_unseen(cx, found, complete)), complete))
     return created(cx, "torch.nn.utils.clip_grad_norm_", Meta("floating", (), True, None))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from typing import Final
 
-from gradsight.model.events import ScalerCall
-from gradsight.model.graph import Node
-from gradsight.model.heap import ABSENT
-from gradsight.model.moments import Site, Stamp
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import NONE, Instance, Kind, Unknown, Value, options_of
+from gradsight.domain.events import ScalerCall
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import ABSENT
+from gradsight.domain.points import Site, TimeRange
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import NONE, Instance, Kind, Unknown, Value, options_of
 from gradsight.semantics.autograd.backward import SCALE
 from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
@@ -66,7 +66,7 @@ def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
     if _enabled(scaler) is False:
         return
     unscaled, stepped = (scaler.slots.get((stage, optimizer)) for stage in ("unscale_", "step"))
-    cx.facts.add(
+    cx.log.add(
         ScalerCall(
             cx.now(),
             name,
@@ -76,7 +76,7 @@ def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
             "scaled" in scaler.marks or scaler.escaped,
         )
     )
-    cx.heap.write(scaler, (name, optimizer), Stamp.of(cx.now()))
+    cx.heap.write(scaler, (name, optimizer), TimeRange.of(cx.now()))
     held = [cx.world.slots[UNSEEN_PARAMETERS]]
     for option in options_of(optimizer):
         held += held_by(cx, option)[0] if type(option) is Instance else ()
@@ -104,7 +104,7 @@ def _step(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
 def _update(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
     for key in [key for key in scaler.slots if type(key) is tuple and len(key) == 2]:
         cx.heap.write(scaler, key, ABSENT)
-    cx.heap.write(scaler, ("updated",), Stamp.of(cx.now()))
+    cx.heap.write(scaler, ("updated",), TimeRange.of(cx.now()))
     return NONE
 
 

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
-from gradsight.model.events import Ending
-from gradsight.model.joins import Joiner, kind_of
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import Ending
+from gradsight.domain.joins import Joiner, kind_of
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     NONE,
     REST,
     Const,
     Dict,
-    Either,
     Instance,
     Items,
     Kind,
@@ -24,11 +23,12 @@ from gradsight.model.values import (
     Range,
     Slice,
     Tuple,
+    Union,
     Unknown,
     Value,
     options_of,
 )
-from gradsight.semantics.escapes import SETTINGS, forget, plain_result
+from gradsight.semantics.escapes import SETTINGS, havoc, plain_result
 from gradsight.semantics.host import (
     Arguments,
     Host,
@@ -174,7 +174,7 @@ def exit_kind(cx: Host, status: Value | None) -> EndingKind:
 
 @function("exit", "quit", "sys.exit", "os._exit")
 def exit_program(cx: Host, arguments: Arguments) -> Value:
-    cx.facts.ending = Ending(cx.now(), exit_kind(cx, arguments.get(0, "status")), "SystemExit")
+    cx.log.ending = Ending(cx.now(), exit_kind(cx, arguments.get(0, "status")), "SystemExit")
     raise PathEnded
 
 
@@ -204,7 +204,7 @@ def _getattr(cx: Host, arguments: Arguments) -> Value:
         if name is None:
             part = unknown(cx, "it is an attribute whose name is not known")
             whole = owner.inside if type(owner) is Unknown else owner
-            part.inside = whole if type(whole) in (Instance, Either, Tuple) else None
+            part.inside = whole if type(whole) in (Instance, Union, Tuple) else None
             return part
         there = True if default is None else cx.has(owner, name)
         if there is False and default is not None:
@@ -243,9 +243,7 @@ def attributes_of(cx: Host, arguments: Arguments) -> Value:
 
 @function("eval", "exec", "globals", "locals")
 def _dynamic(cx: Host, arguments: Arguments) -> Value:
-    forget(
-        cx, [p for p in cx.facts.parameters if type(p) is Tensor], "code that is not followed may reach it"
-    )
+    havoc(cx, [p for p in cx.log.parameters if type(p) is Tensor], "code that is not followed may reach it")
     return unknown(cx, "it comes from code or names that are built while the program runs")
 
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Final
 
-from gradsight.model.heap import ABSENT
-from gradsight.model.joins import Joiner, join_all
-from gradsight.model.values import (
+from gradsight.domain.heap import ABSENT
+from gradsight.domain.joins import Joiner, join_all
+from gradsight.domain.values import (
     NONE,
     REST,
     Const,
     Dict,
-    Either,
     Items,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
+    Union,
     Unknown,
     Value,
     options_of,
@@ -39,7 +39,7 @@ def key_of(value: Value) -> Hashable:
     if type(value) is Tuple:
         keys = tuple(key_of(item) for item in value.items.values)
         return keys if value.items.exact and REST not in keys else REST
-    return REST if type(value) is Unknown or type(value) is Either else value
+    return REST if type(value) is Unknown or type(value) is Union else value
 
 
 def _key_value(cx: Host, key: object) -> Value:
@@ -56,7 +56,7 @@ def has_key(target: Dict, key: Value) -> Tri:
     answers = set()
     for option in options_of(key):
         held = target.slots.get(hashed := key_of(option))
-        if hashed is REST or type(held) is Maybe or (held is None and REST in target.slots):
+        if hashed is REST or type(held) is PossiblyUnbound or (held is None and REST in target.slots):
             return None
         answers.add(held is not None)
     return answers.pop() if len(answers) == 1 else None
@@ -89,7 +89,9 @@ def assign(cx: Host, target: Dict, key: Value, value: Value) -> None:
     for name in candidates:
         old = target.slots.get(name)
         merged = value if old is None else joiner.values(present(old), value)
-        cx.heap.write(target, name, Maybe(merged) if old is None or type(old) is Maybe else merged)
+        cx.heap.write(
+            target, name, PossiblyUnbound(merged) if old is None or type(old) is PossiblyUnbound else merged
+        )
 
 
 @method(Dict, "dict", "__getitem__")
@@ -133,7 +135,7 @@ def _pop(cx: Host, target: Dict, arguments: Arguments) -> Value:
         cx.heap.write(target, hashed, ABSENT)
     else:
         for name, held in list(target.slots.items()):
-            cx.heap.write(target, name, Maybe(held))
+            cx.heap.write(target, name, PossiblyUnbound(held))
     return value
 
 
@@ -142,7 +144,7 @@ def entries(cx: Host, target: Dict, pick: Callable[[Value, Value], Value]) -> It
     values: list[Value] = []
     for key, held in list(target.slots.items()):
         entry = pick(_key_value(cx, key), present(held))
-        values.append(Maybe(entry) if type(held) is Maybe and key is not REST else entry)
+        values.append(PossiblyUnbound(entry) if type(held) is PossiblyUnbound and key is not REST else entry)
     items = Items.of(values, REST not in target.slots)
     return items if items.closed else items._replace(fixed=0)
 
@@ -163,12 +165,16 @@ def merge_into(cx: Host, target: Dict, source: Value) -> None:
         for key, held in list(source.slots.items()):
             if key is REST:
                 assign(cx, target, unknown(cx), present(held))
-            elif type(held) is Maybe and key in target.slots:
+            elif type(held) is PossiblyUnbound and key in target.slots:
                 merged = Joiner(cx).values(present(target.slots[key]), held.value)
-                cx.heap.write(target, key, Maybe(merged) if type(target.slots[key]) is Maybe else merged)
+                cx.heap.write(
+                    target,
+                    key,
+                    PossiblyUnbound(merged) if type(target.slots[key]) is PossiblyUnbound else merged,
+                )
             else:
                 cx.heap.write(target, key, held)
-    elif type(source) is Either:
+    elif type(source) is Union:
         cx.alternatives([lambda o=o: merge_into(cx, target, o) or NONE for o in source.options if given(o)])  # type: ignore[func-returns-value]
     elif type(source) is Unknown:
         assign(cx, target, source, part_of(cx, source))
@@ -177,9 +183,9 @@ def merge_into(cx: Host, target: Dict, source: Value) -> None:
         for pair in pairs.values:
             parts = items_of(cx, present(pair))
             key, value = (present(item_at(cx, parts, index)) for index in (0, 1))
-            assign(cx, target, unknown(cx) if type(pair) is Maybe else key, value)
+            assign(cx, target, unknown(cx) if type(pair) is PossiblyUnbound else key, value)
         if not pairs.closed and REST not in target.slots and target.slots:
-            cx.heap.write(target, REST, Maybe(next(reversed(target.slots.values()))))
+            cx.heap.write(target, REST, PossiblyUnbound(next(reversed(target.slots.values()))))
 
 
 @method(Dict, "dict", "update", "__ior__")

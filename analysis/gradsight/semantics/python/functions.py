@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.values import (
+from gradsight.domain.values import (
     NONE,
     Const,
     Descriptor,

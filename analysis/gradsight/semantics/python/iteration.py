@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradsight.model.joins import Joiner, join_all, kind_of, lower_bound
-from gradsight.model.values import (
+from gradsight.domain.joins import Joiner, join_all, kind_of, lower_bound
+from gradsight.domain.values import (
     NO_ITEMS,
     NONE,
     Const,
     Items,
     Iterator,
     Kind,
-    Maybe,
+    PossiblyUnbound,
     Range,
     Series,
     Slice,
@@ -79,7 +79,9 @@ def _paired(cx: Host, parts: list[Series], combine: Callable[[list[Value]], Valu
     def pair(values: list[Value]) -> Value:
         cx.charge(1)  # a `zip` of `zip`s may ask one source any number of times
         combined = combine([present(value) for value in values])
-        return Maybe(combined) if any(type(value) is Maybe for value in values) else combined
+        return (
+            PossiblyUnbound(combined) if any(type(value) is PossiblyUnbound for value in values) else combined
+        )
 
     lengths = [part.length for part in parts if part.length is not None]
     listed_parts = [part for part in parts if part.distinct]
@@ -122,7 +124,11 @@ def _enumerate(cx: Host, arguments: Arguments) -> Value:
     numbers = counting(cx, Range(first, NONE, Const(1)))
 
     def numbered(item: Value, number: Value) -> Value:
-        return Maybe(Tuple.of(number, item.value)) if type(item) is Maybe else Tuple.of(number, item)
+        return (
+            PossiblyUnbound(Tuple.of(number, item.value))
+            if type(item) is PossiblyUnbound
+            else Tuple.of(number, item)
+        )
 
     def at(index: int) -> Value:
         return numbered(
@@ -158,7 +164,7 @@ def _filter(cx: Host, arguments: Arguments) -> Value:
         for item in items.values:
             passes = cx.truth(present(item) if test is None else invoke(cx, test, present(item)))
             if passes is not False:
-                kept.append(item if passes else Maybe(item))
+                kept.append(item if passes else PossiblyUnbound(item))
         result = Items.of(kept, items.closed)
         return listed(cx, result if items.exact else result._replace(fixed=0))
 
@@ -170,7 +176,7 @@ def _chained(cx: Host, sources: Items) -> Value:
         joined = NO_ITEMS
         for source in sources.values:
             items = items_of(cx, present(source))
-            joined = bounded(cx, joined.plus(doubtful(items) if type(source) is Maybe else items))
+            joined = bounded(cx, joined.plus(doubtful(items) if type(source) is PossiblyUnbound else items))
         return listed(cx, joined._replace(closed=joined.closed and sources.closed))
 
     return new_iterator(cx, start)
@@ -236,7 +242,7 @@ def _folded(cx: Host, items: Items, start: Value, combine: Callable[[Value, Valu
     total = start
     for item in items.values:
         combined = combine(total, present(item))
-        total = Joiner(cx).values(combined, total) if type(item) is Maybe else combined
+        total = Joiner(cx).values(combined, total) if type(item) is PossiblyUnbound else combined
     if not items.closed and isinstance(total, Const):
         return unknown(cx, kind=kind_of(total) or Kind.PLAIN)
     return total
@@ -268,7 +274,9 @@ def _reduce(cx: Host, arguments: Arguments) -> Value:
 
 def _truths(cx: Host, arguments: Arguments, weaken: Callable[[Tri, Tri], Tri]) -> list[Tri]:
     items = items_of(cx, required(arguments, 0))
-    truths = [weaken(cx.truth(v.value), None) if type(v) is Maybe else cx.truth(v) for v in items.values]
+    truths = [
+        weaken(cx.truth(v.value), None) if type(v) is PossiblyUnbound else cx.truth(v) for v in items.values
+    ]
     return truths if items.closed else [*truths, None]
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.events import Backward, Kept
-from gradsight.model.joins import Joiner
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import Accumulation, Backward
+from gradsight.domain.joins import Joiner
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
     NONE,
@@ -15,7 +15,7 @@ from gradsight.model.values import (
     Dict,
     Items,
     List,
-    Maybe,
+    PossiblyUnbound,
     Slice,
     Tuple,
     Unknown,
@@ -39,12 +39,15 @@ def length_of(cx: Host, items: Items) -> Value:
     if items.exact:
         return Const(len(items.values))
     return counter(
-        cx, sum(type(value) is not Maybe for value in items.values[: items.fixed or 1]) if items.fixed else 0
+        cx,
+        sum(type(value) is not PossiblyUnbound for value in items.values[: items.fixed or 1])
+        if items.fixed
+        else 0,
     )
 
 
 def doubtful(items: Items) -> Items:
-    return Items(tuple(map(Maybe, items.values)), items.closed, 0)
+    return Items(tuple(map(PossiblyUnbound, items.values)), items.closed, 0)
 
 
 def sliced(items: Items, index: Slice) -> Items:
@@ -82,7 +85,7 @@ def contains(cx: Host, items: Items, wanted: Value) -> Tri:
         equal = present(item) is wanted or (
             None if type(wanted) is Tensor else cx.truth(cx.operate("eq", present(item), wanted))
         )
-        return both(equal, None) if type(item) is Maybe else equal
+        return both(equal, None) if type(item) is PossiblyUnbound else equal
 
     found = any_of(map(matches, items.values))
     return found if found or items.closed else None
@@ -132,11 +135,11 @@ def _parts(record: Value) -> list[Value]:
 @method(List, _MUTABLE, "append", "add", "appendleft")
 def append(cx: Host, target: List, arguments: Arguments) -> Value:
     value = required(arguments, 0)
-    if target.kind == "list" and (cx.loop is not None or cx.facts.of(Backward)):
+    if target.kind == "list" and (cx.loop is not None or cx.log.of(Backward)):
         for part in (value, *_parts(value)):
             node = provenance(cx, part)
             if node is not None and node.requires_grad is not False and node.is_leaf is not True:
-                cx.facts.add(Kept(cx.now(), node, None, None, target))
+                cx.log.add(Accumulation(cx.now(), node, None, None, target))
     replace_items(cx, target, _with_new(cx, target, Items.of([value])))
     return NONE
 
@@ -228,7 +231,7 @@ def _set_item(cx: Host, target: List, arguments: Arguments) -> Value:
         joiner = Joiner(cx)
         for position, old in enumerate(values):
             merged = joiner.values(present(old), value)
-            values[position] = Maybe(merged) if type(old) is Maybe else merged
+            values[position] = PossiblyUnbound(merged) if type(old) is PossiblyUnbound else merged
     replace_items(cx, target, items._replace(values=tuple(values)))
     return NONE
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.joins import kind_of
-from gradsight.model.values import (
+from gradsight.domain.joins import kind_of
+from gradsight.domain.values import (
     FALSE,
     NONE,
     TRUE,
     Class,
     Const,
-    Either,
     External,
     Instance,
     Kind,
     OptionDefault,
     Tuple,
+    Union,
     Value,
 )
 from gradsight.semantics.escapes import SETTINGS
@@ -33,10 +33,10 @@ _KINDS: Final = {"int": Kind.INT, "float": Kind.FLOAT, "str": Kind.STR, "bool": 
 
 def option_value(cx: Host, option: str, default: Value | None, kind: Kind) -> Value:
     if cx.follows_defaults and default is not None:
-        cx.facts.options.add(option)
+        cx.log.options.add(option)
         return OptionDefault(default.value, option) if isinstance(default, Const) else default
     chosen = unknown(cx, f"it depends on the option `{option}`", kind)
-    return Either((NONE, chosen)) if is_none(default) else chosen
+    return Union((NONE, chosen)) if is_none(default) else chosen
 
 
 @method(Instance, PARSER, "__init__")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.model.values import (
+from gradsight.domain.values import (
     NONE,
     Class,
     Dict,

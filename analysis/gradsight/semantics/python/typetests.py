@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     Bound,
     Class,
     Const,
     Device,
     Dict,
-    Either,
     External,
     Function,
     Instance,
@@ -20,6 +19,7 @@ from gradsight.model.values import (
     List,
     Range,
     Tuple,
+    Union,
     Unknown,
     Value,
     Wrapper,
@@ -124,7 +124,7 @@ def is_instance(value: Value, wanted: Value) -> Tri:
     if type(wanted) is Tuple:
         found = any_of(is_instance(value, present(option)) for option in wanted.items.values)
         return found if wanted.items.exact else None
-    if type(value) is Either or type(wanted) is Either:
+    if type(value) is Union or type(wanted) is Union:
         return agreed(is_instance(one, other) for one in options_of(value) for other in options_of(wanted))
     if wanted is external("object"):
         return True

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
-from gradsight.model.events import Export, InferenceUse, Operation
-from gradsight.model.graph import Node
-from gradsight.model.joins import Joiner
-from gradsight.model.tensors import Meta, Tensor, View, ViewKind
-from gradsight.model.values import NONE, Const, Items, Kind, List, Range, Tuple, Unknown, Value
+from gradsight.domain.events import InferenceUse, Operation, RequiresDetach
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import Joiner
+from gradsight.domain.tensors import Meta, Tensor, View, ViewKind
+from gradsight.domain.values import NONE, Const, Items, Kind, List, Range, Tuple, Unknown, Value
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, scalar, unknown
 from gradsight.semantics.names import short_name
@@ -146,7 +146,7 @@ def _write_out(cx: Host, name: str, out: Tensor, operands: Operands, prediction:
     if operands.records and prediction.outputs[0].differentiable and len(nodes) == len(prediction.flows):
         for node, flow in zip(nodes, prediction.flows, strict=True):
             if flow and node.requires_grad:
-                cx.facts.add(Export(cx.now(), "out", node))
+                cx.log.add(RequiresDetach(cx.now(), "out", node))
                 break
     write_in_place(cx, out, name, nodes, [False] * len(nodes))
     return out
@@ -209,7 +209,7 @@ def realise(
         node = _output_node(cx, step, output, several, nodes, flows, operands.records)
         results.append(_output_tensor(cx, node, step, output, tensors, several))
     if step.operator in _WATCHED or (nodes and nodes[0].label.endswith(".sqrt")):
-        cx.facts.add(Operation(step.at, step))
+        cx.log.add(Operation(step.at, step))
     if not several:
         return results[0]
     closed = prediction.packing is Packing.TUPLE
@@ -223,7 +223,7 @@ def _save(cx: Host, node: Node, prediction: Prediction, saves: Sequence[Tensor])
         node.saved = tuple([(tensor.storage, tensor.node) for tensor in saves])
         for tensor in saves:
             if tensor.inference:
-                cx.facts.add(InferenceUse(node.at, "saved", tensor))
+                cx.log.add(InferenceUse(node.at, "saved", tensor))
 
 
 def _output_node(

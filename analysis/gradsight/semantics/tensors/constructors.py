@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Final
 
-from gradsight.model.events import Operation
-from gradsight.model.graph import Node
-from gradsight.model.joins import kind_of
-from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.values import Kind, List, Range, Tuple, Unknown, Value, external, options_of, present
+from gradsight.domain.events import Operation
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import kind_of
+from gradsight.domain.tensors import Meta, Tensor
+from gradsight.domain.values import Kind, List, Range, Tuple, Unknown, Value, external, options_of, present
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, as_int, flag, given, unknown
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, method, required
@@ -195,7 +195,7 @@ def _parameter(cx: Host, arguments: Arguments) -> Value:
     tracked = flag(cx, arguments, 1, "requires_grad", True)
     parameter = _rewrapped(cx, PARAMETER, given(arguments.get(0, "data")), tracked)
     parameter.is_parameter = True
-    cx.facts.parameters.append(parameter)
+    cx.log.parameters.append(parameter)
     return parameter
 
 
@@ -203,7 +203,7 @@ def _parameter(cx: Host, arguments: Arguments) -> Value:
 def _variable(cx: Host, arguments: Arguments) -> Value:
     tracked = flag(cx, arguments, 1, "requires_grad", False)
     variable = _rewrapped(cx, "torch.autograd.Variable", given(arguments.get(0, "data")), tracked)
-    cx.facts.add(Operation(variable.created.at, variable.created))
+    cx.log.add(Operation(variable.created.at, variable.created))
     return variable
 
 

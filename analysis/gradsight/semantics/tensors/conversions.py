@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.joins import Joiner, kind_of
-from gradsight.model.tensors import Meta, Tensor
-from gradsight.model.values import FALSE, Const, Device, Either, External, Kind, Unknown, Value, options_of
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import Joiner, kind_of
+from gradsight.domain.tensors import Meta, Tensor
+from gradsight.domain.values import FALSE, Const, Device, External, Kind, Union, Unknown, Value, options_of
 from gradsight.semantics.host import Arguments, Host, as_str, flag, given, mode_of, scalar, unknown
 from gradsight.semantics.registry import FUNCTIONS, method, required
 from gradsight.semantics.tensors.devices import device_named, is_cuda, same_device
@@ -178,7 +178,7 @@ def _type(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
         to = legacy_type(option) or Destination(True, dtype_name(option))
         return convert(cx, tensor, "torch.Tensor.type", to)
 
-    if type(target) is Either:
+    if type(target) is Union:
         return cx.alternatives([partial(converted, option) for option in target.options])
     return converted(target)
 

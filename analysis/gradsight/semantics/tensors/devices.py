@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gradsight.model.joins import kind_of
-from gradsight.model.values import Const, Device, Either, Kind, Unknown, Value, options_of
+from gradsight.domain.joins import kind_of
+from gradsight.domain.values import Const, Device, Kind, Union, Unknown, Value, options_of
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
@@ -27,8 +27,8 @@ def device_named(cx: Host, value: Value) -> Value:
         return default_device(cx)
     if kind_of(value) is Kind.INT:
         return CUDA
-    if type(value) is Either and not all(isinstance(option, Const | Unknown) for option in value.options):
-        return Either(tuple(device_named(cx, option) for option in value.options))
+    if type(value) is Union and not all(isinstance(option, Const | Unknown) for option in value.options):
+        return Union(tuple(device_named(cx, option) for option in value.options))
     return value
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradsight.model.events import Export, Operation, StrayFlag
-from gradsight.model.graph import Node
-from gradsight.model.tensors import RETAINS, Meta, Tensor, ViewKind
-from gradsight.model.values import (
+from gradsight.domain.events import IneffectiveFlagWrite, Operation, RequiresDetach
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import RETAINS, Meta, Tensor, ViewKind
+from gradsight.domain.values import (
     NONE,
     Const,
     Device,
-    Either,
     Items,
     Kind,
     Series,
     Tuple,
+    Union,
     Value,
     external,
 )
@@ -76,7 +76,7 @@ def _grad_fn(cx: Host, tensor: Tensor) -> Value:
     if leaf:
         return NONE
     node = new_instance(cx, "torch.autograd.graph.Node")
-    return node if leaf is False else Either((NONE, node))
+    return node if leaf is False else Union((NONE, node))
 
 
 @getter(Tensor, TENSOR, "data")
@@ -150,7 +150,7 @@ def _detach(cx: Host, arguments: Arguments) -> Value:
     if tensor is None:
         return unknown(cx, kind=Kind.BATCH)
     alias = detached(cx, tensor, "torch.Tensor.detach", Cut.DETACH, shares_version=True)
-    cx.facts.add(Operation(alias.node.at, alias.node))
+    cx.log.add(Operation(alias.node.at, alias.node))
     if tensor.node.is_leaf and tensor.node.requires_grad:
         alias.storage.data_of = tensor
     return alias
@@ -196,7 +196,7 @@ def _tolist(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
 def to_array(cx: Host, tensor: Tensor, label: str, forced: Tri = False) -> Node:
     node = node_of(cx, tensor)
     if node.requires_grad and mode_of(cx).enabled and forced is False:
-        cx.facts.add(Export(cx.now(), "numpy", node))
+        cx.log.add(RequiresDetach(cx.now(), "numpy", node))
     return cut_node(cx, label, Cut.ARRAY, (node,))
 
 
@@ -274,7 +274,7 @@ def store_attribute(cx: Host, tensor: Tensor, name: str, value: Value) -> None:
         if resembles_flag(name):
             wanted, actual = cx.truth(value), tensor.node.requires_grad
             needed = None if wanted is None or actual is None else wanted is not actual
-            cx.facts.add(StrayFlag(cx.now(), tensor, name, wanted, needed))
+            cx.log.add(IneffectiveFlagWrite(cx.now(), tensor, name, wanted, needed))
         if f"{TENSOR}.{name}" not in FUNCTIONS:
             cx.heap.write(tensor, (name,), value)
 

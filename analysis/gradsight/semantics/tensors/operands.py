@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.joins import join_all
-from gradsight.model.sizes import is_too_large
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import join_all
+from gradsight.domain.sizes import is_too_large
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     Const,
-    Either,
     External,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Range,
     Slice,
     Tuple,
+    Union,
     Unknown,
     Value,
     present,
@@ -69,7 +69,7 @@ class Operands:
             return signature.Slice(*(self._bound(part) for part in (value.start, value.stop, value.step)))
         if type(value) is Range:
             return (Blank.INT, Blank.MORE)
-        if type(value) is Either:
+        if type(value) is Union:
             return self._either(value, certain)
         name = dtype_name(value)
         return Blank.OTHER if name is None else DType(name)
@@ -104,11 +104,13 @@ class Operands:
             return Blank.OTHER
         self.depth += 1
         items = value.items
-        encoded = [self.encode(present(v), None if type(v) is Maybe else certain) for v in items.values]
+        encoded = [
+            self.encode(present(v), None if type(v) is PossiblyUnbound else certain) for v in items.values
+        ]
         self.depth -= 1
         return tuple(encoded) if items.exact else (*encoded, Blank.MORE)
 
-    def _either(self, value: Either, certain: Tri) -> Argument:
+    def _either(self, value: Union, certain: Tri) -> Argument:
         if may_be_tensor(value):
             tensor = tensor_of(self.cx, value)
             assert tensor is not None

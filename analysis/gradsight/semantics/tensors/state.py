@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final
 
-from gradsight.model.graph import Node
-from gradsight.model.joins import Joiner, join_all, join_meta
-from gradsight.model.moments import Stamp, happened_after
-from gradsight.model.tensors import (
+from gradsight.domain.graph import Node
+from gradsight.domain.joins import Joiner, join_all, join_meta
+from gradsight.domain.points import TimeRange, happened_after
+from gradsight.domain.tensors import (
     GRAD,
     META,
     NO_GRAD_YET,
@@ -25,7 +25,7 @@ from gradsight.model.tensors import (
     Tensor,
     ViewKind,
 )
-from gradsight.model.values import Const, Either, Instance, Kind, Unknown, Value
+from gradsight.domain.values import Const, Instance, Kind, Union, Unknown, Value
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
@@ -54,7 +54,7 @@ def default_device(cx: Host) -> Value:
 
 
 def may_be_tensor(value: Value) -> bool:
-    if type(value) is Either:
+    if type(value) is Union:
         return any(map(may_be_tensor, value.options))
     return type(value) is Tensor or (type(value) is Unknown and value.kind in _TENSOR_KINDS)
 
@@ -65,7 +65,7 @@ def tensor_of(cx: Host, value: Value | None) -> Tensor | None:
         return value
     if type(value) is Unknown and value.kind in _TENSOR_KINDS:
         return as_tensor(cx, value)
-    if type(value) is Either:
+    if type(value) is Union:
         joined = join_all(cx, filter(None, (tensor_of(cx, option) for option in value.options)))
         return joined if type(joined) is Tensor else None
     return None
@@ -137,7 +137,7 @@ def set_node(cx: Host, tensor: Tensor, node: Node, certain: bool = True) -> None
             merged.owner = target
         cx.heap.write(target, NODE, merged)
         if target.view is None:
-            cx.heap.write(target, REBASED, Stamp.of(merged.at, certain=exact and not node.is_leaf))
+            cx.heap.write(target, REBASED, TimeRange.of(merged.at, certain=exact and not node.is_leaf))
 
 
 def set_meta(cx: Host, tensor: Tensor, meta: Meta) -> None:
@@ -209,7 +209,7 @@ def created(cx: Host, label: str, meta: Meta, requires_grad: Tri = False) -> Ten
 def new_parameter(cx: Host, label: str, meta: Meta, requires_grad: Tri = True) -> Tensor:
     parameter = created(cx, label, meta, requires_grad)
     parameter.is_parameter = True
-    cx.facts.parameters.append(parameter)
+    cx.log.parameters.append(parameter)
     return parameter
 
 

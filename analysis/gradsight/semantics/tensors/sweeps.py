@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 
-from gradsight.model.moments import Site
+from gradsight.domain.points import Site
 from gradsight.semantics.host import Host
 
 

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Sequence
 from typing import Final
 
-from gradsight.model.events import FlagWrite, InferenceUse, RefusedWrite, Step
-from gradsight.model.graph import Node
-from gradsight.model.moments import Stamp
-from gradsight.model.tensors import WRITTEN, Grad, Tensor, ViewKind
-from gradsight.model.tracing import gradient_sources
+from gradsight.domain.events import FlagWrite, InferenceUse, RefusedWrite, Step
+from gradsight.domain.graph import Node
+from gradsight.domain.points import TimeRange
+from gradsight.domain.tensors import WRITTEN, Grad, Tensor, ViewKind
+from gradsight.domain.tracing import gradient_sources
 from gradsight.semantics.host import Host, mode_of
 from gradsight.semantics.tensors.state import (
     grad_of,
@@ -35,9 +35,9 @@ _VIEW_NODES: Final = tuple(
 
 def note_write(cx: Host, tensor: Tensor, label: str, certain: Tri = True) -> None:
     """Bumps the version, so that nodes which saved the tensor can tell."""
-    stamp = Stamp.of(cx.now(), label)
+    stamp = TimeRange.of(cx.now(), label)
     if not certain:
-        previous: Stamp | None = tensor.storage.slots.get(WRITTEN)
+        previous: TimeRange | None = tensor.storage.slots.get(WRITTEN)
         stamp = stamp._replace(earliest=previous.earliest if previous else 0)
     cx.heap.write(tensor.storage, WRITTEN, stamp)
     if tensor.node is tensor.created and tensor.node.grad_fn and not is_plainly_no_view(tensor):
@@ -59,7 +59,7 @@ def note_update_by_hand(cx: Host, leaf: Tensor, sources: Sequence[Node]) -> None
     """A write to a leaf of something computed from its own gradient is an optimizer's step."""
     grad = grad_of(cx, leaf)
     if grad.read is not False and grad.filled is not None and leaf in gradient_sources(sources):
-        cx.facts.add(Step(cx.now(), ((leaf, leaf.node, grad),), False, None))
+        cx.log.add(Step(cx.now(), ((leaf, leaf.node, grad),), False, None))
         apply_gradients(cx, {leaf: True})
 
 
@@ -92,7 +92,7 @@ def _refusing_option(cx: Host, target: Tensor) -> Tensor | None:
         and option.view.certain
         and option.view.kind is ViewKind.ONE_OF_MANY
     ]
-    follows_if = isinstance(joined.site.node, ast.If) and not any(cx.now().guards_since(joined.time))
+    follows_if = isinstance(joined.site.node, ast.If) and not any(cx.now().conditions_since(joined.time))
     return pieces[0] if pieces and (follows_if or pieces == options) else None
 
 
@@ -111,12 +111,12 @@ def write_in_place(
     mode, old = mode_of(cx), node_of(cx, target)
     live = [both(both(flow, s.requires_grad), mode.records) for s, flow in zip(sources, flows, strict=True)]
     if target.inference and mode.inference is False:
-        cx.facts.add(InferenceUse(cx.now(), "written", target))
+        cx.log.add(InferenceUse(cx.now(), "written", target))
     elif mode.records and (refusal := _refusal(cx, target, old, any_of(live))):
-        cx.facts.add(RefusedWrite(cx.now(), refusal[0], label, target, refusal[1], tuple(sources)))
+        cx.log.add(RefusedWrite(cx.now(), refusal[0], label, target, refusal[1], tuple(sources)))
         return None
     elif mode.records and (piece := _refusing_option(cx, target)) is not None:
-        cx.facts.add(RefusedWrite(cx.now(), WriteFault.ONE_OF_MANY, label, piece, piece.node))
+        cx.log.add(RefusedWrite(cx.now(), WriteFault.ONE_OF_MANY, label, piece, piece.node))
     note_write(cx, target, label)
     if target.storage.grad_of is not None:
         _write_to_gradient(cx, target.storage.grad_of, zeroes and target.view is None)
@@ -155,11 +155,11 @@ def _remember_sources(cx: Host, target: Tensor, label: str, old: Node, sources: 
 def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certain: bool = True) -> None:
     old = node_of(cx, tensor)
     if certain:
-        cx.facts.add(FlagWrite(cx.now(), tensor, old, tensor.meta.dtype, value, spelling))
+        cx.log.add(FlagWrite(cx.now(), tensor, old, tensor.meta.dtype, value, spelling))
     if value and certain and is_floating(tensor.meta.dtype) is False:
         set_meta(cx, tensor, tensor.meta._replace(dtype="floating"))  # this raises; go on as was meant
     if value and tensor.inference and mode_of(cx).inference is False:
-        cx.facts.add(InferenceUse(cx.now(), "flagged", tensor))
+        cx.log.add(InferenceUse(cx.now(), "flagged", tensor))
     if value is False and tensor.view is not None and tensor.view.kind is ViewKind.UNTRACKED:
         value = False if tensor.view.base.node.requires_grad is False else None  # it shows its base's flag
     if old.is_leaf is False or (value is not None and old.requires_grad is value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from gradsight.model.findings import Finding
+from gradsight.results.findings import Finding
 from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.formats.text import rule_counts
 from gradsight_server.cli.places import json_label, json_place

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gradsight.model.findings import Finding
 from gradsight.probe.verdict import Verdict
+from gradsight.results.findings import Finding
 from gradsight.source.content import read_bytes
 from gradsight.source.decoding import decode
 from gradsight.source.errors import UnreadableSource

@@ -8,8 +8,8 @@ from pathlib import PurePath
 from urllib.parse import quote
 
 from gradsight import __version__
-from gradsight.model.findings import Finding, Severity
 from gradsight.project.file_rules import known_rules
+from gradsight.results.findings import Finding, Severity
 from gradsight.rules.catalogue import Rule
 from gradsight.source.spans import Span
 from gradsight_server.cli.formats.data import dumped

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradsight.model.findings import Finding, Severity
+from gradsight.results.findings import Finding, Severity
 from gradsight_server.cli.formats.data import dumped
 from gradsight_server.cli.formats.report import Report, details, repository_path, with_cell
 from gradsight_server.cli.places import shown_path, shown_place

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from gradsight.model.findings import Severity
+from gradsight.results.findings import Severity
 from gradsight.workspace.snapshot import Analysis
 from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.frames import frame, headline

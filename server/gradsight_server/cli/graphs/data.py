@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradsight.model.flow import Box, Edge, Flow
+from gradsight.results.flow import Box, Edge, Flow
 from gradsight_server.cli.formats.data import dumped, finding_row
 from gradsight_server.cli.places import json_place
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Final
 
-from gradsight.model.flow import Box, Edge, EdgeKind, Group, State
+from gradsight.results.flow import Box, Edge, EdgeKind, Group, State
 from gradsight_server.cli.graphs.view import ALARM_COLOUR, CUT_COLOUR, CUT_MARK, FRAME_COLOUR, LOOKS, View
 from gradsight_server.cli.terminal import printable
 

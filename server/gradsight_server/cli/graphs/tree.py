@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from gradsight.model.flow import Box, Edge, EdgeKind, State
+from gradsight.results.flow import Box, Edge, EdgeKind, State
 from gradsight.source.spans import Span
 from gradsight_server.cli.graphs.view import CUT_MARK, FINDING_MARK, LOOKS, View
 from gradsight_server.cli.places import shown_place

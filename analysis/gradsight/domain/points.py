@@ -81,13 +81,13 @@ class Mode(NamedTuple):
         return records(self.enabled, self.inference)
 
 
-class Guard(NamedTuple):
+class PathCondition(NamedTuple):
     """A branch that the analysis could not decide."""
 
     site: Site
     frame: Frame
     time: int
-    parent: Guard | None
+    parent: PathCondition | None
 
 
 class LoopPass(NamedTuple):
@@ -99,20 +99,20 @@ class LoopPass(NamedTuple):
     parent: LoopPass | None
 
 
-class Moment(NamedTuple):
+class ProgramPoint(NamedTuple):
     site: Site
     frame: Frame
     time: int
     mode: Mode
-    guard: Guard | None
+    path_condition: PathCondition | None
     loop: LoopPass | None
     catching: bool  # an enclosing handler expects an error here
 
-    def guards_since(self, time: int) -> Iterator[Guard]:
-        guard = self.guard
-        while guard is not None and guard.time > time:
-            yield guard
-            guard = guard.parent
+    def conditions_since(self, time: int) -> Iterator[PathCondition]:
+        path_condition = self.path_condition
+        while path_condition is not None and path_condition.time > time:
+            yield path_condition
+            path_condition = path_condition.parent
 
     def passes(self) -> Iterator[LoopPass]:
         current = self.loop
@@ -121,20 +121,20 @@ class Moment(NamedTuple):
             current = current.parent
 
 
-class Stamp(NamedTuple):
+class TimeRange(NamedTuple):
     """When something last happened. Paths may differ, so it is a range; 0 is "never"."""
 
     earliest: int
     latest: int
-    at: Moment
+    at: ProgramPoint
     label: str = ""
 
     @staticmethod
-    def of(at: Moment, label: str = "", certain: bool = True) -> Stamp:
-        return Stamp(at.time if certain else 0, at.time, at, label)
+    def of(at: ProgramPoint, label: str = "", certain: bool = True) -> TimeRange:
+        return TimeRange(at.time if certain else 0, at.time, at, label)
 
 
-def happened_after(stamp: Stamp | None, time: int) -> Tri:
+def happened_after(stamp: TimeRange | None, time: int) -> Tri:
     if stamp is None or stamp.latest <= time:
         return False
     return True if stamp.earliest > time else None

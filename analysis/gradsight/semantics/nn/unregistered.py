@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
-from gradsight.model.events import ModuleBuilt, Stray
-from gradsight.model.moments import Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import (
+from gradsight.domain.events import ModuleBuilt, UnregisteredMember
+from gradsight.domain.points import Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
     Dict,
     Instance,
     List,
@@ -55,16 +55,18 @@ def _weights(member: Tensor | Instance) -> tuple[Tensor, ...]:
     )
 
 
-def strays_of(module: Instance) -> list[Stray]:
+def unregistered_members(module: Instance) -> list[UnregisteredMember]:
     """The modules and parameters that it keeps in plain containers."""
-    strays = []
+    unregistered = []
     for key, site in list(module.slots.items()):
         if type(site) is Site:
             container = present(module.slots.get(key[1], module))
             if type(container) in (List, Tuple, Dict) or acts_as_module(container):
                 kind = container.kind if type(container) is List else _KINDS[type(container)]
-                strays += [Stray(key[1], site, kind, m, _weights(m)) for m in _hidden(container)]
-    return strays
+                unregistered += [
+                    UnregisteredMember(key[1], site, kind, m, _weights(m)) for m in _hidden(container)
+                ]
+    return unregistered
 
 
 def _summary_with_weights(module: Instance, depth: int = 0) -> Tensor | None:
@@ -78,7 +80,7 @@ def _summary_with_weights(module: Instance, depth: int = 0) -> Tensor | None:
     return None
 
 
-def _with_weights(cx: Host, stray: Stray) -> Stray:
+def _with_weights(cx: Host, stray: UnregisteredMember) -> UnregisteredMember:
     """A summary does not know whether it has weights, which matters now."""
     if stray.parameters or type(stray.member) is not Instance or stray.member.holder is not None:
         return stray
@@ -91,14 +93,16 @@ def _with_weights(cx: Host, stray: Stray) -> Stray:
 
 def note_built(cx: Host, module: Instance) -> None:
     """Called when a module's constructor returns."""
-    strays = [_with_weights(cx, stray) for stray in strays_of(module)]
+    unregistered = [_with_weights(cx, stray) for stray in unregistered_members(module)]
     in_forward = any(frame.method == "forward" for frame in module.at.frame.chain())
-    if strays or in_forward:
-        cx.facts.add(ModuleBuilt(module.at, module, grad_leaves(module) if in_forward else (), tuple(strays)))
+    if unregistered or in_forward:
+        cx.log.add(
+            ModuleBuilt(module.at, module, grad_leaves(module) if in_forward else (), tuple(unregistered))
+        )
 
 
-def note_late_strays(cx: Host, parameters: Iterable[Tensor]) -> None:
+def note_late_members(cx: Host, parameters: Iterable[Tensor]) -> None:
     """Looks again at the modules that an optimizer is given, since a method may have added layers."""
     for module in dict.fromkeys(holder for tensor in parameters for holder in tensor.holders()):
-        if module.cls.site is not None and (strays := strays_of(module)):
-            cx.facts.add(ModuleBuilt(module.at, module, (), tuple(strays)))
+        if module.cls.site is not None and (unregistered := unregistered_members(module)):
+            cx.log.add(ModuleBuilt(module.at, module, (), tuple(unregistered)))

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gradsight.interp.reuse.duplication import Beginning
-from gradsight.interp.reuse.reads import Reads
-from gradsight.model.events import Event
-from gradsight.model.graph import Node
-from gradsight.model.moments import Moment
-from gradsight.model.values import Value
+from gradsight.domain.events import Event
+from gradsight.domain.graph import Node
+from gradsight.domain.points import ProgramPoint
+from gradsight.domain.values import Value
+from gradsight.interp.summaries.duplication import Beginning
+from gradsight.interp.summaries.reads import Reads
 
 
 class Sight(NamedTuple):
     """A value that was shown to the observer, and that a later call would show in another state."""
 
-    at: Moment  # its site is the place shown
+    at: ProgramPoint  # its site is the place shown
     value: Value
     is_target: bool
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from gradsight.model.heap import Cell
-from gradsight.model.moments import Moment
+from gradsight.domain.heap import Cell
+from gradsight.domain.points import ProgramPoint
 from gradsight.trace.graph import Conversion, Cut, Origin, operator_of
 from gradsight.trace.tri import Tri
 
@@ -43,7 +43,7 @@ class Node(Cell):
         epoch: int,
         origin: Origin,
         label: str,
-        at: Moment,
+        at: ProgramPoint,
         requires_grad: Tri,
         is_leaf: Tri,
         inputs: tuple[Node, ...] = (),
@@ -74,7 +74,7 @@ class Node(Cell):
     def operator(self) -> str:
         return operator_of(self.label)
 
-    def repeated(self, epoch: int, at: Moment, inputs: tuple[Node, ...]) -> Node:
+    def repeated(self, epoch: int, at: ProgramPoint, inputs: tuple[Node, ...]) -> Node:
         """The same operation on other inputs. It has saved nothing yet."""
         node = Node(epoch, self.origin, self.label, at, self.requires_grad, self.is_leaf, inputs, self.live)
         node.grad_fn, node.cut, node.frees = self.grad_fn, self.cut, self.frees

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Final, Protocol
 
-from gradsight.model.graph import Node
-from gradsight.model.heap import ABSENT, Heap, Snapshot
-from gradsight.model.moments import Mode, Moment, Stamp
-from gradsight.model.tensors import GRAD, NO_GRAD_YET, RETAINS, Meta, Tensor
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import ABSENT, Heap, Snapshot
+from gradsight.domain.points import Mode, ProgramPoint, TimeRange
+from gradsight.domain.tensors import GRAD, NO_GRAD_YET, RETAINS, Meta, Tensor
+from gradsight.domain.values import (
     Bound,
     Choice,
     Const,
     Device,
-    Either,
     Items,
     Kind,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
+    Union,
     Unknown,
     Value,
     options_of,
@@ -36,7 +36,7 @@ _REFERENCES: Final = (Value, Items)
 class Machine(Protocol):
     heap: Heap
 
-    def now(self) -> Moment: ...
+    def now(self) -> ProgramPoint: ...
     def charge(self, steps: int) -> None:
         """Counts work that grows with the state, not with the program's text, against the budget.
 
@@ -80,7 +80,7 @@ def join_meta(left: Meta, right: Meta) -> Meta:
     return Meta(dtype, shape, _same(left.contiguous, right.contiguous), _same(left.device, right.device))
 
 
-def _join_stamps(left: Stamp | None, right: Stamp | None) -> Stamp:
+def _join_stamps(left: TimeRange | None, right: TimeRange | None) -> TimeRange:
     if left is None or right is None:
         only = left or right
         assert only is not None
@@ -134,7 +134,7 @@ class Joiner:
         if key == GRAD:
             return (NO_GRAD_YET if left is ABSENT else left).join(NO_GRAD_YET if right is ABSENT else right)
         sample = right if left is ABSENT else left
-        if isinstance(sample, Stamp):
+        if isinstance(sample, TimeRange):
             return _join_stamps(*(None if side is ABSENT else side for side in (left, right)))
         if left is ABSENT or right is ABSENT or left is None or right is None:
             return None
@@ -150,9 +150,9 @@ class Joiner:
         if isinstance(left, Items) or isinstance(right, Items):
             return self.items(*(Items.of(()) if side is ABSENT else side for side in (left, right)))
         if left is ABSENT or right is ABSENT:
-            return Maybe(right if left is ABSENT else left)
-        if type(left) is Maybe or type(right) is Maybe:
-            return Maybe(self.values(present(left), present(right)))
+            return PossiblyUnbound(right if left is ABSENT else left)
+        if type(left) is PossiblyUnbound or type(right) is PossiblyUnbound:
+            return PossiblyUnbound(self.values(present(left), present(right)))
         return self.values(left, right)
 
     def values(self, left: Value, right: Value) -> Value:
@@ -226,7 +226,7 @@ class Joiner:
         if len(options) == 1:
             return options[0]
         if len(options) <= MOST_OPTIONS:
-            return Either(tuple(options), self._choice(left, right))
+            return Union(tuple(options), self._choice(left, right))
         if all(kind_of(option) is Kind.STR for option in options):
             return Unknown(self.machine.heap.epoch, Kind.STR)
         for option in options:
@@ -248,13 +248,13 @@ class Joiner:
         if any(map(parameter_in, tails[0] + tails[1])):
             sides = [{parameter_in(v) or present(v): v for v in tail} for tail in tails]
             for key, value in (sides[0] | sides[1]).items():
-                everywhere = all(key in side and type(side[key]) is not Maybe for side in sides)
-                values.append(value if everywhere else Maybe(value))
+                everywhere = all(key in side and type(side[key]) is not PossiblyUnbound for side in sides)
+                values.append(value if everywhere else PossiblyUnbound(value))
             fixed = min(fixed, shared)
         else:
             paired = min(map(len, tails))
             values += [self._slot(a, b) for a, b in zip(*tails, strict=False)]
-            values += [Maybe(v) for v in tails[0][paired:] + tails[1][paired:]]
+            values += [PossiblyUnbound(v) for v in tails[0][paired:] + tails[1][paired:]]
         return Items(tuple(values), left.closed and right.closed, fixed)
 
     def nodes(self, left: Node, right: Node) -> Node:

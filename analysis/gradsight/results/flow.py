@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from gradsight.model.findings import Finding
+from gradsight.results.findings import Finding
 from gradsight.source.spans import Span
 from gradsight.trace.tri import Tri
 

@@ -8,9 +8,9 @@ from enum import Enum
 from functools import cache
 from typing import Any, Final, NamedTuple
 
-from gradsight.model.graph import Node
-from gradsight.model.heap import Cell
-from gradsight.model.moments import Moment, Site
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.points import ProgramPoint, Site
 from gradsight.source.file import SourceFile
 
 
@@ -101,7 +101,7 @@ class Choice(NamedTuple):
     when_false: Value
 
 
-class Either(Value):
+class Union(Value):
     """One of several values. At most one is a tensor, since tensors join into one."""
 
     __slots__ = ("choice", "options")
@@ -111,21 +111,21 @@ class Either(Value):
         self.choice = choice
 
 
-class Maybe(Value):
+class PossiblyUnbound(Value):
     """In a slot or a sequence: present on some paths only. Never the value of an expression."""
 
     __slots__ = ("value",)
 
     def __init__(self, value: Value) -> None:
-        self.value: Value = value.value if type(value) is Maybe else value
+        self.value: Value = value.value if type(value) is PossiblyUnbound else value
 
 
 def present(value: Value) -> Value:
-    return value.value if type(value) is Maybe else value
+    return value.value if type(value) is PossiblyUnbound else value
 
 
 def options_of(value: Value) -> tuple[Value, ...]:
-    return value.options if type(value) is Either else (value,)
+    return value.options if type(value) is Union else (value,)
 
 
 class Items(NamedTuple):
@@ -139,7 +139,7 @@ class Items(NamedTuple):
     def of(values: Iterable[Value], closed: bool = True) -> Items:
         listed = tuple(values)
         for index, value in enumerate(listed):
-            if type(value) is Maybe:
+            if type(value) is PossiblyUnbound:
                 return Items(listed, closed, index)
         return Items(listed, closed, len(listed))
 
@@ -183,14 +183,14 @@ _LARGEST_TUPLE: Final = 2048
 def _tuple_size(value: Value) -> int:
     if type(value) is Tuple:
         return value.size
-    if type(value) is Either:
+    if type(value) is Union:
         return sum(map(_tuple_size, value.options))
-    return _tuple_size(value.value) if type(value) is Maybe else 1
+    return _tuple_size(value.value) if type(value) is PossiblyUnbound else 1
 
 
 def _without_tuples(value: Value) -> Value:
-    if type(value) is Maybe:
-        return Maybe(_without_tuples(value.value))
+    if type(value) is PossiblyUnbound:
+        return PossiblyUnbound(_without_tuples(value.value))
     if not any(type(option) is Tuple for option in options_of(value)):
         return value
     hidden = Unknown(0, Kind.ANY, "it is part of a tuple that is too large to follow")
@@ -248,7 +248,7 @@ class Iterator(Cell, Value):
 
     __slots__ = ("at", "drive", "label", "series", "start")
 
-    def __init__(self, epoch: int, start: Callable[[], Series], at: Moment, label: str = "") -> None:
+    def __init__(self, epoch: int, start: Callable[[], Series], at: ProgramPoint, label: str = "") -> None:
         self.epoch = epoch
         self.slots = {}
         self.start = start
@@ -394,7 +394,7 @@ class Instance(Cell, Value):
 
     __slots__ = ("at", "cls", "escaped", "holder", "marks", "name", "outlives")
 
-    def __init__(self, epoch: int, cls: Class, at: Moment) -> None:
+    def __init__(self, epoch: int, cls: Class, at: ProgramPoint) -> None:
         self.epoch = epoch
         self.slots = {}
         self.cls = cls

@@ -6,30 +6,30 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from gradsight.interp.context import Context
-from gradsight.model.graph import Node
-from gradsight.model.heap import ABSENT, Cell, Snapshot
-from gradsight.model.joins import Joiner, join_meta, kind_of, lower_bound
-from gradsight.model.moments import Mode, Stamp
-from gradsight.model.tensors import GRAD, GRAD_VALUE, NO_GRAD_YET, Meta, Tensor
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import ABSENT, Cell, Snapshot
+from gradsight.domain.joins import Joiner, join_meta, kind_of, lower_bound
+from gradsight.domain.points import Mode, TimeRange
+from gradsight.domain.tensors import GRAD, GRAD_VALUE, NO_GRAD_YET, Meta, Tensor
+from gradsight.domain.values import (
     Const,
     Dict,
-    Either,
     Function,
     Instance,
     Items,
     Kind,
     List,
-    Maybe,
+    PossiblyUnbound,
     Scope,
     Tuple,
+    Union,
     Unknown,
     Value,
     options_of,
     present,
 )
-from gradsight.semantics.escapes import forget
+from gradsight.interp.context import Context
+from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import counter, unknown
 from gradsight.semantics.sequences import POSITION
 from gradsight.semantics.tensors.state import set_meta
@@ -70,7 +70,7 @@ def covers(old: Value, new: Value, depth: int = 0) -> bool:
     old, new = present(old), present(new)
     if old is new or depth > 3:
         return True
-    if type(old) is Either or type(new) is Either:
+    if type(old) is Union or type(new) is Union:
         return all(any(covers(a, b, depth + 1) for a in options_of(old)) for b in options_of(new))
     if type(old) is Unknown:
         return _unknown_covers(old, new)
@@ -100,8 +100,8 @@ def _state_covers(old: Any, new: Any) -> bool:
         return join_meta(old, new)[:2] == old[:2]
     if isinstance(old, Mode) and isinstance(new, Mode):
         return all(map(_fact_covers, old[:3], new[:3]))
-    if isinstance(old, Stamp):
-        return not old.earliest or (isinstance(new, Stamp) and bool(new.earliest))
+    if isinstance(old, TimeRange):
+        return not old.earliest or (isinstance(new, TimeRange) and bool(new.earliest))
     return _fact_covers(old, new)
 
 
@@ -116,7 +116,7 @@ def _slot_covers(cell: Cell, key: object, old: Any) -> bool:
     if isinstance(old, Items) and isinstance(new, Items):
         return _items_cover(old, new, 0)
     if isinstance(old, Value):
-        return type(old) is Maybe if new is ABSENT else covers(old, new)
+        return type(old) is PossiblyUnbound if new is ABSENT else covers(old, new)
     return type(cell) is Unknown or _state_covers(old, new)
 
 
@@ -195,7 +195,7 @@ def widen(cx: Context, before: Snapshot, targets: Collection[str] = ()) -> None:
                 last = _for_any_pass(cx, new.values[-1], counters)
                 cx.heap.write(cell, key, Items((*new.values[:-1], last), False, new.fixed))
             elif len(new.values) < len(old.values):
-                cx.heap.write(cell, key, Items(tuple(map(Maybe, new.values)), new.closed, 0))
+                cx.heap.write(cell, key, Items(tuple(map(PossiblyUnbound, new.values)), new.closed, 0))
             else:
                 values = tuple(
                     a if a is b else _widened(cx, a, b) for a, b in zip(old.values, new.values, strict=True)
@@ -205,12 +205,12 @@ def widen(cx: Context, before: Snapshot, targets: Collection[str] = ()) -> None:
             cx.heap.write(cell, key, None)
 
 
-def forget_unstable(cx: Context, before: Snapshot) -> None:
+def havoc_unstable(cx: Context, before: Snapshot) -> None:
     reason = "it changes from pass to pass of a loop in a way that is not followed"
     for (cell, key), old in cx.heap.changes(before).items():
         new = cell.slots.get(key, ABSENT)
         if isinstance(new, Value) and not _slot_covers(cell, key, old):
-            forget(cx, [new], reason)
+            havoc(cx, [new], reason)
             cx.heap.write(cell, key, unknown(cx, reason))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import islice
 
-from gradsight.model.graph import Node
-from gradsight.model.tensors import Tensor, owner_of
+from gradsight.domain.graph import Node
+from gradsight.domain.tensors import Tensor, owner_of
 from gradsight.trace.graph import Origin
 from gradsight.trace.paths import ancestry
 

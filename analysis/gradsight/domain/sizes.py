@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
-from gradsight.model.joins import Machine
-from gradsight.model.values import Dict, Either, List, Maybe, Tuple, Value
+from gradsight.domain.joins import Machine
+from gradsight.domain.values import Dict, List, PossiblyUnbound, Tuple, Union, Value
 
 _LARGEST_TREE: Final = 8192
 _DEEPEST_TREE: Final = 32
 _PARTS_PER_STEP: Final = 128
-_NESTING: Final = frozenset({List, Tuple, Dict, Either, Maybe})
+_NESTING: Final = frozenset({List, Tuple, Dict, Union, PossiblyUnbound})
 
 
 def _parts(value: Value) -> Iterable[Value]:
@@ -19,7 +19,7 @@ def _parts(value: Value) -> Iterable[Value]:
         return value.items.values
     if type(value) is Dict:
         return value.slots.values()
-    return value.options if type(value) is Either else (value.value,) if type(value) is Maybe else ()
+    return value.options if type(value) is Union else (value.value,) if type(value) is PossiblyUnbound else ()
 
 
 def is_too_large(machine: Machine, values: Iterable[Value]) -> bool:

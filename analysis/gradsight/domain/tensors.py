@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.model.graph import Node
-from gradsight.model.heap import Cell
-from gradsight.model.moments import Moment
-from gradsight.model.values import Choice, Instance, Value
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.points import ProgramPoint
+from gradsight.domain.values import Choice, Instance, Value
 from gradsight.trace.gradients import GradState
 from gradsight.trace.tri import Tri
 
@@ -42,7 +42,7 @@ class Meta(NamedTuple):
 UNKNOWN_META: Final = Meta(None, None, None, None)
 
 
-Grad = GradState[Moment]
+Grad = GradState[ProgramPoint]
 NO_GRAD_YET: Final = Grad()
 UNKNOWN_GRAD: Final[Grad] = GradState.unknown()
 
@@ -57,7 +57,7 @@ class View(NamedTuple):
     base: Tensor
     certain: bool
     kind: ViewKind
-    at: Moment
+    at: ProgramPoint
 
 
 class Storage(Cell):

@@ -6,24 +6,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradsight.model.graph import Node
-from gradsight.model.heap import Cell
-from gradsight.model.tensors import GRAD, GRAD_VALUE, Tensor
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.tensors import GRAD, GRAD_VALUE, Tensor
+from gradsight.domain.values import (
     Bound,
     Class,
     Const,
     Descriptor,
     Device,
-    Either,
     Function,
     Instance,
     Items,
-    Maybe,
+    PossiblyUnbound,
     Range,
     Scope,
     Super,
     Tuple,
+    Union,
     Unknown,
     Value,
     Wrapper,
@@ -53,9 +53,9 @@ def _parts(value: object) -> Iterable[object]:
             return value.values
         case Tuple():
             return (value.cls, *value.items.values)
-        case Either():
+        case Union():
             return (*value.options, *(value.choice or ()))
-        case Maybe():
+        case PossiblyUnbound():
             return (value.value,)
         case Bound():
             return value.function, value.receiver

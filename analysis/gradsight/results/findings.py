@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.model.witness import Witness
+from gradsight.results.witness import Witness
 from gradsight.source.spans import Edit, Span
 
 

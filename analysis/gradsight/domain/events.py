@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from gradsight.model.graph import Node
-from gradsight.model.moments import Moment, Site, Stamp
-from gradsight.model.tensors import Grad, Tensor
-from gradsight.model.values import Class, Const, Instance, List, Value
+from gradsight.domain.graph import Node
+from gradsight.domain.points import ProgramPoint, Site, TimeRange
+from gradsight.domain.tensors import Grad, Tensor
+from gradsight.domain.values import Class, Const, Instance, List, Value
 from gradsight.trace.events import EndingKind, WriteFault
 from gradsight.trace.tri import Tri
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Event:
-    at: Moment
+    at: ProgramPoint
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -26,7 +26,7 @@ class GradRead(Event):
     grad: Grad
     retains: Tri
     guarded: bool = False
-    crash: Moment | None = None
+    crash: ProgramPoint | None = None
 
 
 class MissingGrad(Const):
@@ -45,9 +45,9 @@ class Target(NamedTuple):
     reached: Tri
 
 
-class Broken(NamedTuple):
+class InvalidSavedTensor(NamedTuple):
     node: Node
-    stamp: Stamp
+    stamp: TimeRange
     saved: Node | None = None
 
 
@@ -61,8 +61,8 @@ class Backward(Event):
     reach: dict[Node, Tri]
     targets: tuple[Target, ...] = ()
     allows_unused: Tri = False
-    freed: Broken | None = None
-    modified: Broken | None = None
+    freed: InvalidSavedTensor | None = None
+    modified: InvalidSavedTensor | None = None
     by_framework: bool = False
     is_number: bool = False
     trainable: tuple[Tensor, ...] = ()
@@ -74,11 +74,11 @@ class ForwardResult(Event):
     roots: tuple[Node, ...]
     complete: bool
     reach: dict[Node, Tri]
-    modified: Broken | None
+    modified: InvalidSavedTensor | None
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Watch(Event):
+class HookRegistered(Event):
     method: str
     tensor: Tensor
     node: Node
@@ -94,7 +94,7 @@ class FlagWrite(Event):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class StrayFlag(Event):
+class IneffectiveFlagWrite(Event):
     owner: Value
     name: str
     value: Tri
@@ -107,7 +107,7 @@ class FlagLookup(Event):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Export(Event):
+class RequiresDetach(Event):
     how: str
     node: Node
 
@@ -148,7 +148,7 @@ class Store(Event):
     over_parameter: bool
 
 
-class Stray(NamedTuple):
+class UnregisteredMember(NamedTuple):
     attribute: str
     stored: Site
     container: str
@@ -160,7 +160,7 @@ class Stray(NamedTuple):
 class ModuleBuilt(Event):
     module: Instance
     parameters: tuple[Tensor, ...]
-    strays: tuple[Stray, ...] = ()
+    unregistered: tuple[UnregisteredMember, ...] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -206,16 +206,16 @@ class GradsHidden(Event):
 @dataclass(slots=True, eq=False, repr=False)
 class ScalerCall(Event):
     method: str
-    unscaled: Stamp | None
-    stepped: Stamp | None
-    updated: Stamp | None
+    unscaled: TimeRange | None
+    stepped: TimeRange | None
+    updated: TimeRange | None
     ever_scaled: Tri
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Exhausted(Event):
-    created: Moment
-    consumed: Moment
+    created: ProgramPoint
+    consumed: ProgramPoint
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -224,7 +224,7 @@ class Discarded(Event):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Kept(Event):
+class Accumulation(Event):
     item: Node
     total: Node | None
     previous: Node | None
@@ -260,7 +260,7 @@ class Checkpointed(Event):
 class Ending(NamedTuple):
     """Where a path ended other than by `return`, `break` or `continue`."""
 
-    at: Moment
+    at: ProgramPoint
     kind: EndingKind
     error: str = ""  # the name of the exception's class
 
@@ -275,14 +275,14 @@ E = TypeVar("E", bound=Event)
 
 
 @dataclass(slots=True)
-class Facts:
+class EventLog:
     """All that one entry point did."""
 
     path: str
     events: dict[type[Event], list[Event]] = field(default_factory=dict)
     parameters: list[Tensor] = field(default_factory=list)
     escaped_nodes: set[Node] = field(default_factory=set)  # handed to code that is not followed
-    handovers: int = 0  # how often that has happened
+    escapes: int = 0  # how often that has happened
     options: set[str] = field(default_factory=set)  # command-line options that have their default
     options_tested: set[str] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
@@ -297,9 +297,9 @@ class Facts:
     def add(self, event: Event) -> None:
         self.events.setdefault(type(event), []).append(event)
 
-    def hand_over(self, nodes: Iterable[Node]) -> None:
+    def mark_escaped(self, nodes: Iterable[Node]) -> None:
         self.escaped_nodes.update(nodes)
-        self.handovers += 1
+        self.escapes += 1
 
     def of(self, kind: type[E]) -> list[E]:
         return self.events.get(kind, [])  # type: ignore[return-value]

@@ -6,22 +6,22 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, Final
 
+from gradsight.domain.events import Accumulation, Evaluated, Event, Operation
+from gradsight.domain.heap import ABSENT, Snapshot
+from gradsight.domain.points import Site
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import TRUTH, Function, Kind, Unknown, Value, options_of
 from gradsight.interp.context import Activation, Context, Observer
-from gradsight.interp.reuse.duplication import Beginning, Duplicator, NotReusable
-from gradsight.interp.reuse.reads import NameReads, Reads
-from gradsight.interp.reuse.recording import CallHistory, Recording, Sight
-from gradsight.model.events import Evaluated, Event, Kept, Operation
-from gradsight.model.heap import ABSENT, Snapshot
-from gradsight.model.moments import Site
-from gradsight.model.tensors import Tensor
-from gradsight.model.values import TRUTH, Function, Kind, Unknown, Value, options_of
+from gradsight.interp.summaries.duplication import Beginning, Duplicator, NotReusable
+from gradsight.interp.summaries.reads import NameReads, Reads
+from gradsight.interp.summaries.recording import CallHistory, Recording, Sight
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.tensors.state import as_tensor, node_of
 from gradsight.source.file import Located, SourceFile
 
 _MOST_WASTED: Final = 3
 _NODES_PER_STEP: Final = 16
-_REPEATABLE: Final = (Evaluated, Kept, Operation)
+_REPEATABLE: Final = (Evaluated, Accumulation, Operation)
 
 
 def is_worth_recording(cx: Context, function: Function, arguments: Arguments) -> bool:
@@ -112,13 +112,13 @@ class _Recorder:
         self.cx, self.given = cx, arguments.values()
         self.start = cx.heap.snapshot()
         self.beginning = Beginning(cx.now(), self.start.epoch)
-        self.counts = {kind: len(events) for kind, events in cx.facts.events.items()}
+        self.counts = {kind: len(events) for kind, events in cx.log.events.items()}
         self.totals = self._totals()
         self.names: NameReads = {}
         self.witness = _Witness(cx.observer, self.start.epoch) if cx.observer else None
 
     def _totals(self) -> tuple[int, int]:
-        return len(self.cx.facts.parameters), self.cx.facts.handovers
+        return len(self.cx.log.parameters), self.cx.log.escapes
 
     def run(self, call: Callable[[], Value]) -> Value:
         cx, observer = self.cx, self.cx.observer
@@ -130,7 +130,7 @@ class _Recorder:
 
     def finish(self, operands: list[Value], result: Value) -> Recording:
         cx, beginning = self.cx, self.beginning
-        if cx.facts.partial or self._totals() != self.totals or not _changed_nothing(cx, self.start):
+        if cx.log.partial or self._totals() != self.totals or not _changed_nothing(cx, self.start):
             raise NotReusable
         older = {at: value for at, value in self.names.items() if at[0].born < self.start.epoch}
         reads = Reads.behind(cx, [value for value in self.given if value not in operands], older)
@@ -142,7 +142,7 @@ class _Recorder:
         pristine = duplicator.of(result)
         events = [
             _repeated_event(duplicator, event)
-            for kind, events in cx.facts.events.items()
+            for kind, events in cx.log.events.items()
             for event in events[self.counts.get(kind, 0) :]
         ]
         sights = [
@@ -166,7 +166,7 @@ def _repeat(cx: Context, recording: Recording, operands: list[Value]) -> Value:
     duplicator.copy_nodes(recording.nodes)
     result = duplicator.of(recording.result)
     for event in recording.events:
-        cx.facts.add(_repeated_event(duplicator, event))
+        cx.log.add(_repeated_event(duplicator, event))
     cx.clock += recording.duration
     cx.charge(len(recording.nodes) // _NODES_PER_STEP)
     if cx.observer is not None:

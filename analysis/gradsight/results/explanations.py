@@ -5,14 +5,14 @@ from __future__ import annotations
 from enum import Enum
 from typing import Literal, NamedTuple
 
-from gradsight.model.findings import Label
+from gradsight.results.findings import Label
 from gradsight.source.spans import Span
 from gradsight.trace.tri import Tri
 
 Answer = bool | Literal["varies"] | None
 
 
-class GradState(str, Enum):
+class GradPresence(str, Enum):
     NONE = "none"
     SET = "set"
     UNKNOWN = "unknown"
@@ -40,7 +40,7 @@ class TensorFacts(NamedTuple):
     requires_grad: Answer
     is_leaf: Answer
     grad_fn: str | None = None  # a name only when it is certain
-    grad: GradState = GradState.UNKNOWN  # `.grad` at this place
+    grad: GradPresence = GradPresence.UNKNOWN  # `.grad` at this place
     keeps_grad: Tri = None  # a backward that reaches it fills `.grad`: a grad leaf, or `retain_grad`
     reached: Tri = None  # some backward in the program reaches it
     is_parameter: Tri = None

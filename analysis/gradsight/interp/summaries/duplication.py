@@ -6,19 +6,19 @@ import copy
 from collections.abc import Set
 from typing import Any, NamedTuple, TypeVar
 
-from gradsight.model.graph import Node
-from gradsight.model.moments import Frame, Guard, LoopPass, Mode, Moment, Stamp
-from gradsight.model.tensors import UNKNOWN_GRAD, Meta, Storage, Tensor, View
-from gradsight.model.values import (
+from gradsight.domain.graph import Node
+from gradsight.domain.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, TimeRange
+from gradsight.domain.tensors import UNKNOWN_GRAD, Meta, Storage, Tensor, View
+from gradsight.domain.values import (
     REST,
     Const,
     Dict,
-    Either,
     External,
     Items,
     List,
-    Maybe,
+    PossiblyUnbound,
     Tuple,
+    Union,
     Unknown,
     Value,
 )
@@ -32,7 +32,7 @@ class NotReusable(Exception):
 
 
 class Beginning(NamedTuple):
-    at: Moment
+    at: ProgramPoint
     epoch: int  # the cells that the call made have this one or a later one
 
 
@@ -45,14 +45,16 @@ class Duplicator:
         self.nodes: list[Node] = []  # the copies, inputs first
         copies[then.at.frame] = now.at.frame
         self._contexts: dict[int, Any] = {
-            id(then.at.guard): now.at.guard,
+            id(then.at.path_condition): now.at.path_condition,
             id(then.at.loop): now.at.loop,
             id(then.at.mode): now.at.mode,
         }
 
-    def moment(self, at: Moment) -> Moment:
-        mode, guard, loop = self._mode(at.mode), self._guard(at.guard), self._pass(at.loop)
-        return Moment(at.site, self._frame(at.frame), at.time + self.shift, mode, guard, loop, at.catching)
+    def moment(self, at: ProgramPoint) -> ProgramPoint:
+        mode, path_condition, loop = self._mode(at.mode), self._guard(at.path_condition), self._pass(at.loop)
+        return ProgramPoint(
+            at.site, self._frame(at.frame), at.time + self.shift, mode, path_condition, loop, at.catching
+        )
 
     def _frame(self, frame: Frame) -> Frame:
         if frame not in self.copies:
@@ -74,12 +76,15 @@ class Duplicator:
         duplicate: Mode = self._contexts[id(mode)]
         return duplicate
 
-    def _guard(self, guard: Guard | None) -> Guard | None:
-        if id(guard) not in self._contexts and guard is not None:
-            self._contexts[id(guard)] = Guard(
-                guard.site, self._frame(guard.frame), guard.time + self.shift, self._guard(guard.parent)
+    def _guard(self, path_condition: PathCondition | None) -> PathCondition | None:
+        if id(path_condition) not in self._contexts and path_condition is not None:
+            self._contexts[id(path_condition)] = PathCondition(
+                path_condition.site,
+                self._frame(path_condition.frame),
+                path_condition.time + self.shift,
+                self._guard(path_condition.parent),
             )
-        return guard and self._contexts[id(guard)]
+        return path_condition and self._contexts[id(path_condition)]
 
     def _pass(self, loop: LoopPass | None) -> LoopPass | None:
         if id(loop) not in self._contexts and loop is not None:
@@ -128,20 +133,22 @@ class Duplicator:
         match original:
             case Node():
                 return self.node(original)
-            case Moment():
+            case ProgramPoint():
                 return self.moment(original)
-            case Stamp(earliest, latest, at, label):
-                return Stamp(earliest and earliest + self.shift, latest + self.shift, self.moment(at), label)
+            case TimeRange(earliest, latest, at, label):
+                return TimeRange(
+                    earliest and earliest + self.shift, latest + self.shift, self.moment(at), label
+                )
             case Items():
                 return original._replace(values=tuple(map(self.of, original.values)))
             case Value() | Storage() if original in self.copies or original in self.shared:
                 return self.copies.get(original, original)
-            case Maybe():
-                return Maybe(self.of(original.value))
+            case PossiblyUnbound():
+                return PossiblyUnbound(self.of(original.value))
             case Tuple():
                 return Tuple(self.of(original.items), original.fields, original.cls)
-            case Either():
-                return Either(tuple(map(self.of, original.options)))
+            case Union():
+                return Union(tuple(map(self.of, original.options)))
             case Tensor() | Storage() | Unknown() | List() | Dict() if original.epoch >= self.then.epoch:
                 return self._cell(original)
         raise NotReusable
