@@ -4,10 +4,13 @@ import codecs
 import json
 import sys
 import venv
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from gradsight.probe.options import ProbeOptions
+from gradsight.workspace.repair import Repairer
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import BUG, CALLER, Project, notebook
 
@@ -144,3 +147,13 @@ for _ in range(3):
     ] * 2
     assert "different gradients" in row["doubt"]
     assert (project.root / "gan.py").read_text() == script
+
+
+def test_without_torch_every_candidate_gives_that_as_its_reason(project, tmp_path_factory):
+    bare = tmp_path_factory.mktemp("bare")
+    venv.create(bare)
+    workspace = Workspace()
+    (finding,) = workspace.analyse([project.write({"main.py": BUG}).root]).findings
+    with closing(Repairer(str(bare), ProbeOptions())) as repairer:
+        verdicts, _ = repairer.verify_all(finding, finding.fixes[:1] * 2, workspace.sources, lambda _: [])
+    assert ["cannot import torch" in verdict.summary for verdict in verdicts] == [True, True]

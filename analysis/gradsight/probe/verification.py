@@ -12,6 +12,7 @@ from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
 from gradsight.probe.runner.protocol import STATEMENT, Failure, Mark, Report
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
 from gradsight.probe.verdict import Status, Verdict
+from gradsight.probe.worker import ProbeUnavailable
 from gradsight.results.findings import Entry, Finding, Label
 from gradsight.results.witness import FreeOf, NoError, ValueIs, Witness
 from gradsight.source.editing import edited_files
@@ -39,6 +40,7 @@ class Trial:
         entry = finding.entry or Entry(span.path)
         self._unrun = session.explore(self._subject, entry, fallback, finding.device == "cuda")
         self._runs: list[tuple[Setup, Report]] = []
+        self._unavailable: ProbeUnavailable | None = None
 
     def _marks(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Mark]:
         witness = self._witness
@@ -55,13 +57,23 @@ class Trial:
             if done == len(self._runs):
                 if self._runs and self._is_refuted(*self._runs[-1]):
                     return
-                if (run := next(self._unrun, None)) is None:
+                if (run := self._next_run()) is None:
                     return
                 self._runs.append(run)
             setup, report = self._runs[done]
             done += 1
             if evidence.fails(self._witness, report):
                 yield setup, report
+
+    def _next_run(self) -> tuple[Setup, Report] | None:
+        """A generator that has raised looks exhausted, so the error is kept for later candidates."""
+        if self._unavailable:
+            raise self._unavailable
+        try:
+            return next(self._unrun, None)
+        except ProbeUnavailable as error:
+            self._unavailable = error
+            raise
 
     def _is_refuted(self, setup: Setup, report: Report) -> bool:
         """The program itself has come by without the fault, so a slice could only mislead."""
