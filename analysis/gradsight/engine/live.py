@@ -11,8 +11,8 @@ from gradsight.domain.events import Backward, Event, EventLog
 from gradsight.domain.graph import Node
 from gradsight.domain.points import Mode, Site
 from gradsight.domain.tensors import Tensor, owner_of
-from gradsight.semantics.names import short_name
 from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.labels import short_name
 from gradsight.trace.paths import alternatives
 
 _CUTS: Final = {

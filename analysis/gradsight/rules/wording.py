@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from gradsight.rules.syntax import Code
-from gradsight.semantics.names import short_name
 from gradsight.source.spans import Span
 from gradsight.trace.graph import Cut, Node, Origin, Tensor
+from gradsight.trace.labels import short_name
 from gradsight.trace.paths import alternatives
 from gradsight.trace.points import Mode
 

@@ -14,7 +14,7 @@ from gradsight.resolve.installed import Installed
 from gradsight.semantics.distributions import DISTRIBUTION
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, unknown
-from gradsight.semantics.names import DTYPE_NAMES, canonical, short_name
+from gradsight.semantics.names import DTYPE_NAMES, canonical
 from gradsight.semantics.nn.layers import build_layer, module_around
 from gradsight.semantics.operators import predict as operators
 from gradsight.semantics.operators.layers import is_layer, layer_bases
@@ -32,6 +32,7 @@ from gradsight.semantics.registry import (
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.state import may_be_tensor
 from gradsight.semantics.unseen_calls import note_unfollowed_call
+from gradsight.trace.labels import short_name
 
 for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.semantics."):
     importlib.import_module(_module.name)

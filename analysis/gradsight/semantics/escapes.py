@@ -38,10 +38,10 @@ from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import SUMMARY, node_of, provenance, set_node, undecided_node
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.trace.graph import Origin, is_floating
+from gradsight.trace.labels import HANDED
 from gradsight.trace.tri import any_of
 
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
-HANDED: Final = "handed"  # marks one that was itself an argument, and not only part of one
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
 _CALLBACKS: Final = (Function, Bound, Wrapper)
 

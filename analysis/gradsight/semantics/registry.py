@@ -8,14 +8,15 @@ from typing import Final, TypeVar
 
 from gradsight.domain.values import Class, Instance, Value, external
 from gradsight.semantics.host import Arguments, Host
+from gradsight.trace import labels
 
 Model = Callable[[Host, Arguments], Value]
 Getter = Callable[[Host, Value], Value]
 Fallback = Callable[[Host, str, Arguments], Value | None]
 Receiver = TypeVar("Receiver", bound=Value)
 
-MODULE: Final = "torch.nn.Module"
-OPTIMIZER: Final = "torch.optim.Optimizer"
+MODULE: Final = labels.MODULE
+OPTIMIZER: Final = labels.OPTIMIZER
 FUNCTION: Final = "torch.autograd.Function"
 
 FUNCTIONS: Final[dict[str, Model]] = {}  # a method takes its receiver as the first argument

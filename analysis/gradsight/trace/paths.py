@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from functools import reduce
+from itertools import compress, islice
+from operator import and_, or_
 from typing import Any, Final, Protocol, TypeVar
 
 from gradsight.trace.graph import Conversion, Cut, Origin
@@ -14,6 +16,8 @@ _FURTHEST_COPY: Final = 100  # joins; more would make a long chain of branches q
 
 
 class NodeLike(Protocol):
+    @property
+    def at(self) -> Any: ...
     @property
     def inputs(self) -> tuple[Any, ...]: ...
     @property
@@ -57,6 +61,23 @@ def descendants(starts: Iterable[N], within: Iterable[N]) -> set[N]:
         found.update(new)
         pending += new
     return found
+
+
+def backward_reach(roots: Iterable[N]) -> dict[N, Tri]:
+    """What a backward from the roots reaches, inputs first: True on every path through the program."""
+    starts = [root for root in roots if root.requires_grad is not False]
+    # A node is younger than its inputs.
+    order = sorted(ancestry(starts, lambda _, source, live: live is not False), key=lambda node: node.at.time)
+    must: dict[N, int] = {}  # bit sets over `order`
+    for index, node in enumerate(order):
+        sure = [must[source] for source in compress(node.inputs, node.live) if source in must]
+        if node.origin is not Origin.JOIN:
+            bits = reduce(or_, sure, 0)
+        else:
+            bits = reduce(and_, sure) if len(sure) == len(node.inputs) else 0
+        must[node] = bits | 1 << index
+    certain = reduce(or_, (must[root] for root in starts if root.requires_grad), 0)
+    return {node: bool(certain >> index & 1) or None for index, node in enumerate(order)}
 
 
 def untracked_ancestry(node: N) -> Iterator[N]:

@@ -29,8 +29,8 @@ from gradsight.engine.flow.sketch import Cluster, Link, Severance, Sketch, Verte
 from gradsight.engine.flow.watching import Seen
 from gradsight.engine.live import birthplace, mode_name, receiver
 from gradsight.results.flow import EdgeKind
-from gradsight.semantics.names import short_name
 from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.labels import short_name
 from gradsight.trace.paths import ancestry
 from gradsight.trace.tri import either
 

@@ -57,8 +57,8 @@ from gradsight.rules.evidence import (
 from gradsight.rules.reporting import Cause, Family, Report, rule
 from gradsight.rules.rounds import branches_around, round_of
 from gradsight.rules.syntax import Code
-from gradsight.semantics.autograd.backward import SCALE
 from gradsight.trace.events import Backward, Clear, Clip, GradsUsed, ScalerCall, Step
+from gradsight.trace.labels import SCALE
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 

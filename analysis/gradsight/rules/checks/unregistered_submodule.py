@@ -58,9 +58,9 @@ from gradsight.results.findings import Severity
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Family, Report, rule
 from gradsight.rules.syntax import Code
-from gradsight.semantics.escapes import HANDED
 from gradsight.trace.events import ModuleBuilt, UnregisteredMember
 from gradsight.trace.graph import Class, Object, Tensor
+from gradsight.trace.labels import HANDED
 from gradsight.trace.trace import Trace
 
 _CONTAINERS: Final = {

@@ -58,9 +58,9 @@ from gradsight.rules.rounds import (
     whole_loop,
 )
 from gradsight.rules.syntax import Code
-from gradsight.semantics.registry import OPTIMIZER
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Event, Grad, GradsHidden, Step
+from gradsight.trace.labels import OPTIMIZER
 from gradsight.trace.points import LoopPass
 from gradsight.trace.trace import Trace
 

@@ -47,10 +47,10 @@ from gradsight.semantics.tensors.state import (
     update_grads,
 )
 from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.labels import SCALE
 from gradsight.trace.paths import ancestry
 from gradsight.trace.tri import Tri, any_of, both, either
 
-SCALE: Final = "torch.amp.GradScaler.scale"
 MODULE_HOOKS: Final = "module backward hooks"  # in the world: a Tuple of (hook, module) pairs
 
 

@@ -11,7 +11,7 @@ from gradsight.domain.graph import FREED, Node
 from gradsight.domain.points import happened_after
 from gradsight.domain.tensors import WRITTEN
 from gradsight.trace.graph import Origin
-from gradsight.trace.paths import ancestry
+from gradsight.trace.paths import backward_reach
 from gradsight.trace.tri import Tri, agreed, any_of, both
 
 
@@ -43,44 +43,31 @@ def _own_fault(node: Node) -> InvalidSavedTensor | None:
 
 
 def walk(roots: Sequence[Node], targets: Collection[Node] | None = None) -> Walk:
-    starts = [root for root in roots if root.requires_grad is not False]
-    # A node is younger than its inputs, so this order has inputs first.
-    order = sorted(ancestry(starts, lambda _, source, live: live is not False), key=lambda node: node.at.time)
+    reach = backward_reach(roots)
+    order = list(reach)
     runs = None if targets is None else _needed(order, targets)
-    must: dict[Node, int] = {}  # bit sets over `order`
     fault: dict[Node, InvalidSavedTensor | None] = {}
     holds: dict[Node, bool] = {}  # a backward from here certainly frees something
-    for index, node in enumerate(order):
-        sure = [source for source in compress(node.inputs, node.live) if source in must]
+    for node in order:
+        sure = [source for source in compress(node.inputs, node.live) if source in fault]
         running = runs is None or runs[node] is True
         own = _own_fault(node) if running and (node.slots or node.saved) else None
-        bits = 0
         if node.origin is Origin.JOIN:
             whole = len(sure) == len(node.inputs)
-            if whole:
-                bits = -1
-                for source in sure:
-                    bits &= must[source]
             faults = [fault[source] for source in sure]
             fault[node] = own or (faults[0] if whole and all(faults) else None)
             holds[node] = running and whole and all(holds[source] for source in sure)
         else:
             frees = running and node.frees is True
             for source in sure:
-                bits |= must[source]
                 own, frees = own or fault[source], frees or holds[source]
             fault[node], holds[node] = own, frees
-        must[node] = bits | 1 << index
-    certain = 0
-    for root in starts:
-        certain |= must[root] if root.requires_grad else 0
-    reach: dict[Node, Tri] = {node: bool(certain >> index & 1) or None for index, node in enumerate(order)}
     freeing = [
         (node, bool(reach[node] and holds[node] and (node.frees or node.origin is Origin.JOIN)))
         for node in order
         if (runs is None or runs[node] is not False)
         and (node.frees is not False or (node.origin is Origin.JOIN and holds[node]))
     ]
-    broken = next((found for root in starts if root.requires_grad and (found := fault[root])), None)
+    broken = next((found for root in roots if root.requires_grad and (found := fault[root])), None)
     is_write = broken is not None and broken.saved is not None
     return Walk(reach, freeing, None if is_write else broken, broken if is_write else None)

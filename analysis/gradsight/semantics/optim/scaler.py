@@ -11,7 +11,6 @@ from gradsight.domain.heap import ABSENT
 from gradsight.domain.points import Site, TimeRange
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import NONE, Instance, Kind, Unknown, Value, options_of
-from gradsight.semantics.autograd.backward import SCALE
 from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
     Arguments,
@@ -26,6 +25,7 @@ from gradsight.semantics.optim.optimizers import held_by, take_step
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, new_instance, required
 from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grads
 from gradsight.trace.graph import Origin
+from gradsight.trace.labels import SCALE
 from gradsight.trace.tri import Tri, both
 
 SCALER: Final = declare_class("torch.amp.GradScaler")

@@ -13,7 +13,6 @@ from gradsight.domain.tensors import Meta, Tensor, View, ViewKind
 from gradsight.domain.values import NONE, Const, Items, Kind, List, Range, Tuple, Unknown, Value
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, scalar, unknown
-from gradsight.semantics.names import short_name
 from gradsight.semantics.operators.predict import depends_on_device, predict
 from gradsight.semantics.operators.signature import Alias, Gradient, Output, Packing, Prediction
 from gradsight.semantics.plain_calls import unfollowed_result
@@ -30,6 +29,7 @@ from gradsight.semantics.tensors.state import (
 )
 from gradsight.semantics.tensors.writing import is_plainly_no_view, set_requires_grad, write_in_place
 from gradsight.trace.graph import Cut, Origin, is_floating
+from gradsight.trace.labels import short_name
 from gradsight.trace.tri import Tri, any_of, both, either
 
 _TAKE_SIZES: Final = frozenset(
