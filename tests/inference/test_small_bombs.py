@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from gradsight.engine.reports import Detail
-from gradsight.rules.editing import search
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing import budget
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.source.file import SourceFile
 from tests.harness.program import analyse
 
@@ -81,7 +81,7 @@ def test_the_work_for_many_findings_grows_in_proportion(name, monkeypatch):
     def work(count):
         calls = []
         with monkeypatch.context() as patch:
-            patch.setattr(Spot, "child", counted(Spot.child, calls))
+            patch.setattr(SyntaxNode, "child", counted(SyntaxNode.child, calls))
             patch.setattr(SourceFile, "span", counted(SourceFile.span, calls))
             findings = many(name, count)
         assert len(findings) == count and all(finding.fixes for finding in findings)
@@ -95,7 +95,7 @@ def counted(method, calls):
 
 
 def test_findings_beyond_the_search_for_fixes_are_kept_and_say_so(monkeypatch):
-    monkeypatch.setattr(search, "MOST_VISITS", 1000)
+    monkeypatch.setattr(budget, "MOST_VISITS", 1000)
     first, *_, last = findings = many("names", 100)
     assert len(findings) == 100
     assert first.fixes and not first.notes

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_before
 from gradsight.source.content import decode_content
 from gradsight.source.editing import apply_edits
@@ -173,5 +173,5 @@ def test_fix_edits_each_form_exactly(project):
 
 def test_a_new_line_stays_in_its_cell():
     text = "# %%\nls *.py\n# %%\n# The gradient\nprint(w.grad)\n"
-    *_, statement = Spot.top(parse_source("/a.py", text)).children()
+    *_, statement = SyntaxNode.top(parse_source("/a.py", text)).children()
     assert apply_edits(text, insert_before(statement, "f()")) == text.replace("# The", "f()\n# The")

@@ -16,8 +16,8 @@ from gradsight.interp.context import Stop
 from gradsight.results.crashes import CrashHandler, contained, reraise
 from gradsight.results.explanations import BackwardReach, TensorFacts
 from gradsight.results.findings import Finding
-from gradsight.rules.editing.search import SearchExhausted, limited_search
-from gradsight.rules.reporting import Repair
+from gradsight.rules.editing.budget import SearchExhausted, limited_search
+from gradsight.rules.reporting import Violation
 from gradsight.rules.running import run_rules
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
@@ -53,9 +53,9 @@ def _with_assumptions(
 
 
 def _with_fixes(
-    repairs: dict[Finding, Repair | None], sources: SourceStore, on_crash: CrashHandler
+    violations: dict[Finding, Violation], sources: SourceStore, on_crash: CrashHandler
 ) -> tuple[Finding, ...]:
-    findings = distinct_findings(repairs)
+    findings = distinct_findings(violations)
     if not findings:
         return ()
     from gradsight.rules.fixes.proposal import propose  # a clean check does not wait for these imports
@@ -63,7 +63,7 @@ def _with_fixes(
     def with_fixes(finding: Finding) -> Finding:
         with contained(on_crash, f"a fix for `{finding.rule}`"):
             try:
-                return propose(finding, repairs[finding], sources)
+                return propose(finding, violations[finding], sources)
             except SearchExhausted:
                 return finding._replace(notes=(*finding.notes, _NO_SEARCH))
         return finding
@@ -90,7 +90,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     observer = (
         Observations(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
     )
-    findings: dict[Finding, Repair | None] = {}
+    findings: dict[Finding, Violation] = {}
     sightings: list[Sighting] = []
     backwards: dict[Span, BackwardReach] = {}
     tested: set[str] = set()

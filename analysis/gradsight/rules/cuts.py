@@ -11,13 +11,13 @@ from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
     depends_on_caller,
     gradient_sources,
-    in_sight,
+    is_fully_observed,
     is_used_only_by_forward,
     may_be_ruled_out,
     reached_tensors,
     stepped_tensors,
 )
-from gradsight.rules.reporting import Cause, Report
+from gradsight.rules.reporting import Cause, Violation
 from gradsight.rules.stop_gradients import Role
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import cut_reason, mode_name
@@ -44,7 +44,7 @@ class Diagnosis(NamedTuple):
     doubt: str = ""
     cuts: tuple[CutPlace, ...] = ()
 
-    def attach(self, report: Report) -> Report:
+    def attach(self, report: Violation) -> Violation:
         """Gives the report what its fixes need to know."""
         return report._replace(doubt=self.doubt, cuts=self.cuts)
 
@@ -161,7 +161,7 @@ def lost_parameters(trace: Trace) -> list[Lost]:
     unreached = {
         t: None
         for t in stepped_tensors(trace)
-        if in_sight(t) and not t.options and t not in reached and t not in fed
+        if is_fully_observed(t) and not t.options and t not in reached and t not in fed
     }
     trained = {holder for tensor in reached for holder in tensor.holders()}
     found = []

@@ -83,7 +83,7 @@ def gradient_sources(nodes: Iterable[Node]) -> list[Tensor]:
     return [owner for owner in owners if owner is not None]
 
 
-def in_sight(tensor: Tensor) -> bool:
+def is_fully_observed(tensor: Tensor) -> bool:
     """Whether all that happens to it is known."""
     return not (tensor.escaped or tensor.outlives)
 

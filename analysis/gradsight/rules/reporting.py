@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from gradsight.results.findings import CutPlace, Fix, Severity
 from gradsight.results.witness import Witness
+from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 Cause = tuple[Span, str]
-# What a run must show for a fix to count as working, and the candidate fixes, best first.
-Proposal = tuple[Witness | None, Iterable[Fix | None]]
-Repair = Callable[[], Proposal]  # called only for a report that is shown
+Fixes = Iterator[Fix | None]  # best first; None stands for an edit that cannot be made
 
 
 class Family(str, Enum):
@@ -31,8 +30,8 @@ class Family(str, Enum):
     HINTS = "hints"
 
 
-class Report(NamedTuple):
-    """A finding before its places become spans."""
+class Violation(NamedTuple):
+    """One place where a program breaks a rule, with the ways to mend it."""
 
     at: ProgramPoint
     message: str
@@ -47,10 +46,17 @@ class Report(NamedTuple):
     claims_absence: bool = False  # it says that something never happens, so it needs every path
     doubt: str = ""  # why the program singles out no fix
     cuts: tuple[CutPlace, ...] = ()
-    repair: Repair | None = None
+    fixes: Iterable[Fix | None] = ()  # from a generator, so that only the findings shown pay for them
+    witness: Witness | None = None  # what a run must show after a fix; by default, that the error is gone
 
 
-Check = Callable[[Trace, Code], Iterator[Report]]
+def fix(title: str, *parts: Edits, intent: bool = False) -> Fix | None:
+    """None unless every part could be made. With `intent`, only the author can choose the fix."""
+    edits = joined(*parts)
+    return Fix(title, tuple(dict.fromkeys(edits)), intent) if edits else None
+
+
+Check = Callable[[Trace, Code], Iterator[Violation]]
 
 
 class Checker(NamedTuple):

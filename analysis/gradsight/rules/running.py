@@ -8,14 +8,14 @@ from gradsight.results.crashes import CrashHandler
 from gradsight.results.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
-from gradsight.rules.reporting import Checker, Repair, Report
+from gradsight.rules.reporting import Checker, Violation
 from gradsight.rules.syntax import Code
 from gradsight.trace.trace import Trace
 
 _ON_CUDA = "on the CPU nothing is copied, so the program works there"
 
 
-def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Finding:
+def _finding(name: str, checker: Checker, report: Violation, entry: Entry) -> Finding:
     severity = Severity.HINT if report.is_hint else Severity.ERROR if report.raises else Severity.WARNING
     place = report.span or report.at.span
     labels = list(dict.fromkeys(Label(site, message) for site, message in report.causes))
@@ -51,7 +51,7 @@ def _finding(name: str, checker: Checker, report: Report, entry: Entry) -> Findi
 
 def _run_rule(
     name: str, checker: Checker, trace: Trace, code: Code, top_level: bool, sees_every_path: bool
-) -> Iterator[tuple[Finding, Repair | None]]:
+) -> Iterator[tuple[Finding, Violation]]:
     seen = set()
     for report in checker.check(trace, code):
         expected = report.at.catching and report.raises
@@ -60,13 +60,13 @@ def _run_rule(
             continue
         seen.add(key)
         definition = "" if top_level else entry_frame(report.at.frame).name
-        yield _finding(name, checker, report, Entry(trace.path, definition)), report.repair
+        yield _finding(name, checker, report, Entry(trace.path, definition)), report
 
 
 def run_rules(
     trace: Trace, code: Code, top_level: bool, sees_every_path: bool, on_crash: CrashHandler
-) -> dict[Finding, Repair | None]:
-    findings: dict[Finding, Repair | None] = {}
+) -> dict[Finding, Violation]:
+    findings: dict[Finding, Violation] = {}
     for name, checker in all_checkers().items():
         try:
             findings.update(_run_rule(name, checker, trace, code, top_level, sees_every_path))

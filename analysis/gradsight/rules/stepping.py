@@ -5,8 +5,8 @@ from __future__ import annotations
 from enum import Enum
 
 from gradsight.rules.cuts import lost_parameters
-from gradsight.rules.evidence import in_sight, reached_tensors, read_tensors
-from gradsight.rules.wording import birthplace
+from gradsight.rules.evidence import is_fully_observed, reached_tensors, read_tensors
+from gradsight.rules.wording import allocation_site
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, OptimizerGiven, Step, Store
 from gradsight.trace.graph import Object, Tensor
@@ -16,12 +16,14 @@ from gradsight.trace.trace import Trace, derived
 def outermost_birth(tensor: Tensor) -> Span:
     """Where the model that it belongs to is built."""
     holders = list(tensor.holders())
-    return holders[-1].at.span if holders else birthplace(tensor)
+    return holders[-1].at.span if holders else allocation_site(tensor)
 
 
 def _is_orphan(trace: Trace, tensor: Tensor) -> bool:
     return (
-        not (tensor.optimizers or tensor.options) and in_sight(tensor) and tensor not in read_tensors(trace)
+        not (tensor.optimizers or tensor.options)
+        and is_fully_observed(tensor)
+        and tensor not in read_tensors(trace)
     )
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 
 
 @cached_on_file
-def _attributes(file: SourceFile) -> dict[str, list[Spot]]:
-    found: dict[str, list[Spot]] = {}
-    for use in Spot.top(file).walk(ast.Attribute, into_functions=True):
+def _attributes(file: SourceFile) -> dict[str, list[SyntaxNode]]:
+    found: dict[str, list[SyntaxNode]] = {}
+    for use in SyntaxNode.top(file).walk(ast.Attribute, into_functions=True):
         found.setdefault(use.name, []).append(use)
     return found
 
@@ -28,11 +28,11 @@ class Code:
     def text(self, span: Span) -> str:
         return self.file(span).text_at(span)
 
-    def at(self, span: Span) -> Spot:
+    def at(self, span: Span) -> SyntaxNode:
         """The smallest statement or expression that covers the span."""
-        return Spot.at(self.file(span), span) or Spot.top(self.file(span))
+        return SyntaxNode.at(self.file(span), span) or SyntaxNode.top(self.file(span))
 
-    def definition(self, header: Span) -> Spot:
+    def definition(self, header: Span) -> SyntaxNode:
         start = self.at(header._replace(end_line=header.line, end_column=header.column + 1))
         return start.inside((*FUNCTIONS, ast.ClassDef, ast.Lambda)) or start
 
@@ -41,6 +41,6 @@ class Code:
         found = self.at(span).receiver
         return found.span if found else span
 
-    def attributes(self, within: Span, name: str) -> list[Spot]:
+    def attributes(self, within: Span, name: str) -> list[SyntaxNode]:
         """Each `x.name` in the span's file."""
         return _attributes(self.file(within)).get(name, [])

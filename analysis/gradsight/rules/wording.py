@@ -71,7 +71,7 @@ def made_by(node: Node) -> str:
     return f"{operator_name(node)} makes a non-leaf tensor here"
 
 
-def birthplace(tensor: Tensor) -> Span:
+def allocation_site(tensor: Tensor) -> Span:
     return maker(tensor.created).at.span
 
 

@@ -38,7 +38,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import has_step_between
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.shared_graphs import owner_across_passes, owner_within_a_pass
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
@@ -60,7 +60,7 @@ def _shared(first: Backward, second: Backward, broken: Node) -> Node:
 
 
 @rule(Family.LIFETIME, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     backwards = {backward.at: backward for backward in trace.of(Backward)}
     for second in trace.of(Backward):
         if second.freed is None or (first := backwards.get(second.freed.stamp.at)) is None:
@@ -76,19 +76,19 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             and loop is not None
             and shared.at.time < min(p.loop_started for p in second.at.passes() if p.started > first.at.time)
         ):
-            variant, note, way_out = (
+            variant, note, advice = (
                 "outside",
                 "this is computed once, outside the loop",
                 "compute it inside the loop, or detach it if it is a constant",
             )
         elif repeated:
-            variant, note, way_out = (
+            variant, note, advice = (
                 "carried",
                 "this is carried over from the previous step, with its graph",
                 "detach it between steps",
             )
         else:
-            variant, note, way_out = (
+            variant, note, advice = (
                 "shared",
                 "both backward passes run through this",
                 "add the losses and call backward once, or recompute or detach this",
@@ -105,10 +105,10 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             for store in trace.of(Store)
             if store.node is shared and store.at.frame is not shared.at.frame
         ]
-        yield Report(
+        yield Violation(
             second.at,
             "this backward runs through a graph that has already been freed",
-            way_out,
+            advice,
             [
                 (shared.at.span, note),
                 (

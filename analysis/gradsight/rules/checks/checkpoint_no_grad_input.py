@@ -36,7 +36,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, untracked_losses
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -47,12 +47,12 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.CUT, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
-    way_out = "pass `use_reentrant=False`"
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    advice = "pass `use_reentrant=False`"
     for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.CHECKPOINT:
             message = "`checkpoint` has dropped the graph, so this loss does not require grad"
-            yield Report(backward.at, message, way_out, diagnosis.causes[:1], raises=NO_GRAD_FN)
+            yield Violation(backward.at, message, advice, diagnosis.causes[:1], raises=NO_GRAD_FN)
     for event in trace.of(Checkpointed):
         message = "no input of this `checkpoint` requires grad, so the parameters inside it get no gradient"
-        yield Report(event.at, message, way_out, [(event.at.span, cut_reason(event.node))])
+        yield Violation(event.at, message, advice, [(event.at.span, cut_reason(event.node))])

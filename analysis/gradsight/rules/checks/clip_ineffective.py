@@ -48,7 +48,7 @@ from gradsight.rules.evidence import (
     judged_grads,
     reached_tensors,
 )
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.rounds import branches_around, exclude_each_other, round_of, timeline
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward, Clip, Discarded, GradsHidden, Step
@@ -109,20 +109,20 @@ def _without_gradients(trace: Trace, clips: list[Clip]) -> tuple[str, Cause] | N
 
 
 @rule(Family.LOOP, Severity.WARNING, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(Discarded):
         if event.what == "clamp":
             message = "this clips a copy of the gradient and drops it, so it has no effect"
-            yield Report(event.at, message, "use the in-place `clamp_`", variant="copy")
+            yield Violation(event.at, message, "use the in-place `clamp_`", variant="copy")
     for clips in by_span(trace.of(Clip)):
         idle = [node.is_leaf is False and grad.present is False for _, node, grad in clips[-1].grads]
         if idle and all(idle):
             message = "this is given tensors that are not leaves and have no `.grad`, so it has no effect"
-            yield Report(clips[-1].at, message, "pass the parameters", variant="not parameters")
+            yield Violation(clips[-1].at, message, "pass the parameters", variant="not parameters")
             continue
         found = _without_gradients(trace, clips) or _misplaced(trace, clips[0])
         if found is not None and "inf" not in code.text(clips[0].at.span):
             when, cause = found
             message = f"the gradients are clipped {when}, so this has no effect"
-            way_out = "clip between `backward()` and `step()`"
-            yield Report(clips[-1].at, message, way_out, [cause], variant=when.split()[0])
+            advice = "clip between `backward()` and `step()`"
+            yield Violation(clips[-1].at, message, advice, [cause], variant=when.split()[0])

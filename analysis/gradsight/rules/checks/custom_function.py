@@ -55,7 +55,7 @@ import re
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, ClassDefined, FunctionApplied, NumberSaved
@@ -106,10 +106,10 @@ def _ignores_upstream(code: Code, backward: Span) -> bool:
     return reads_saved and not is_constant and all(name.id != node.args.args[1].arg for name in names)
 
 
-def _silent_mistakes(code: Code, applied: FunctionApplied) -> Iterator[Report]:
+def _silent_mistakes(code: Code, applied: FunctionApplied) -> Iterator[Violation]:
     name, backward = applied.cls.name, applied.backward
     if backward is not None and applied.bypassed:
-        yield Report(
+        yield Violation(
             applied.at,
             f"`{name}.forward` is called directly, so autograd never calls its `backward`",
             f"call `{name}.apply(...)`",
@@ -118,7 +118,7 @@ def _silent_mistakes(code: Code, applied: FunctionApplied) -> Iterator[Report]:
         )
     elif backward is not None and applied.wide_output and False in (applied.returned or ()):
         if _ignores_upstream(code, backward):
-            yield Report(
+            yield Violation(
                 applied.at,
                 f"`{name}.backward` ignores the gradient that it is given, so the chain rule is broken",
                 "multiply the local derivative by it",
@@ -129,13 +129,13 @@ def _silent_mistakes(code: Code, applied: FunctionApplied) -> Iterator[Report]:
 
 
 @rule(Family.OTHER, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for applied in trace.of(FunctionApplied):
         name, returned = applied.cls.name, applied.returned
         yield from _silent_mistakes(code, applied)
         if applied.as_instance:
             message = f"`{name}` is called as an instance"
-            yield Report(
+            yield Violation(
                 applied.at,
                 message,
                 f"call `{name}.apply(...)`",
@@ -151,7 +151,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 failing = next(
                     (b for b in trace.of(Backward) if any(n.label == f"{name}.apply" for n in b.reach)), None
                 )
-                yield Report(
+                yield Violation(
                     (failing or applied).at,
                     f"`{name}.backward` returns {len(returned)} gradient{'s' * (len(returned) != 1)} for "
                     f"{applied.inputs} inputs",
@@ -167,7 +167,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 )
     if any(flag is not False for applied in trace.of(FunctionApplied) for flag in applied.tracked):
         for saved in trace.of(NumberSaved):
-            yield Report(
+            yield Violation(
                 saved.at,
                 "`save_for_backward` is given a value that is no tensor",
                 "keep it as an attribute of the context",
@@ -180,7 +180,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             )
     for defined in trace.of(ClassDefined):
         if (method := _ignored_backward(code, defined.cls)) is not None:
-            yield Report(
+            yield Violation(
                 defined.at,
                 f"`{defined.cls.name}` is a module, so autograd never calls its `backward`",
                 "derive it from `torch.autograd.Function`, and use `apply`",

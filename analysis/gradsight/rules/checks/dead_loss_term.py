@@ -40,17 +40,17 @@ from collections.abc import Iterator
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why
 from gradsight.rules.loss_terms import dead_terms
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.graph import Cut
 from gradsight.trace.trace import Trace
 
 
 @rule(Family.CUT, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, total, diagnosis in dead_terms(trace, code):
         if diagnosis.why not in (Why.GRADIENT, Why.CHECKPOINT):
-            report = Report(
+            report = Violation(
                 total.at,
                 "a term of this loss is cut from the graph, so it trains nothing",
                 "compute the term from the tracked tensors, and detach only a copy for logging",

@@ -29,8 +29,8 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.editing.spots import Spot
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import Operation
@@ -38,10 +38,10 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(Operation):
         if event.node.label == "torch.autograd.Variable" and _is_first_use(code, event.at.span):
-            yield Report(
+            yield Violation(
                 event.at,
                 "`Variable` is obsolete",
                 "use the tensor itself, with `requires_grad_()` if it needs a gradient",
@@ -50,5 +50,5 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
 
 
 def _is_first_use(code: Code, span: Span) -> bool:
-    calls = Spot.top(code.file(span)).walk(ast.Call, into_functions=True)
+    calls = SyntaxNode.top(code.file(span)).walk(ast.Call, into_functions=True)
     return not any(call.name == "Variable" and call.span < span for call in calls)

@@ -38,7 +38,7 @@ from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -49,13 +49,13 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
-    way_out = "leave the part that should be trained unfrozen"
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    advice = "leave the part that should be trained unfrozen"
     for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.FROZEN:
             message = "every tensor that this loss depends on is frozen"
-            yield Report(
-                backward.at, message, way_out, diagnosis.causes, raises=NO_GRAD_FN, variant="backward"
+            yield Violation(
+                backward.at, message, advice, diagnosis.causes, raises=NO_GRAD_FN, variant="backward"
             )
     frozen = {step.optimizer: step for step in trace.of(Step) if step.complete and step.grads}
     for step in trace.of(Step):
@@ -67,7 +67,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         if len({other.optimizer for other in trace.of(Step)}) == 1:
             causes = [(step.grads[0][1].at.span, "`requires_grad` is switched off here")]
             message = "every parameter of this optimizer is frozen, so the step changes nothing"
-            yield Report(step.at, message, way_out, causes, variant="step", claims_absence=True)
+            yield Violation(step.at, message, advice, causes, variant="step", claims_absence=True)
     for event in trace.of(OptimizerGiven):
         freezes = [
             w
@@ -77,10 +77,10 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         if event.empty and freezes and not may_be_ruled_out(event.at, freezes[-1].at.time):
             causes = [(freezes[-1].at.span, "`requires_grad` is switched off here")]
             message = "no parameter is left for the optimizer"
-            yield Report(
+            yield Violation(
                 event.at,
                 message,
-                way_out,
+                advice,
                 causes,
                 raises="optimizer got an empty parameter list",
                 variant="optimizer",

@@ -39,7 +39,7 @@ from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import FlagLookup, FlagWrite, IneffectiveFlagWrite
 from gradsight.trace.graph import Cut, Object
@@ -57,7 +57,7 @@ def _is_own_setting(code: Code, stray: IneffectiveFlagWrite) -> bool:
 
 
 @rule(Family.MODES, Severity.WARNING, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     read = {lookup.name for lookup in trace.of(FlagLookup)}
     for unregistered in by_span(trace.of(IneffectiveFlagWrite)):
         stray = next((stray for stray in unregistered if stray.needed is not False), unregistered[0])
@@ -65,17 +65,17 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             continue
         if (isinstance(stray.owner, Object) and stray.owner.is_known) or stray.name == "requires_grad":
             message = f"a module has no `{stray.name}` flag, so this changes none of its parameters"
-            way_out, variant = "call `.requires_grad_(...)` on the module", "module"
+            advice, variant = "call `.requires_grad_(...)` on the module", "module"
         elif stray.name == "requires_grad_":
             message = "`requires_grad_` is a method, so assigning to it changes no flag"
-            way_out, variant = "call it, or assign to `requires_grad`", "method"
+            advice, variant = "call it, or assign to `requires_grad`", "method"
         else:
             message = f"`{stray.name}` is not `requires_grad`, so this changes no flag"
-            way_out, variant = "spell it `requires_grad`", "typo"
+            advice, variant = "spell it `requires_grad`", "typo"
         harmless = stray.needed is False or (
             stray.needed is None and stray.value is True and variant == "module"
         )
-        yield Report(stray.at, message, way_out, variant=variant, is_hint=harmless)
+        yield Violation(stray.at, message, advice, variant=variant, is_hint=harmless)
     for write in trace.of(FlagWrite):
         alias, target = write.tensor.created, code.receiver(write.at.span)
         of_state = alias.label.endswith("state_dict")
@@ -87,7 +87,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             if alias.inputs[0].is_leaf and (
                 write.spelling == "attribute" or of_state or alias.cut is Cut.DATA
             ):
-                yield Report(
+                yield Violation(
                     write.at,
                     "this sets the flag of a detached alias, so the parameter stays trainable",
                     "set `requires_grad` on the parameter itself",

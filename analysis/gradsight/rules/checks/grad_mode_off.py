@@ -42,7 +42,7 @@ from gradsight.rules.cuts import Why, diagnose, lost_parameters, untracked_losse
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -63,7 +63,7 @@ def _way_out(node: Node) -> str:
     return "compute this outside that mode, or inside `with torch.enable_grad():`"
 
 
-def _opaque_losses(trace: Trace) -> Iterator[Report]:
+def _opaque_losses(trace: Trace) -> Iterator[Violation]:
     """A loss that an unknown model and criterion computed with gradients off."""
     for backward in trace.of(Backward):
         root = backward.roots[0]
@@ -83,7 +83,7 @@ def _opaque_losses(trace: Trace) -> Iterator[Report]:
                 and not may_be_ruled_out(backward.at, mode.since)
                 and not list(backward.at.conditions_since(mode.since))
             ):
-                yield Report(
+                yield Violation(
                     backward.at,
                     f"this loss is computed under {mode_name(mode)}, so it has no graph",
                     _way_out(root),
@@ -93,19 +93,19 @@ def _opaque_losses(trace: Trace) -> Iterator[Report]:
 
 
 @rule(Family.MODES, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, found in untracked_losses(trace):
         if found.why is Why.MODE:
             node, causes = found.node, found.causes
             message = f"this loss is computed under {mode_name(node.at.mode)}, so it does not require grad"
             yield found.attach(
-                Report(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
+                Violation(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
             )
     yield from _opaque_losses(trace)
     for watch in trace.of(HookRegistered):
         if watch.node.requires_grad is False and (found := diagnose(watch.node)).why is Why.MODE:
             if not may_be_ruled_out(watch.at, found.node.at.mode.since):
-                yield Report(
+                yield Violation(
                     watch.at,
                     f"{quoted(code, code.receiver(watch.at.span))} is computed under "
                     f"{mode_name(found.node.at.mode)}, "
@@ -122,7 +122,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 f.method == "forward" and f.started < node.at.mode.since for f in node.at.frame.chain()
             )
             is_decorator = any(switch in frame.decorators for frame in node.at.frame.chain())
-            report = Report(
+            report = Violation(
                 node.at,
                 f"{named(parameters)} only run{'s' * (len(parameters) == 1)} under "
                 f"{mode_name(node.at.mode)}, and will not be trained",

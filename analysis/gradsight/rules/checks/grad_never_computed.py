@@ -43,10 +43,10 @@ from gradsight.rules.evidence import (
     may_be_ruled_out,
     reached_tensors,
 )
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
-    birthplace,
+    allocation_site,
     quoted,
 )
 from gradsight.trace.events import Backward, GradRead
@@ -76,12 +76,12 @@ def _reason(trace: Trace, read: GradRead) -> tuple[str, str, str, list[Cause]] |
         if diagnosis.why is Why.NEVER_TRACKED and read.node.inputs:
             causes.insert(0, (read.node.at.span, "this does not require grad"))
         variant = "frozen" if diagnosis.why is Why.FROZEN or tensor.is_parameter else "untracked"
-        way_out = (
+        advice = (
             "skip tensors whose `.grad` is None"
             if variant == "frozen"
             else "set `requires_grad` before it is used"
         )
-        return variant, "does not require grad", way_out, causes
+        return variant, "does not require grad", advice, causes
     if grad.cleared is not None and grad.filled is not None:
         causes = [(grad.cleared.span, "the gradient is set to None here")]
         return "cleared", "has had its gradient cleared", "read it before `zero_grad()`", causes
@@ -115,7 +115,7 @@ def _is_retained_in_vain(trace: Trace, read: GradRead) -> bool:
 
 
 @rule(Family.READING, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     seen_set = {read.tensor for read in trace.of(GradRead) if read.grad.present is not False}
     for reads in by_span(trace.of(GradRead)):
         always = all(read.grad.present is False and read.tensor not in seen_set for read in reads)
@@ -132,12 +132,12 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 or (reason := _reason(trace, read)) is None
             ):
                 continue
-            variant, why, way_out, causes = reason
-            report = Report(
+            variant, why, advice, causes = reason
+            report = Violation(
                 read.at,
                 f"{quoted(code, code.receiver(read.at.span))} {why}, so its `.grad` is None",
-                way_out,
-                causes or [(birthplace(read.tensor), "it is created here")],
+                advice,
+                causes or [(allocation_site(read.tensor), "it is created here")],
                 raises="NoneType" if read.crash else "",
                 variant=variant,
             )

@@ -35,7 +35,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import rebound_leaf
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     made_by,
@@ -56,7 +56,7 @@ def _was_retained_elsewhere(trace: Trace, code: Code, read: GradRead) -> bool:
 
 
 @rule(Family.READING, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for read in trace.of(GradRead):
         if read.guarded or read.retains is not False or rebound_leaf(read.node):
             continue
@@ -68,7 +68,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         causes = [(made.at.span, made_by(made))]
         if made.inputs and made.inputs[0].is_leaf and made.inputs[0].requires_grad and len(made.inputs) == 1:
             causes.append((made.inputs[0].at.span, "the gradient goes to this leaf"))
-        yield Report(
+        yield Violation(
             read.at,
             f"{name} is not a leaf{' on CUDA' * on_cuda}, so its `.grad` is None",
             "create the tensor with its final dtype and device, and set `requires_grad` last"

@@ -37,7 +37,7 @@ from gradsight.rules.cuts import diagnose
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
@@ -47,7 +47,7 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.READING, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward in trace.of(Backward):
         if any(root.requires_grad is False for root in backward.roots):
             continue
@@ -56,7 +56,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             if target.node.requires_grad is False:
                 diagnosis = diagnose(target.node)
                 if not may_be_ruled_out(backward.at, diagnosis.node.at.time):
-                    yield Report(
+                    yield Violation(
                         backward.at,
                         f"{name} does not require grad, so there is no gradient for it",
                         "set `requires_grad` before computing the output, or leave this input out",
@@ -67,7 +67,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 break
             if target.reached is False and backward.allows_unused is False and not backward.accumulates:
                 made = maker(target.node)
-                yield Report(
+                yield Violation(
                     backward.at,
                     f"the output was not computed from {name}",
                     "pass the very tensor that the output was computed from",

@@ -44,7 +44,7 @@ from typing import Final
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, lost_in_forward, lost_parameters, untracked_losses
 from gradsight.rules.dead_paths import SEVERAL_CUTS
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -90,7 +90,7 @@ def _constant_losses(trace: Trace) -> Iterator[tuple[Node, bool]]:
 
 
 @rule(Family.CUT, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, diagnosis in untracked_losses(trace):
         cut = diagnosis.node.cut
         phrase = "object has no attribute 'backward'" if backward.is_number else NO_GRAD_FN
@@ -100,18 +100,18 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 if backward.is_number
                 else "the graph is cut before this loss, so it does not require grad"
             )
-            report = Report(
+            report = Violation(
                 backward.at, message, _WAYS_OUT[cut], diagnosis.causes, raises=phrase, variant=cut.value
             )
             yield diagnosis.attach(report)
         elif diagnosis.why is Why.NEVER_TRACKED:
             message = "nothing that this loss is computed from requires grad"
-            way_out = "set `requires_grad=True` on the tensor that should get a gradient"
-            yield Report(
-                backward.at, message, way_out, diagnosis.causes, raises=phrase, variant="never tracked"
+            advice = "set `requires_grad=True` on the tensor that should get a gradient"
+            yield Violation(
+                backward.at, message, advice, diagnosis.causes, raises=phrase, variant="never tracked"
             )
     for cut_node, is_alone in _constant_losses(trace):
-        yield Report(
+        yield Violation(
             cut_node.at,
             "this cuts the graph, so the loss that `forward` returns trains nothing",
             _WAYS_OUT[cut_node.cut or Cut.COPY],
@@ -120,7 +120,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             doubt="" if is_alone else SEVERAL_CUTS,
         )
     for cut_node, parameters in lost_in_forward(trace, code):
-        yield Report(
+        yield Violation(
             cut_node.at,
             f"this cuts the only path to {named(parameters)}, which will not be trained",
             _WAYS_OUT[cut_node.cut or Cut.COPY],
@@ -130,7 +130,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         )
     for backward, parameters, diagnosis in lost_parameters(trace):
         if diagnosis.why is Why.CUT and (cut := diagnosis.node.cut) is not None:
-            report = Report(
+            report = Violation(
                 diagnosis.node.at,
                 f"this cuts the only path to {named(parameters)}, which will not be trained",
                 _WAYS_OUT[cut],

@@ -40,10 +40,10 @@ from gradsight.results.findings import Severity
 from gradsight.rules.cuts import diagnose
 from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
-    in_sight,
+    is_fully_observed,
     read_tensors,
 )
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward, ForwardResult, HookRegistered, Step
 from gradsight.trace.graph import Cut, Node, Origin
@@ -75,9 +75,9 @@ def _masks(trace: Trace, backward: Backward) -> list[Node]:
         ):
             return []
         before, is_root = leaf.inputs[0], leaf in backward.roots
-        if not is_root and not (in_sight(tensor) and _was_computed(trace, before)):
+        if not is_root and not (is_fully_observed(tensor) and _was_computed(trace, before)):
             return []
-        if is_root and (not before.inputs or (leaf.scalar is False and not in_sight(tensor))):
+        if is_root and (not before.inputs or (leaf.scalar is False and not is_fully_observed(tensor))):
             return []
     return leaves
 
@@ -98,10 +98,10 @@ def _masked_result(trace: Trace, result: ForwardResult) -> Node | None:
     return leaf if is_loss and cuts and not is_argument else None
 
 
-def _report(mask: Node, effect: Cause, paths: DeadPaths | None = None) -> Report:
+def _report(mask: Node, effect: Cause, paths: DeadPaths | None = None) -> Violation:
     before = mask.inputs[0]
     diagnosis = diagnose(before, paths) if before.requires_grad is False else None
-    report = Report(
+    report = Violation(
         mask.at,
         "this makes a new leaf of a value that is cut from the model, so `backward()` trains nothing",
         "remove it, and mend the cut that it hides",
@@ -112,7 +112,7 @@ def _report(mask: Node, effect: Cause, paths: DeadPaths | None = None) -> Report
 
 
 @rule(Family.CUT, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward in trace.of(Backward):
         if backward.accumulates and not backward.targets and (masks := _masks(trace, backward)):
             paths = dead_paths(trace, backward, masks[0].inputs[0])

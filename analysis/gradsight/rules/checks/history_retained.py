@@ -52,7 +52,7 @@ from gradsight.rules.evidence import (
     entry_frame,
     reached_nodes,
 )
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.rounds import round_of
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Accumulation, Backward, Step, Store
@@ -187,16 +187,16 @@ def _passed_at(kept: Accumulation) -> list[Cause]:
 
 
 @rule(Family.LIFETIME, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for events in by_span(trace.of(Accumulation)):
         kept = events[-1]
-        way_out = "take the number out with `.item()`, or use `.detach()`"
+        advice = "take the number out with `.item()`, or use `.detach()`"
         if kept.list_created is not None:
             if _fills_lasting_list(trace, events):
-                yield Report(
+                yield Violation(
                     kept.at,
                     "this list keeps each step's loss together with its graph",
-                    way_out,
+                    advice,
                     variant="list",
                 )
         elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
@@ -204,9 +204,9 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             if is_needless and not _is_reset(trace, events):
                 message = "this total keeps the graph of every step, so memory grows"
                 causes = [(kept.at.span, ""), *_passed_at(kept)]
-                yield Report(kept.at, message, way_out, causes, variant="total", claims_absence=True)
+                yield Violation(kept.at, message, advice, causes, variant="total", claims_absence=True)
     for stores in by_span(trace.of(Store)):
         if _chained_attribute(trace, stores):
             message = "each value of this attribute keeps the graph of all earlier steps, so memory grows"
-            way_out = "compute it from detached tensors, or under `no_grad`"
-            yield Report(stores[-1].at, message, way_out, variant="total", claims_absence=True)
+            advice = "compute it from detached tensors, or under `no_grad`"
+            yield Violation(stores[-1].at, message, advice, variant="total", claims_absence=True)

@@ -40,7 +40,7 @@ from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     depends_on_caller,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import InferenceUse
 from gradsight.trace.paths import ancestry
@@ -54,7 +54,7 @@ _FORMS: Final = {
 
 
 @rule(Family.MODES, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for use in trace.of(InferenceUse):
         if use.how == "saved" and depends_on_caller(trace, use.at):
             continue
@@ -66,7 +66,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             causes.insert(0, (made.at.mode.span, "tensors made in this mode can never take part in autograd"))
         what, phrase = _FORMS[use.how]
         message = f"a tensor made under `inference_mode` {what}"
-        yield Report(
+        yield Violation(
             use.at,
             message,
             "use `torch.no_grad()` there, or `.clone()` the tensor",

@@ -40,7 +40,7 @@ from gradsight.rules.evidence import (
     may_be_ruled_out,
     read_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
@@ -66,7 +66,7 @@ def _may_belong_in_the_graph(trace: Trace, write: RefusedWrite) -> bool:
 
 
 @rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for write in trace.of(RefusedWrite):
         if write.fault not in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or depends_on_caller(
             trace, write.at
@@ -83,7 +83,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             and leaf not in read_tensors(trace)
         )
         is_doubtful = not is_total and _may_belong_in_the_graph(trace, write)
-        yield Report(
+        yield Violation(
             write.at,
             f"{name} is a leaf that requires grad, and cannot be changed in "
             f"place{' through a view' * through_view}",

@@ -36,7 +36,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import depends_on_caller
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     MODIFIED,
@@ -47,14 +47,14 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.IN_PLACE, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     ends: list[Backward | ForwardResult] = [*trace.of(Backward), *trace.of(ForwardResult)]
     for backward in ends:
         if (broken := backward.modified) is not None and broken.stamp.label != "step":
             write = broken.stamp.at
             if isinstance(backward, ForwardResult) and depends_on_caller(trace, write):
                 continue
-            yield Report(
+            yield Violation(
                 backward.at if isinstance(backward, Backward) else write,
                 f"a tensor that the backward of {operator_name(broken.node)} needs has been changed in place",
                 "use the out-of-place form, or `.clone()` the tensor before the change",

@@ -36,14 +36,14 @@ from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     depends_on_caller,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import RefusedWrite, WriteFault
 from gradsight.trace.trace import Trace
 
 
 @rule(Family.IN_PLACE, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for write in trace.of(RefusedWrite):
         view = write.tensor.viewed
         if write.fault in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or view is None:
@@ -52,7 +52,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         if not (is_certain or (several and not list(write.at.conditions_since(0)))):
             continue
         phrase = "is a view and is being modified inplace" if several else "is being modified inplace"
-        yield Report(
+        yield Violation(
             write.at,
             "this changes in place a view that "
             f"{'is one of several outputs' if several else 'was made with gradients off'}"

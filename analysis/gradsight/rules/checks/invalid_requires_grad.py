@@ -33,7 +33,7 @@ from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     cut_reason,
@@ -47,13 +47,13 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.MODES, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for write in trace.of(FlagWrite):
         before = write.before
         if write.value and is_floating(write.dtype) is False:
             cuts = [cut for cut in cuts_behind(before) if cut.cut is Cut.DISCRETE]
             origin = cuts[0] if cuts else before
-            yield Report(
+            yield Violation(
                 write.at,
                 f"a tensor of dtype {write.dtype} cannot require grad",
                 "compute the loss from the scores instead" if cuts else "give it a floating point dtype",
@@ -63,7 +63,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             )
         elif before.is_leaf is False and (write.spelling == "attribute" or write.value is False):
             if not depends_on_caller(trace, before.at) and not may_be_ruled_out(write.at, before.at.time):
-                yield Report(
+                yield Violation(
                     write.at,
                     "`requires_grad` cannot be changed on a tensor that is not a leaf",
                     "use `.detach()`"

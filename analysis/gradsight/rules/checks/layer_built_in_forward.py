@@ -54,7 +54,7 @@ from itertools import islice
 
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import read_tensors
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import ModuleBuilt, Store
@@ -67,7 +67,7 @@ def _is_conditional(code: Code, site: Span) -> bool:
     return code.at(site).inside((ast.If, ast.IfExp, ast.Try)) is not None
 
 
-def _fresh_parameters(trace: Trace) -> Iterator[Report]:
+def _fresh_parameters(trace: Trace) -> Iterator[Violation]:
     """A parameter with random values that `forward` makes and does not keep."""
     for tensor in trace.parameters:
         made = tensor.created
@@ -83,13 +83,13 @@ def _fresh_parameters(trace: Trace) -> Iterator[Report]:
         ):
             if tensor not in read_tensors(trace):
                 message = "this parameter is made anew on every `forward`, so it is never trained"
-                yield Report(
+                yield Violation(
                     made.at, message, "create it once in `__init__`", variant="parameter", claims_absence=True
                 )
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     yield from _fresh_parameters(trace)
     stores = trace.of(Store)
     for built in trace.of(ModuleBuilt):
@@ -123,7 +123,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         )
         if module.holder is None or not lazy:
             through = [call for call in sites[1:-1][-1:] if call]
-            yield Report(
+            yield Violation(
                 built.at,
                 f"this `{module.cls.name}` is built anew on every `forward`, so it is never trained",
                 "build it once in `__init__`",

@@ -42,7 +42,7 @@ from itertools import islice
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, rebound_leaf, untracked_losses
 from gradsight.rules.evidence import stepped_tensors
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -54,8 +54,8 @@ from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 
-def _report(at: ProgramPoint, node: Node, consequence: str, raises: str) -> Report:
-    return Report(
+def _report(at: ProgramPoint, node: Node, consequence: str, raises: str) -> Violation:
+    return Violation(
         at,
         f"`{node.name}` has been replaced by a new tensor, so {consequence}",
         "update the leaf in place, with `-=` under `torch.no_grad()`",
@@ -85,12 +85,12 @@ def _replaced_behind_optimizer(trace: Trace) -> Iterator[tuple[Node, Step]]:
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for read in trace.of(GradRead):
         if read.grad.present is False and not read.guarded and rebound_leaf(read.node):
             yield _report(read.at, read.node, "its `.grad` is None", "NoneType" if read.crash else "")
     for node, step in _replaced_behind_optimizer(trace):
-        yield Report(
+        yield Violation(
             node.at,
             f"`{getattr(node.owner, 'name', node.name)}` is replaced by a new tensor, while the optimizer "
             "goes on stepping the old one",

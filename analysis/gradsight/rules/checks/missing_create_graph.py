@@ -43,7 +43,7 @@ from typing import Final
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.loss_terms import dead_terms
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
@@ -92,20 +92,20 @@ def _returned_penalties(trace: Trace) -> Iterator[tuple[Node, Node]]:
 
 
 @rule(Family.CUT, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.GRADIENT:
             message = "this loss is computed from a gradient with no history, so it does not require grad"
             causes = diagnosis.causes[:1]
             yield diagnosis.attach(
-                Report(backward.at, message, _WAY_OUT, causes, raises=NO_GRAD_FN, variant="whole")
+                Violation(backward.at, message, _WAY_OUT, causes, raises=NO_GRAD_FN, variant="whole")
             )
     constant = [
         (backward, found.node) for backward, _, found in dead_terms(trace, code) if found.why is Why.GRADIENT
     ]
     constant += [(backward, gradient) for backward in trace.of(Backward) for gradient in _mixed_in(backward)]
     for backward, gradient in constant:
-        yield Report(
+        yield Violation(
             gradient.at,
             "this gradient goes into a loss as a constant, so that part of the loss trains nothing",
             _WAY_OUT,
@@ -113,7 +113,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             variant="part",
         )
     for result, gradient in _returned_penalties(trace):
-        yield Report(
+        yield Violation(
             gradient.at,
             "this gradient goes into a penalty as a constant, so the penalty trains nothing",
             _WAY_OUT,

@@ -48,11 +48,11 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.fixed_networks import is_kept_fixed
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
-    birthplace,
+    allocation_site,
     named,
 )
 from gradsight.trace.events import Backward, ModuleBuilt, OptimizerGiven, Store
@@ -101,7 +101,7 @@ def _looks_forgotten(
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     given = trace.of(OptimizerGiven)
     held = {tensor for event in given for tensor, _, _ in event.held if tensor.is_parameter}
     if not held or any(why is Idle.OTHER_MODEL for _, why in idle_optimizers(trace)):
@@ -132,12 +132,12 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         late = first.created.at.time > given[-1].at.time and _root(first) in models
         event = _first_given(trace).get(_root(first), given[0])
         is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
-        yield Report(
+        yield Violation(
             event.at,
             f"{named(tensors)} get{'s' * one} gradients, but no optimizer holds {'it' if one else 'them'}",
             "give them to the optimizer, or freeze them with `requires_grad_(False)` if they are meant to "
             "stay fixed",
-            [(birthplace(first), "created after the optimizer" if late else "created here")],
+            [(allocation_site(first), "created after the optimizer" if late else "created here")],
             variant="late" if late else "left out",
             is_hint=not (late or _looks_forgotten(trace, tensors, held, models)),
             claims_absence=True,

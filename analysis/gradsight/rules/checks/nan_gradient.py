@@ -41,7 +41,7 @@ from gradsight.rules.evidence import (
     depends_on_caller,
     reached_nodes,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     operator_name,
@@ -151,7 +151,7 @@ def _is_differentiated(trace: Trace, node: Node) -> bool:
 
 
 @rule(Family.OTHER, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(Operation):
         node = event.node
         if not node.inputs:
@@ -159,7 +159,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         if node.requires_grad is False or not _is_differentiated(trace, node):
             continue
         if node.operator == "where" and (branch := _unguarded_branch(node)) is not None:
-            yield Report(
+            yield Violation(
                 event.at,
                 f"`where` hides the bad values of {operator_name(branch)}, but their gradient is NaN",
                 "make the input safe first, for example with `.clamp(min=1e-12)`",
@@ -168,7 +168,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 is_hint=not node.requires_grad,
             )
         elif node.operator == "where" and (branch := _uses_masked_nans(node)) is not None:
-            yield Report(
+            yield Violation(
                 event.at,
                 f"`where` hides the NaNs, but {operator_name(branch)} passes them on to the gradient",
                 "replace the NaNs before they are used, for example with `nan_to_num`",
@@ -176,7 +176,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 variant="missing values",
             )
         elif node.operator in _FLOORS and (branch := _floored_norm(node)) is not None:
-            yield Report(
+            yield Violation(
                 event.at,
                 "this guards against a zero norm only after `sqrt`, whose gradient there is already NaN",
                 "clamp the sum of squares before the root",
@@ -185,7 +185,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 is_hint=not node.requires_grad,
             )
         elif node.operator == "sqrt" and _is_self_distance(code, node):
-            yield Report(
+            yield Violation(
                 event.at,
                 "the distance of each point to itself is zero, where the gradient of `sqrt` is infinite",
                 "add a small number before the root, or use `torch.cdist`",
@@ -200,7 +200,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             if _numbers(source)[:1] == [0] and not any(
                 isinstance(c, tuple) and c[0] == "max" for c in source.constants[:2]
             ):
-                yield Report(
+                yield Violation(
                     event.at,
                     "the input of `sqrt` is clamped to zero, where its gradient is infinite",
                     "clamp to a small positive number",
@@ -210,7 +210,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 )
         elif node.operator in ("acos", "asin") and node.inputs[0].operator in ("clamp", "clip"):
             if _numbers(node.inputs[0]) == [-1, 1]:
-                yield Report(
+                yield Violation(
                     event.at,
                     f"the input of `{node.operator}` is clamped to ±1, where its gradient is infinite",
                     "clamp to a slightly smaller range",

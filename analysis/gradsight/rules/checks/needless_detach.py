@@ -37,7 +37,7 @@ from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     cut_reason,
@@ -55,12 +55,12 @@ def _is_needless(node: Node) -> bool:
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for events in by_span(event for event in trace.of(Operation) if event.node.operator == "detach"):
         if all(_is_needless(event.node) for event in events):
             source = events[0].node.inputs[0]
             message = "this tensor does not require grad, so `.detach()` changes nothing"
-            yield Report(
+            yield Violation(
                 events[0].at,
                 message,
                 "remove it",

@@ -38,7 +38,7 @@ from gradsight.rules.evidence import (
     by_span,
     reached_nodes,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Evaluated, Operation
 from gradsight.trace.graph import Cut
@@ -47,21 +47,21 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     evaluations, operations = trace.of(Evaluated), trace.of(Operation)
     if trace.partial or not (evaluations or operations):
         return
     used = reached_nodes(trace) | set(
         ancestry(trace.escaped_nodes, lambda _, source, live: live is not False)
     )
-    way_out = "compute it under `with torch.no_grad():`"
+    advice = "compute it under `with torch.no_grad():`"
     for events in by_span(evaluations):
         nested = any(frame.method == "forward" for frame in events[0].at.frame.chain())
         if not nested and not any(event.node in used or event.at.mode.assumed for event in events):
-            yield Report(
+            yield Violation(
                 events[0].at,
                 "this evaluation builds a graph that nothing uses",
-                way_out,
+                advice,
                 is_hint=True,
                 claims_absence=True,
             )
@@ -79,4 +79,4 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             ]
             if used.isdisjoint(computed) and any(node.label.startswith("torch.nn.") for node in computed):
                 message = "the graph behind this value is built only to be dropped"
-                yield Report(detaches[0].at, message, way_out, is_hint=True, claims_absence=True)
+                yield Violation(detaches[0].at, message, advice, is_hint=True, claims_absence=True)

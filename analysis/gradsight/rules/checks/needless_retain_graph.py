@@ -33,7 +33,7 @@ from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward
 from gradsight.trace.paths import ancestry
@@ -49,7 +49,7 @@ def _is_reused(trace: Trace, backward: Backward) -> bool:
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for events in () if trace.partial else by_span(trace.of(Backward)):
         if all(
             event.retains_graph and event.creates_graph is False and not event.at.mode.assumed
@@ -59,6 +59,6 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 _is_reused(trace, e) for e in events
             ):
                 message = "no later backward uses the graph that this retains"
-                yield Report(
+                yield Violation(
                     events[0].at, message, "remove `retain_graph=True`", is_hint=True, claims_absence=True
                 )

@@ -40,7 +40,7 @@ from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
@@ -69,7 +69,7 @@ _FORMS: Final = {
 
 
 @rule(Family.READING, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for export in trace.of(RequiresDetach):
         made = maker(export.node)
         # A `forward` may be meant for inference alone, but not where it reads a weight that is to be trained.
@@ -78,11 +78,11 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             continue
         if may_be_ruled_out(export.at, made.at.time):
             continue
-        message, way_out, phrase = _FORMS[export.how]
+        message, advice, phrase = _FORMS[export.how]
         totals = {kept.total: kept.at.span for kept in trace.of(Accumulation)}
         causes = [(made.at.span, "this requires grad" if made.is_leaf else "this is part of a graph")]
         if total := next((node for node in islice(ancestry([made]), 6) if node in totals), None):
             causes.insert(0, (totals[total], "this running total keeps the graph"))
         if stored := next((store for store in trace.of(Store) if store.node is export.node), None):
             causes.insert(0, (stored.at.span, "a tensor with its graph is stored here"))
-        yield Report(export.at, message, way_out, causes, raises=phrase, variant=export.how)
+        yield Violation(export.at, message, advice, causes, raises=phrase, variant=export.how)

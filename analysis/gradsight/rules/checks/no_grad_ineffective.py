@@ -36,7 +36,7 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     quoted,
@@ -46,11 +46,11 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.MODES, Severity.WARNING, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(Discarded):
         if event.what == "mode":
             joined = code.at(event.at.span).inside(ast.BoolOp) is not None
-            yield Report(
+            yield Violation(
                 event.at,
                 f"{quoted(code, event.at.span, 'this mode')} is never entered, so gradients stay on",
                 "separate context managers with a comma, not `and`"
@@ -60,7 +60,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             )
 
         elif event.what == "deferred" and (switch := event.at.mode.span) is not None:
-            yield Report(
+            yield Violation(
                 event.at,
                 "this generator runs only after `no_grad` has ended, so it builds a graph",
                 "make it a list, or `yield` from a function with the `@torch.no_grad()` decorator",

@@ -31,7 +31,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     made_by,
@@ -43,7 +43,7 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(OptimizerGiven):
         for tensor, node, retains in event.held:
             made = maker(node) if node.is_leaf is False else cuda_copy(node)
@@ -52,7 +52,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             on_cuda = node.is_leaf is not False
             name = f"`{tensor.name}`" if tensor.name else "a tensor"
             iterated = made.label.endswith("__iter__")
-            yield Report(
+            yield Violation(
                 event.at,
                 f"the optimizer is given {name}, which is not a leaf{' on CUDA' * on_cuda}",
                 "put the tensor in a list"

@@ -31,7 +31,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
@@ -41,12 +41,12 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.LIFETIME, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward in trace.of(Backward):
         root = next((root for root in backward.roots if root.scalar is False), None)
         if backward.non_scalar is not None and root is not None and root.requires_grad:
             shape = ", ".join("?" if size is None else str(size) for size in backward.non_scalar)
-            yield Report(
+            yield Violation(
                 backward.at,
                 f"this output has shape [{shape}], and backward needs a single number",
                 "reduce it with `.mean()` or `.sum()`, or pass a gradient of the same shape",

@@ -39,7 +39,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import EndingKind, NotFollowed
 from gradsight.trace.trace import Trace
@@ -62,7 +62,7 @@ _WORDING: Final = {
 
 
 @rule(Family.HINTS, Severity.HINT)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(NotFollowed):
         headline, label, advice = _WORDING[event.kind]
         calls = (frame.call for frame in event.at.frame.chain() if frame.call is not None)
@@ -74,6 +74,6 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         outcome = (
             "the code after it is not checked" if event.unchecked else "the rest is checked only in part"
         )
-        yield Report(
+        yield Violation(
             event.at, f"{headline}, so {outcome}", advice, causes, span=own, is_hint=True, claims_absence=True
         )

@@ -43,7 +43,7 @@ from gradsight.rules.evidence import (
     may_be_ruled_out,
     reached_nodes,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     WATCH_REFUSALS,
@@ -54,10 +54,10 @@ from gradsight.trace.graph import Origin
 from gradsight.trace.trace import Trace
 
 
-def _untracked(code: Code, watch: HookRegistered) -> Iterator[Report]:
+def _untracked(code: Code, watch: HookRegistered) -> Iterator[Violation]:
     diagnosis = diagnose(watch.node)
     if diagnosis.why is not Why.MODE and not may_be_ruled_out(watch.at, diagnosis.node.at.time):
-        yield Report(
+        yield Violation(
             watch.at,
             f"{quoted(code, code.receiver(watch.at.span))} does not require grad, "
             f"so `{watch.method}()` raises",
@@ -76,7 +76,7 @@ def _too_late(trace: Trace, watch: HookRegistered) -> Backward | None:
 
 
 @rule(Family.READING, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for watch in trace.of(HookRegistered):
         target, tensor = code.receiver(watch.at.span), watch.tensor
         if watch.node.requires_grad is False:
@@ -87,7 +87,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             and tensor.name is None
         ):
             if tensor.created.label.startswith("torch.") and watch.node not in reached_nodes(trace):
-                yield Report(
+                yield Violation(
                     watch.at,
                     f"`{watch.method}()` is called on a temporary tensor, so it has no effect",
                     "give the tensor a name, and use that both here and in the computation",
@@ -95,7 +95,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                     variant="temporary",
                 )
         elif backward := _too_late(trace, watch):
-            yield Report(
+            yield Violation(
                 watch.at,
                 f"`{watch.method}()` comes after the backward, so it has no effect",
                 "move it before `backward()`",

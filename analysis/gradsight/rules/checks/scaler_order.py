@@ -54,7 +54,7 @@ from gradsight.rules.evidence import (
     cleared_by,
     depends_on_caller,
 )
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.rounds import branches_around, round_of
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward, Clear, Clip, GradsUsed, ScalerCall, Step
@@ -69,7 +69,7 @@ _AGAIN: Final = {
 }
 
 
-def _repeated(call: ScalerCall) -> Iterator[Report]:
+def _repeated(call: ScalerCall) -> Iterator[Violation]:
     for earlier, stamp in (("step", call.stepped), ("unscale_", call.unscaled)):
         phrase = _AGAIN.get((call.method, earlier))
         if stamp is None or phrase is None:
@@ -89,7 +89,7 @@ def _repeated(call: ScalerCall) -> Iterator[Report]:
                     (call.updated.at.span, "this does not run in every pass"),
                     *([(guard.span, "it depends on this")] if guard else []),
                 ]
-            yield Report(
+            yield Violation(
                 call.at,
                 f"`{call.method}` runs after `{earlier}` with no `update()` in between",
                 "call `scaler.update()` once after every step, also when the step is skipped",
@@ -106,7 +106,7 @@ def _scaled(event: GradsUsed) -> list[Cause]:
     ][:1]
 
 
-def _partly_scaled(trace: Trace, step: Step) -> Iterator[Report]:
+def _partly_scaled(trace: Trace, step: Step) -> Iterator[Violation]:
     found = round_of(trace, step) if step.by_scaler else None
     if found is None or not any(call.ever_scaled for call in trace.of(ScalerCall)):
         return
@@ -120,7 +120,7 @@ def _partly_scaled(trace: Trace, step: Step) -> Iterator[Report]:
         if all(root.requires_grad for root in backward.roots) and any(
             sure and node.owner in held for node, sure in backward.reach.items()
         ):
-            yield Report(
+            yield Violation(
                 backward.at,
                 "this loss is not scaled, yet the scaler divides its gradients, so they all but vanish",
                 "call `scaler.scale(loss).backward()` for every loss",
@@ -140,7 +140,7 @@ def _scaled_by_the_caller(trace: Trace, code: Code, clip: Clip) -> list[Cause]:
 
 
 @rule(Family.LOOP, Severity.ERROR, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for call in trace.of(ScalerCall):
         if call.ever_scaled:
             yield from _repeated(call)
@@ -148,7 +148,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             b.at.time < call.at.time for b in trace.of(Backward)
         ):
             message = "the scaler is used, but the loss was not scaled with it"
-            yield Report(
+            yield Violation(
                 call.at,
                 message,
                 "call `scaler.scale(loss).backward()`",
@@ -160,12 +160,14 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
     for clip in trace.of(Clip):
         if causes := _scaled(clip) or _scaled_by_the_caller(trace, code, clip):
             message = "these gradients are still scaled, so the limit does not mean what it says"
-            yield Report(clip.at, message, "call `scaler.unscale_(optimizer)` first", causes, variant="clip")
+            yield Violation(
+                clip.at, message, "call `scaler.unscale_(optimizer)` first", causes, variant="clip"
+            )
     for previous, step in pairwise([None, *trace.of(Step)]):
         if step is None or step.by_scaler or not (step.complete or step.optimizer in cleared_by(trace)):
             continue
         if causes := _scaled(step):
-            yield Report(
+            yield Violation(
                 step.at,
                 "this step applies gradients that are still scaled",
                 "use `scaler.step(optimizer)`",
@@ -175,7 +177,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         elif previous and previous.by_scaler and previous.optimizer is step.optimizer:
             if any(grad.applied and grad.fresh is False for _, _, grad in step.grads):
                 causes = [(previous.at.span, "the scaler has already stepped the optimizer here")]
-                yield Report(
+                yield Violation(
                     step.at,
                     "this applies the same gradients a second time",
                     "remove this call",

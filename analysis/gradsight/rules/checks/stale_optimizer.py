@@ -47,7 +47,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Cause, Family, Report, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, outermost_birth, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
@@ -65,9 +65,9 @@ def _given_at(trace: Trace, optimizer: Object | None) -> list[Cause]:
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for store, step, orphans in replacements(trace):
-        yield Report(
+        yield Violation(
             store.at,
             f"the optimizer still holds what {quoted(code, store.at.span, 'this attribute')} was before, so "
             f"{named(orphans)} will not be trained",
@@ -83,7 +83,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
     for step, why in idle_optimizers(trace):
         if why is Idle.OTHER_MODEL:
             orphans = trained_by_nobody(trace)
-            yield Report(
+            yield Violation(
                 step.at,
                 "this optimizer holds none of the parameters that the loss reaches, such as "
                 f"`{orphans[0].full_name}`",

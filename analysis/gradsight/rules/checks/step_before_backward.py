@@ -41,7 +41,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     MODIFIED,
@@ -51,12 +51,12 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.IN_PLACE, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward in trace.of(Backward):
         if (broken := backward.modified) is not None and broken.stamp.label == "step":
             weight = broken.saved.owner if broken.saved else None
             name = f"`{weight.full_name}`" if weight and weight.name else "a parameter"
-            yield Report(
+            yield Violation(
                 backward.at,
                 f"{name} has been updated since the forward pass that this backward belongs to",
                 "run the forward pass again after the step, or take the step after this backward",

@@ -57,16 +57,16 @@ from itertools import islice
 
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
-    in_sight,
+    is_fully_observed,
     is_used_only_in,
     may_be_ruled_out,
     reached_tensors,
     read_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
-    birthplace,
+    allocation_site,
     made_by,
     maker,
     quoted,
@@ -108,7 +108,7 @@ def _is_only_used_in_forward(code: Code, store: Store) -> bool:
     )
 
 
-def _plain_leaf(trace: Trace, code: Code, store: Store, tensor: Tensor) -> Iterator[Report]:
+def _plain_leaf(trace: Trace, code: Code, store: Store, tensor: Tensor) -> Iterator[Violation]:
     if (
         tensor.optimizers
         or tensor in read_tensors(trace)
@@ -117,21 +117,21 @@ def _plain_leaf(trace: Trace, code: Code, store: Store, tensor: Tensor) -> Itera
         return
     if tensor.created.at.time < store.owner.at.time:
         return  # it belongs to whoever passed it in
-    trained_without_it = tensor in reached_tensors(trace) and trace.of(Step) and in_sight(tensor)
+    trained_without_it = tensor in reached_tensors(trace) and trace.of(Step) and is_fully_observed(tensor)
     if trained_without_it or (tensor not in reached_tensors(trace) and _is_only_used_in_forward(code, store)):
-        yield Report(
+        yield Violation(
             store.at,
             f"{quoted(code, store.at.span)} requires grad but is not an `nn.Parameter`, "
             "so it will not be trained",
             "wrap it in `nn.Parameter`",
-            [(birthplace(tensor), "this is a plain tensor, which `parameters()` leaves out")],
+            [(allocation_site(tensor), "this is a plain tensor, which `parameters()` leaves out")],
             variant="plain",
             claims_absence=True,
         )
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for store in trace.of(Store):
         tensor, node = store.value, store.node
         if not isinstance(tensor, Tensor) or node is None or not store.owner.is_a("torch.nn.Module"):
@@ -145,7 +145,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             ):
                 continue  # a `setattr` behind a test of what the name stands for
             on_cuda = tensor.is_parameter is not False
-            yield Report(
+            yield Violation(
                 store.at,
                 f"{name} is a parameter, and cannot be given a plain tensor{' on CUDA' * on_cuda}",
                 "change it in place under `no_grad`, or wrap the value in `nn.Parameter`",
@@ -156,7 +156,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
             )
         elif made is not None and (original := _lost_original(store, made)) is not None:
             on_cuda = made is not node
-            yield Report(
+            yield Violation(
                 store.at,
                 f"{name} holds a copy of the parameter{' on CUDA' * on_cuda} and will not be trained",
                 "convert first, then wrap in `nn.Parameter`"

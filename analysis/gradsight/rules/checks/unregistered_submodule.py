@@ -56,7 +56,7 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.rules.fixed_networks import is_kept_fixed
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import ModuleBuilt, UnregisteredMember
 from gradsight.trace.graph import Class, Object, Tensor
@@ -91,7 +91,7 @@ def _is_boxed(built: ModuleBuilt, stray: UnregisteredMember) -> bool:
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for built in trace.of(ModuleBuilt):
         for stray in () if _lists_its_own(built.module.cls) else built.unregistered:
             member = stray.member
@@ -106,7 +106,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 continue
             container = _CONTAINERS[isinstance(member, Tensor), stray.container == "dict"]
             what = "parameters" if isinstance(member, Tensor) else "layers"
-            yield Report(
+            yield Violation(
                 made,
                 f"the {what} in the plain {stray.container} `{stray.attribute}` are not registered, so they "
                 "will not be trained",

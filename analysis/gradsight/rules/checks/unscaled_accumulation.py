@@ -42,7 +42,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import between
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.rounds import is_periodic
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward, Step
@@ -50,7 +50,7 @@ from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for step in trace.of(Step):
         loop = step.at.loop
         guards = (
@@ -69,7 +69,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                     "this mean loss accumulates over several batches without being divided by their number"
                 )
                 causes = [(step.at.span, "the step runs only every few batches")]
-                yield Report(
+                yield Violation(
                     backward.at,
                     message,
                     "divide the loss by the number of batches per step",

@@ -43,12 +43,12 @@ from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
     by_span,
     cleared_by,
-    in_sight,
+    is_fully_observed,
     judged_grads,
     read_tensors,
     stepped_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.rounds import round_of, timeline
 from gradsight.rules.stepping import Idle, idle_optimizers
 from gradsight.rules.syntax import Code
@@ -58,13 +58,15 @@ from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 
-def _never_stepped(trace: Trace) -> Iterator[Report]:
+def _never_stepped(trace: Trace) -> Iterator[Violation]:
     stepped = {step.optimizer for step in trace.of(Step)}
     for given in trace.of(OptimizerGiven):
         optimizer, held = given.optimizer, [tensor for tensor, _, _ in given.held]
         if optimizer in stepped or optimizer.escaped or optimizer.outlives or optimizer.cls.span is not None:
             continue
-        if any(not in_sight(t) or t in stepped_tensors(trace) or t in read_tensors(trace) for t in held):
+        if any(
+            not is_fully_observed(t) or t in stepped_tensors(trace) or t in read_tensors(trace) for t in held
+        ):
             continue
         filling = [
             b
@@ -77,7 +79,7 @@ def _never_stepped(trace: Trace) -> Iterator[Report]:
             yield _unapplied(backward.at, given)
 
 
-def _only_cleared(trace: Trace) -> Iterator[Report]:
+def _only_cleared(trace: Trace) -> Iterator[Violation]:
     """The same where the parameters are not known: a loop clears an optimizer for a backward of its own."""
     stepped = {step.optimizer for step in trace.of(Step)}
     for given in trace.of(OptimizerGiven):
@@ -101,9 +103,9 @@ def _only_cleared(trace: Trace) -> Iterator[Report]:
             yield _unapplied(following[0].at, given)
 
 
-def _unapplied(at: ProgramPoint, given: OptimizerGiven) -> Report:
+def _unapplied(at: ProgramPoint, given: OptimizerGiven) -> Violation:
     name = f"`{given.optimizer.name}`" if given.optimizer.name else "the optimizer"
-    return Report(
+    return Violation(
         at,
         f"{name} is never stepped, so these gradients are not applied",
         "call its `step()` after the backward",
@@ -113,8 +115,8 @@ def _unapplied(at: ProgramPoint, given: OptimizerGiven) -> Report:
     )
 
 
-def _empty_step(step: Step, related: list[tuple[Span, str]], *, claims_absence: bool = False) -> Report:
-    return Report(
+def _empty_step(step: Step, related: list[tuple[Span, str]], *, claims_absence: bool = False) -> Violation:
+    return Violation(
         step.at,
         "no backward runs between `zero_grad()` and this step, so it changes nothing",
         "call `backward()` on the loss before the step",
@@ -124,7 +126,7 @@ def _empty_step(step: Step, related: list[tuple[Span, str]], *, claims_absence: 
     )
 
 
-def _no_backward_in_sight(trace: Trace, code: Code) -> Iterator[Report]:
+def _no_backward_in_sight(trace: Trace, code: Code) -> Iterator[Violation]:
     """An unknown optimizer is cleared and then stepped in a loop, with only forward passes in between."""
     for steps in () if trace.of(Backward) else by_span(trace.of(Step)):
         step = steps[0]
@@ -149,7 +151,7 @@ def _no_backward_in_sight(trace: Trace, code: Code) -> Iterator[Report]:
             )
 
 
-def _stepped_too_soon(trace: Trace) -> Iterator[Report]:
+def _stepped_too_soon(trace: Trace) -> Iterator[Violation]:
     """An unknown optimizer is cleared and stepped, and only then does the backward run."""
     events = timeline(trace)
     for clear, step, backward in zip(events, events[1:], events[2:], strict=False):
@@ -171,10 +173,10 @@ def _stepped_too_soon(trace: Trace) -> Iterator[Report]:
 
 
 @rule(Family.LOOP, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(Discarded):
         if event.what in ("backward", "step", "zero_grad"):
-            yield Report(
+            yield Violation(
                 event.at,
                 f"`{event.what}` is not called, so this line does nothing",
                 "add the parentheses",
@@ -193,7 +195,7 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
                 for b in trace.of(Backward)
                 if b.at.time > step.at.time
             ]
-            yield Report(
+            yield Violation(
                 step.at,
                 "no backward gives this optimizer's parameters a gradient before it steps, so it changes "
                 "nothing",

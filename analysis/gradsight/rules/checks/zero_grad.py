@@ -48,7 +48,7 @@ from gradsight.rules.evidence import (
     judged_grads,
     read_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.rounds import (
     branches_around,
     call_as_round,
@@ -70,7 +70,7 @@ def _loop_clears(trace: Trace, step: Step) -> bool:
     return loop is None or any(p.span == loop.span for clear in trace.of(Clear) for p in clear.at.passes())
 
 
-def _never_cleared(trace: Trace, step: Step) -> Iterator[Report]:
+def _never_cleared(trace: Trace, step: Step) -> Iterator[Violation]:
     for tensor, _, grad in step.grads:
         # With unknown models, two steps in a row may belong to different parameters.
         if (
@@ -83,22 +83,22 @@ def _never_cleared(trace: Trace, step: Step) -> Iterator[Report]:
         causes = [(grad.filled.span, "this adds to the gradients of the previous step")]
         if grad.cleared is not None:
             causes.append((grad.cleared.span, "this does not run between the steps"))
-        way_out = (
+        advice = (
             "call `zero_grad()` before each backward"
             if step.optimizer
             else "set `.grad` to None after each update"
         )
-        yield Report(
+        yield Violation(
             step.at,
             "this step applies gradients that an earlier step has already applied",
-            way_out,
+            advice,
             causes,
             variant="missing",
         )
         return
 
 
-def _nowhere_cleared(trace: Trace, step: Step) -> Iterator[Report]:
+def _nowhere_cleared(trace: Trace, step: Step) -> Iterator[Violation]:
     """A step behind a condition, in a loop that has no way at all of clearing these gradients."""
     loop = step.at.loop
     if loop is None or trace.partial or _loop_clears(trace, step) or step.optimizer is None:
@@ -116,7 +116,7 @@ def _nowhere_cleared(trace: Trace, step: Step) -> Iterator[Report]:
             grad.cleared is not None and grad.cleared.time > loop.loop_started
         )
         if node.requires_grad and in_loop and not by_hand and not tensor.escaped:
-            yield Report(
+            yield Violation(
                 step.at,
                 "this step applies gradients that an earlier step has already applied",
                 "call `zero_grad()` after each step",
@@ -127,7 +127,7 @@ def _nowhere_cleared(trace: Trace, step: Step) -> Iterator[Report]:
             return
 
 
-def _cleared_too_soon(trace: Trace, steps: list[Step]) -> Iterator[Report]:
+def _cleared_too_soon(trace: Trace, steps: list[Step]) -> Iterator[Violation]:
     def emptied(step: Step) -> Grad | None:
         grads = judged_grads(step)
         return (
@@ -142,7 +142,7 @@ def _cleared_too_soon(trace: Trace, steps: list[Step]) -> Iterator[Report]:
         return
     clear = next((clear for clear in trace.of(Clear) if clear.at.span == grad.cleared.span), None)
     if step.complete or (clear is not None and clear.by is step.optimizer):
-        yield Report(
+        yield Violation(
             step.at,
             "the gradients are cleared between the backward and this step, so it changes nothing",
             "call `zero_grad()` before the backward, or after the step",
@@ -154,8 +154,8 @@ def _cleared_too_soon(trace: Trace, steps: list[Step]) -> Iterator[Report]:
         )
 
 
-def _lost_accumulation(clear: Clear, backward: Span, step: Step) -> Report:
-    return Report(
+def _lost_accumulation(clear: Clear, backward: Span, step: Step) -> Violation:
+    return Violation(
         clear.at,
         "this throws away gradients that were meant to accumulate until the next step",
         "call `zero_grad()` only after a step",
@@ -168,7 +168,7 @@ def _lost_accumulation(clear: Clear, backward: Span, step: Step) -> Report:
     )
 
 
-def _accumulation_lost(trace: Trace, clear: Clear) -> Iterator[Report]:
+def _accumulation_lost(trace: Trace, clear: Clear) -> Iterator[Violation]:
     """A backward whose gradient is stepped in some passes is thrown away in the others."""
     for tensor, _, grad in clear.grads:
         if not grad.fresh or grad.read is not False or grad.filled is None or clear.at.loop is None:
@@ -208,7 +208,7 @@ def _is_managed_by_hand(trace: Trace, step: Step) -> bool:
     )
 
 
-def _uncleared_in_round(trace: Trace, step: Step) -> Iterator[Report]:
+def _uncleared_in_round(trace: Trace, step: Step) -> Iterator[Violation]:
     """Where the parameters are not known: no way through the loop clears them between two of these steps."""
     found = round_of(trace, step)
     if found is None or step.complete or step.optimizer is None or trace.partial:
@@ -237,7 +237,7 @@ def _uncleared_in_round(trace: Trace, step: Step) -> Iterator[Report]:
     # An unknown object that is stepped after another may be a scheduler.
     is_optimizer = step.optimizer.is_known or step is steps[0]
     if filling and is_optimizer and all(clear.at.span in elsewhere for clear in clears):
-        yield Report(
+        yield Violation(
             step.at,
             "this step applies gradients that an earlier step has already applied",
             "call `zero_grad()` before each backward",
@@ -247,7 +247,7 @@ def _uncleared_in_round(trace: Trace, step: Step) -> Iterator[Report]:
         )
 
 
-def _cleared_in_every_round(trace: Trace, code: Code, clear: Clear) -> Iterator[Report]:
+def _cleared_in_every_round(trace: Trace, code: Code, clear: Clear) -> Iterator[Violation]:
     """The same as `_accumulation_lost`, where it is not known in which passes the step runs."""
     found = round_of(trace, clear) or call_as_round(trace, clear)
     if found is None:
@@ -284,7 +284,7 @@ def _has_own_test(code: Code, clear: Clear, step: Step, loop: LoopPass) -> bool:
 
 
 @rule(Family.LOOP, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for steps in by_span(trace.of(Step)):
         yield from _cleared_too_soon(trace, steps)
         for step in steps:

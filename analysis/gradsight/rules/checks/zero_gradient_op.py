@@ -40,14 +40,14 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import (
-    in_sight,
+    is_fully_observed,
     is_used_only_by_forward,
     stepped_tensors,
 )
-from gradsight.rules.reporting import Family, Report, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
-    birthplace,
+    allocation_site,
     named,
     operator_name,
 )
@@ -66,7 +66,7 @@ def _stuck(roots: list[Node], blocks: list[Node]) -> Iterator[tuple[Node, list[T
 
 
 @rule(Family.CUT, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Report]:
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
     ends: list[Backward | ForwardResult] = [*trace.of(Backward)] or [
         r for r in trace.of(ForwardResult) if r.complete
     ]
@@ -75,18 +75,20 @@ def check(trace: Trace, code: Code) -> Iterator[Report]:
         _stuck([root for end in ends for root in end.roots], blocks) if blocks and not trace.partial else ()
     ):
         if trace.of(Backward):
-            stuck = [tensor for tensor in behind if tensor in stepped_tensors(trace) and in_sight(tensor)]
+            stuck = [
+                tensor for tensor in behind if tensor in stepped_tensors(trace) and is_fully_observed(tensor)
+            ]
         else:
             stuck = [tensor for tensor in behind if is_used_only_by_forward(code, tensor)]
         if stuck:
-            yield Report(
+            yield Violation(
                 block.at,
                 f"the gradient of {operator_name(block)} is zero everywhere, so {named(stuck)} will not be "
                 "trained",
                 "use a smooth function, a straight-through estimator, or reparameterised noise",
                 [
                     (block.at.span, "this passes zeros back"),
-                    (birthplace(stuck[0]), "its only path leads through it"),
+                    (allocation_site(stuck[0]), "its only path leads through it"),
                 ],
                 variant=block.operator,
                 claims_absence=True,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.source.spans import Edit, Span
 
 Edits = list[Edit] | None
@@ -34,16 +34,16 @@ def joined(*parts: Edits) -> Edits:
     return edits
 
 
-def replace(spot: Spot, text: str) -> list[Edit]:
+def replace(spot: SyntaxNode, text: str) -> list[Edit]:
     return [Edit(spot.span, text)]
 
 
-def wrap(spot: Spot, before: str, after: str) -> list[Edit]:
+def wrap(spot: SyntaxNode, before: str, after: str) -> list[Edit]:
     edits = [Edit(start_of(spot.span), before), Edit(end_of(spot.span), after)]
     return [edit for edit in edits if edit.text]
 
 
-def wrap_in_call(spot: Spot, function: str) -> list[Edit]:
+def wrap_in_call(spot: SyntaxNode, function: str) -> list[Edit]:
     if spot.is_a(ast.Tuple) and not spot.text.startswith("("):
         return wrap(spot, f"{function}((", "))")
     call = spot.parent if spot.parent and spot.parent.is_a(ast.Call) else None
@@ -52,12 +52,12 @@ def wrap_in_call(spot: Spot, function: str) -> list[Edit]:
     return wrap(spot, f"{function}(", ")")
 
 
-def as_operand(spot: Spot) -> str:
+def as_operand(spot: SyntaxNode) -> str:
     """Its text, fit to stand before a dot or beside an operator."""
     return spot.text if spot.is_a((*_ATOMS, ast.Constant)) else f"({spot.text})"
 
 
-def append(spot: Spot, suffix: str) -> list[Edit]:
+def append(spot: SyntaxNode, suffix: str) -> list[Edit]:
     """`x` to `x.detach()`."""
     if spot.is_a(_ATOMS):
         return wrap(spot, "", suffix)
@@ -66,29 +66,29 @@ def append(spot: Spot, suffix: str) -> list[Edit]:
     return wrap(spot, "(", ")" + suffix)
 
 
-def name_span(spot: Spot) -> Span:
+def name_span(spot: SyntaxNode) -> Span:
     """Of the last word of a name, an attribute or what a call calls."""
     span = (spot.part("func") if spot.is_a(ast.Call) else spot).span
     return span._replace(line=span.end_line, column=span.end_column - len(spot.name))
 
 
-def rename(spot: Spot, name: str) -> list[Edit]:
+def rename(spot: SyntaxNode, name: str) -> list[Edit]:
     return [Edit(name_span(spot), name)]
 
 
-def _dot(spot: Spot) -> Span | None:
+def _dot(spot: SyntaxNode) -> Span | None:
     word = name_span(spot)
     dot = word._replace(column=word.column - 1, end_column=word.column)
     return dot if dot.column >= 1 and spot.source.text_at(dot) == "." else None
 
 
-def drop_suffix(spot: Spot) -> Edits:
+def drop_suffix(spot: SyntaxNode) -> Edits:
     """`x.detach()` or `x.data` to `x`."""
     dot = _dot(spot)
     return None if dot is None else [Edit(between(dot, end_of(spot.span)), "")]
 
 
-def unwrap(call: Spot, suffix: str = "") -> Edits:
+def unwrap(call: SyntaxNode, suffix: str = "") -> Edits:
     """`f(x, ...)` to `x`, in parentheses where it needs them."""
     if not call.node.args:
         return None
@@ -105,11 +105,11 @@ def unwrap(call: Spot, suffix: str = "") -> Edits:
     return [Edit(before, "("), Edit(after, ")" + suffix)]
 
 
-def _arguments(call: Spot) -> list[Spot]:
+def _arguments(call: SyntaxNode) -> list[SyntaxNode]:
     return sorted([*call.parts("args"), *call.parts("keywords")], key=lambda spot: spot.span)
 
 
-def set_keyword(call: Spot, name: str, value: str) -> Edits:
+def set_keyword(call: SyntaxNode, name: str, value: str) -> Edits:
     if keyword := call.keyword(name):
         return replace(keyword.part("value"), value)
     arguments, end = _arguments(call), end_of(call.span)
@@ -125,7 +125,7 @@ def set_keyword(call: Spot, name: str, value: str) -> Edits:
     return [Edit(last, f", {name}={value}")]
 
 
-def drop_keyword(call: Spot, name: str) -> Edits:
+def drop_keyword(call: SyntaxNode, name: str) -> Edits:
     keyword, arguments = call.keyword(name), _arguments(call)
     if keyword is None or len(arguments) < 2 or arguments[0] == keyword:
         return None

@@ -5,16 +5,16 @@ from __future__ import annotations
 import ast
 from itertools import count
 
+from gradsight.rules.editing.budget import cached_in_search
 from gradsight.rules.editing.expressions import Edits
-from gradsight.rules.editing.search import cached_in_search
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_before
 
 
-def _imports(near: Spot) -> dict[str, str]:
+def _imports(near: SyntaxNode) -> dict[str, str]:
     """What each visible name stands for."""
     bound = {}
-    for scope in (Spot.top(near.source), near.scope):
+    for scope in (SyntaxNode.top(near.source), near.scope):
         for spot in scope.walk((ast.Import, ast.ImportFrom)):
             if scope.is_a(ast.Module) and near.scope.is_a(ast.Module) and near.precedes(spot):
                 continue
@@ -29,7 +29,7 @@ def _imports(near: Spot) -> dict[str, str]:
     return bound
 
 
-def spell(near: Spot, dotted: str) -> tuple[str, Edits]:
+def spell(near: SyntaxNode, dotted: str) -> tuple[str, Edits]:
     """The shortest way to write a name such as `torch.nn.Parameter`, and any import that it needs."""
     ways = [
         local + dotted.removeprefix(origin)
@@ -38,7 +38,7 @@ def spell(near: Spot, dotted: str) -> tuple[str, Edits]:
     ]
     if ways:
         return min(ways, key=len), []
-    block = list(Spot.top(near.source).children())
+    block = list(SyntaxNode.top(near.source).children())
     if near.source.is_marimo:  # its cells do not see the names of the file's top level
         block = next((cell.parts("body") for cell in block if cell.contains(near)), [])
     for statement in block:
@@ -48,7 +48,7 @@ def spell(near: Spot, dotted: str) -> tuple[str, Edits]:
     return dotted, None
 
 
-def is_imported(spot: Spot) -> bool:
+def is_imported(spot: SyntaxNode) -> bool:
     """Whether a dotted name such as `F.relu` starts from an import."""
     while (receiver := spot.receiver) is not None and not spot.is_a(ast.Call):
         spot = receiver
@@ -60,7 +60,7 @@ def _names_in(tree: ast.Module) -> set[str | None]:
     return {getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "attr", "arg", "name")}
 
 
-def fresh_name(near: Spot, wanted: str) -> str:
+def fresh_name(near: SyntaxNode, wanted: str) -> str:
     """One that the file uses neither as a variable nor as an attribute."""
     taken = _names_in(near.source.tree)
     options = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))

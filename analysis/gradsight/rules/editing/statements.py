@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 
+from gradsight.rules.editing.budget import cached_in_search
 from gradsight.rules.editing.expressions import Edits, joined, replace
-from gradsight.rules.editing.search import cached_in_search
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.source.file import SourceFile
 from gradsight.source.lexing import indent_of
 from gradsight.source.spans import Edit, Span
@@ -30,11 +30,11 @@ def _bare(source: SourceFile, line: int) -> str:
     return source.lines[line - 1].removeprefix(source.prompt(line))
 
 
-def _indent(statement: Spot) -> str:
+def _indent(statement: SyntaxNode) -> str:
     return indent_of(_bare(statement.source, statement.first_line))
 
 
-def _has_own_lines(statement: Spot) -> bool:
+def _has_own_lines(statement: SyntaxNode) -> bool:
     """Not so after `if x:` or beside a semicolon, nor as an `elif`."""
     lines, span = statement.source.lines, statement.span
     before = lines[statement.node.lineno - 1][
@@ -44,7 +44,7 @@ def _has_own_lines(statement: Spot) -> bool:
     return not before.strip() and after[:1] in ("", "#") and not statement.text.startswith("elif")
 
 
-def _can_shift(statements: Sequence[Spot]) -> bool:
+def _can_shift(statements: Sequence[SyntaxNode]) -> bool:
     """Indenting would change a string that spans lines."""
     strings = (spot.node for one in statements for spot in one.walk((ast.Constant, ast.JoinedStr), True))
     one_cell = len({statement.span.cell for statement in statements}) == 1
@@ -53,16 +53,16 @@ def _can_shift(statements: Sequence[Spot]) -> bool:
     )
 
 
-def indent_unit(near: Spot) -> str:
+def indent_unit(near: SyntaxNode) -> str:
     return _first_unit(near.outwards()) or _unit_of_file(near.source)
 
 
 @cached_in_search
 def _unit_of_file(source: SourceFile) -> str:
-    return _first_unit(Spot.top(source).children()) or "    "
+    return _first_unit(SyntaxNode.top(source).children()) or "    "
 
 
-def _first_unit(spots: Iterable[Spot]) -> str | None:
+def _first_unit(spots: Iterable[SyntaxNode]) -> str | None:
     for spot in spots:
         body = getattr(spot.node, "body", None) if spot.is_a(ast.stmt) else None
         if body and (unit := _indent(spot.child(body[0])).removeprefix(_indent(spot))):
@@ -70,7 +70,7 @@ def _first_unit(spots: Iterable[Spot]) -> str | None:
     return None
 
 
-def _text(lines: Sequence[str], near: Spot) -> list[str]:
+def _text(lines: Sequence[str], near: SyntaxNode) -> list[str]:
     """A leading tab in `lines` stands for one level."""
     unit, margin = indent_unit(near), near.source.prompt(near.first_line) + _indent(near)
     return [
@@ -78,7 +78,7 @@ def _text(lines: Sequence[str], near: Spot) -> list[str]:
     ]
 
 
-def insert_before(spot: Spot, *lines: str) -> Edits:
+def insert_before(spot: SyntaxNode, *lines: str) -> Edits:
     """Above the comments that lead up to the statement."""
     statement = spot.statement
     if not _has_own_lines(statement):
@@ -90,7 +90,7 @@ def insert_before(spot: Spot, *lines: str) -> Edits:
     return [Edit(_point(source, line, 0), "".join(f"{text}\n" for text in _text(lines, statement)))]
 
 
-def insert_after(spot: Spot, *lines: str) -> Edits:
+def insert_after(spot: SyntaxNode, *lines: str) -> Edits:
     statement = spot.statement
     if not _has_own_lines(statement):
         return None
@@ -99,7 +99,7 @@ def insert_after(spot: Spot, *lines: str) -> Edits:
     return [Edit(point, "".join(f"\n{text}" for text in _text(lines, statement)))]
 
 
-def lines_of(statement: Spot) -> list[str] | None:
+def lines_of(statement: SyntaxNode) -> list[str] | None:
     """With its comments, in the form that the insertions take."""
     if not _can_shift([statement]):
         return None
@@ -113,7 +113,7 @@ def lines_of(statement: Spot) -> list[str] | None:
     return result
 
 
-def remove(spot: Spot, keep_comment: bool = True) -> Edits:
+def remove(spot: SyntaxNode, keep_comment: bool = True) -> Edits:
     statement = spot.statement
     parent, source = statement.parent, statement.source
     if len(statement.siblings) == 1 and parent is not None and not parent.is_a(ast.Module):
@@ -136,7 +136,7 @@ def remove(spot: Spot, keep_comment: bool = True) -> Edits:
     return [Edit(_range(source, first - 1, len(source.lines[first - 2]), last, end), "")]
 
 
-def move(spot: Spot, *, before: Spot | None = None, after: Spot | None = None) -> Edits:
+def move(spot: SyntaxNode, *, before: SyntaxNode | None = None, after: SyntaxNode | None = None) -> Edits:
     lines = lines_of(spot.statement)
     if lines is None or any(anchor and anchor.scope != spot.scope for anchor in (before, after)):
         return None
@@ -144,13 +144,13 @@ def move(spot: Spot, *, before: Spot | None = None, after: Spot | None = None) -
     return joined(remove(spot, keep_comment=False), placed)
 
 
-def _code_lines(statements: Sequence[Spot]) -> list[int]:
+def _code_lines(statements: Sequence[SyntaxNode]) -> list[int]:
     source = statements[0].source
     numbers = range(statements[0].first_line, statements[-1].node.end_lineno + 1)
     return [number for number in numbers if _bare(source, number).strip()]
 
 
-def enclose(statements: Sequence[Spot], header: str) -> Edits:
+def enclose(statements: Sequence[SyntaxNode], header: str) -> Edits:
     """Puts neighbouring statements into a new block."""
     if not statements or not _can_shift(statements):
         return None
@@ -161,7 +161,7 @@ def enclose(statements: Sequence[Spot], header: str) -> Edits:
     return [Edit(_point(source, first, len(prompt)), f"{indent}{header}\n{prompt}{unit}"), *shifts]
 
 
-def lift(statements: Sequence[Spot]) -> Edits:
+def lift(statements: Sequence[SyntaxNode]) -> Edits:
     """Takes the last statements of a block out of it. A block that is left empty loses its header."""
     block = statements[0].parent
     if block is None or not _can_shift(statements) or statements[-1].node.end_lineno != block.node.end_lineno:
@@ -181,7 +181,7 @@ def lift(statements: Sequence[Spot]) -> Edits:
     ]
 
 
-def hoist(statements: Sequence[Spot]) -> Edits:
+def hoist(statements: Sequence[SyntaxNode]) -> Edits:
     """Moves the first statements of a block, with their comments, to before its header."""
     block = statements[0].parent
     if block is None or statements[0].earlier or not statements[-1].later or not _can_shift(statements):

@@ -9,18 +9,17 @@ from typing import NamedTuple
 
 from gradsight.results.findings import Finding, Fix
 from gradsight.results.witness import NoError, Witness
-from gradsight.rules.editing.expressions import Edits, joined
-from gradsight.rules.editing.spots import Kind, Spot
+from gradsight.rules.editing.nodes import Kind, SyntaxNode
 
 
 class CutSpot(NamedTuple):
     """The syntax at a `CutPlace`."""
 
-    spot: Spot
-    calls: tuple[Spot, ...]
-    switch: Spot | None
+    spot: SyntaxNode
+    calls: tuple[SyntaxNode, ...]
+    switch: SyntaxNode | None
 
-    def runs_in(self, code: Iterable[Spot]) -> bool:
+    def runs_in(self, code: Iterable[SyntaxNode]) -> bool:
         return any(part.contains(spot) for part in code for spot in (self.spot, *self.calls))
 
 
@@ -29,17 +28,17 @@ class Clues:
     """A finding, with the syntax at its places."""
 
     finding: Finding
-    place: Spot
-    related: tuple[Spot, ...]  # the root cause first
+    place: SyntaxNode
+    related: tuple[SyntaxNode, ...]  # the root cause first
     suspects: tuple[CutSpot, ...] = ()  # the cuts that may be the mistake, the likeliest first
     meant: tuple[CutSpot, ...] = ()
 
     @property
-    def cause(self) -> Spot:
+    def cause(self) -> SyntaxNode:
         return self.related[0] if self.related else self.place
 
     @property
-    def spots(self) -> tuple[Spot, ...]:
+    def spots(self) -> tuple[SyntaxNode, ...]:
         return (*self.related, self.place)
 
     @property
@@ -54,10 +53,10 @@ class Clues:
     def no_error(self) -> NoError:
         return NoError(self.place.span)
 
-    def statements(self, kind: Kind = ast.stmt) -> list[Spot]:
+    def statements(self, kind: Kind = ast.stmt) -> list[SyntaxNode]:
         return [one for one in dict.fromkeys(spot.statement for spot in self.spots) if one.is_a(kind)]
 
-    def calls(self, *names: str) -> list[Spot]:
+    def calls(self, *names: str) -> list[SyntaxNode]:
         """In the simple statements and block headers that the finding points at, its own place first."""
         found = []
         for spot in (self.place, *self.related):
@@ -72,14 +71,3 @@ class Clues:
 Candidates = Iterable[Fix | None]
 Proposal = tuple[Witness | None, Candidates]
 Proposer = Callable[[Clues], Proposal]
-
-
-def fix(title: str, *parts: Edits, intent: bool = False) -> Fix | None:
-    """None unless every part could be made."""
-    edits = joined(*parts)
-    return Fix(title, tuple(dict.fromkeys(edits)), intent) if edits else None
-
-
-def quoted(spot: Spot) -> str:
-    text = " ".join(spot.text.split())
-    return f"`{text if len(text) <= 40 else text[:39] + '…'}`"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
 from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs, Witness
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
@@ -23,11 +23,12 @@ from gradsight.rules.editing.expressions import (
     wrap_in_call,
 )
 from gradsight.rules.editing.names import spell
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import remove
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.leaves import is_flagged
 from gradsight.rules.fixes.modes import guard_hook, reenabling
+from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 
 _SUFFIXES = ("detach", "item", "data")
@@ -35,34 +36,34 @@ _COPIES = ("tensor", "as_tensor", "Tensor", "FloatTensor", "DoubleTensor", "Vari
 _SEQUENCES = (ast.List, ast.Tuple, ast.ListComp)
 
 
-def _is_suffix_cut(spot: Spot) -> bool:
+def _is_suffix_cut(spot: SyntaxNode) -> bool:
     if spot.is_a(ast.Call):
         return spot.name in ("detach", "item") and spot.receiver is not None and not spot.node.args
     return spot.is_a(ast.Attribute) and spot.name == "data" and isinstance(spot.node.ctx, ast.Load)
 
 
-def _chain_around(cut: Spot) -> list[Spot]:
+def _chain_around(cut: SyntaxNode) -> list[SyntaxNode]:
     """The cuts in `x.detach().cpu().item()`, outermost first."""
     outer = cut
     for spot in cut.outwards():
         if spot.is_a(ast.Call) and spot.receiver == outer and spot.name in (*_SUFFIXES, "cpu", "clone"):
             outer = spot
     chain = []
-    link: Spot | None = outer
+    link: SyntaxNode | None = outer
     while link is not None and (_is_suffix_cut(link) or link.is_call("cpu", "clone")):
         chain.append(link)
         link = link.receiver
     return chain
 
 
-def _is_idle_without(outer: Spot, inner: Spot | None) -> bool:
+def _is_idle_without(outer: SyntaxNode, inner: SyntaxNode | None) -> bool:
     """Whether the statement would become `x = x`."""
-    target = flow.target_of(outer.statement)
+    target = variables.target_of(outer.statement)
     is_whole = outer.parent is not None and outer.parent.is_a(ast.Assign)
     return is_whole and target is not None and inner is not None and inner.same_as(target)
 
 
-def _drop_suffixes(cut: Spot) -> Edits:
+def _drop_suffixes(cut: SyntaxNode) -> Edits:
     chain = _chain_around(cut)
     if not chain:
         return None
@@ -73,15 +74,17 @@ def _drop_suffixes(cut: Spot) -> Edits:
     return joined(edits, _keep_logging(chain[0]) if chain[0].name == "item" else [])
 
 
-def _keep_logging(number: Spot) -> Edits:
+def _keep_logging(number: SyntaxNode) -> Edits:
     """A list that was given the number still gets a number."""
-    target = flow.target_of(number.statement) if number.parent and number.parent.is_a(ast.Assign) else None
+    target = (
+        variables.target_of(number.statement) if number.parent and number.parent.is_a(ast.Assign) else None
+    )
     calls = [call for later in number.later for call in later.calls("append") if call.statement == later]
     items = [item for call in calls for item in call.parts("args") if target and item.same_as(target)]
     return joined(*(append(item, ".item()") for item in items))
 
 
-def _stack(call: Spot) -> Edits:
+def _stack(call: SyntaxNode) -> Edits:
     items = call.parts("args")[0]
     name, imports = spell(call, "torch.stack")
     numbers = [spot for spot in items.walk(ast.Call) if spot.name == "item" and _is_suffix_cut(spot)]
@@ -96,21 +99,21 @@ def _stack(call: Spot) -> Edits:
     return joined(imports, replace(call.part("func"), name), options, *stacked, *map(drop_suffix, numbers))
 
 
-def _uncopy(call: Spot) -> Edits:
-    inner: Spot | None = call.parts("args")[0]
+def _uncopy(call: SyntaxNode) -> Edits:
+    inner: SyntaxNode | None = call.parts("args")[0]
     while inner is not None and _is_suffix_cut(inner):
         inner = inner.receiver
     return remove(call) if _is_idle_without(call, inner) else unwrap(call)
 
 
-def create_graph(call: Spot) -> Edits:
+def create_graph(call: SyntaxNode) -> Edits:
     retained = call.keyword("retain_graph")
     if retained and not call.keyword("create_graph"):
         return replace(retained, "create_graph=True")  # which implies it
     return set_keyword(call, "create_graph", "True")
 
 
-def mendings(cut: Spot) -> Iterator[tuple[str, Edits]]:
+def mendings(cut: SyntaxNode) -> Iterator[tuple[str, Edits]]:
     """The ways to undo what the expression does to the graph."""
     if _is_suffix_cut(cut):
         yield f"Remove `.{cut.name}{'()' * cut.is_a(ast.Call)}`", _drop_suffixes(cut)
@@ -124,8 +127,8 @@ def mendings(cut: Spot) -> Iterator[tuple[str, Edits]]:
         yield "Pass `use_reentrant=False`", set_keyword(cut, "use_reentrant", "False")
     elif cut.is_call(*_COPIES) and cut.node.args:
         argument = cut.parts("args")[0]
-        if not flow.is_list(argument):
-            yield f"Remove the `{cut.name}` around {quoted(argument)}", _uncopy(cut)
+        if not variables.is_list(argument):
+            yield f"Remove the `{cut.name}` around {argument.quoted}", _uncopy(cut)
         if cut.name != "Variable" and not (
             argument.is_a((ast.BinOp, ast.Constant)) or _is_suffix_cut(argument)
         ):
@@ -137,7 +140,7 @@ def _unmaskings(clues: Clues) -> list[Edits]:
     for statement in clues.statements((ast.Assign, ast.Expr, ast.Return)):
         if statement.node.value is None:
             continue
-        value, target = statement.part("value"), flow.target_of(statement)
+        value, target = statement.part("value"), variables.target_of(statement)
         if target and target.name == "requires_grad" and value.is_constant(True):
             return [remove(statement)]
         for call in statement.walk(ast.Call):
@@ -166,21 +169,21 @@ def _covers(outer: Edit, inner: Edit) -> bool:
     return here and outer.span.contains(inner.span.line, inner.span.column)
 
 
-def _cuts(clues: Clues) -> list[Spot]:
+def _cuts(clues: Clues) -> list[SyntaxNode]:
     """The expressions that may be the mistake."""
     spots = [cut.spot for cut in clues.suspects if cut.switch is None] if clues.suspects else clues.spots
     values = (spot.part("value") if spot.is_a(ast.Assign) else spot for spot in spots)
     return [spot for spot in dict.fromkeys(values) if not spot.is_call("backward") and any(mendings(spot))]
 
 
-def _may_be_another_result(cut: Spot) -> bool:
+def _may_be_another_result(cut: SyntaxNode) -> bool:
     """Among several numbers and a tensor that go out together, the wrong one may have been picked."""
     results = cut.parent.parts("elts") if cut.parent and cut.parent.is_a(ast.Tuple) else []
     numbers = [result for result in results if result.is_call("item")]
     return 1 < len(numbers) < len(results)
 
 
-def _mending_cuts(clues: Clues, cuts: list[Spot], unmasking: Edits) -> Iterator[Fix | None]:
+def _mending_cuts(clues: Clues, cuts: list[SyntaxNode], unmasking: Edits) -> Iterator[Fix | None]:
     first, *rest = cuts
     intent = _may_be_another_result(first)
     others = [next(mendings(cut))[1] for cut in rest]
@@ -191,7 +194,7 @@ def _mending_cuts(clues: Clues, cuts: list[Spot], unmasking: Edits) -> Iterator[
             yield fix(f"{title}, and the cuts beside it", _overlaid(unmasking, edits, *others), intent=intent)
     for cut in cuts if rest and clues.finding.doubt else ():
         for title, edits in mendings(cut):
-            subject = f" from {quoted(cut.receiver)}" if _is_suffix_cut(cut) and cut.receiver else ""
+            subject = f" from {cut.receiver.quoted}" if _is_suffix_cut(cut) and cut.receiver else ""
             yield fix(title + subject, _overlaid(unmasking, edits))
 
 
@@ -217,9 +220,13 @@ def _term_is_tracked(clues: Clues) -> Witness:
     if not cuts:
         return FreeOf(Fault.IDLE)
     outer = (_chain_around(cuts[0]) or cuts)[0]
-    target = flow.target_of(outer.statement)
-    if target is not None and target.text in flow.texts(flow.read(outer)) and outer.parent == outer.statement:
-        uses = [use for use in flow.read(outer.scope) if use.same_as(target) and outer.precedes(use)]
+    target = variables.target_of(outer.statement)
+    if (
+        target is not None
+        and target.text in variables.texts(variables.read(outer))
+        and outer.parent == outer.statement
+    ):
+        uses = [use for use in variables.read(outer.scope) if use.same_as(target) and outer.precedes(use)]
         later = [use for use in uses if use.statement != outer.statement]
         if later:
             return ValueIs(later[-1].span, Quality.TRACKED)
@@ -254,7 +261,7 @@ def missing_create_graph(clues: Clues) -> Proposal:
     if not calls:  # the gradient was read from `.grad`
         calls = [call for call in clues.related if call.is_call("backward")][:1]
         return clues.or_error(None), (fix("Pass `create_graph=True`", create_graph(call)) for call in calls)
-    chain = [call for one in flow.leading_up_to(clues.place) for call in one.calls("grad")]
+    chain = [call for one in variables.leading_up_to(clues.place) for call in one.calls("grad")]
     lacking = [call for call in dict.fromkeys([*calls, *chain]) if not call.keyword("create_graph")]
     return clues.or_error(ValueIs(calls[0].span, Quality.TRACKED)), [
         fix("Pass `create_graph=True`", create_graph(calls[0])),

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
 from gradsight.results.witness import Fault, FreeOf
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import append, replace, wrap
 from gradsight.rules.editing.names import is_imported
-from gradsight.rules.editing.spots import Spot
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.fixes.clues import Clues, Proposal
+from gradsight.rules.reporting import fix
 
 
-def _padding(function: Spot) -> Fix | None:
+def _padding(function: SyntaxNode) -> Fix | None:
     """`backward` returns a gradient for each argument of `forward`."""
     methods = {getattr(method.node, "name", ""): method for method in function.parts("body")}
     if "forward" not in methods or "backward" not in methods:
@@ -34,7 +35,7 @@ def custom_function(clues: Clues) -> Proposal:
             yield _padding(owner)
         if clues.place.is_a(ast.Call):
             callee = clues.place.part("func")
-            made = flow.value_behind(callee)
+            made = variables.value_behind(callee)
             if clues.variant == "direct" and clues.place.receiver and clues.place.node.args:
                 operands = ", ".join(operand.text for operand in clues.place.parts("args")[1:])
                 yield fix(
@@ -46,8 +47,8 @@ def custom_function(clues: Clues) -> Proposal:
     return clues.or_error(None), candidates()
 
 
-def _kept_from_zero(operand: Spot, intent: bool) -> Fix | None:
-    return fix(f"Keep {quoted(operand)} away from zero", append(operand, ".clamp(min=1e-12)"), intent=intent)
+def _kept_from_zero(operand: SyntaxNode, intent: bool) -> Fix | None:
+    return fix(f"Keep {operand.quoted} away from zero", append(operand, ".clamp(min=1e-12)"), intent=intent)
 
 
 def nan_gradient(clues: Clues) -> Proposal:

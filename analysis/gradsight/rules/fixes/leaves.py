@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
@@ -19,18 +19,18 @@ from gradsight.rules.editing.expressions import (
     unwrap,
     wrap_in_call,
 )
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_before
-from gradsight.rules.fixes.clues import fix, quoted
+from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 
 
-def is_flagged(call: Spot) -> bool:
+def is_flagged(call: SyntaxNode) -> bool:
     keyword = call.keyword("requires_grad")
     return keyword is not None and keyword.part("value").is_constant(True)
 
 
-def without_flag(value: Spot) -> Edits:
+def without_flag(value: SyntaxNode) -> Edits:
     """Takes away the one thing within the expression that makes a leaf require grad."""
     flags = [call for call in value.walk(ast.Call) if is_flagged(call) or call.name == "requires_grad_"]
     if len(flags) != 1:
@@ -40,7 +40,7 @@ def without_flag(value: Spot) -> Edits:
     return unwrap(flags[0]) if flags[0].name == "Variable" else drop_keyword(flags[0], "requires_grad")
 
 
-def parameter_outside(value: Spot) -> Edits:
+def parameter_outside(value: SyntaxNode) -> Edits:
     """`nn.Parameter(x).to(d)` to `nn.Parameter(x.to(d))`."""
     inner = value.calls("Parameter")
     if len(inner) != 1 or inner[0] == value or not inner[0].node.args:
@@ -59,30 +59,30 @@ def parameter_outside(value: Spot) -> Edits:
     return joined([opening], unwrap(call), [Edit(end_of(value.span), closing)])
 
 
-def make_leaf(statement: Spot) -> Iterator[Fix | None]:
+def make_leaf(statement: SyntaxNode) -> Iterator[Fix | None]:
     """For an assignment whose value is computed from a leaf that nothing else can reach."""
-    target = flow.target_of(statement)
+    target = variables.target_of(statement)
     if target is None or statement.is_a(ast.AugAssign):
         return
     value = statement.part("value")
     yield fix("Convert first, then wrap in `Parameter`", parameter_outside(value))
     if not is_flagged(value) and not value.calls("Parameter"):
-        title = f"Make {quoted(target)} the leaf"
+        title = f"Make {target.quoted} the leaf"
         if not value.is_call("requires_grad_"):
             yield fix(title, *_flag_last(value))
-        if target.text in flow.texts(flow.read(value)):  # `x = x.to(device)`
+        if target.text in variables.texts(variables.read(value)):  # `x = x.to(device)`
             yield fix(title, append(value, ".detach().requires_grad_()"))
 
 
-def _flag_last(value: Spot) -> tuple[Edits, Edits]:
+def _flag_last(value: SyntaxNode) -> tuple[Edits, Edits]:
     return without_flag(value), append(value, ".requires_grad_()")
 
 
-def track(variable: Spot) -> Fix | None:
+def track(variable: SyntaxNode) -> Fix | None:
     """Makes a plain tensor require grad from where it is made."""
-    title = f"Make {quoted(variable)} require grad"
-    origin = flow.definition(variable)
-    if (value := flow.value_behind(variable)) != variable:
+    title = f"Make {variable.quoted} require grad"
+    origin = variables.definition(variable)
+    if (value := variables.value_behind(variable)) != variable:
         if value.calls("Parameter"):
             return None  # it is frozen on purpose
         if keyword := value.keyword("requires_grad"):
@@ -91,12 +91,12 @@ def track(variable: Spot) -> Fix | None:
     if not variable.is_a(ast.Name):
         return None
     for owner in (*variable.loops, variable.scope):
-        if owner.is_a(ast.For) and variable.text in flow.texts(flow.assigned(owner.part("target"))):
+        if owner.is_a(ast.For) and variable.text in variables.texts(variables.assigned(owner.part("target"))):
             if owner.part("iter").calls("parameters", "named_parameters"):
                 return None
-        elif not (owner.is_a(FUNCTIONS) and variable.text in flow.local_names(variable)):
+        elif not (owner.is_a(FUNCTIONS) and variable.text in variables.local_names(variable)):
             continue
-        body = [one for one in owner.parts("body") if variable.text in flow.texts(flow.read(one))]
+        body = [one for one in owner.parts("body") if variable.text in variables.texts(variables.read(one))]
         users = [one for one in body if origin is None or origin.precedes(one)]
         return fix(title, insert_before(users[0], f"{variable.text}.requires_grad_()")) if users else None
     return None

@@ -7,20 +7,21 @@ from collections.abc import Iterator, Sequence
 
 from gradsight.results.findings import Fix
 from gradsight.results.witness import NoError, Quality, ValueIs
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, lines_of, move, remove
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.leaves import parameter_outside
+from gradsight.rules.reporting import fix
 from gradsight.rules.shared_graphs import Owner
 
 _VARIABLES = (ast.Name, ast.Attribute)
 
 
-def _kept_value(statement: Spot, stores: bool) -> Spot | None:
+def _kept_value(statement: SyntaxNode, stores: bool) -> SyntaxNode | None:
     """What a statement adds to a total or a list, or with `stores`, puts in an attribute or an item."""
-    target = flow.target_of(statement)
+    target = variables.target_of(statement)
     if statement.is_a(ast.Expr) and statement.part("value").is_call("append"):
         return next(iter(statement.part("value").parts("args")), None)
     if target is None:
@@ -30,13 +31,13 @@ def _kept_value(statement: Spot, stores: bool) -> Spot | None:
         return value.parts("elts")[0] if value.is_a(ast.List) and len(value.node.elts) == 1 else value
     if value.is_a(ast.BinOp):
         sides = [value.part("left"), value.part("right")]
-        others = [side for side in sides if target.text not in flow.texts(flow.read(side))]
+        others = [side for side in sides if target.text not in variables.texts(variables.read(side))]
         if len(others) == 1:
             return others[0]
     return value if stores and not target.is_a(ast.Name) else None
 
 
-def detaching_what_is_kept(statement: Spot, stores: bool = False) -> Iterator[Fix | None]:
+def detaching_what_is_kept(statement: SyntaxNode, stores: bool = False) -> Iterator[Fix | None]:
     value = _kept_value(statement, stores)
     if value is None:
         return
@@ -45,13 +46,13 @@ def detaching_what_is_kept(statement: Spot, stores: bool = False) -> Iterator[Fi
         operands.append(operands[-1].part("left"))
     for spot in dict.fromkeys([operands[-1], value, *value.parts("elts")[:2]]):
         if not spot.is_a((ast.Constant, ast.Tuple, ast.List, ast.Dict)):
-            yield fix(f"Detach {quoted(spot)}", append(spot, ".detach()"))
+            yield fix(f"Detach {spot.quoted}", append(spot, ".detach()"))
 
 
 def history_retained(clues: Clues) -> Proposal:
     for statement in (clues.place.statement, *clues.statements()):
         if kept := _kept_value(statement, stores=True):
-            target = flow.target_of(statement)
+            target = variables.target_of(statement)
             watched = target if target and target.is_a(_VARIABLES) else kept
             return ValueIs(watched.span, Quality.UNTRACKED), detaching_what_is_kept(statement, stores=True)
     return clues.or_error(None), ()
@@ -69,46 +70,50 @@ def non_scalar_backward(clues: Clues) -> Proposal:
     )
 
 
-def _is_lstm_state(variable: Spot, area: Spot) -> bool:
-    def is_pair(value: Spot) -> bool:
+def _is_lstm_state(variable: SyntaxNode, area: SyntaxNode) -> bool:
+    def is_pair(value: SyntaxNode) -> bool:
         return value.is_a(ast.Tuple) or any(part.is_a(ast.Tuple) for part in value.parts("body"))
 
     origins = [
         one for one in area.walk(ast.Assign, True) if any(t.same_as(variable) for t in one.parts("targets"))
     ]
-    return any(is_pair(one.part("value")) for one in origins) or bool(Spot.top(area.source).calls("LSTM"))
+    return any(is_pair(one.part("value")) for one in origins) or bool(
+        SyntaxNode.top(area.source).calls("LSTM")
+    )
 
 
-def _detachments(variables: Sequence[Spot], area: Spot) -> Iterator[list[str]]:
-    """The lines that detach the variables: as tensors or as pairs, the likelier way first."""
-    plain = [f"{one.text} = {one.text}.detach()" for one in variables]
-    pairs = [f"{one.text} = tuple(part.detach() for part in {one.text})" for one in variables]
-    unpacked = all(one.parent and one.parent.is_a(ast.Tuple) for one in variables)
-    if any(_is_lstm_state(one, area) for one in variables):
+def _detachments(states: Sequence[SyntaxNode], area: SyntaxNode) -> Iterator[list[str]]:
+    """The lines that detach the states: as tensors or as pairs, the likelier way first."""
+    plain = [f"{one.text} = {one.text}.detach()" for one in states]
+    pairs = [f"{one.text} = tuple(part.detach() for part in {one.text})" for one in states]
+    unpacked = all(one.parent and one.parent.is_a(ast.Tuple) for one in states)
+    if any(_is_lstm_state(one, area) for one in states):
         yield from (pairs, plain)
     else:
         yield from (plain, pairs) if unpacked else (plain,)
 
 
-def _carried(loop: Spot, clues: Clues) -> list[Spot]:
+def _carried(loop: SyntaxNode, clues: Clues) -> list[SyntaxNode]:
     """What one pass of the loop writes and the next one reads, and its backward depends on."""
-    feeding = {text for one in flow.leading_up_to(clues.place) for text in flow.texts(flow.read(one))}
-    feeding |= flow.texts(flow.read(clues.place.statement))
-    fresh = flow.texts(flow.assigned(loop.part("target"))) if loop.is_a(ast.For) else set()
+    feeding = {
+        text for one in variables.leading_up_to(clues.place) for text in variables.texts(variables.read(one))
+    }
+    feeding |= variables.texts(variables.read(clues.place.statement))
+    fresh = variables.texts(variables.assigned(loop.part("target"))) if loop.is_a(ast.For) else set()
     needed: set[str] = set()
-    written: dict[str, Spot] = {}
-    for statement in loop.walk((*flow.ASSIGNMENTS, ast.Expr, ast.For)):
+    written: dict[str, SyntaxNode] = {}
+    for statement in loop.walk((*variables.ASSIGNMENTS, ast.Expr, ast.For)):
         if statement.is_a(ast.For):
-            fresh |= flow.texts(flow.assigned(statement.part("target")))
+            fresh |= variables.texts(variables.assigned(statement.part("target")))
             continue
-        needed |= flow.texts(flow.read(statement)) - fresh
-        target = flow.target_of(statement)
+        needed |= variables.texts(variables.read(statement)) - fresh
+        target = variables.target_of(statement)
         items = [target.part("value")] if target and target.is_a(ast.Subscript) else []
         is_counter = statement.is_a(ast.AugAssign) and statement.part("value").is_a(ast.Constant)
-        for variable in [] if is_counter else [*flow.assigned(statement), *items]:
+        for variable in [] if is_counter else [*variables.assigned(statement), *items]:
             written.setdefault(variable.text, variable)
         if statement.parent == loop or not items:
-            fresh |= flow.texts(flow.assigned(statement))
+            fresh |= variables.texts(variables.assigned(statement))
     return [
         spot for text, spot in written.items() if text in needed and text in feeding and spot.is_a(_VARIABLES)
     ]
@@ -121,21 +126,23 @@ def _detaching_between_steps(clues: Clues) -> Iterator[Fix | None]:
         named = [one for one in carried if any(one.statement == spot.statement for spot in clues.related)]
         last = place.siblings[-1] if loop == place.loops[0] else loop.parts("body")[-1]
         anchor = place.statement if last.is_a((ast.Break, ast.Continue, ast.Return)) else last
-        for variables in dict.fromkeys(map(tuple, (carried, named))):
-            title = f"Detach {', '.join(map(quoted, variables))} between steps"
-            for lines in _detachments(variables, place.scope) if variables else ():
+        for states in dict.fromkeys(map(tuple, (carried, named))):
+            title = f"Detach {', '.join(one.quoted for one in states)} between steps"
+            for lines in _detachments(states, place.scope) if states else ():
                 parts = " (each part)" if any(" for " in line for line in lines) else ""
                 yield fix(title + parts, insert_after(anchor, *lines))
 
 
-def _emptying_lists(place: Spot) -> Fix | None:
+def _emptying_lists(place: SyntaxNode) -> Fix | None:
     """For the lists that the loop fills and the loss is made of."""
     feeding = {
-        text for one in (*flow.leading_up_to(place), place.statement) for text in flow.texts(flow.read(one))
+        text
+        for one in (*variables.leading_up_to(place), place.statement)
+        for text in variables.texts(variables.read(one))
     }
     for loop in place.loops[:1]:
-        filled = flow.texts(filter(None, (call.receiver for call in loop.calls("append"))))
-        lists = sorted((filled & feeding) - flow.texts(flow.assigned(loop)))
+        filled = variables.texts(filter(None, (call.receiver for call in loop.calls("append"))))
+        lists = sorted((filled & feeding) - variables.texts(variables.assigned(loop)))
         if lists and not any(
             one.is_a(ast.Subscript) and one.part("value").text in lists for one in loop.walk()
         ):
@@ -146,25 +153,29 @@ def _emptying_lists(place: Spot) -> Fix | None:
 
 def _detaching_kept_state(clues: Clues) -> Iterator[Fix | None]:
     """For state that a method keeps on `self` from one call to the next."""
-    for statement in clues.cause.scope.walk(flow.ASSIGNMENTS):
+    for statement in clues.cause.scope.walk(variables.ASSIGNMENTS):
         method, owner = statement.scope, statement.inside(ast.ClassDef)
         if owner is None or not method.is_a(FUNCTIONS) or method.node.name == "__init__":
             continue
-        target = flow.target_of(statement)
+        target = variables.target_of(statement)
         written = (
-            [target.part("value")] if target and target.is_a(ast.Subscript) else flow.assigned(statement)
+            [target.part("value")] if target and target.is_a(ast.Subscript) else variables.assigned(statement)
         )
         state = [one for one in written if one.receiver is not None and one.receiver.text == "self"]
-        users = [one for one in method.parts("body") if flow.texts(state) & flow.texts(flow.read(one))]
+        users = [
+            one
+            for one in method.parts("body")
+            if variables.texts(state) & variables.texts(variables.read(one))
+        ]
         for lines in _detachments(state, owner) if state and users else ():
             if f"{state[0].text} = None" in owner.text:
                 lines = [f"if {state[0].text} is not None:", *(f"\t{line}" for line in lines)]
-            title = f"Detach {', '.join(map(quoted, state))} at the start of each call"
+            title = f"Detach {', '.join(one.quoted for one in state)} at the start of each call"
             yield fix(title, insert_before(users[0], *lines))
 
 
-def _as_property(statement: Spot) -> Edits:
-    target, method, owner = flow.target_of(statement), statement.scope, statement.inside(ast.ClassDef)
+def _as_property(statement: SyntaxNode) -> Edits:
+    target, method, owner = variables.target_of(statement), statement.scope, statement.inside(ast.ClassDef)
     if owner is None or target is None or not statement.is_a(ast.Assign) or statement.parent != method:
         return None
     value = statement.part("value")
@@ -174,70 +185,74 @@ def _as_property(statement: Spot) -> Edits:
         if one.same_as(target) and isinstance(one.node.ctx, ast.Store)
     ]
     is_random = any(call.name.startswith(("rand", "normal", "uniform")) for call in value.walk(ast.Call))
-    if len(stores) > 1 or is_random or value.calls("Parameter") or not flow.uses_only_self(value):
+    if len(stores) > 1 or is_random or value.calls("Parameter") or not variables.uses_only_self(value):
         return None
     lines = ("", "@property", f"def {target.name}(self):", f"\treturn {value.text}")
     return None if "\n" in value.text else joined(remove(statement), insert_after(method, *lines))
 
 
-def _outside_the_loop(clues: Clues) -> list[Spot]:
+def _outside_the_loop(clues: Clues) -> list[SyntaxNode]:
     """The assignments before the loop, from the one that makes the shared node on, that the loop uses."""
     loops = clues.place.loops
     for loop in loops:
         causes = [spot.statement for spot in clues.related if spot.statement in loop.earlier]
-        chain = [one for one in flow.leading_up_to(clues.place) if one in loop.earlier]
+        chain = [one for one in variables.leading_up_to(clues.place) if one in loop.earlier]
         starts = [one for one in chain if one in causes] or [
-            one for one in chain if any(flow.model_calls(one))
+            one for one in chain if any(variables.model_calls(one))
         ]
         if causes and not starts:
             continue
         made: set[str] = set()
         result = []
         for statement in chain:
-            if statement in starts or made & flow.texts(flow.read(statement)):
-                made |= flow.texts(flow.assigned(statement))
+            if statement in starts or made & variables.texts(variables.read(statement)):
+                made |= variables.texts(variables.assigned(statement))
                 result.append(statement)
-        if result and all(map(flow.assigned, result)) and not made & flow.texts(flow.assigned(loop)):
+        if (
+            result
+            and all(map(variables.assigned, result))
+            and not made & variables.texts(variables.assigned(loop))
+        ):
             return result
     return []
 
 
-def _recomputing(chain: list[Spot], place: Spot, intent: bool) -> Fix | None:
+def _recomputing(chain: list[SyntaxNode], place: SyntaxNode, intent: bool) -> Fix | None:
     loop = next(loop for loop in place.loops if chain[0] in loop.earlier)
-    made = {text for statement in chain for text in flow.texts(flow.assigned(statement))}
-    users = [one for one in place.loops[0].parts("body") if made & flow.texts(flow.read(one))]
+    made = {text for statement in chain for text in variables.texts(variables.assigned(statement))}
+    users = [one for one in place.loops[0].parts("body") if made & variables.texts(variables.read(one))]
     copies = [lines_of(statement) for statement in chain]
     if not users or None in copies or any(one.is_a(ast.AugAssign) for one in chain):
         return None
-    if made & flow.texts(flow.read(chain[0])):
+    if made & variables.texts(variables.read(chain[0])):
         return None  # it would be applied to its own result again and again
-    others = [use for use in flow.read(place.scope) if use.text in made and use.precedes(users[0])]
+    others = [use for use in variables.read(place.scope) if use.text in made and use.precedes(users[0])]
     is_needed_before = any(use.statement not in chain and chain[0].precedes(use) for use in others)
     removals = [] if is_needed_before else [remove(statement, keep_comment=False) for statement in chain]
     lines = [line for copy in copies for line in copy or ()]
-    title = f"Compute {quoted(flow.assigned(chain[-1])[0])} inside the loop"
+    title = f"Compute {variables.assigned(chain[-1])[0].quoted} inside the loop"
     return fix(
         title, *removals, insert_before(users[0], *lines), intent=intent or not loop.contains(users[0])
     )
 
 
-def _detaching_for(backward: Spot, other: Spot, which: str) -> Fix | None:
+def _detaching_for(backward: SyntaxNode, other: SyntaxNode, which: str) -> Fix | None:
     """What two phases share is detached for one of them, as a fake is for a discriminator."""
-    theirs = flow.leading_up_to(other)
-    shared = [one for one in flow.leading_up_to(backward) if one in theirs]
+    theirs = variables.leading_up_to(other)
+    shared = [one for one in variables.leading_up_to(backward) if one in theirs]
     tracked: set[str] = set()
     for statement in shared:
-        if any(flow.model_calls(statement)) or tracked & flow.texts(flow.read(statement)):
-            tracked |= flow.texts(flow.assigned(statement))
-    users = [one for one in (*flow.leading_up_to(backward), backward.statement) if one not in theirs]
+        if any(variables.model_calls(statement)) or tracked & variables.texts(variables.read(statement)):
+            tracked |= variables.texts(variables.assigned(statement))
+    users = [one for one in (*variables.leading_up_to(backward), backward.statement) if one not in theirs]
     uses = [
         use
         for one in users
-        for use in flow.read(one)
-        if use.text in tracked and flow.definition(use) in shared
+        for use in variables.read(one)
+        if use.text in tracked and variables.definition(use) in shared
         if use.parent and use.parent.name not in ("detach", "size", "shape")
     ]
-    title = f"Detach {quoted(uses[0])} for the {which} backward" if uses else ""
+    title = f"Detach {uses[0].quoted} for the {which} backward" if uses else ""
     return fix(title, *(append(use, ".detach()") for use in uses))
 
 
@@ -256,14 +271,14 @@ def _sharing(clues: Clues, owner: str) -> Proposal:
     return witness, [fixes[Owner(owner)]] if owner else fixes.values()
 
 
-def _hoisted(chain: list[Spot], place: Spot, owner: str) -> Proposal:
+def _hoisted(chain: list[SyntaxNode], place: SyntaxNode, owner: str) -> Proposal:
     """What is computed before the loop is either a constant, or is to be computed in each pass."""
-    is_tensor = len(flow.assigned(chain[0])) == 1 and not chain[0].part("value").name[:1].isupper()
+    is_tensor = len(variables.assigned(chain[0])) == 1 and not chain[0].part("value").name[:1].isupper()
     last = chain[0] if is_tensor else chain[-1]
-    targets, is_constant = flow.assigned(last), owner == Owner.NEITHER
+    targets, is_constant = variables.assigned(last), owner == Owner.NEITHER
     detached = append(last.part("value"), ".detach()") if len(targets) == 1 else None
     fixes = [
-        fix(f"Detach {quoted(targets[0])}", detached, intent=not is_constant),
+        fix(f"Detach {targets[0].quoted}", detached, intent=not is_constant),
         _recomputing(chain, place, intent=is_constant),
     ]
     return NoError(place.span, keeps_gradients=owner == Owner.BOTH), fixes if is_constant else fixes[::-1]
@@ -298,7 +313,7 @@ def backward_twice(clues: Clues) -> Proposal:
         for store in clues.related[2:] if variant == "outside" else ():
             if store.statement.is_a(ast.Assign):
                 value = store.statement.part("value")
-                yield fix(f"Detach {quoted(store)}, as a constant", append(value, ".detach()"), intent=True)
+                yield fix(f"Detach {store.quoted}, as a constant", append(value, ".detach()"), intent=True)
 
     return clues.no_error, candidates()
 
@@ -307,38 +322,44 @@ def step_before_backward(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         place, steps = clues.place, clues.calls("step")
         step = steps[0].beside(place) if steps else None
-        if step in place.earlier and step is not None and not any(map(flow.backwards, place.earlier)):
+        if step in place.earlier and step is not None and not any(map(variables.backwards, place.earlier)):
             yield fix("Step after `backward`", move(step, after=place))
             return
-        chain = flow.leading_up_to(place)
-        stale = [one for one in chain if not (step and step.precedes(one)) and any(flow.model_calls(one))]
+        chain = variables.leading_up_to(place)
+        stale = [
+            one for one in chain if not (step and step.precedes(one)) and any(variables.model_calls(one))
+        ]
         for start in stale[::-1][:2]:
             yield _forward_again(chain[chain.index(start) :], step, place)
 
     return clues.or_error(None), candidates()
 
 
-def _forward_again(chain: list[Spot], step: Spot | None, place: Spot) -> Fix | None:
+def _forward_again(chain: list[SyntaxNode], step: SyntaxNode | None, place: SyntaxNode) -> Fix | None:
     """Repeats what lies before the step, just ahead of the first statement after it that needs it."""
     is_later = step is not None and step.precedes(place)
     fresh = [one for one in chain if one in place.earlier and (not is_later or (step and step.precedes(one)))]
-    made = flow.texts(flow.assigned(chain[0]))
+    made = variables.texts(variables.assigned(chain[0]))
     repeated = [chain[0]]
     for statement in chain[1:]:
-        if statement not in fresh and made & flow.texts(flow.read(statement)):
-            made |= flow.texts(flow.assigned(statement))
+        if statement not in fresh and made & variables.texts(variables.read(statement)):
+            made |= variables.texts(variables.assigned(statement))
             repeated.append(statement)
     copies = [lines_of(statement) for statement in repeated]
     if (
         chain[0] in fresh
         or None in copies
-        or flow.texts(flow.assigned(chain[0])) & flow.texts(flow.read(chain[0]))
+        or variables.texts(variables.assigned(chain[0])) & variables.texts(variables.read(chain[0]))
     ):
         return None
-    anchor = next((one for one in fresh if made & flow.texts(flow.read(one))), place.statement)
-    uses = [use for use in flow.read(place.scope) if use.precedes(anchor) and use.statement not in repeated]
+    anchor = next((one for one in fresh if made & variables.texts(variables.read(one))), place.statement)
+    uses = [
+        use for use in variables.read(place.scope) if use.precedes(anchor) and use.statement not in repeated
+    ]
     last = repeated[-1]
-    is_only_here = last in place.earlier and not flow.texts(flow.assigned(last)) & flow.texts(uses)
+    is_only_here = last in place.earlier and not variables.texts(variables.assigned(last)) & variables.texts(
+        uses
+    )
     lines = [line for copy in copies for line in copy or ()]
-    title = f"Compute {quoted(flow.assigned(chain[0])[0])} again after the step"
+    title = f"Compute {variables.assigned(chain[0])[0].quoted} again after the step"
     return fix(title, remove(last, keep_comment=False) if is_only_here else [], insert_before(anchor, *lines))

@@ -8,20 +8,21 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
 from gradsight.results.witness import Fault, FreeOf
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import rename, replace, wrap, wrap_in_call
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, lift, move, remove
-from gradsight.rules.fixes.clues import Clues, Proposal, fix
+from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.parameters import updating_in_place
+from gradsight.rules.reporting import fix
 
 _CLIPS = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
 _METHODS = ("backward", "step", "zero_grad", "update")
 
 
-def _optimizer_of(step: Spot) -> str:
+def _optimizer_of(step: SyntaxNode) -> str:
     """Of `optimizer.step()` or `scaler.step(optimizer)`."""
-    scalers = flow.texts(filter(None, (call.receiver for call in step.scope.calls("scale", "update"))))
+    scalers = variables.texts(filter(None, (call.receiver for call in step.scope.calls("scale", "update"))))
     receiver = step.receiver.text if step.receiver else ""
     return step.parts("args")[0].text if step.node.args and receiver in scalers else receiver
 
@@ -34,9 +35,9 @@ def _calling(clues: Clues) -> Iterator[Fix | None]:
             yield fix(f"Call `{method.name}`", wrap(method, "", "()"))
 
 
-def _before(spot: Spot) -> list[Spot]:
+def _before(spot: SyntaxNode) -> list[SyntaxNode]:
     """The statements that lead up to it in its loop's pass, or in its function."""
-    found: list[Spot] = []
+    found: list[SyntaxNode] = []
     for outer in spot.outwards():
         if outer == spot.scope or outer in spot.loops[:1]:
             break
@@ -45,7 +46,7 @@ def _before(spot: Spot) -> list[Spot]:
     return found
 
 
-def _first_backward(step: Spot) -> Spot | None:
+def _first_backward(step: SyntaxNode) -> SyntaxNode | None:
     """Of those since the last step of any other optimizer, else the nearest."""
     before = _before(step)
     backwards = [one for one in before if one.calls("backward")]
@@ -54,7 +55,7 @@ def _first_backward(step: Spot) -> Spot | None:
     return own[0] if own else backwards[-1] if backwards else None
 
 
-def _always_steps_after(backward: Spot, step: Spot) -> bool:
+def _always_steps_after(backward: SyntaxNode, step: SyntaxNode) -> bool:
     """If not, gradients may be meant to add up over passes, even where an option's default hides that."""
     if backward not in step.earlier:
         return False
@@ -88,11 +89,11 @@ def zero_grad(clues: Clues) -> Proposal:
     return FreeOf(Fault.DISCARDED), candidates()
 
 
-def _last_of_update(step: Spot) -> Spot:
+def _last_of_update(step: SyntaxNode) -> SyntaxNode:
     return next((one for one in step.later[:1] if one.is_a(ast.Expr) and one.calls("update")), step.statement)
 
 
-def _has_other_phases(step: Spot) -> bool:
+def _has_other_phases(step: SyntaxNode) -> bool:
     """Another phase's backward may fill the gradients between a clearing after the step and the next use."""
     area = step.loops[0] if step.loops else step.scope
     calls = sorted(area.calls("backward", "step"), key=lambda call: call.span)
@@ -100,9 +101,9 @@ def _has_other_phases(step: Spot) -> bool:
     return sum(name == "backward" for name, _ in phases) > 1
 
 
-def _clearing(step: Spot) -> Iterator[Fix | None]:
+def _clearing(step: SyntaxNode) -> Iterator[Fix | None]:
     call = f"{_optimizer_of(step)}.zero_grad()"
-    for closure in map(flow.function_behind, step.parts("args")):
+    for closure in map(variables.function_behind, step.parts("args")):
         if closure and (inner := [one for one in closure.parts("body") if one.calls("backward")]):
             yield fix(f"Call `{call}` in the closure", insert_before(inner[0], call))
             return
@@ -118,7 +119,7 @@ def _clearing_by_hand(clues: Clues) -> Iterator[Fix | None]:
         updates = [
             one for one in statement.siblings if not one.calls("backward", "print") and ".grad" in one.text
         ]
-        reads = [use.text for one in updates for use in flow.read(one) if use.name == "grad"]
+        reads = [use.text for one in updates for use in variables.read(one) if use.name == "grad"]
         if statement in updates and not any(one.is_a((ast.For, ast.If)) for one in updates):
             lines = [f"{read} = None" for read in dict.fromkeys(reads)]
             yield fix("Clear the gradients after the update", insert_after(updates[-1], *lines))
@@ -139,12 +140,12 @@ def update_missing(clues: Clues) -> Proposal:
     return clues.or_error(FreeOf(Fault.IDLE)), candidates()
 
 
-def _adding_backward(step: Spot) -> Iterator[Fix | None]:
+def _adding_backward(step: SyntaxNode) -> Iterator[Fix | None]:
     for later in step.later:
         if later.is_a(ast.Expr) and later.calls("backward"):
             yield fix("Step after `backward`", move(step, after=later))
             return
-    assignments = [one for one in _before(step) if one.is_a(flow.ASSIGNMENTS)]
+    assignments = [one for one in _before(step) if one.is_a(variables.ASSIGNMENTS)]
     plain = [
         one
         for one in assignments
@@ -154,10 +155,10 @@ def _adding_backward(step: Spot) -> Iterator[Fix | None]:
     ends = [
         target
         for index, one in enumerate(plain)
-        if (target := flow.target_of(one))
+        if (target := variables.target_of(one))
         and target.is_a(ast.Name)
         and not one.part("value").is_a(ast.Constant)
-        if not any(target.text in flow.texts(flow.read(other)) for other in plain[index + 1 :])
+        if not any(target.text in variables.texts(variables.read(other)) for other in plain[index + 1 :])
     ]
     clip = next((one for one in step.earlier if one.calls(*_CLIPS)), step)
     for loss in ends[-3:]:
@@ -173,7 +174,7 @@ def _adding_step(clues: Clues) -> Iterator[Fix | None]:
     for clearing in clues.calls("zero_grad") or scope.calls("zero_grad"):
         if clearing.receiver is None or clearing.receiver.text in stepped:
             continue
-        phase: list[Spot] = []
+        phase: list[SyntaxNode] = []
         for statement in clearing.later:
             if statement.calls("zero_grad") and phase:
                 break

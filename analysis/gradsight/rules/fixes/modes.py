@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from gradsight.results.findings import Fix
 from gradsight.results.witness import Quality, ValueIs
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
@@ -23,9 +23,10 @@ from gradsight.rules.editing.expressions import (
     wrap,
 )
 from gradsight.rules.editing.names import spell
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import enclose, hoist, insert_before, lift
-from gradsight.rules.fixes.clues import Clues, CutSpot, Proposal, fix, quoted
+from gradsight.rules.fixes.clues import Clues, CutSpot, Proposal
+from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
@@ -42,14 +43,14 @@ _WHOLE_NUMBERS = (
 )
 
 
-def under(statements: Sequence[Spot], mode: str) -> Edits:
+def under(statements: Sequence[SyntaxNode], mode: str) -> Edits:
     if not statements:
         return None
     name, imports = spell(statements[0], f"torch.{mode}")
     return joined(imports, enclose(statements, f"with {name}():"))
 
 
-def is_under_no_grad(spot: Spot) -> bool:
+def is_under_no_grad(spot: SyntaxNode) -> bool:
     headers = [
         part
         for outer in spot.outwards()
@@ -65,10 +66,10 @@ def guard_hook(clues: Clues) -> Iterator[Fix | None]:
     for call in clues.calls("register_hook", "retain_grad")[:1]:
         if call.receiver is not None and not call.statement.is_a((ast.Return, ast.With, ast.If, ast.For)):
             edits = enclose([call.statement], f"if {call.receiver.text}.requires_grad:")
-            yield fix(f"Call `{call.name}` only when {quoted(call.receiver)} requires grad", edits)
+            yield fix(f"Call `{call.name}` only when {call.receiver.quoted} requires grad", edits)
 
 
-def _switch_in(spot: Spot) -> Spot | None:
+def _switch_in(spot: SyntaxNode) -> SyntaxNode | None:
     """The call or decorator that turns gradients off."""
     for header in [*spot.parts("items"), *spot.parts("decorator_list")] or [spot]:
         for part in header.walk((ast.Call, ast.Attribute, ast.Name)):
@@ -77,11 +78,11 @@ def _switch_in(spot: Spot) -> Spot | None:
     return None
 
 
-def _switch(clues: Clues) -> Spot | None:
+def _switch(clues: Clues) -> SyntaxNode | None:
     return next(filter(None, map(_switch_in, clues.spots)), None)
 
 
-def _to_no_grad(switch: Spot) -> Fix | None:
+def _to_no_grad(switch: SyntaxNode) -> Fix | None:
     if switch.name != "inference_mode" or getattr(switch.node, "args", None):
         return None
     name, imports = spell(switch, "torch.no_grad")
@@ -103,28 +104,28 @@ def reenabling(clues: Clues) -> Iterator[Fix | None]:
         yield from safe or (one._replace(needs_intent=True) for one, _ in ways)
 
 
-def _undoes(code: Sequence[Spot] | None, cuts: Sequence[CutSpot]) -> bool:
+def _undoes(code: Sequence[SyntaxNode] | None, cuts: Sequence[CutSpot]) -> bool:
     return any(code is None or cut.runs_in(code) for cut in cuts)
 
 
 def _out_of_the_block(
-    holder: Spot, switch: Spot, suspects: Sequence[CutSpot], has_step: bool
-) -> Iterator[tuple[Fix | None, Sequence[Spot]]]:
+    holder: SyntaxNode, switch: SyntaxNode, suspects: Sequence[CutSpot], has_step: bool
+) -> Iterator[tuple[Fix | None, Sequence[SyntaxNode]]]:
     body = holder.parts("body")
     cut = [index for index, one in enumerate(body) if _undoes([one], suspects)]
-    starts = cut or [index for index, one in enumerate(body) if any(flow.model_calls(one))]
+    starts = cut or [index for index, one in enumerate(body) if any(variables.model_calls(one))]
     # Only an optimizer tells the probe which of several models are meant to train.
     for start in dict.fromkeys([*starts[::-1][:2], *starts[:1]] if has_step and starts else cut[:1] or [0]):
-        what = "this block" if start == 0 else f"{quoted(body[start])} and what follows"
+        what = "this block" if start == 0 else f"{body[start].quoted} and what follows"
         yield fix(f"Take {what} out of `{switch.name}`", lift(body[start:])), body[start:]
     if cut and cut[-1] + 1 < len(body):
         head = body[: cut[-1] + 1]
-        yield fix(f"Compute {quoted(head[-1])} before the `{switch.name}` block", hoist(head)), head
+        yield fix(f"Compute {head[-1].quoted} before the `{switch.name}` block", hoist(head)), head
 
 
 def _ways_to_reenable(
-    clues: Clues, switch: Spot, suspects: Sequence[CutSpot]
-) -> Iterator[tuple[Fix | None, Sequence[Spot] | None]]:
+    clues: Clues, switch: SyntaxNode, suspects: Sequence[CutSpot]
+) -> Iterator[tuple[Fix | None, Sequence[SyntaxNode] | None]]:
     """Each with the code that then runs with gradients on; None for all that the switch governs."""
     holder, failing = switch.statement, clues.place.statement
     # A step in evaluation code may be the mistake itself, rather than the mode.
@@ -145,26 +146,26 @@ def _ways_to_reenable(
         yield fix(f"Remove `@{switch.name}`", _without_line(switch), intent=intent), None
     if is_within or holder.is_a(ast.Expr):
         chain = [
-            one for one in flow.leading_up_to(failing) if one in failing.earlier and holder.precedes(one)
+            one for one in variables.leading_up_to(failing) if one in failing.earlier and holder.precedes(one)
         ]
         block = failing.siblings
         region = block[block.index(chain[0] if chain else failing) : block.index(failing) + 1]
         if failing.scope == switch.scope:
             title = "Compute this under `enable_grad`"
             yield fix(title, under(region, "enable_grad"), intent=doubtful and is_within), region
-    if failing.scope != switch.scope and failing.scope.is_a(FUNCTIONS) and flow.backwards(failing):
+    if failing.scope != switch.scope and failing.scope.is_a(FUNCTIONS) and variables.backwards(failing):
         name, imports = spell(failing, "torch.enable_grad")
         decorated = _decorate(failing.scope, f"@{name}()")
         title = f"Run `{failing.scope.node.name}` under `enable_grad`"
         yield fix(title, imports, decorated, intent=doubtful), [failing.scope]
 
 
-def _called_names(function: Spot) -> tuple[str, ...]:
+def _called_names(function: SyntaxNode) -> tuple[str, ...]:
     """What a caller would call to reach the function; an optimizer knows it only as its closure."""
     return function.node.name, "closure"
 
 
-def _decorate(function: Spot, decorator: str) -> Edits:
+def _decorate(function: SyntaxNode, decorator: str) -> Edits:
     if not function.node.decorator_list:
         return insert_before(function, decorator)
     start = between(function.span, function.span)
@@ -173,7 +174,7 @@ def _decorate(function: Spot, decorator: str) -> Edits:
     ]
 
 
-def _without_line(spot: Spot) -> Edits:
+def _without_line(spot: SyntaxNode) -> Edits:
     """For a decorator or a statement that has its line to itself, and is not the last."""
     span, line = spot.span, spot.source.lines[spot.node.lineno - 1]
     if line.strip().lstrip("@") != spot.text:
@@ -188,12 +189,12 @@ def inference_tensor(clues: Clues) -> Proposal:
         call = clues.place if clues.place.is_a(ast.Call) else None
         operands = [spot for spot in (call.parts("args") if call else []) if spot.is_a(ast.Name)]
         for operand in operands[:2]:
-            yield fix(f"Clone {quoted(operand)}", append(operand, ".clone()"))
+            yield fix(f"Clone {operand.quoted}", append(operand, ".clone()"))
 
     return clues.or_error(None), candidates()
 
 
-def _running_now(generator: Spot) -> Proposal:
+def _running_now(generator: SyntaxNode) -> Proposal:
     if not generator.is_a(ast.GeneratorExp) or (generator.parent and generator.parent.is_a(ast.Call)):
         return None, ()
     listed = fix("Make it a list", wrap(generator, "list", ""))
@@ -215,18 +216,18 @@ def no_grad_ineffective(clues: Clues) -> Proposal:
                     candidate = fix("Enter both contexts", [Edit(gap, ", ") for gap in gaps])
     elif statement.is_a(ast.Expr):
         region = statement.later
-        is_clear = statement.scope.is_a(FUNCTIONS) and not any(map(flow.backwards, region))
+        is_clear = statement.scope.is_a(FUNCTIONS) and not any(map(variables.backwards, region))
         body = enclose(region, f"with {statement.text}:")
         candidate = fix(
             "Put the rest of the block under it", _without_line(statement), body, intent=not is_clear
         )
-    outputs = [call for one in region for call in flow.model_calls(one)]
+    outputs = [call for one in region for call in variables.model_calls(one)]
     return clues.or_error(ValueIs(outputs[0].span, Quality.UNTRACKED) if outputs else None), [candidate]
 
 
-def _flag_assignment(statement: Spot) -> tuple[Spot, Spot, Spot] | None:
+def _flag_assignment(statement: SyntaxNode) -> tuple[SyntaxNode, SyntaxNode, SyntaxNode] | None:
     """The owner, the attribute and the value."""
-    target = flow.target_of(statement)
+    target = variables.target_of(statement)
     if target is None or target.receiver is None or not statement.is_a(ast.Assign):
         return None
     return target.receiver, target, statement.part("value")
@@ -242,14 +243,14 @@ def freeze_ineffective(clues: Clues) -> Proposal:
         witness = ValueIs(tensor.span, Quality.FROZEN) if tensor else None
         return witness, [fix("Set the flag on the parameter itself", drop_suffix(owner)) if tensor else None]
     # A freeze that works must not be left with a thaw that does not.
-    statements = Spot.top(owner.source).walk(ast.Assign, into_functions=True)
+    statements = SyntaxNode.top(owner.source).walk(ast.Assign, into_functions=True)
     alike = [
         other
         for other in filter(None, map(_flag_assignment, statements))
         if other[1].name == attribute.name and (attribute.name != "requires_grad" or other[0].same_as(owner))
     ]
 
-    def as_call(target: Spot, value: Spot) -> Edits:
+    def as_call(target: SyntaxNode, value: SyntaxNode) -> Edits:
         gap = between(name_span(target), value.span)
         if not target.source.text_at(gap).rstrip().endswith("="):
             return None
@@ -265,7 +266,7 @@ def freeze_ineffective(clues: Clues) -> Proposal:
     ]
 
 
-def _floating(value: Spot) -> Edits:
+def _floating(value: SyntaxNode) -> Edits:
     """Only for numbers that the program writes down; a computed integer has lost its gradient anyway."""
     if not value.is_call(*_WHOLE_NUMBERS):
         return None
@@ -287,9 +288,9 @@ def invalid_requires_grad(clues: Clues) -> Proposal:
         elif place.is_call(*_WHOLE_NUMBERS):
             owner = place
         if owner is not None and not switched_off:
-            yield fix("Use a floating-point dtype", _floating(flow.value_behind(owner)))
+            yield fix("Use a floating-point dtype", _floating(variables.value_behind(owner)))
         elif owner is not None and owner.is_a(ast.Name) and (flag or place.statement.text == place.text):
             detached = replace(place.statement, f"{owner.text} = {owner.text}.detach()")
-            yield fix(f"Detach {quoted(owner)}", detached)
+            yield fix(f"Detach {owner.quoted}", detached)
 
     return clues.or_error(None), candidates()

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
-from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs, Witness
-from gradsight.rules.editing import flow
+from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
@@ -21,21 +21,22 @@ from gradsight.rules.editing.expressions import (
     wrap_in_call,
 )
 from gradsight.rules.editing.names import fresh_name, is_imported, spell
-from gradsight.rules.editing.spots import FUNCTIONS, Spot
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, lines_of, move, remove
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.leaves import is_flagged, make_leaf, parameter_outside, without_flag
 from gradsight.rules.fixes.modes import is_under_no_grad, under
+from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 
 _DICTS = (ast.Dict, ast.DictComp)
 _CONTAINERS = (ast.List, ast.ListComp, ast.Tuple, *_DICTS)
 
 
-def _attribute_store(clues: Clues) -> tuple[Spot, Spot] | None:
+def _attribute_store(clues: Clues) -> tuple[SyntaxNode, SyntaxNode] | None:
     """The target and the value."""
     for statement in (clues.place.statement, *clues.statements()):
-        target = flow.target_of(statement)
+        target = variables.target_of(statement)
         if target is not None and target.is_a(ast.Attribute) and not statement.is_a(ast.AugAssign):
             return target, statement.part("value")
     return None
@@ -58,7 +59,7 @@ def unregistered_parameter(clues: Clues) -> Proposal:
         yield fix("Convert first, then wrap in `Parameter`", parameter_outside(value))
         if value.is_a(_CONTAINERS):
             yield from _registering(target, value)
-        elif not value.calls("Parameter") and target.text not in flow.texts(flow.read(value)):
+        elif not value.calls("Parameter") and target.text not in variables.texts(variables.read(value)):
             name, imports = spell(value, "torch.nn.Parameter")
             if value.is_call("Variable") and is_flagged(value):
                 edits = joined(replace(value.part("func"), name))
@@ -70,7 +71,7 @@ def unregistered_parameter(clues: Clues) -> Proposal:
     return ValueIs(target.span, Quality.REGISTERED), candidates()
 
 
-def _members(target: Spot, value: Spot) -> list[Spot]:
+def _members(target: SyntaxNode, value: SyntaxNode) -> list[SyntaxNode]:
     """The expressions that go into a container, now or later in its scope."""
     members = [*value.parts("elts"), *value.parts("values")]
     members += [
@@ -79,7 +80,7 @@ def _members(target: Spot, value: Spot) -> list[Spot]:
         if value.is_a((ast.ListComp, ast.DictComp)) and hasattr(value.node, name)
     ]
     for spot in target.scope.walk((ast.Call, ast.Assign)):
-        item = flow.target_of(spot)
+        item = variables.target_of(spot)
         if spot.is_call("append") and spot.receiver and spot.receiver.same_as(target):
             members += spot.parts("args")
         elif item and item.is_a(ast.Subscript) and item.part("value").same_as(target):
@@ -87,9 +88,9 @@ def _members(target: Spot, value: Spot) -> list[Spot]:
     return members
 
 
-def _as_container(spot: Spot, shape: Spot, members: list[Spot]) -> Edits:
+def _as_container(spot: SyntaxNode, shape: SyntaxNode, members: list[SyntaxNode]) -> Edits:
     """Wraps `spot`, whose value is written at `shape`, in the container of torch that suits its members."""
-    values = [flow.value_behind(member) for member in members]
+    values = [variables.value_behind(member) for member in members]
     holds = "Parameter" if values and all(value.is_call("Parameter") for value in values) else "Module"
     is_dict = shape.is_a(_DICTS) or shape.is_call("dict", "OrderedDict")
     name, imports = spell(spot, f"torch.nn.{holds}{'Dict' if is_dict else 'List'}")
@@ -104,8 +105,8 @@ def _as_container(spot: Spot, shape: Spot, members: list[Spot]) -> Edits:
     return joined(imports, [opening], *nested, [closing])
 
 
-def _registering(target: Spot, value: Spot) -> Iterator[Fix | None]:
-    shape = flow.value_behind(value)
+def _registering(target: SyntaxNode, value: SyntaxNode) -> Iterator[Fix | None]:
+    shape = variables.value_behind(value)
     members = _members(target, shape) + (
         _members(value, shape)[len(shape.parts("elts")) :] if shape != value else []
     )
@@ -129,11 +130,11 @@ def layer_built_in_forward(clues: Clues) -> Proposal:
     )
     if layer is None:
         return clues.or_error(None), ()
-    is_stored = any(target.is_a(ast.Attribute) for target, _ in flow.bindings(layer.statement))
+    is_stored = any(target.is_a(ast.Attribute) for target, _ in variables.bindings(layer.statement))
     return FreeOf(Fault.IDLE) if is_stored else ValueIs(layer.span, Quality.LASTING), [_hoisted(layer)]
 
 
-def _hoisted(layer: Spot) -> Fix | None:
+def _hoisted(layer: SyntaxNode) -> Fix | None:
     owner = layer.inside(ast.ClassDef)
     starts = (
         [one for one in owner.parts("body") if getattr(one.node, "name", "") == "__init__"] if owner else []
@@ -142,10 +143,10 @@ def _hoisted(layer: Spot) -> Fix | None:
         not starts
         or layer.loops
         or layer.inside((ast.ListComp, ast.Lambda))
-        or not flow.uses_only_self(layer)
+        or not variables.uses_only_self(layer)
     ):
         return None
-    target = flow.target_of(layer.statement) if layer.parent == layer.statement else None
+    target = variables.target_of(layer.statement) if layer.parent == layer.statement else None
     if target is not None and target.is_a(ast.Attribute):
         moved = lines_of(layer.statement)
         built = insert_after(starts[0].parts("body")[-1], *moved) if moved else None
@@ -156,13 +157,13 @@ def _hoisted(layer: Spot) -> Fix | None:
     branch = layer.statement.parent
     if branch and branch.is_a(ast.If) and layer.statement in branch.parts("body"):
         test = branch.part("test")
-        if flow.uses_only_self(test) and "training" not in test.text:
+        if variables.uses_only_self(test) and "training" not in test.text:
             lines = [f"if {test.text}:", f"\t{lines[0]}"]
     built = insert_after(starts[0].parts("body")[-1], *lines) if "#" not in layer.text else None
     return fix("Build it once, in `__init__`", built, replace(layer, attribute))
 
 
-def _is_optimizer(call: Spot) -> bool:
+def _is_optimizer(call: SyntaxNode) -> bool:
     """Going by its shape: an imported class that takes parameters and a rate."""
     is_class = call.is_a(ast.Call) and call.name[:1].isupper() and is_imported(call.part("func"))
     return (
@@ -172,17 +173,17 @@ def _is_optimizer(call: Spot) -> bool:
     )
 
 
-def _optimizers(area: Spot) -> list[Spot]:
+def _optimizers(area: SyntaxNode) -> list[SyntaxNode]:
     return [call for call in area.walk(ast.Call, into_functions=True) if _is_optimizer(call)]
 
 
-def _named_optimizer(clues: Clues) -> Spot | None:
-    simple = clues.statements((*flow.ASSIGNMENTS, ast.Return))
+def _named_optimizer(clues: Clues) -> SyntaxNode | None:
+    simple = clues.statements((*variables.ASSIGNMENTS, ast.Return))
     return next((call for statement in simple for call in _optimizers(statement)), None)
 
 
-def _for_the_trained_model(optimizer: Spot, made: Spot) -> Fix | None:
-    given, target = optimizer.parts("args")[0], flow.target_of(made.statement)
+def _for_the_trained_model(optimizer: SyntaxNode, made: SyntaxNode) -> Fix | None:
+    given, target = optimizer.parts("args")[0], variables.target_of(made.statement)
     lines = lines_of(optimizer.statement)
     if (
         not (lines and target and given.is_call("parameters") and given.receiver)
@@ -191,8 +192,8 @@ def _for_the_trained_model(optimizer: Spot, made: Spot) -> Fix | None:
         return None
     if given.receiver.same_as(target):
         return None
-    title = f"Give the optimizer {quoted(target)}"
-    intent = len(_optimizers(Spot.top(optimizer.source))) > 1
+    title = f"Give the optimizer {target.quoted}"
+    intent = len(_optimizers(SyntaxNode.top(optimizer.source))) > 1
     if made.precedes(optimizer):
         return fix(title, replace(given.receiver, target.text), intent=intent)
     lines = [line.replace(given.text, f"{target.text}.parameters()") for line in lines]
@@ -205,7 +206,7 @@ def stale_optimizer(clues: Clues) -> Proposal:
         if optimizer and clues.variant == "other model":
             yield _for_the_trained_model(optimizer, clues.cause)
         for statement in clues.statements(ast.Assign):
-            target, value = flow.target_of(statement), statement.part("value")
+            target, value = variables.target_of(statement), statement.part("value")
             if target is None or (optimizer and optimizer.statement == statement):
                 continue
             beside = statement.beside(optimizer) if optimizer else None
@@ -218,12 +219,12 @@ def stale_optimizer(clues: Clues) -> Proposal:
                 opening = Edit(between(end_of(target.span), data.span), ".copy_(")
                 closing = Edit(between(end_of(data.span), end_of(value.span)), ")")
                 mode = [] if is_under_no_grad(statement) else under([statement], "no_grad")
-                yield fix(f"Copy the new values into {quoted(target)}", mode, [opening, closing])
+                yield fix(f"Copy the new values into {target.quoted}", mode, [opening, closing])
             elif (
                 optimizer
                 and beside is None
                 and target.text in optimizer.text
-                and flow.uses_only_self(optimizer.statement)
+                and variables.uses_only_self(optimizer.statement)
             ):
                 again = lines_of(optimizer.statement)
                 yield fix("Build the optimizer again", insert_after(statement, *again)) if again else None
@@ -231,14 +232,14 @@ def stale_optimizer(clues: Clues) -> Proposal:
     return clues.or_error(FreeOf(Fault.IDLE)), candidates()
 
 
-def _left_out(clues: Clues, optimizer: Spot) -> Iterator[tuple[Spot, bool]]:
+def _left_out(clues: Clues, optimizer: SyntaxNode) -> Iterator[tuple[SyntaxNode, bool]]:
     """The variables in the optimizer's scope that hold what it lacks, and whether each is a tensor."""
     classes = {owner.node.name for spot in clues.spots if (owner := spot.inside(ast.ClassDef))}
-    given = flow.texts(flow.read(optimizer))
+    given = variables.texts(variables.read(optimizer))
     for statement in optimizer.scope.walk(ast.Assign):
-        for target, value in flow.bindings(statement):
+        for target, value in variables.bindings(statement):
             is_named = any(map(value.contains, clues.related)) or bool(value.calls(*classes))
-            is_made = value.is_a(ast.Call) and not (value.contains(optimizer) or flow.backwards(value))
+            is_made = value.is_a(ast.Call) and not (value.contains(optimizer) or variables.backwards(value))
             if is_named and is_made and f"{target.text}.parameters" not in given:
                 yield target, bool(value.calls("Parameter", "requires_grad_")) or is_flagged(value)
 
@@ -249,18 +250,18 @@ def missing_from_optimizer(clues: Clues) -> Proposal:
         if optimizer is None:
             return
         # With several optimizers, only the author knows whose they are.
-        intent = len(_optimizers(Spot.top(optimizer.source))) > 1
+        intent = len(_optimizers(SyntaxNode.top(optimizer.source))) > 1
         late = clues.cause.beside(optimizer) if clues.variant == "late" else None
         if (
             late
             and optimizer.precedes(late)
             and late.is_a(ast.Assign)
-            and not any(one.is_a(ast.Name) for one in flow.assigned(late))
+            and not any(one.is_a(ast.Name) for one in variables.assigned(late))
         ):
             yield fix("Build the optimizer afterwards", move(optimizer, after=late))
-        given, variable = optimizer.parts("args")[0], flow.target_of(optimizer.statement)
+        given, variable = optimizer.parts("args")[0], variables.target_of(optimizer.statement)
         for target, is_tensor in _left_out(clues, optimizer):
-            title = f"Give {quoted(target)} to the optimizer"
+            title = f"Give {target.quoted} to the optimizer"
             item = target.text if is_tensor else f"*{target.text}.parameters()"
             if optimizer.precedes(target) and variable is not None:
                 group = f'{variable.text}.add_param_group({{"params": [{item}]}})'
@@ -278,32 +279,32 @@ def missing_from_optimizer(clues: Clues) -> Proposal:
 def non_leaf_to_optimizer(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         optimizer = _named_optimizer(clues)
-        given = flow.value_behind(optimizer.parts("args")[0]) if optimizer else None
+        given = variables.value_behind(optimizer.parts("args")[0]) if optimizer else None
         if given and given.is_call("chain"):
             for tensor in (part for part in given.parts("args") if part.is_a((ast.Name, ast.Attribute))):
-                yield fix(f"Pass {quoted(tensor)} in a list", wrap(tensor, "[", "]"))
+                yield fix(f"Pass {tensor.quoted} in a list", wrap(tensor, "[", "]"))
         if optimizer and given and (is_flagged(given) or given.is_call("Parameter", "requires_grad_")):
             yield fix("Pass the tensor in a list", wrap(optimizer.parts("args")[0], "[", "]"))
         for statement in clues.statements(ast.Assign):
-            target, value = flow.target_of(statement), statement.part("value")
+            target, value = variables.target_of(statement), statement.part("value")
             if target is None or (optimizer and statement.contains(optimizer)) or value == given:
                 continue
             yield from make_leaf(statement)
             if value.is_call("requires_grad_") and value.receiver:
-                yield fix(f"Detach {quoted(target)} first", append(value.receiver, ".detach()"))
+                yield fix(f"Detach {target.quoted} first", append(value.receiver, ".detach()"))
             elif not is_flagged(value):
                 flagged = any(one.text.startswith(f"{target.text}.requires_grad") for one in statement.later)
                 suffix = ".detach()" if flagged else ".detach().requires_grad_()"
                 # Without a copy of its own, it would be trained apart from what it was computed from.
                 is_copy = flagged or value.is_call("clone", "to", "cuda", "double", "float", "half")
-                yield fix(f"Make {quoted(target)} a new leaf", append(value, suffix), intent=not is_copy)
+                yield fix(f"Make {target.quoted} a new leaf", append(value, suffix), intent=not is_copy)
 
     return clues.no_error, candidates()
 
 
-def _as_update(statement: Spot) -> Edits:
+def _as_update(statement: SyntaxNode) -> Edits:
     """`w = w - step` to `w -= step`."""
-    target = flow.target_of(statement)
+    target = variables.target_of(statement)
     value = statement.part("value") if statement.is_a(ast.Assign) else None
     if target is None or value is None or not value.is_a(ast.BinOp) or not value.part("left").same_as(target):
         return None
@@ -315,7 +316,7 @@ def _as_update(statement: Spot) -> Edits:
     return [Edit(gap, f" {sign}= {opened[2].lstrip()}")]
 
 
-def updating_in_place(statement: Spot) -> Iterator[Fix | None]:
+def updating_in_place(statement: SyntaxNode) -> Iterator[Fix | None]:
     """For the statement and the updates next to it."""
     if _as_update(statement) is None:
         return
@@ -328,7 +329,7 @@ def updating_in_place(statement: Spot) -> Iterator[Fix | None]:
     mode = [] if is_under_no_grad(statement) else under(run, "no_grad")
     yield fix("Update it in place", mode, *map(_as_update, run))
     if not statement.scope.calls("zero_", "zero_grad"):
-        clearing = [f"{target.text}.grad = None" for target in map(flow.target_of, run) if target]
+        clearing = [f"{target.text}.grad = None" for target in map(variables.target_of, run) if target]
         yield fix(
             "Update it in place and clear its gradient",
             mode,
@@ -341,30 +342,12 @@ def leaf_rebound(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         statement = clues.cause.statement
         yield from updating_in_place(statement)
-        for target, value in flow.bindings(statement) if not is_under_no_grad(statement) else ():
-            is_last = not any(target.text in flow.texts(flow.assigned(one)) for one in statement.later)
+        for target, value in variables.bindings(statement) if not is_under_no_grad(statement) else ():
+            is_last = not any(
+                target.text in variables.texts(variables.assigned(one)) for one in statement.later
+            )
             if is_last and not statement.scope.calls("step"):  # an optimizer would keep the old leaf
-                yield fix(f"Make {quoted(target)} a new leaf", append(value, ".detach().requires_grad_()"))
+                yield fix(f"Make {target.quoted} a new leaf", append(value, ".detach().requires_grad_()"))
 
     is_read = clues.place.is_a(ast.Attribute)
     return ValueIs(clues.place.span, Quality.PRESENT) if is_read else clues.no_error, candidates()
-
-
-def exhausted_parameters(clues: Clues) -> Proposal:
-    place = clues.place
-    uses = [
-        *place.parts("args"),
-        *(one.part("iter") for one in (place, *place.parts("generators")) if hasattr(one.node, "iter")),
-    ]
-    use = next((spot for spot in (place, *uses) if spot.is_a((ast.Name, ast.Attribute))), None)
-    witness: Witness | None = ValueIs(use.span, Quality.NOT_EMPTY) if use else None
-
-    def candidates() -> Iterator[Fix | None]:
-        makers = ("parameters", "named_parameters", "filter", "chain", "map", "zip")
-        for spot in (*([flow.value_behind(use)] if use else []), *clues.related):
-            outer = [one for one in spot.outwards() if one.is_a(ast.GeneratorExp) or one.is_call(*makers)]
-            if outer:
-                yield fix("Make it a list", wrap_in_call(outer[-1], "list"))
-                return
-
-    return clues.or_error(witness), candidates()

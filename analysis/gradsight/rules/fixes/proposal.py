@@ -3,69 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from importlib import import_module
+from pkgutil import iter_modules
 
 from gradsight.results.findings import Finding, Fix
 from gradsight.results.witness import NoError, Witness
-from gradsight.rules.editing.spots import Spot
-from gradsight.rules.fixes import cuts, functions, lifetime, loop, modes, parameters, reading, writes
+from gradsight.rules import fixes
+from gradsight.rules.catalogue import all_rules
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.fixes.clues import Clues, CutSpot, Proposer
-from gradsight.rules.reporting import Repair
+from gradsight.rules.reporting import Violation
+from gradsight.rules.syntax import Code
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.spans import Edit, Span
 from gradsight.source.store import SourceStore
 
 _MOST_FIXES = 5
 
+_MODULES = [import_module(f"{fixes.__name__}.{found.name}") for found in iter_modules(fixes.__path__)]
 PROPOSERS: dict[str, Proposer] = {
-    "grad-of-non-leaf": reading.grad_of_non_leaf,
-    "grad-never-computed": reading.grad_never_computed,
-    "retain-or-hook-misuse": reading.retain_or_hook_misuse,
-    "grad-wrt-bad-input": reading.grad_wrt_bad_input,
-    "needs-detach": reading.needs_detach,
-    "unregistered-parameter": parameters.unregistered_parameter,
-    "unregistered-submodule": parameters.unregistered_submodule,
-    "layer-built-in-forward": parameters.layer_built_in_forward,
-    "stale-optimizer": parameters.stale_optimizer,
-    "missing-from-optimizer": parameters.missing_from_optimizer,
-    "non-leaf-to-optimizer": parameters.non_leaf_to_optimizer,
-    "leaf-rebound": parameters.leaf_rebound,
-    "exhausted-parameters": parameters.exhausted_parameters,
-    "graph-cut": cuts.graph_cut,
-    "graph-cut-masked": cuts.graph_cut_masked,
-    "dead-loss-term": cuts.dead_loss_term,
-    "zero-gradient-op": cuts.zero_gradient_op,
-    "missing-create-graph": cuts.missing_create_graph,
-    "checkpoint-no-grad-input": cuts.checkpoint_no_grad_input,
-    "invalid-requires-grad": modes.invalid_requires_grad,
-    "freeze-ineffective": modes.freeze_ineffective,
-    "grad-mode-off": cuts.grad_mode_off,
-    "no-grad-ineffective": modes.no_grad_ineffective,
-    "inference-tensor": modes.inference_tensor,
-    "backward-twice": lifetime.backward_twice,
-    "history-retained": lifetime.history_retained,
-    "non-scalar-backward": lifetime.non_scalar_backward,
-    "step-before-backward": lifetime.step_before_backward,
-    "inplace-on-leaf": writes.inplace_on_leaf,
-    "inplace-on-view": writes.inplace_on_saved,
-    "inplace-on-saved": writes.inplace_on_saved,
-    "zero-grad": loop.zero_grad,
-    "update-missing": loop.update_missing,
-    "clip-ineffective": loop.clip_ineffective,
-    "scaler-order": loop.scaler_order,
-    "custom-function": functions.custom_function,
-    "nan-gradient": functions.nan_gradient,
+    rule: proposer
+    for rule in all_rules()
+    for module in _MODULES
+    if (proposer := getattr(module, rule.replace("-", "_"), None))
 }
 
 
-def propose(finding: Finding, repair: Repair | None, sources: SourceStore) -> Finding:
-    if repair is not None:
-        return _with_candidates(finding, *repair())
+def propose(finding: Finding, violation: Violation | None, sources: SourceStore) -> Finding:
+    if violation is not None and finding.rule not in PROPOSERS:
+        no_error = NoError(Code(sources).at(finding.primary.span).span) if violation.raises else None
+        return _with_candidates(finding, violation.witness or no_error, violation.fixes)
     place = _spot(finding.primary.span, sources)
     if place is None:
         return finding
-    proposer = PROPOSERS.get(finding.rule)
-    if proposer is None:
-        return finding._replace(witness=NoError(place.span)) if finding.phrase else finding
+    proposer = PROPOSERS[finding.rule]
     related = _spots((label.span for label in finding.related), sources)
     suspects, meant = (_cuts(finding, is_meant, sources) for is_meant in (False, True))
     return _with_candidates(finding, *proposer(Clues(finding, place, related, suspects, meant)))
@@ -77,8 +48,8 @@ def _with_candidates(finding: Finding, witness: Witness | None, candidates: Iter
         distinct.setdefault(candidate.edits, candidate)
         if len(distinct) == _MOST_FIXES:
             break
-    fixes = [fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values()]
-    return finding._replace(witness=witness, fixes=tuple(fixes), cuts=())
+    found = [fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values()]
+    return finding._replace(witness=witness, fixes=tuple(found), cuts=())
 
 
 def _cuts(finding: Finding, is_meant: bool, sources: SourceStore) -> tuple[CutSpot, ...]:
@@ -89,12 +60,12 @@ def _cuts(finding: Finding, is_meant: bool, sources: SourceStore) -> tuple[CutSp
     )
 
 
-def _spots(spans: Iterable[Span], sources: SourceStore) -> tuple[Spot, ...]:
+def _spots(spans: Iterable[Span], sources: SourceStore) -> tuple[SyntaxNode, ...]:
     return tuple(filter(None, (_spot(span, sources) for span in spans)))
 
 
-def _spot(span: Span, sources: SourceStore) -> Spot | None:
+def _spot(span: Span, sources: SourceStore) -> SyntaxNode | None:
     try:
-        return Spot.at(sources.read(span.path), span)
+        return SyntaxNode.at(sources.read(span.path), span)
     except UnreadableSource:
         return None

@@ -7,22 +7,23 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
 from gradsight.results.witness import Quality, ValueIs, Witness
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import append, replace, set_keyword
 from gradsight.rules.editing.names import fresh_name
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import enclose, insert_after, insert_before, move
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.cuts import rejoining
 from gradsight.rules.fixes.leaves import make_leaf, track
 from gradsight.rules.fixes.lifetime import detaching_what_is_kept
 from gradsight.rules.fixes.modes import guard_hook
 from gradsight.rules.fixes.parameters import updating_in_place
+from gradsight.rules.reporting import fix
 
 _VARIABLES = (ast.Name, ast.Attribute)
 
 
-def _grad_read(clues: Clues) -> Spot | None:
+def _grad_read(clues: Clues) -> SyntaxNode | None:
     for spot in (clues.place, *clues.related):
         for part in spot.walk(ast.Attribute) if spot.is_a(ast.expr) else ():
             if part.name == "grad":
@@ -30,7 +31,7 @@ def _grad_read(clues: Clues) -> Spot | None:
     return None
 
 
-def _is_present(clues: Clues, read: Spot | None) -> Witness | None:
+def _is_present(clues: Clues, read: SyntaxNode | None) -> Witness | None:
     return ValueIs(read.span, Quality.PRESENT) if read else clues.or_error(None)
 
 
@@ -39,15 +40,17 @@ def grad_of_non_leaf(clues: Clues) -> Proposal:
 
     def candidates() -> Iterator[Fix | None]:
         tensor = read and read.receiver
-        own = flow.definition(tensor) if tensor and tensor.is_a(_VARIABLES) else None
-        origins = [one for one in dict.fromkeys([own, clues.cause.statement]) if one and flow.target_of(one)]
+        own = variables.definition(tensor) if tensor and tensor.is_a(_VARIABLES) else None
+        origins = [
+            one for one in dict.fromkeys([own, clues.cause.statement]) if one and variables.target_of(one)
+        ]
         if updates := [one for origin in origins for one in updating_in_place(origin)]:
             yield from updates  # retaining the gradient would hide a graph that grows with every step
             return
         for origin in origins:
             direct = list(make_leaf(origin))
             yield from direct[:2]
-            target = flow.target_of(origin)
+            target = variables.target_of(origin)
             unpacked = tensor if origin == own else None
             variable = target if target and target.is_a(_VARIABLES) else unpacked
             if variable is not None:
@@ -70,7 +73,7 @@ def grad_never_computed(clues: Clues) -> Proposal:
         next_backward = next(
             (one for one in read.later if one.is_a(ast.Expr) and one.calls("backward")), None
         )
-        if next_backward and not any(map(flow.backwards, read.earlier)):
+        if next_backward and not any(map(variables.backwards, read.earlier)):
             yield fix("Read the gradient after `backward`", move(read, after=next_backward))
             yield fix("Run `backward` first", move(next_backward, before=read))
         for clearing in clues.calls("zero_grad"):
@@ -108,9 +111,9 @@ def retain_or_hook_misuse(clues: Clues) -> Proposal:
             renamed = [replace(use, name) for use in (tensor, *uses)]
             if uses and all(isinstance(getattr(use.node, "ctx", ast.Load()), ast.Load) for use in uses):
                 yield fix(
-                    f"Give {quoted(tensor)} a name", insert_before(call, f"{name} = {tensor.text}"), *renamed
+                    f"Give {tensor.quoted} a name", insert_before(call, f"{name} = {tensor.text}"), *renamed
                 )
-        for backward in [one for one in call.earlier if flow.backwards(one)][-1:]:
+        for backward in [one for one in call.earlier if variables.backwards(one)][-1:]:
             yield fix(f"Call `{call.name}` before `backward`", move(call, before=backward))
 
     return clues.or_error(ValueIs(tensor.span, Quality.REACHED)), candidates()
@@ -127,11 +130,13 @@ def grad_wrt_bad_input(clues: Clues) -> Proposal:
     return clues.or_error(None), candidates()
 
 
-def _mending_inputs(inputs: Spot, is_unused: bool) -> Iterator[Fix | None]:
-    value = flow.value_behind(inputs)
+def _mending_inputs(inputs: SyntaxNode, is_unused: bool) -> Iterator[Fix | None]:
+    value = variables.value_behind(inputs)
     everything = value.parts("args")[0] if value.is_call("list", "tuple") and value.node.args else value
     if everything.is_call("parameters"):
-        name = "p" if "p" not in flow.texts(flow.read(everything)) else fresh_name(value, "parameter")
+        name = (
+            "p" if "p" not in variables.texts(variables.read(everything)) else fresh_name(value, "parameter")
+        )
         chosen = f"[{name} for {name} in {everything.text} if {name}.requires_grad]"
         yield fix("Leave out the frozen parameters", replace(value, chosen))
         return
@@ -140,35 +145,41 @@ def _mending_inputs(inputs: Spot, is_unused: bool) -> Iterator[Fix | None]:
             yield from _flagging_earlier(tensor) if is_unused else [track(tensor)]
 
 
-def _flagging_earlier(tensor: Spot) -> Iterator[Fix | None]:
+def _flagging_earlier(tensor: SyntaxNode) -> Iterator[Fix | None]:
     flags = [one for one in tensor.earlier if one.text.startswith(f"{tensor.text}.requires_grad")]
-    users = [one for one in tensor.earlier if any(flow.model_calls(one)) or one.is_a(flow.ASSIGNMENTS)]
     users = [
-        one for one in users if tensor.text in flow.texts(flow.read(one)) - flow.texts(flow.assigned(one))
+        one for one in tensor.earlier if any(variables.model_calls(one)) or one.is_a(variables.ASSIGNMENTS)
+    ]
+    users = [
+        one
+        for one in users
+        if tensor.text in variables.texts(variables.read(one)) - variables.texts(variables.assigned(one))
     ]
     if flags and users and users[0].precedes(flags[-1]):
         yield fix("Set `requires_grad` before the forward pass", move(flags[-1], before=users[0]))
 
 
-def _keepers(made: Spot) -> list[Spot]:
+def _keepers(made: SyntaxNode) -> list[SyntaxNode]:
     """The statement that makes a value, and those in its scope that pass it on."""
-    names = flow.texts(flow.assigned(made.statement))
-    statements = made.scope.walk((*flow.ASSIGNMENTS, ast.Expr))
-    passing = [one for one in statements if made.precedes(one) and names & flow.texts(flow.read(one))]
+    names = variables.texts(variables.assigned(made.statement))
+    statements = made.scope.walk((*variables.ASSIGNMENTS, ast.Expr))
+    passing = [
+        one for one in statements if made.precedes(one) and names & variables.texts(variables.read(one))
+    ]
     return [made.statement, *passing]
 
 
-def _feeds_a_loss(array: Spot) -> bool:
+def _feeds_a_loss(array: SyntaxNode) -> bool:
     """Then a detach ends the error, and may leave a part of the loss that trains nothing."""
     statement, scope = array.statement, array.scope
     if statement.calls("step"):
         return False  # an action for an environment
     is_forward = getattr(scope.node, "name", "") == "forward"
     ends = [
-        *flow.backwards(scope),
+        *variables.backwards(scope),
         *(scope.walk(ast.Return) if is_forward or scope.calls("from_numpy") else ()),
     ]
-    return any(statement in (end.statement, *flow.leading_up_to(end)) for end in ends)
+    return any(statement in (end.statement, *variables.leading_up_to(end)) for end in ends)
 
 
 def needs_detach(clues: Clues) -> Proposal:
@@ -179,11 +190,11 @@ def needs_detach(clues: Clues) -> Proposal:
             yield fix("Detach it first", append(tensor, ".detach()"), intent=_feeds_a_loss(place))
             return
         arguments = [spot for spot in place.parts("args") if not spot.is_a((ast.Constant, ast.Starred))]
-        is_direct = clues.variant == "numpy" and not any(map(flow.is_list, arguments))
+        is_direct = clues.variant == "numpy" and not any(map(variables.is_list, arguments))
         for argument in arguments[:2] if is_direct or clues.cause.scope == place.scope else ():
-            if not flow.is_list(argument):
+            if not variables.is_list(argument):
                 yield fix(
-                    f"Detach {quoted(argument)}", append(argument, ".detach()"), intent=_feeds_a_loss(place)
+                    f"Detach {argument.quoted}", append(argument, ".detach()"), intent=_feeds_a_loss(place)
                 )
         for statement in dict.fromkeys(one for spot in clues.related for one in _keepers(spot)):
             yield from detaching_what_is_kept(statement, stores=True)

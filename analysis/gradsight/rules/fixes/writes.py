@@ -6,27 +6,28 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
-from gradsight.rules.editing import flow
+from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, append, between, end_of, joined, rename, replace, wrap
 from gradsight.rules.editing.names import is_imported
-from gradsight.rules.editing.spots import Spot
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_before
-from gradsight.rules.fixes.clues import Clues, Proposal, fix, quoted
+from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.leaves import is_flagged, without_flag
 from gradsight.rules.fixes.modes import under
+from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 
 _VARIABLES = (ast.Name, ast.Attribute)
 _WITHOUT_TWIN = ("requires_grad_", "detach_", "copy_", "zero_", "fill_", "normal_", "uniform_")
 
 
-def _in_place_calls(spot: Spot) -> list[Spot]:
+def _in_place_calls(spot: SyntaxNode) -> list[SyntaxNode]:
     return [call for call in spot.walk(ast.Call) if call.name.endswith("_") and not call.name.endswith("__")]
 
 
-def _written(statement: Spot) -> Spot | None:
+def _written(statement: SyntaxNode) -> SyntaxNode | None:
     """The tensor that a statement writes to, without any index."""
-    target = flow.target_of(statement)
+    target = variables.target_of(statement)
     if target is None or not (statement.is_a(ast.AugAssign) or target.is_a(ast.Subscript)):
         calls = _in_place_calls(statement) if statement.is_a(ast.Expr) else []
         target = calls[-1].receiver if calls and calls[-1].name != "requires_grad_" else None
@@ -35,14 +36,14 @@ def _written(statement: Spot) -> Spot | None:
     return target
 
 
-def _is_used_afterwards(variable: Spot) -> bool:
+def _is_used_afterwards(variable: SyntaxNode) -> bool:
     """If not, the write was for the sake of an alias, which a new tensor would not reach."""
-    uses = [use for use in flow.read(variable.scope) if use.same_as(variable)]
+    uses = [use for use in variables.read(variable.scope) if use.same_as(variable)]
     later = (use.statement != variable.statement and variable.precedes(use) for use in uses)
     return variable.is_a(ast.Attribute) or any(later)
 
 
-def _spelled_out(statement: Spot) -> Edits:
+def _spelled_out(statement: SyntaxNode) -> Edits:
     """`x += y` to `x = x + y`."""
     target, value = statement.part("target"), statement.part("value")
     gap = between(end_of(target.span), value.span)
@@ -55,7 +56,7 @@ def _spelled_out(statement: Spot) -> Edits:
     return [Edit(gap, f" = {target.text} {sign.strip()} {opening.lstrip()}"), *grouping]
 
 
-def _out_of_place(spot: Spot) -> Iterator[Fix | None]:
+def _out_of_place(spot: SyntaxNode) -> Iterator[Fix | None]:
     statement = spot.statement
     title = "Compute it out of place"
     if statement.is_a(ast.AugAssign):
@@ -71,7 +72,7 @@ def _out_of_place(spot: Spot) -> Iterator[Fix | None]:
         elif tensor and tensor.is_a(_VARIABLES) and _is_used_afterwards(tensor):
             yield fix(title, wrap(statement, f"{tensor.text} = ", ""), renamed)
     for call in spot.walk(ast.Call) if spot.is_a(ast.expr) else ():
-        maker = flow.value_behind(call.part("func"))
+        maker = variables.value_behind(call.part("func"))
         for layer in dict.fromkeys([call, *maker.walk(ast.Call)]):
             keyword = layer.keyword("inplace")
             flags = [keyword.part("value")] if keyword else layer.parts("args")[-1:] * ("LU" in layer.name)
@@ -80,27 +81,27 @@ def _out_of_place(spot: Spot) -> Iterator[Fix | None]:
                 yield fix("Pass `inplace=False`", replace(flags[0], "False"))
 
 
-def _cloning(clues: Clues, statement: Spot) -> Iterator[Fix | None]:
+def _cloning(clues: Clues, statement: SyntaxNode) -> Iterator[Fix | None]:
     tensor = _written(statement)
     if tensor is None or not tensor.is_a(_VARIABLES):
         return
     savers = [
         statement,
-        *(one for one in clues.statements((*flow.ASSIGNMENTS, ast.Return)) if one != statement),
+        *(one for one in clues.statements((*variables.ASSIGNMENTS, ast.Return)) if one != statement),
     ]
     for saver in savers:
         value = saver.part("value") if saver.node.value else saver
         reads = [
             use
-            for use in flow.read(value)
+            for use in variables.read(value)
             if use.same_as(tensor) and not (use.parent and use.parent.name in ("shape", "size"))
         ]
         items = [use.parent if use.parent and use.parent.is_a(ast.Subscript) else use for use in reads]
         if items and not (saver == statement and saver.is_a(ast.Expr)):
-            yield fix(f"Read a copy of {quoted(items[0])}", *(append(item, ".clone()") for item in items))
+            yield fix(f"Read a copy of {items[0].quoted}", *(append(item, ".clone()") for item in items))
     if tensor.is_a(ast.Name) and _is_used_afterwards(tensor):
         yield fix(
-            f"Write to a copy of {quoted(tensor)}",
+            f"Write to a copy of {tensor.quoted}",
             insert_before(statement, f"{tensor.text} = {tensor.text}.clone()"),
         )
 
@@ -115,13 +116,13 @@ def inplace_on_saved(clues: Clues) -> Proposal:
     return clues.or_error(None), candidates()
 
 
-def _is_update(statement: Spot) -> bool:
+def _is_update(statement: SyntaxNode) -> bool:
     """It applies a gradient, or comes after one has been computed."""
     outer = [spot for spot in statement.outwards() if spot.is_a(ast.stmt) and spot.scope == statement.scope]
     follows = any(
-        flow.backwards(one) or one.calls("step") for spot in outer if spot.loops for one in spot.earlier
+        variables.backwards(one) or one.calls("step") for spot in outer if spot.loops for one in spot.earlier
     )
-    return follows or any(use.name == "grad" for use in flow.read(statement))
+    return follows or any(use.name == "grad" for use in variables.read(statement))
 
 
 def inplace_on_leaf(clues: Clues) -> Proposal:
@@ -143,7 +144,7 @@ def inplace_on_leaf(clues: Clues) -> Proposal:
             yield from _out_of_place(clues.place)
         run = [statement]
         for other in statement.later:
-            is_alike = _is_update(other) if _is_update(statement) else not any(flow.model_calls(other))
+            is_alike = _is_update(other) if _is_update(statement) else not any(variables.model_calls(other))
             if _written(other) is None or not is_alike:
                 break
             run.append(other)
@@ -158,11 +159,14 @@ def inplace_on_leaf(clues: Clues) -> Proposal:
     return clues.no_error, candidates()
 
 
-def _written_values(statement: Spot) -> list[Spot]:
+def _written_values(statement: SyntaxNode) -> list[SyntaxNode]:
     value = statement.part("value")
     return value.parts("args") if statement.is_a(ast.Expr) else [value]
 
 
-def _is_computed(statement: Spot) -> bool:
+def _is_computed(statement: SyntaxNode) -> bool:
     """Whether the written value is made of the program's variables, rather than of constants."""
     return any(not is_imported(use) for part in _written_values(statement) for use in part.walk(ast.Name))
+
+
+inplace_on_view = inplace_on_saved

@@ -6,26 +6,26 @@ import ast
 import builtins
 from collections.abc import Iterable, Iterator
 
+from gradsight.rules.editing.budget import cached_in_search, count_visits
 from gradsight.rules.editing.names import is_imported
-from gradsight.rules.editing.search import cached_in_search, count_visits
-from gradsight.rules.editing.spots import FUNCTIONS, Spot, unparsed
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode, unparsed
 
 ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _VARIABLES = (ast.Name, ast.Attribute)
 
 
-def target_of(statement: Spot) -> Spot | None:
+def target_of(statement: SyntaxNode) -> SyntaxNode | None:
     """Of an assignment with one target."""
     if statement.is_a(ast.Assign):
         return statement.parts("targets")[0] if len(statement.node.targets) == 1 else None
     return statement.part("target") if statement.is_a(ASSIGNMENTS) and statement.node.value else None
 
 
-def assigned(spot: Spot) -> list[Spot]:
+def assigned(spot: SyntaxNode) -> list[SyntaxNode]:
     return [part for part in spot.walk(_VARIABLES) if isinstance(part.node.ctx, ast.Store)]
 
 
-def read(spot: Spot) -> list[Spot]:
+def read(spot: SyntaxNode) -> list[SyntaxNode]:
     return [
         part
         for part in spot.walk(_VARIABLES)
@@ -33,24 +33,24 @@ def read(spot: Spot) -> list[Spot]:
     ]
 
 
-def texts(spots: Iterable[Spot]) -> set[str]:
+def texts(spots: Iterable[SyntaxNode]) -> set[str]:
     return {spot.text for spot in spots}
 
 
 @cached_in_search
-def _assignments_in(area: Spot, everywhere: bool) -> dict[str, list[Spot]]:
+def _assignments_in(area: SyntaxNode, everywhere: bool) -> dict[str, list[SyntaxNode]]:
     """By the target's normalised text."""
-    found: dict[str, list[Spot]] = {}
+    found: dict[str, list[SyntaxNode]] = {}
     for statement in area.walk(ASSIGNMENTS, everywhere):
         for text in {unparsed(target.node) for target in assigned(statement)}:
             found.setdefault(text, []).append(statement)
     return found
 
 
-def definition(variable: Spot) -> Spot | None:
+def definition(variable: SyntaxNode) -> SyntaxNode | None:
     """The assignment that a name or `self.name` has most likely come from."""
 
-    def assignments(area: Spot, everywhere: bool = False) -> list[Spot]:
+    def assignments(area: SyntaxNode, everywhere: bool = False) -> list[SyntaxNode]:
         found = _assignments_in(area, everywhere).get(unparsed(variable.node), [])
         count_visits(len(found) // 2)
         return found
@@ -59,13 +59,13 @@ def definition(variable: Spot) -> Spot | None:
     if earlier := [one for one in assignments(variable.scope) if one.precedes(statement)]:
         return earlier[-1]
     if variable.is_a(ast.Name):
-        outer = [] if variable.name in local_names(variable) else assignments(Spot.top(variable.source))
+        outer = [] if variable.name in local_names(variable) else assignments(SyntaxNode.top(variable.source))
     else:
         outer = assignments(variable.inside(ast.ClassDef) or variable.scope, everywhere=True)
     return outer[0] if outer else None
 
 
-def bindings(statement: Spot) -> list[tuple[Spot, Spot]]:
+def bindings(statement: SyntaxNode) -> list[tuple[SyntaxNode, SyntaxNode]]:
     """Each target of a plain assignment with its value, through `a, b = x, y` too."""
     target = None if statement.is_a(ast.AugAssign) else target_of(statement)
     if target is None:
@@ -75,7 +75,7 @@ def bindings(statement: Spot) -> list[tuple[Spot, Spot]]:
     return list(zip(targets, values, strict=True)) if len(targets) == len(values) > 0 else [(target, value)]
 
 
-def value_behind(spot: Spot) -> Spot:
+def value_behind(spot: SyntaxNode) -> SyntaxNode:
     """The expression that a variable was given, else the expression itself."""
     origin = definition(spot) if spot.is_a(_VARIABLES) else None
     return next(
@@ -83,21 +83,21 @@ def value_behind(spot: Spot) -> Spot:
     )
 
 
-def local_names(spot: Spot) -> set[str]:
+def local_names(spot: SyntaxNode) -> set[str]:
     scope = spot.scope
     if not scope.is_a(FUNCTIONS):
         return set()
     return {argument.node.arg for argument in scope.walk(ast.arg)} | texts(assigned(scope))
 
 
-def uses_only_self(spot: Spot) -> bool:
+def uses_only_self(spot: SyntaxNode) -> bool:
     """Whether the expression would mean the same in another method of its class."""
     arguments = spot.scope.node.args.args if spot.scope.is_a(FUNCTIONS) else []
     names = texts(spot.walk(ast.Name))
     return bool(arguments) and arguments[0].arg == "self" and not names & (local_names(spot) - {"self"})
 
 
-def leading_up_to(consumer: Spot) -> list[Spot]:
+def leading_up_to(consumer: SyntaxNode) -> list[SyntaxNode]:
     """The assignments in its scope that its value is computed from, in order."""
     statement = consumer.statement
     wanted, chain = texts(read(statement)), []
@@ -108,7 +108,7 @@ def leading_up_to(consumer: Spot) -> list[Spot]:
     return chain[::-1]
 
 
-def model_calls(spot: Spot) -> Iterator[Spot]:
+def model_calls(spot: SyntaxNode) -> Iterator[SyntaxNode]:
     """Calls of the program's own callables, such as `net(x)` or `self.head(x)`."""
     for call in spot.walk(ast.Call):
         callee = call.part("func")
@@ -122,7 +122,7 @@ def model_calls(spot: Spot) -> Iterator[Spot]:
             yield call
 
 
-def _is_class(callee: Spot) -> bool:
+def _is_class(callee: SyntaxNode) -> bool:
     return callee.text in _class_names(callee.source.tree)
 
 
@@ -132,25 +132,25 @@ def _class_names(tree: ast.Module) -> set[str]:
 
 
 @cached_in_search
-def _appended_to(top: Spot) -> set[str]:
+def _appended_to(top: SyntaxNode) -> set[str]:
     calls = top.walk(ast.Call, into_functions=True)
     return {call.receiver.name for call in calls if call.name == "append" and call.receiver}
 
 
-def is_list(spot: Spot) -> bool:
+def is_list(spot: SyntaxNode) -> bool:
     """It is written as one, or the file appends to something of its name."""
-    grown = _appended_to(Spot.top(spot.source))
+    grown = _appended_to(SyntaxNode.top(spot.source))
     is_variable = spot.is_a(_VARIABLES)
     return value_behind(spot).is_a((ast.List, ast.Tuple, ast.ListComp)) or (
         is_variable and spot.name in grown
     )
 
 
-def backwards(spot: Spot) -> list[Spot]:
+def backwards(spot: SyntaxNode) -> list[SyntaxNode]:
     return spot.calls("backward", "grad", "manual_backward")
 
 
-def function_behind(name: Spot) -> Spot | None:
+def function_behind(name: SyntaxNode) -> SyntaxNode | None:
     """The function of that name that is defined in the same scope."""
     blocks = (block for spot in name.outwards() if spot.is_a(ast.stmt) for block in spot.earlier)
     return next((one for one in blocks if one.is_a(FUNCTIONS) and one.node.name == name.text), None)

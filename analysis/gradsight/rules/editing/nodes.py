@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from gradsight.rules.editing.search import cached_in_search, count_visits
+from gradsight.rules.editing.budget import cached_in_search, count_visits
 from gradsight.source.file import SourceFile, first_line_of
 from gradsight.source.spans import Span
 
@@ -20,17 +20,17 @@ Kind = type | tuple[type, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Spot:
+class SyntaxNode:
     node: Any  # its kind is checked with `is_a` or a pattern
     source: SourceFile = field(compare=False)
-    parent: Spot | None = field(default=None, compare=False)
+    parent: SyntaxNode | None = field(default=None, compare=False)
 
     @classmethod
-    def top(cls, source: SourceFile) -> Spot:
+    def top(cls, source: SourceFile) -> SyntaxNode:
         return cls(source.tree, source)
 
     @classmethod
-    def at(cls, source: SourceFile, span: Span) -> Spot | None:
+    def at(cls, source: SourceFile, span: Span) -> SyntaxNode | None:
         """The smallest statement, expression or keyword that covers the span."""
         line = source.tree_line(span.cell, span.line)
         found, waiting = None, [cls.top(source)]
@@ -56,47 +56,53 @@ class Spot:
         return self.source.text(self.node)
 
     @property
+    def quoted(self) -> str:
+        """Its text in backticks, shortened for the title of a fix."""
+        text = " ".join(self.text.split())
+        return f"`{text if len(text) <= 40 else text[:39] + '…'}`"
+
+    @property
     def first_line(self) -> int:
         return first_line_of(self.node)
 
     def is_a(self, kind: Kind) -> bool:
         return isinstance(self.node, kind)
 
-    def child(self, node: Any) -> Spot:
-        return Spot(node, self.source, self)
+    def child(self, node: Any) -> SyntaxNode:
+        return SyntaxNode(node, self.source, self)
 
-    def part(self, name: str) -> Spot:
+    def part(self, name: str) -> SyntaxNode:
         return self.child(getattr(self.node, name))
 
-    def parts(self, name: str) -> list[Spot]:
+    def parts(self, name: str) -> list[SyntaxNode]:
         """Empty if the node has no such list."""
         nodes = getattr(self.node, name, None)
         return _counted([self.child(node) for node in nodes]) if isinstance(nodes, list) else []
 
-    def children(self) -> Iterator[Spot]:
+    def children(self) -> Iterator[SyntaxNode]:
         return map(self.child, ast.iter_child_nodes(self.node))
 
-    def walk(self, kind: Kind = ast.AST, into_functions: bool = False) -> Iterator[Spot]:
+    def walk(self, kind: Kind = ast.AST, into_functions: bool = False) -> Iterator[SyntaxNode]:
         """Itself and all below it, outer before inner."""
         found = _below(self, kind, into_functions)
         count_visits(1 + len(found))
         return iter(found)
 
-    def outwards(self) -> Iterator[Spot]:
-        spot: Spot | None = self
+    def outwards(self) -> Iterator[SyntaxNode]:
+        spot: SyntaxNode | None = self
         while spot is not None:
             yield spot
             spot = spot.parent
 
-    def inside(self, kind: Kind) -> Spot | None:
+    def inside(self, kind: Kind) -> SyntaxNode | None:
         """The nearest of that kind around it, itself included."""
         count_visits(1)
         return next((spot for spot in self.outwards() if spot.is_a(kind)), None)
 
-    def contains(self, other: Spot) -> bool:
+    def contains(self, other: SyntaxNode) -> bool:
         return self in other.outwards()
 
-    def precedes(self, other: Spot) -> bool:
+    def precedes(self, other: SyntaxNode) -> bool:
         return self.source is other.source and self._start < other._start
 
     @property
@@ -104,47 +110,47 @@ class Spot:
         return self.node.lineno, self.node.col_offset
 
     @property
-    def statement(self) -> Spot:
+    def statement(self) -> SyntaxNode:
         return self.inside(ast.stmt) or self
 
     @property
-    def scope(self) -> Spot:
+    def scope(self) -> SyntaxNode:
         """The function or the file."""
-        return self.inside(FUNCTIONS) or Spot.top(self.source)
+        return self.inside(FUNCTIONS) or SyntaxNode.top(self.source)
 
     @property
-    def loops(self) -> list[Spot]:
+    def loops(self) -> list[SyntaxNode]:
         """Those around it in its own scope, innermost first."""
         scope = self.scope
         return [spot for spot in self.outwards() if spot.is_a(LOOPS) and spot != self and spot.scope == scope]
 
     @property
-    def siblings(self) -> list[Spot]:
+    def siblings(self) -> list[SyntaxNode]:
         """The block of its statement."""
         return _counted(self._place[0][:])
 
     @property
-    def _place(self) -> tuple[list[Spot], int]:
+    def _place(self) -> tuple[list[SyntaxNode], int]:
         statement = self.statement
         places = _places_in(statement.parent) if statement.parent else {}
         return places.get(statement.node) or ([statement], 0)
 
     @property
-    def previous(self) -> Spot | None:
+    def previous(self) -> SyntaxNode | None:
         block, index = self._place
         return block[index - 1] if index else None
 
     @property
-    def earlier(self) -> list[Spot]:
+    def earlier(self) -> list[SyntaxNode]:
         block, index = self._place
         return _counted(block[:index])
 
     @property
-    def later(self) -> list[Spot]:
+    def later(self) -> list[SyntaxNode]:
         block, index = self._place
         return _counted(block[index + 1 :])
 
-    def beside(self, other: Spot) -> Spot | None:
+    def beside(self, other: SyntaxNode) -> SyntaxNode | None:
         """The statement around it that shares a block with the other's statement."""
         block = other.siblings
         return next((spot for spot in self.outwards() if spot in block), None)
@@ -156,7 +162,7 @@ class Spot:
         return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
     @property
-    def receiver(self) -> Spot | None:
+    def receiver(self) -> SyntaxNode | None:
         """`x` in `x.name` and `x.name(...)`."""
         spot = self.part("func") if self.is_a(ast.Call) else self
         return spot.part("value") if spot.is_a(ast.Attribute) else None
@@ -164,18 +170,18 @@ class Spot:
     def is_call(self, *names: str) -> bool:
         return self.is_a(ast.Call) and self.name in names
 
-    def calls(self, *names: str) -> list[Spot]:
+    def calls(self, *names: str) -> list[SyntaxNode]:
         found = _calls(self, names)
         count_visits(1 + len(found))
         return found[:]
 
-    def keyword(self, name: str) -> Spot | None:
+    def keyword(self, name: str) -> SyntaxNode | None:
         return next((keyword for keyword in self.parts("keywords") if keyword.node.arg == name), None)
 
     def is_constant(self, value: object) -> bool:
         return self.is_a(ast.Constant) and self.node.value is value
 
-    def same_as(self, other: Spot) -> bool:
+    def same_as(self, other: SyntaxNode) -> bool:
         return self.is_a(ast.expr) and unparsed(self.node) == unparsed(other.node)
 
 
@@ -184,13 +190,13 @@ def unparsed(node: ast.AST) -> str:
     return ast.unparse(node)
 
 
-def _counted(block: list[Spot]) -> list[Spot]:
+def _counted(block: list[SyntaxNode]) -> list[SyntaxNode]:
     count_visits(1 + len(block) // 8)  # most callers only compare its statements, or take one
     return block
 
 
 @cached_in_search
-def _below(root: Spot, kind: Kind, into_functions: bool) -> list[Spot]:
+def _below(root: SyntaxNode, kind: Kind, into_functions: bool) -> list[SyntaxNode]:
     found, pending = [], [root]
     while pending:
         spot = pending.pop()
@@ -206,18 +212,18 @@ def _below(root: Spot, kind: Kind, into_functions: bool) -> list[Spot]:
 
 
 @cached_in_search
-def _calls(root: Spot, names: tuple[str, ...]) -> list[Spot]:
+def _calls(root: SyntaxNode, names: tuple[str, ...]) -> list[SyntaxNode]:
     return [spot for spot in _below(root, ast.Call, False) if spot.name in names]
 
 
 @cached_in_search
-def _places_in(parent: Spot) -> dict[ast.AST, tuple[list[Spot], int]]:
+def _places_in(parent: SyntaxNode) -> dict[ast.AST, tuple[list[SyntaxNode], int]]:
     """The block of each of its statements, and the index there."""
     blocks = map(parent.parts, ("body", "orelse", "finalbody"))
     return {spot.node: (block, index) for block in blocks for index, spot in enumerate(block)}
 
 
-def _children_near(parent: Spot, line: int, column: int) -> Iterator[Spot]:
+def _children_near(parent: SyntaxNode, line: int, column: int) -> Iterator[SyntaxNode]:
     """Without the statements that end before the place or start after its line."""
     for _, held in ast.iter_fields(parent.node):
         nodes = held if isinstance(held, list) else [held]
