@@ -149,3 +149,12 @@ def test_the_status_names_torch_and_a_gpu_needs_the_setting(editor, project):
     assert status(editor, uri)["device"] == "cpu"
     editor.configure(probe={"allowGpu": True})
     assert "GPU" in status(editor, uri)["device"]
+
+
+@pytest.mark.parametrize("path", ["scratch.py", "runs/scratch.py"])
+def test_an_open_document_that_git_ignores_gets_its_fix(editor, project, path):
+    (project / "runs").mkdir()
+    (project / "gradsight.toml").touch()
+    (project / ".gitignore").write_text("scratch.py\nruns/\n")
+    uri = editor.open(project / path, NON_LEAF)
+    assert FIX in [action["title"].partition(":")[0] for action in editor.actions(uri, "hidden.grad")]

@@ -14,6 +14,7 @@ class Options(NamedTuple):
     """From the command line or the editor; they override the configuration. Paths are absolute."""
 
     named: tuple[str, ...] = ()  # the files and folders on the command line
+    open_documents: tuple[str, ...] = ()  # in the editor
     config: str | None = None
     select: tuple[str, ...] | None = None  # replaces the configuration's `select` and `ignore`
     ignore: tuple[str, ...] = ()

@@ -69,7 +69,7 @@ class Workspace:
         return discover(paths, self._configuration, self.sources.exists)
 
     def may_edit(self, path: str) -> bool:
-        """Whether a fix may change the file: it is the project's own, or named on the command line."""
+        """Whether a fix may change the file: the project's own, or one that the user named or opened."""
         path = os.path.abspath(path)
         return self._edit_policy([path]).objection(path) is None
 
@@ -149,8 +149,9 @@ class Workspace:
         )
 
     def _edit_policy(self, files: list[str]) -> EditPolicy:
-        """Without a command line, as in an editor, the workspace is that of the files in question."""
-        return EditPolicy(self._configuration, self.options.named, self.options.named or files)
+        """An editor has no command line: its open documents count as named, and `files` give the roots."""
+        named = (*self.options.named, *self.options.open_documents)
+        return EditPolicy(self._configuration, named, self.options.named or files)
 
     def _importers(self, files: list[str], given: set[str]) -> set[str]:
         by_root = {settings.root: settings for settings in map(self._configuration.for_file, files)}

@@ -23,6 +23,7 @@ class Snapshot(NamedTuple):
 
     def view(self, preferences: Preferences) -> View:
         options = Options(
+            open_documents=tuple(self.files),
             python=preferences.python,
             fallback_python=preferences.default_python,
             cache=True,
