@@ -95,7 +95,7 @@ def test_writing_for_some_files_keeps_the_others(project):
     [
         ('{"name": "mine"}', "not a gradsight baseline"),
         ('{"format": "gradsight-baseline", "version": 2}', "has version 2"),
-        ('{"format": "gradsight-baseline", "version": 1, "findings": [3]}', "`path` of finding 1"),
+        ('{"format": "gradsight-baseline", "version": 1, "findings": [3]}', "finding 1 must be an object"),
     ],
 )
 def test_another_file_is_neither_read_nor_overwritten(project, text, message):

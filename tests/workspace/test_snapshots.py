@@ -1,6 +1,7 @@
 """However a result was come by, it is the same."""
 
 import random
+from pathlib import Path
 
 import pytest
 
@@ -95,6 +96,13 @@ def test_a_result_survives_storage(tmp_path):
     result = run_job(job, Memory().sources({path: text}), None, raise_crashes=True)
     assert result.report.findings and result.report.sightings and result.problems
     assert from_json(to_json(result), Result) == result
+
+
+def test_findings_of_many_kinds_survive_storage():
+    programs = sorted((Path(__file__).parents[1] / "programs").glob("*/bug.py"))[::5]
+    results = [run_job(Job(str(path), EngineOptions()), Memory().sources(), None, True) for path in programs]
+    assert len({type(finding.witness) for result in results for finding in result.report.findings}) >= 3
+    assert [from_json(to_json(result), Result) for result in results] == results
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import TypedDict
 
 from gradsight.project.errors import UsageError
 from gradsight.results.findings import Finding
@@ -15,8 +16,14 @@ from gradsight.source.excerpts import Excerpts
 FORMAT = "gradsight-baseline"
 VERSION = 1
 
-_FIELDS = ("path", "rule", "code")
-_Key = tuple[str, ...]
+_Key = tuple[str, str, str]  # path, rule and code
+
+
+class _Entry(TypedDict):
+    path: str  # relative to the baseline, with `/`
+    rule: str
+    code: str
+    count: int
 
 
 class Baseline:
@@ -45,7 +52,8 @@ def write_baseline(
             if file not in checked and os.path.exists(file):
                 counts[key] = max(count, counts[key])
     entries = [
-        {**dict(zip(_FIELDS, key, strict=True)), "count": count} for key, count in sorted(counts.items())
+        _Entry(path=file, rule=rule, code=code, count=count)
+        for (file, rule, code), count in sorted(counts.items())
     ]
     text = json.dumps({"format": FORMAT, "version": VERSION, "findings": entries}, indent=2)
     try:
@@ -83,16 +91,25 @@ def _read(path: str) -> Counter[_Key]:
         raise UsageError(
             f"{path}: the baseline has version {version}, and this gradsight reads version {VERSION}"
         )
-    entries = document.get("findings")
-    if not isinstance(entries, list):
-        raise UsageError(f"{path}: `findings` must be a list")
     counts: Counter[_Key] = Counter()
-    for number, entry in enumerate(entries, 1):
-        fields = entry if isinstance(entry, dict) else {}
-        for name, kind in (*((name, str) for name in _FIELDS), ("count", int)):
-            if type(fields.get(name)) is not kind:
-                wanted = "text" if kind is str else "a whole number"
-                found = json.dumps(fields[name]) if name in fields else "missing"
-                raise UsageError(f"{path}: `{name}` of finding {number} must be {wanted}, and is {found}")
-        counts[tuple(fields[name] for name in _FIELDS)] += fields["count"]
+    for entry in _entries(document.get("findings"), path):
+        counts[entry["path"], entry["rule"], entry["code"]] += entry["count"]
     return counts
+
+
+def _entries(findings: object, path: str) -> list[_Entry]:
+    from gradsight.project.validation import MISSING, Mismatch, validate  # cattrs is slow to import
+
+    try:
+        return validate(findings, list[_Entry], closed=False)
+    except Mismatch as error:
+        found = "missing" if error.found is MISSING else json.dumps(error.found)
+        match error.keys:
+            case (int(index), name):
+                wanted = "text" if error.expected is str else "a whole number"
+                problem = f"`{name}` of finding {index + 1} must be {wanted}, and is {found}"
+            case (int(index),):
+                problem = f"finding {index + 1} must be an object, and is {found}"
+            case _:
+                problem = "`findings` must be a list"
+        raise UsageError(f"{path}: {problem}") from None

@@ -1,70 +1,49 @@
-"""Named tuples to JSON and back. Reading builds only the classes that the type hints lead to."""
+"""Results to JSON and back, with cattrs. Reading builds only the classes that the type hints name."""
 
 from __future__ import annotations
 
-import json
-from enum import Enum
-from functools import cache
-from typing import Any, TypeVar, get_args, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
+
+from cattrs.cols import is_namedtuple, namedtuple_dict_structure_factory, namedtuple_dict_unstructure_factory
+from cattrs.preconf.json import make_converter
 
 T = TypeVar("T")
 
+_converter = make_converter(detailed_validation=False)
+
 
 def to_json(value: object) -> str:
-    return json.dumps(_plain(value), separators=(",", ":"))
+    return _converter.dumps(value, separators=(",", ":"))
 
 
 def from_json(text: str | bytes, kind: type[T]) -> T:
-    """Raises `ValueError` for anything that `to_json` did not make from a `kind`."""
-    root: type = kind
+    """Raises `ValueError` if the text does not hold a `kind`."""
     try:
-        value = _built(json.loads(text), _classes(root))
-    except (KeyError, TypeError, RecursionError) as error:
+        return _converter.loads(text, kind)
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
         raise ValueError(f"not a stored {kind.__name__}") from error
-    if not isinstance(value, kind):
-        raise ValueError(f"not a stored {kind.__name__}")
-    return value
 
 
-def _tag(kind: type) -> str:
-    return f"{kind.__module__.rpartition('.')[2]}.{kind.__qualname__}"
+def _is_union_of_records(hint: Any) -> bool:
+    members = set(get_args(hint)) - {NoneType}
+    is_union = get_origin(hint) in (Union, UnionType) and len(members) > 1
+    return is_union and all(map(is_namedtuple, members))
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, Enum):
-        return {_tag(type(value)): [value.value]}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, tuple):
-        items = [_plain(item) for item in value]
-        return items if type(value) is tuple else {_tag(type(value)): items}
-    if isinstance(value, frozenset):
-        return {"set": sorted(map(_plain, value), key=repr)}
-    raise TypeError(f"a {type(value).__name__} is not plain, immutable data")
+def _tagged(value: object) -> object:
+    """The members of a union may have the same fields, so the class's name is stored too."""
+    return None if value is None else [type(value).__name__, _converter.unstructure(value)]
 
 
-def _built(plain: Any, classes: dict[str, type]) -> object:
-    if isinstance(plain, list):
-        return tuple([item if type(item) is str else _built(item, classes) for item in plain])
-    if not isinstance(plain, dict):
-        return plain
-    ((tag, items),) = plain.items()
-    values = [_built(item, classes) for item in items]
-    return frozenset(values) if tag == "set" else classes[tag](*values)
+def _untagged(stored: Any, union: Any) -> Any:
+    if stored is None and NoneType in get_args(union):
+        return None
+    name, fields = stored
+    return _converter.structure(fields, {member.__name__: member for member in get_args(union)}[name])
 
 
-@cache
-def _classes(root: type) -> dict[str, type]:
-    found: dict[str, type] = {}
-    pending: list[Any] = [root]
-    while pending:
-        hint = pending.pop()
-        if arguments := get_args(hint):
-            pending += arguments
-        elif isinstance(hint, type) and _tag(hint) not in found:
-            if issubclass(hint, tuple):
-                found[_tag(hint)] = hint
-                pending += get_type_hints(hint).values()
-            elif issubclass(hint, Enum):
-                found[_tag(hint)] = hint
-    return found
+_converter.register_unstructure_hook_factory(is_namedtuple, namedtuple_dict_unstructure_factory)
+_converter.register_structure_hook_factory(is_namedtuple, namedtuple_dict_structure_factory)
+_converter.register_unstructure_hook_func(_is_union_of_records, _tagged)
+_converter.register_structure_hook_func(_is_union_of_records, _untagged)
