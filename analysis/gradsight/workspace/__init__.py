@@ -1,1 +1,5 @@
-"""The one door for both front ends: `snapshot.Workspace` analyses, and `repair` verifies fixes."""
+"""All that the front ends may use, besides the plain data in `gradsight.results` and `source.spans`.
+
+`snapshot` analyses, and `repair` and `fixing` run the probe. `environment`, `errors`, `files`, `rules`,
+`settings` and `verdicts` are light, so the language server's own process can load them without the engine.
+"""

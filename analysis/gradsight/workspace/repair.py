@@ -14,14 +14,14 @@ from typing import NamedTuple
 from gradsight.probe.evidence import some_of
 from gradsight.probe.harm import differing_gradients
 from gradsight.probe.laboratory import Laboratory
-from gradsight.probe.observation import Observation, observe
+from gradsight.probe.observation import Observation, ObservedValue, observe
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.places import shift
 from gradsight.probe.runner.protocol import Report
 from gradsight.probe.setups import Session, Setup
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.verification import Outcome, Trial
-from gradsight.probe.worker import ProbeUnavailable, Runtime
+from gradsight.probe.worker import ProbeUnavailable, Runtime, Unguarded
 from gradsight.resolve.environment import find_environment
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.findings import Finding, Fix, Severity
@@ -29,6 +29,8 @@ from gradsight.source.editing import edited_files
 from gradsight.source.errors import EditRefused
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
+
+__all__ = ["ObservedValue", "Repairer", "Unguarded"]
 
 Check = Callable[[SourceStore], Sequence[Finding]]
 Progress = Callable[[str], None] | None

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.project.baseline import write_baseline
 from gradsight.project.configuration import Configuration, is_package
+from gradsight.project.destinations import refuse_diverted, refuse_outside
 from gradsight.project.discovery import discover, walk
 from gradsight.project.edit_policy import EditPolicy
+from gradsight.project.file_rules import unreadable_finding
 from gradsight.project.settings import Options, Settings
 from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
+from gradsight.source.content import decode_content, size_limit_mb
+from gradsight.source.errors import UnreadableSource
+from gradsight.source.excerpts import Excerpts
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory import Memory
@@ -59,6 +65,14 @@ class Workspace:
     def over(self, sources: SourceStore) -> Workspace:
         """The same settings over other text, such as a trial edit."""
         return Workspace(self.options, sources, self._memory, self._cancelled)
+
+    def over_stream(self, path: str, stream: IO[bytes]) -> tuple[Workspace, Finding | None]:
+        """The same settings with the stream as the file at `path`, and a finding if it is unreadable."""
+        try:
+            content = decode_content(path, stream.read(size_limit_mb(path) * 2**20 + 1))
+        except UnreadableSource as error:
+            return self.over(SourceStore({path: ()})), unreadable_finding(path, error)
+        return self.over(SourceStore({path: content})), None
 
     def settings(self, path: str) -> Settings:
         """For a file or a folder."""
@@ -131,6 +145,18 @@ class Workspace:
 
         jobs = (self._job(entry, Detail.FINDINGS, frozenset()) for entry in entries())
         return find_flow(Query(path, cell, line, column), jobs, self.sources, findings_of, self._cancelled)
+
+    def write_baseline(self, analysis: Analysis, path: str, near: str) -> int:
+        """Accepts the findings into the baseline at `path`, and counts them. `near` is a checked path."""
+        settings = self.settings(near)
+        if settings.baseline and settings.config and not self.options.baseline:
+            refuse_outside(path, settings.config)
+        else:
+            refuse_diverted(path, path.removeprefix(os.path.join(os.getcwd(), "")))
+        checked = set(analysis.files).difference(failure.path for failure in analysis.failures)
+        findings = (*analysis.findings, *analysis.merged_away)
+        write_baseline(path, findings, checked, Excerpts(self.sources))
+        return len(findings)
 
     def _merged(self, files: list[str], results: list[Result], failures: list[Failure]) -> Analysis:
         named = frozenset(files)

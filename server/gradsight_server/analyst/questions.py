@@ -7,13 +7,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from gradsight.engine.reports import Detail
-from gradsight.project.errors import UsageError
-from gradsight.project.file_rules import SYNTAX_ERROR
-from gradsight.project.settings import Options, Settings
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
-from gradsight.source.store import Unsaved
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.files import Unsaved
+from gradsight.workspace.rules import SYNTAX_ERROR
+from gradsight.workspace.settings import Detail, Options, Settings
 
 if TYPE_CHECKING:
     from gradsight.results.flow import Flow

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import IO, NoReturn
 
 from gradsight.results.cancellation import Cancelled
-from gradsight.source.store import SourceStore
+from gradsight.workspace.files import SourceStore
 from gradsight.workspace.jobs import collect_garbage
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.snapshot import Workspace

@@ -7,10 +7,10 @@ import os
 import shutil
 from collections.abc import Iterable
 
-from gradsight.project.destinations import is_diverted
-from gradsight.project.errors import UsageError
-from gradsight.project.settings import Options
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.files import is_diverted
 from gradsight.workspace.jobs import Failure
+from gradsight.workspace.settings import Options
 from gradsight.workspace.snapshot import Workspace
 from gradsight_server.cli.places import shown_path
 from gradsight_server.cli.terminal import note

@@ -7,19 +7,12 @@ import os
 import sys
 from collections.abc import Callable
 
-from gradsight.probe.verdict import Verdict
-from gradsight.project.baseline import write_baseline
-from gradsight.project.destinations import refuse_diverted, refuse_outside
-from gradsight.project.discovery import SUFFIXES
-from gradsight.project.errors import UsageError
-from gradsight.project.file_rules import unreadable_finding
 from gradsight.results.findings import Finding, Severity
-from gradsight.source.content import decode_content, size_limit_mb
-from gradsight.source.errors import UnreadableSource
-from gradsight.source.excerpts import Excerpts
-from gradsight.source.store import SourceStore
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.files import SUFFIXES, Excerpts, refuse_diverted
 from gradsight.workspace.memory import Memory
 from gradsight.workspace.snapshot import Analysis, Workspace
+from gradsight.workspace.verdicts import Verdict
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
 from gradsight_server.cli.formats import data, services, text
 from gradsight_server.cli.formats.report import Report
@@ -107,13 +100,12 @@ def _check_stdin(workspace: Workspace, arguments: argparse.Namespace) -> Analysi
     path = os.path.abspath(arguments.stdin_filename or "-")
     if os.path.isdir(path):
         raise UsageError(f"--stdin-filename names a folder: {arguments.stdin_filename}")
-    try:
-        content = decode_content(path, sys.stdin.buffer.read(size_limit_mb(path) * 2**20 + 1))
-    except UnreadableSource as error:
-        analysis = Analysis((path,), (unreadable_finding(path, error),))
-        _present(analysis, workspace.over(SourceStore({path: ()})), arguments)
-        return analysis
-    return _check(workspace.over(SourceStore({path: content})), [path], arguments)
+    workspace, unreadable = workspace.over_stream(path, sys.stdin.buffer)
+    if unreadable is None:
+        return _check(workspace, [path], arguments)
+    analysis = Analysis((path,), (unreadable,))
+    _present(analysis, workspace, arguments)
+    return analysis
 
 
 def _check(workspace: Workspace, paths: list[str], arguments: argparse.Namespace) -> Analysis:
@@ -130,18 +122,11 @@ def _check(workspace: Workspace, paths: list[str], arguments: argparse.Namespace
 
 
 def _accept(analysis: Analysis, workspace: Workspace, paths: list[str]) -> None:
-    settings = workspace.settings(paths[0])
-    known = settings.baseline
-    path = known or os.path.abspath(DEFAULT_BASELINE)
-    if known and settings.config and not workspace.options.baseline:
-        refuse_outside(known, settings.config)
-    else:
-        refuse_diverted(path, shown_path(path))
-    checked = set(analysis.files).difference(failure.path for failure in analysis.failures)
-    findings = (*analysis.findings, *analysis.merged_away)
-    write_baseline(path, findings, checked, Excerpts(workspace.sources))
-    advice = "" if known else f" Use it with `--baseline {DEFAULT_BASELINE}`."
-    note(f"Wrote {counted(len(findings), 'finding')} to {shown_path(path)}.{advice}")
+    path = workspace.settings(paths[0]).baseline
+    advice = "" if path else f" Use it with `--baseline {DEFAULT_BASELINE}`."
+    path = path or os.path.abspath(DEFAULT_BASELINE)
+    count = workspace.write_baseline(analysis, path, paths[0])
+    note(f"Wrote {counted(count, 'finding')} to {shown_path(path)}.{advice}")
 
 
 def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace) -> None:

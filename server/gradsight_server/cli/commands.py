@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NoReturn
 
 from gradsight import __version__
-from gradsight.project.errors import UsageError, suggestion
+from gradsight.workspace.errors import UsageError, suggestion
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments)`, imported only when it is used.
 COMMANDS = {

@@ -8,13 +8,12 @@ import re
 import sys
 from dataclasses import dataclass
 
-from gradsight.engine.reports import Detail
-from gradsight.project.errors import UsageError
-from gradsight.project.file_rules import ALWAYS_SELECTED
 from gradsight.results.explanations import Explanation, TensorFacts
-from gradsight.source.content import is_notebook
-from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.files import Excerpts, is_notebook
+from gradsight.workspace.rules import ALWAYS_SELECTED
+from gradsight.workspace.settings import Detail
 from gradsight.workspace.snapshot import Workspace
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
 from gradsight_server.cli.explanations import explanation_row, explanation_text

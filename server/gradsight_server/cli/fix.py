@@ -10,18 +10,16 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradsight.probe.inputs import changed_input
-from gradsight.probe.verdict import Status, Verdict
 from gradsight.results.findings import Severity
-from gradsight.source.editing import save_files
-from gradsight.source.errors import EditRefused
-from gradsight.source.store import SourceStore
+from gradsight.workspace.errors import EditRefused
+from gradsight.workspace.files import SourceStore, save_changes
 from gradsight.workspace.fixing import Attempt, Fixer
 from gradsight.workspace.snapshot import Workspace
+from gradsight.workspace.verdicts import Status, Verdict, changed_input
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
 from gradsight_server.cli.formats.data import dumped, finding_row
 from gradsight_server.cli.frames import headline
-from gradsight_server.cli.patches import change_lines, changed_files, emit_patch
+from gradsight_server.cli.patches import change_lines, emit_patch
 from gradsight_server.cli.places import json_place, shown_path, shown_place
 from gradsight_server.cli.probing import Probes, add_probe_options
 from gradsight_server.cli.terminal import Progress, Style, counted, emit, note, printable
@@ -84,7 +82,7 @@ def _outdated(attempt: Attempt, dry: bool) -> Attempt | None:
 def _save(attempt: Attempt) -> bool:
     try:
         if attempt.after is not None:
-            save_files(attempt.before, changed_files(attempt.before, attempt.after))
+            save_changes(attempt.before, attempt.after)
     except EditRefused as error:
         note(f"gradsight: the fix is not applied: {error}")
         return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gradsight.results.findings import Finding, Label
-from gradsight.source.excerpts import Excerpts
+from gradsight.workspace.files import Excerpts
 from gradsight_server.cli.places import shown_place
 from gradsight_server.cli.terminal import Style, printable
 

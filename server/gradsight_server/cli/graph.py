@@ -6,8 +6,8 @@ import argparse
 import os
 import sys
 
-from gradsight.project.errors import UsageError
 from gradsight.results.flow import NoFlow
+from gradsight.workspace.errors import UsageError
 from gradsight_server.cli.arguments import add_common, workspace_from
 from gradsight_server.cli.explain import parse_place
 from gradsight_server.cli.graphs.data import as_json

@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from gradsight.project.errors import UsageError
+from gradsight.workspace.errors import UsageError
 from gradsight_server.cli.commands import dispatch
 from gradsight_server.cli.terminal import note
 

@@ -9,18 +9,10 @@ import re
 import sys
 from collections.abc import Iterator
 
-from gradsight.project.errors import UsageError
-from gradsight.source.content import Content
-from gradsight.source.decoding import split_lines
-from gradsight.source.editing import old_and_new_bytes
-from gradsight.source.errors import EditRefused
-from gradsight.source.store import SourceStore
+from gradsight.workspace.errors import EditRefused, UsageError
+from gradsight.workspace.files import SourceStore, changed_files, old_and_new_bytes, split_lines
 from gradsight_server.cli.places import shown_path
 from gradsight_server.cli.terminal import Style, emit, printable
-
-
-def changed_files(before: SourceStore, after: SourceStore) -> dict[str, Content]:
-    return {path: content for path, content in after.unsaved.items() if content != before.content(path)}
 
 
 def emit_patch(before: SourceStore, after: SourceStore) -> None:

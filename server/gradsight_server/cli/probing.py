@@ -11,18 +11,17 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from gradsight.probe.options import DEVICES
-from gradsight.project.errors import UsageError
 from gradsight.results.findings import Finding, Severity
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.settings import DEVICES
 from gradsight.workspace.snapshot import Analysis, Workspace
+from gradsight.workspace.verdicts import Status, Verdict
 from gradsight_server.cli.places import shown_path, shown_place
 from gradsight_server.cli.terminal import is_terminal, note, printable
 
 if TYPE_CHECKING:
-    from gradsight.probe.observation import ObservedValue
-    from gradsight.probe.verdict import Verdict
     from gradsight.source.spans import Span
-    from gradsight.workspace.repair import Repairer
+    from gradsight.workspace.repair import ObservedValue, Repairer
 
 _OPTIONS = ("device", "script", "args", "cwd", "env", "timeout", "memory", "allow_unguarded")
 _CONSENT = "--allow-unguarded"
@@ -140,7 +139,7 @@ class Probes:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        from gradsight.probe.worker import Unguarded
+        from gradsight.workspace.repair import Unguarded
 
         self.show()
         for repairer in self._repairers.values():
@@ -153,8 +152,6 @@ def confirm_findings(
     analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace
 ) -> tuple[Analysis, dict[Finding, Verdict]]:
     """Each error and warning of a rule gets its verdict as a note."""
-    from gradsight.probe.verdict import Status, Verdict
-
     serious = [found for found in analysis.findings if found.severity is not Severity.HINT and found.entry]
     verdicts = dict.fromkeys(
         serious, Verdict(Status.UNVERIFIED, "not confirmed: the probe has no guard here")

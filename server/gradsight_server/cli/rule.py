@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from gradsight.project.file_rules import expand_rules, known_rules
-from gradsight.rules.catalogue import Rule
+from gradsight.workspace.rules import Rule, expand_rules, known_rules
 from gradsight_server.cli.formats.data import dumped
 from gradsight_server.cli.terminal import Style, emit
 

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import NamedTuple, TextIO
 
-from gradsight.project.errors import UsageError
+from gradsight.workspace.errors import UsageError
 
 # Control characters, line separators, marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNSAFE = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"

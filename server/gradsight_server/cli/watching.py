@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from gradsight.project.errors import UsageError
-from gradsight.project.settings import Options
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.settings import Options
 from gradsight.workspace.snapshot import Analysis, Workspace
 from gradsight_server.cli.terminal import emit, is_terminal, note
 

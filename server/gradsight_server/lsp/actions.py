@@ -8,9 +8,9 @@ from lsprotocol import types
 
 from gradsight.results.explanations import TensorFacts
 from gradsight.results.findings import Finding, Label
+from gradsight.workspace.rules import suppression_edit
 from gradsight_server.lsp.diagnostics import diagnostic, shown_findings
 from gradsight_server.lsp.documents import Document
-from gradsight_server.lsp.ignoring import ignoring_edit
 from gradsight_server.lsp.probing import APPLY_FIX, PROBE_LINE, fix_key
 from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
@@ -51,7 +51,7 @@ def _for_finding(
         title = f"Verify and fix: {fix.title[:1].lower()}{fix.title[1:]}"
         command = types.Command(title, APPLY_FIX, arguments=[document.uri, fix_key(finding, fix)])
         yield types.CodeAction(title, _QUICK_FIX, about, index == 0 and not fix.needs_intent, command=command)
-    if edit := ignoring_edit(finding.rule, place.span, document.text.lines):
+    if edit := suppression_edit(finding.rule, place.span, document.text.lines):
         ignore = report.places.workspace_edit([edit], versioned)
         yield types.CodeAction(f"Ignore {finding.rule} here", _QUICK_FIX, about, edit=ignore)
 

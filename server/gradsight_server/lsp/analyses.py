@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.findings import Finding
-from gradsight.source.store import SourceStore
+from gradsight.workspace.files import SourceStore
 from gradsight_server.analyst import questions
 from gradsight_server.analyst.questions import Question, Results
 from gradsight_server.analyst.remote import Analyst, AnalystFailed, settle

@@ -9,9 +9,9 @@ from typing import Any
 from lsprotocol import types
 
 from gradsight.results.findings import Finding, Label, Severity
+from gradsight.workspace.rules import rule_page
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.reports import Report
-from gradsight_server.lsp.rule_pages import rule_page
 from gradsight_server.lsp.session import Session
 
 SOURCE = "gradsight"

@@ -12,8 +12,7 @@ from urllib.parse import unquote
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
-from gradsight.source.notebook import cell_code
-from gradsight.source.store import Unsaved
+from gradsight.workspace.files import Unsaved, cell_code
 from gradsight_server.lsp.text import Text
 
 

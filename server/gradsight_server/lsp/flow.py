@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from lsprotocol import types
 
-from gradsight.project.file_rules import SYNTAX_ERROR
 from gradsight.source.spans import Span
+from gradsight.workspace.rules import SYNTAX_ERROR
 from gradsight_server.analyst.questions import FlowPlace, first_flow
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.pointing import explanation_at

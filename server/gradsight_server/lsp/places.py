@@ -9,7 +9,8 @@ from pathlib import Path
 from lsprotocol import types
 
 from gradsight.source.spans import Edit, Span
-from gradsight.source.store import SourceStore, UnreadableSource
+from gradsight.workspace.errors import UnreadableSource
+from gradsight.workspace.files import SourceStore
 from gradsight_server.lsp import markup
 from gradsight_server.lsp.documents import Document, OpenFile
 from gradsight_server.lsp.text import Text

@@ -11,7 +11,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from gradsight.resolve.environment import find_command
+from gradsight.workspace.environment import find_command
 from gradsight_server.lsp.documents import OpenFile, path_of
 
 logger = logging.getLogger(__name__)

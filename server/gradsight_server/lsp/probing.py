@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, TypeVar
 
 from lsprotocol import types
 
-from gradsight.probe.options import ProbeOptions
 from gradsight.results.findings import Finding, Fix
 from gradsight.source.spans import Edit, Span
-from gradsight.source.store import SourceStore, Unsaved
+from gradsight.workspace.files import SourceStore, Unsaved
+from gradsight.workspace.settings import ProbeOptions
+from gradsight.workspace.verdicts import Inputs, Verdict, changed_input
 from gradsight_server.lsp.markup import notice
 from gradsight_server.lsp.progress import IsCancelled, Say, with_progress
 from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
 
 if TYPE_CHECKING:
-    from gradsight.probe.inputs import Inputs
-    from gradsight.probe.verdict import Verdict
     from gradsight.workspace.repair import Repairer
 
 logger = logging.getLogger(__name__)
@@ -50,8 +49,6 @@ def probe_options(report: Report) -> ProbeOptions:
 
 
 def _changed_input(inputs: Inputs, probed: Report, now: Report) -> str | None:
-    from gradsight.probe.inputs import changed_input  # no hover needs it
-
     # Editors report changes on disk late or never, so the disk is read again.
     return changed_input(inputs, probed.snapshot.sources, SourceStore(now.snapshot.sources.unsaved))
 
@@ -147,7 +144,7 @@ class Prober:
         self, report: Report, title: str, work: Callable[[Repairer, Say, IsCancelled], T]
     ) -> T | None:
         """Gives `None` if the user cancels, or declines a run without a guard."""
-        from gradsight.probe.worker import Unguarded  # slow to import, and no hover needs it
+        from gradsight.workspace.repair import Unguarded  # slow to import, and no hover needs it
 
         async def run(allow_unguarded: bool) -> T | None:
             return await with_progress(

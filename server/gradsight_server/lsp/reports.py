@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gradsight.project.settings import Options
-from gradsight.source.store import SourceStore
+from gradsight.workspace.files import SourceStore
+from gradsight.workspace.settings import Options
 from gradsight_server.analyst.questions import Results, View
 from gradsight_server.lsp.documents import OpenFile
 from gradsight_server.lsp.places import Places

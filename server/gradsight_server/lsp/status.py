@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import glob
 import os
 from typing import Any
 
-from gradsight.resolve.environment import find_environment, package_folders
+from gradsight.workspace.environment import find_environment, torch_version
 from gradsight_server.lsp.probing import probe_options
 from gradsight_server.lsp.reports import Report
 from gradsight_server.lsp.session import Session
@@ -34,14 +33,7 @@ def _describe(report: Report) -> dict[str, str | None]:
     device = probe_options(report).device
     return {
         "python": python or environment,
-        "torch": _torch_version(environment) if environment else None,
+        "torch": torch_version(environment) if environment else None,
         "device": "a GPU if there is one" if device == "auto" else device,
         "problem": report.results.problem or missing,
     }
-
-
-def _torch_version(environment: str) -> str | None:
-    for folder in package_folders(environment):
-        for record in glob.glob(os.path.join(glob.escape(folder), "torch-[0-9]*-info")):
-            return os.path.splitext(os.path.basename(record))[0].split("-")[1]
-    return None

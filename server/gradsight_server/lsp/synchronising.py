@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lsprotocol import types
 
-from gradsight.project.config_file import CONFIG_NAMES
+from gradsight.workspace.settings import CONFIG_NAMES
 from gradsight_server.lsp.diagnostics import Publisher
 from gradsight_server.lsp.preferences import SECTION, folders, lookup
 from gradsight_server.lsp.session import Session

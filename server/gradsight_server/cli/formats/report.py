@@ -8,15 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gradsight.probe.verdict import Verdict
 from gradsight.results.findings import Finding
-from gradsight.source.content import read_bytes
-from gradsight.source.decoding import decode
-from gradsight.source.errors import UnreadableSource
-from gradsight.source.excerpts import Excerpts
-from gradsight.source.notebook import lines_in_file, read_cells
 from gradsight.source.spans import Span
+from gradsight.workspace.files import Excerpts, notebook_lines
 from gradsight.workspace.snapshot import Analysis
+from gradsight.workspace.verdicts import Verdict
 from gradsight_server.cli.places import shown_path, shown_place
 from gradsight_server.cli.terminal import Style, printable
 
@@ -38,7 +34,7 @@ class Report:
         if not span.cell:
             return span.line, span.end_line
         if span.path not in self._notebooks:
-            self._notebooks[span.path] = _notebook_lines(span.path)
+            self._notebooks[span.path] = notebook_lines(span.path)
         cells = self._notebooks[span.path]
         rows = (cells[span.cell - 1] if span.cell <= len(cells) else []) or [1]
         return rows[min(span.line, len(rows)) - 1], rows[min(span.end_line, len(rows)) - 1]
@@ -51,14 +47,6 @@ class Report:
             key = finding.rule, repository_path(span.path), self.excerpts.code(span)
             seen[key] += 1
             yield finding, hashlib.sha256(ascii((*key, seen[key])).encode()).hexdigest()[:32]
-
-
-def _notebook_lines(path: str) -> list[list[int]]:
-    try:
-        text = decode(read_bytes(path), coding_line=False)[0]
-        return lines_in_file(text) if read_cells(text) else []
-    except UnreadableSource:  # it came from standard input
-        return []
 
 
 def repository_path(path: str) -> str:

@@ -8,10 +8,9 @@ from pathlib import PurePath
 from urllib.parse import quote
 
 from gradsight import __version__
-from gradsight.project.file_rules import known_rules
 from gradsight.results.findings import Finding, Severity
-from gradsight.rules.catalogue import Rule
 from gradsight.source.spans import Span
+from gradsight.workspace.rules import Rule, known_rules
 from gradsight_server.cli.formats.data import dumped
 from gradsight_server.cli.formats.report import Report, repository_path, with_cell
 from gradsight_server.cli.terminal import printable

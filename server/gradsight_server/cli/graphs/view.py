@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-from gradsight.project.errors import UsageError, suggestion
 from gradsight.results.findings import Finding
 from gradsight.results.flow import Box, Edge, EdgeKind, Flow, FlowNode, Group, State
 from gradsight.source.spans import Span
+from gradsight.workspace.errors import UsageError, suggestion
 
 
 class Look(NamedTuple):

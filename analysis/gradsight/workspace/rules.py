@@ -1,4 +1,4 @@
-"""Writes a rule's doc to a file, so that a diagnostic can link to it with no network."""
+"""The rules by name, their docs, and the comment that silences one."""
 
 from __future__ import annotations
 
@@ -6,16 +6,28 @@ import functools
 import logging
 from pathlib import Path
 
-from gradsight.project.file_rules import known_rules
+from gradsight.project.file_rules import ALWAYS_SELECTED, SYNTAX_ERROR, expand_rules, known_rules
+from gradsight.project.suppression import suppression_edit
 from gradsight.resolve.cache import user_cache_folder
+from gradsight.rules.catalogue import Rule
 from gradsight.source.atomic import replace_file
+
+__all__ = [
+    "ALWAYS_SELECTED",
+    "SYNTAX_ERROR",
+    "Rule",
+    "expand_rules",
+    "known_rules",
+    "rule_page",
+    "suppression_edit",
+]
 
 logger = logging.getLogger(__name__)
 
 
 @functools.cache
 def rule_page(name: str) -> str | None:
-    """The page's URI, or `None` if the rule has no doc or the page cannot be written."""
+    """The URI of a file with the rule's doc, which an editor can open offline; `None` if there is none."""
     rule = known_rules().get(name)
     if rule is None:
         return None
