@@ -53,6 +53,7 @@ class Frame:
     definition: Site | None = None
     receiver: object = None  # `self`, in a method
     started: int = 0
+    framework: str = ""  # "Lightning", where its loop runs rather than the user's code
 
     def chain(self) -> Iterator[Frame]:
         frame: Frame | None = self

@@ -207,6 +207,7 @@ class _Freezer:
             "decorators": tuple(self.span(definition.at(one)) for one in decorators if definition),
             "receiver": self._object(frame.receiver) if type(frame.receiver) is values.Instance else None,
             "started": frame.started,
+            "framework": frame.framework,
         }
 
     def _condition(self, path_condition: points.PathCondition) -> Fields:

@@ -34,6 +34,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.interp.context import Context
+from gradsight.interp.framework_models import modelled
 from gradsight.interp.paths import for_each_option
 from gradsight.interp.scopes import Module, module_attribute, scope_of
 from gradsight.interp.truth import resolved
@@ -238,7 +239,7 @@ def load(cx: Context, owner: Value, name: str) -> Value:
     if type(owner) is Tensor:
         return _tensor_attribute(cx, owner, name)
     if type(owner) is External:
-        return _external_attribute(owner.name, name) if len(owner.name) < 200 else unknown(cx)
+        return modelled(cx, _external_attribute(owner.name, name)) if len(owner.name) < 200 else unknown(cx)
     if type(owner) is Unknown and owner.kind is not Kind.STR:
         return load_from_unknown(cx, owner, name)
     if type(owner) is Union:

@@ -36,7 +36,7 @@ from gradsight.domain.values import (
 from gradsight.interp.arguments import bind, evaluate_arguments
 from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.construction import construct
-from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.context import PLACE, Activation, Context, site_of
 from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.interp.summaries.forward_passes import is_worth_recording, run_or_repeat
@@ -104,7 +104,9 @@ def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
 def _super(cx: Context, arguments: Arguments) -> Value:
     after, receiver = arguments.get(0), arguments.get(1)
     function = cx.activation.function
-    if after is None and function is not None and isinstance(cx.activation.frame.receiver, Value):
+    if after is None and function is not None and function.scope.file.is_model:
+        after, receiver = function.owner, cx.activation.scope.slots.get("self")
+    elif after is None and function is not None and isinstance(cx.activation.frame.receiver, Value):
         after, receiver = function.owner, cx.activation.frame.receiver
     if type(after) is Class and receiver is not None:
         return Super(after, receiver)
@@ -141,6 +143,8 @@ def _run_body(
 ) -> Value:
     node, outer, site, path_condition = function.node, cx.activation, cx.site, cx.path_condition
     frame = Frame(function.name, site, outer.frame, Site(scope.file, node), receiver, cx.clock)
+    if scope.file.is_model:
+        frame, scope.slots[PLACE] = outer.frame, site
     watched = cx.observer is not None and cx.observer.watches(scope.file, node)
     activation = cx.activation = Activation(scope, frame, function, watched, on_yield=on_yield)
     cx.program.reached.add(node)
@@ -153,7 +157,7 @@ def _run_body(
         alive = cx.run(node.body)
         if not scope.captured:
             scope.epoch = DEAD
-        cx.site = frame.definition or site
+        cx.site = site if scope.file.is_model else frame.definition or site
         result = gather(cx, activation.returns, NONE if alive else None)
     finally:
         cx.activation, cx.site, cx.path_condition = outer, site, path_condition
@@ -206,7 +210,7 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
 
     spent = cx.budget.spent
     try:
-        if is_worth_recording(cx, function, arguments):
+        if not function.scope.file.is_model and is_worth_recording(cx, function, arguments):
             return run_or_repeat(cx, function, arguments, run)
         return run()
     finally:

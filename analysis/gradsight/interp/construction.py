@@ -46,7 +46,7 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
         summary.slots[IN_FULL] = partial(_instantiate, cx, cls, arguments)
         return summary
     if type(initialiser) is Function and MODULE not in cls.ancestors and not is_entry(cx, cls):
-        if cx.program.effort.skips_constructor(initialiser):
+        if not initialiser.scope.file.is_model and cx.program.effort.skips_constructor(initialiser):
             return opaque_result(
                 cx, f"`{cls.name}` is analysed by itself, and not again here", arguments.values()
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol, cast
 
 from gradsight.domain.heap import Snapshot
 from gradsight.domain.points import Frame, PathCondition, Site
@@ -129,5 +129,13 @@ class Context(Host, Protocol):
     def spend(self) -> None: ...
 
 
+PLACE: Final = ("place",)  # in the scope of a model's function: the user's code that stands for all of it
+
+
 def site_of(cx: Context, node: ast.expr | ast.stmt) -> Site:
-    return tuple.__new__(Site, (cx.activation.scope.file, node))  # twice as fast as the constructor
+    scope = cx.activation.scope
+    while scope.file.is_model and scope.parent is not None:
+        if PLACE in scope.slots:
+            return cast(Site, scope.slots[PLACE])
+        scope = scope.parent
+    return tuple.__new__(Site, (scope.file, node))  # twice as fast as the constructor

@@ -184,7 +184,8 @@ class Interpreter:
     def run(self, body: list[ast.stmt]) -> bool:
         if not body:
             return True
-        if not is_about_torch(self.activation.scope.file):
+        file = self.activation.scope.file
+        if not (file.is_model or is_about_torch(file)):
             self.program.effort.without_torch += len(body)
         budget, stop = self.budget, self.program.stop
         heap, world, executed = self.heap, self.world.slots, self.program.executed

@@ -116,7 +116,7 @@ def _branches_of(statement: ast.stmt) -> Iterator[ast.stmt]:
 
 
 def _note_skipped(cx: Context, ending: Ending, statements: Sequence[ast.stmt]) -> None:
-    if statements and cx.program.effort.is_program:
+    if statements and cx.program.effort.is_program and not cx.activation.scope.file.is_model:
         skipped = cx.log.dead_ends.setdefault(ending.at.site, (ending, {}))[1]
         skipped.update(dict.fromkeys(site_of(cx, statement) for statement in statements))
 

@@ -35,6 +35,7 @@ from gradsight.domain.values import Iterator as AbstractIterator
 from gradsight.interp.context import Activation, Budget, Context, Stopped
 from gradsight.interp.effort import is_about_torch
 from gradsight.interp.endings import note_interruption, report_endings
+from gradsight.interp.framework_models import driver_of
 from gradsight.interp.scopes import run_top_level
 from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.dispatch import names_a_module
@@ -209,6 +210,15 @@ def _stored_since(cx: Context, snapshot: Snapshot) -> list[Value]:
     return stored
 
 
+def _drive(cx: Context, cls: Class, instance: Instance) -> None:
+    """Lets the framework that the class was written for call its hooks."""
+    if (driver := driver_of(cx, instance)) is not None:
+        built = cx.heap.snapshot()
+        cx.budget, cx.site = Budget(TOP_LEVEL_STEPS), cls.site or cx.site
+        _guarded(cx, lambda: cx.call(driver, Arguments()))
+        cx.heap.rewind(built)
+
+
 def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> None:
     reached, defined = cx.program.reached, cx.program.defined
     instance = None if FUNCTION in cls.ancestors else _construct(cx, cls)
@@ -222,6 +232,7 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
     if methods and instance is not None:
         _age(cx, instance)
         cx.heap.write(cx.world, HIDDEN_BACKWARD, TimeRange.of(cx.now()))
+        _drive(cx, cls, instance)
     for method in methods:
         if method.node in reached:
             continue

@@ -80,6 +80,8 @@ def _run_side_effects(cx: Context, name: str, level: int, members: list[str]) ->
 def _import(cx: Context, node: ast.stmt, name: str, level: int, members: list[str]) -> None:
     """A plain module beside a script always runs, whatever the limit."""
     file = cx.activation.scope.file
+    if file.is_model:
+        return
     if not level and "." not in name:
         module = imported_module(cx, name, 0, file.path)
         if type(module) is Module and module.found.folder is None:

@@ -46,7 +46,7 @@ def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
     return scope
 
 
-def _as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]) -> None:
+def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]) -> None:
     """Runs part of a module as if that had happened before anything else, and so on every path."""
     heap, world = cx.heap, cx.world.slots
     saved = cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget
@@ -102,7 +102,7 @@ def _define_now(cx: Context, scope: Scope, name: str) -> None:
         alias = next(alias for alias in statement.names if (alias.asname or alias.name) == name)
         bind_alias(cx, scope, statement, alias)
     elif cx.heap.epoch >= _DEEPEST_IMPORT:
-        _as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
+        as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
         if cx.program.left_code_out and scope.file is not cx.program.effort.entry:
             open_registry(cx, scope, name)
 
@@ -120,7 +120,7 @@ def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
             return None
         scope = module_scope(cx, file, found.name)
         scope.epoch = 0
-        _as_if_at_import(cx, file, partial(_run_module, cx, scope))
+        as_if_at_import(cx, file, partial(_run_module, cx, scope))
     return cx.program.modules[found.path]
 
 
@@ -153,8 +153,8 @@ def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value
         return None
     for star in reversed(scope.stars):
         if type(star) is External:
-            if is_modelled(qualified := canonical(f"{star.name}.{name}")) and not hasattr(builtins, name):
-                return external(qualified)
+            if is_modelled(canonical(f"{star.name}.{name}")) and not hasattr(builtins, name):
+                return cx.load(star, name)
         elif type(star) is Module and not name.startswith("_") and _may_define(cx, star.found, name):
             source = scope_of(cx, star.found)
             if source is not None and source not in seen and (value := _in_scope(cx, source, name, seen)):
@@ -217,7 +217,8 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
 
 
 def imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
-    found = cx.program.resolver.resolve(name, level, importer)
+    is_model = importer in cx.program.modules and cx.program.modules[importer].file.is_model
+    found = None if is_model else cx.program.resolver.resolve(name, level, importer)
     if found is not None:
         return Module(found)
     return (

@@ -108,6 +108,8 @@ def result_without_following(cx: Context, function: Function, arguments: Argumen
     if (reason := exceeded_limit(cx, function)) is not None:
         note_code_left_out(cx)
         return _opaque(cx, function, arguments, reason)
+    if function.scope.file.is_model:
+        return None
     if _is_placeholder(function.node) or _is_empty_hook(cx, function):
         return _opaque(cx, function, arguments, f"`{function.name}` is left to a subclass")
     return _explored_elsewhere(cx, function, arguments)

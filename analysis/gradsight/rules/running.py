@@ -8,11 +8,12 @@ from gradsight.results.crashes import CrashHandler
 from gradsight.results.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
-from gradsight.rules.reporting import Checker, Violation
+from gradsight.rules.reporting import Checker, Family, Violation
 from gradsight.rules.syntax import Code
 from gradsight.trace.trace import Trace
 
 _ON_CUDA = "on the CPU nothing is copied, so the program works there"
+_ABOUT_THE_CALL = (Family.LOOP, Family.HINTS)  # they fault the call itself, so never one of a framework
 
 
 def _finding(name: str, checker: Checker, report: Violation, entry: Entry) -> Finding:
@@ -56,6 +57,8 @@ def _run_rule(
     for report in checker.check(trace, code):
         expected = report.at.catching and report.raises
         key = (report.span or report.at.span, report.variant, report.raises, next(iter(report.causes), None))
+        if report.at.by_framework and checker.family in _ABOUT_THE_CALL:
+            continue
         if expected or key in seen or (report.claims_absence and not sees_every_path):
             continue
         seen.add(key)

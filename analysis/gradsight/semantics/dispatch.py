@@ -22,6 +22,7 @@ from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import (
     CLASSES,
     FUNCTIONS,
+    MODELLED_IN_PYTHON,
     MODULE,
     OPEN_CLASSES,
     OPTIMIZER,
@@ -74,7 +75,8 @@ def names_a_module(cls: Value) -> bool:
 
 def is_modelled(name: str) -> bool:
     """Whether the name is known to be a function, a class or a dtype, rather than any value."""
-    known = name in FUNCTIONS or operators.knows(name) or modelled_ancestors(name) is not None
+    known = name in FUNCTIONS or name in MODELLED_IN_PYTHON
+    known = known or operators.knows(name) or modelled_ancestors(name) is not None
     return known or name.removeprefix("torch.") in DTYPE_NAMES or name in ("torch", "numpy")
 
 

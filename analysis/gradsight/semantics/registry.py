@@ -24,6 +24,7 @@ GETTERS: Final[dict[str, Getter]] = {}
 CLASSES: Final[dict[str, tuple[str, ...]]] = {}  # with their ancestors, nearest first
 OPEN_CLASSES: Final[set[str]] = set()  # they have attributes that are not modelled
 PACKAGES: Final[dict[str, Fallback]] = {}  # for the names in a package that have no model of their own
+MODELLED_IN_PYTHON: Final[dict[str, str]] = {}  # with the file in `framework_models/` that defines each
 
 
 class NotModelled(Exception):
@@ -85,6 +86,11 @@ def declare_class(name: str, *ancestors: str, is_open: bool = False) -> str:
     if is_open:
         OPEN_CLASSES.add(name)
     return name
+
+
+def declare_model(stem: str, *names: str) -> None:
+    """`framework_models/STEM.py` defines these names of a library, each by its last part."""
+    MODELLED_IN_PYTHON.update(dict.fromkeys(names, stem))
 
 
 def required(arguments: Arguments, index: int, name: str = "") -> Value:

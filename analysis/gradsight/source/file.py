@@ -36,6 +36,7 @@ class SourceFile:
     unchecked: tuple[Problem, ...]  # Python code that `tree` leaves out
     is_marimo: bool
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
+    is_model: bool = False  # gradsight's own model of a library, which no user is shown
 
     def __post_init__(self) -> None:
         self._starts = [part.start for part in self.parts]

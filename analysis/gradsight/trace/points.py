@@ -24,6 +24,7 @@ class Frame:
     decorators: tuple[Span, ...]
     receiver: Object | None  # `self`, in a method
     started: int
+    framework: str = ""  # "Lightning", where its loop runs rather than the user's code
 
     def chain(self) -> Iterator[Frame]:
         """Itself, then its callers."""
@@ -90,6 +91,11 @@ class ProgramPoint(NamedTuple):
     condition: PathCondition | None
     loop: LoopPass | None
     catching: bool  # an enclosing handler expects an error here
+
+    @property
+    def by_framework(self) -> bool:
+        """A framework's loop does this. `span` is then the user's nearest code, which is not to blame."""
+        return bool(self.frame.framework)
 
     def conditions_since(self, time: int) -> Iterator[PathCondition]:
         condition = self.condition

@@ -62,7 +62,7 @@ class Duplicator:
                 raise NotReusable
             parent, started = self._frame(frame.parent), frame.started + self.shift
             self.copies[frame] = Frame(
-                frame.name, frame.call, parent, frame.definition, frame.receiver, started
+                frame.name, frame.call, parent, frame.definition, frame.receiver, started, frame.framework
             )
         duplicate: Frame = self.copies[frame]
         return duplicate

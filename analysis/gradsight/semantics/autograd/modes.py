@@ -35,6 +35,7 @@ def _switched(cx: Host, switch: Switch) -> Mode:
             return mode  # inference mode stays the reason
     if mode.records:
         return mode._replace(site=None, label="")
+    label = "framework" if cx.now().frame.framework else label
     return mode._replace(site=switch.site, since=cx.clock, label=label)
 
 
