@@ -164,6 +164,21 @@ class ModuleBuilt(Event):
 
 
 @dataclass(slots=True, eq=False, repr=False)
+class DdpWrapped(Event):
+    wrapper: Instance
+    module: Instance
+    parameters: tuple[Tensor, ...]
+    finds_unused: Tri
+    static_graph: Tri
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class DdpForward(Event):
+    wrapper: Instance
+    syncs: Tri
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class ClassDefined(Event):
     cls: Class
 

@@ -205,6 +205,25 @@ class ModuleBuilt(Event):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class DdpWrapped(Event):
+    """A module is wrapped in `DistributedDataParallel`, by the program or by a framework."""
+
+    wrapper: Object
+    module: Object
+    parameters: tuple[Tensor, ...]  # those that certainly require grad now, so that DDP waits for them
+    finds_unused: Tri  # `find_unused_parameters`
+    static_graph: Tri
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DdpForward(Event):
+    """The wrapper is called. With gradients on and `syncs`, the next backward reduces its parameters."""
+
+    wrapper: Object
+    syncs: Tri  # False under `no_sync()`
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassDefined(Event):
     cls: Class
 

@@ -22,7 +22,6 @@ from gradsight.domain.values import (
     Value,
     Wrapper,
     external,
-    present,
 )
 from gradsight.semantics.host import Arguments, Host, as_str, given, invoke, invoke_method, new_list
 from gradsight.semantics.nn.modules import COMPILED, WRAPPED, initialise, run_wrapped
@@ -170,25 +169,6 @@ def _run_in_order(cx: Host, container: Instance, arguments: Arguments) -> Value:
         else:
             value = invoke(cx, stage, value)
     return value
-
-
-def _register_wrapper(name: str) -> None:
-    declare_class(name, MODULE)
-
-    @method(Instance, name, "__init__")
-    def wrap(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
-        initialise(cx, wrapper, arguments)
-        cx.store(wrapper, "module", required(arguments, 0, "module"))
-        return NONE
-
-    method(Instance, name, "forward")(
-        lambda cx, wrapper, args: run_wrapped(cx, present(wrapper.slots["module"]), args)
-    )
-    method(Instance, name, "no_sync", "join")(lambda cx, *_: invoke(cx, external("contextlib.nullcontext")))
-
-
-_register_wrapper("torch.nn.DataParallel")
-_register_wrapper("torch.nn.DistributedDataParallel")
 
 
 def _compiled(cx: Host, target: Value, *marks: str) -> Value:
