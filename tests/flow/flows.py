@@ -38,7 +38,7 @@ def backward_flows(files: Files) -> dict[tuple[str, int], Flow]:
             try:
                 workspace().flow(str(folder / file), line=1 << 30)
             except NoFlow as error:
-                for line in {place.span.line for place in error.places if place.is_backward}:
+                for line in {anchor.span.line for anchor in error.anchors if anchor.is_backward}:
                     flows[file, line] = workspace().flow(str(folder / file), line=line)
     return flows
 

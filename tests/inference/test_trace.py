@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
-from gradsight.engine import entry
+from gradsight.engine import entry, flow
 from gradsight.engine.reports import Detail
 from gradsight.trace.events import Backward
 from gradsight.trace.serialisation import from_json, to_json
+from tests.flow.flows import PROGRAMS, workspace
 from tests.harness.program import analyse
 from tests.harness.scoring import load_programs
 
@@ -17,7 +18,7 @@ SCRIPT = "import torch\ntorch.nn.Linear(2, 1)(torch.ones(2)).sum().backward()\n"
 
 
 def told(program):
-    analysis = analyse(program.files, Detail.ASSIGNMENTS)
+    analysis = analyse(program.files, Detail.EXPRESSIONS)
     return repr((analysis.findings, analysis.explanations)).replace(str(analysis.folder), "")
 
 
@@ -26,6 +27,20 @@ def test_a_trace_that_went_through_json_tells_the_same(monkeypatch):
     direct, freeze = list(map(told, programs)), entry.freeze
     monkeypatch.setattr(entry, "freeze", lambda *log: from_json(to_json(freeze(*log))))
     assert list(map(told, programs)) == direct
+
+
+@pytest.mark.parametrize("path", sorted(PROGRAMS.glob("*.py")), ids=lambda path: path.stem)
+def test_a_trace_that_went_through_json_draws_the_same(path, monkeypatch):
+    def drawn():
+        analysis = workspace().analyse([path], Detail.EXPRESSIONS)
+        tensors = [row.span for row in analysis.explanations if getattr(row.facts, "requires_grad", False)]
+        lines = [row.span.line for row in analysis.backwards] + [tensors[-1].line]
+        return analysis.backwards, [workspace().flow(str(path), line=line) for line in lines]
+
+    direct, freeze = drawn(), entry.freeze
+    for module in (entry, flow):
+        monkeypatch.setattr(module, "freeze", lambda *log: from_json(to_json(freeze(*log))))
+    assert drawn() == direct
 
 
 def test_a_trace_cannot_be_changed(monkeypatch):

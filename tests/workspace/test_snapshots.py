@@ -94,7 +94,7 @@ def test_a_result_survives_storage(tmp_path):
     text = BUG + "net = torch.nn.Linear(1, 1)\nstep = torch.optim.SGD(net.parameters())\n(\n"
     job = Job(path, EngineOptions(detail=Detail.EXPRESSIONS, focus=frozenset({path})))
     result = run_job(job, Memory().sources({path: text}), None, raise_crashes=True)
-    assert result.report.findings and result.report.sightings and result.problems
+    assert result.report.findings and result.report.explanations and result.problems
     assert from_json(to_json(result), Result) == result
 
 

@@ -7,14 +7,13 @@ from typing import Final
 
 from gradsight.engine.freezing import freeze
 from gradsight.engine.horizon import horizon_of
-from gradsight.engine.inventory import backward_reaches
 from gradsight.engine.merging import distinct_findings
-from gradsight.engine.observing import Observations
-from gradsight.engine.reports import Detail, EngineOptions, EntryReport, Sighting, Standing
+from gradsight.engine.observers import FactObserver
+from gradsight.engine.reports import Detail, EngineOptions, EntryReport
 from gradsight.engine.runs import Runner, on_deep_stack
 from gradsight.interp.context import Stop
 from gradsight.results.crashes import CrashHandler, contained, reraise
-from gradsight.results.explanations import BackwardReach, TensorFacts
+from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind, TensorFacts
 from gradsight.results.findings import Finding
 from gradsight.rules.editing.budget import SearchExhausted, limited_search
 from gradsight.rules.reporting import Violation
@@ -22,33 +21,35 @@ from gradsight.rules.running import run_rules
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.views.facts import explanations
+from gradsight.views.parameters import backward_reaches
 
 _NO_SEARCH: Final = "the search for fixes stopped before this one, as the file has too many findings"
 
 
-def _with_assumptions(
-    sightings: list[Sighting], options: set[str], unconfirmed: bool = False
-) -> list[Sighting]:
+def _with_option_defaults(
+    rows: list[EntryExplanation], options: set[str], unconfirmed: bool = False
+) -> list[EntryExplanation]:
     """A fact rests on the options' defaults when the run without them does not confirm it."""
     general = {
         (row.span, row.is_target): (row.facts.requires_grad, row.facts.is_leaf)
-        for sighting in sightings
-        if sighting.standing is Standing.OTHER_OPTIONS
-        and isinstance((row := sighting.explanation).facts, TensorFacts)
+        for explained in rows
+        if explained.entry is EntryKind.OTHER_OPTIONS
+        and isinstance((row := explained.explanation).facts, TensorFacts)
     }
     names = ", ".join(f"`{option}`" for option in sorted(options)[:6]) + (", …" if len(options) > 6 else "")
     assumption = f"the command-line options have their defaults{f' ({names})' if names else ''}"
     result = []
-    for sighting in sightings:
-        row = sighting.explanation
-        if sighting.standing is Standing.PROGRAM and isinstance(facts := row.facts, TensorFacts):
+    for explained in rows:
+        row = explained.explanation
+        if explained.entry is EntryKind.PROGRAM and isinstance(facts := row.facts, TensorFacts):
             flags = facts.requires_grad, facts.is_leaf
             differs = unconfirmed or general.get((row.span, row.is_target), flags) != flags
             if flags != (None, None) and differs:
-                sighting = sighting._replace(
+                explained = explained._replace(
                     explanation=row._replace(facts=facts._replace(assumes=(assumption,)))
                 )
-        result.append(sighting)
+        result.append(explained)
     return result
 
 
@@ -73,42 +74,48 @@ def _with_fixes(
 
 
 def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:
-    observer, file = Observations(options.focus, True, place), runner.file
+    observer, file = FactObserver(options.focus, True, place), runner.file
     horizon = horizon_of(file, file.tree_line(*place)) if options.stands_alone else None
-    stop = Stop(horizon, observer.are_final) if horizon else None
-    sightings: list[Sighting] = []
-    for facts, standing, _, sees_every_path in runner.runs(observer, stop):
-        sightings += observer.take(facts, standing)
-        if sightings and standing is Standing.PROGRAM:  # nothing later would count against these
-            sightings = _with_assumptions(sightings, facts.options_tested, unconfirmed=not sees_every_path)
+    stop = Stop(horizon, observer.is_finished) if horizon else None
+    rows: list[EntryExplanation] = []
+    for log, entry, _, sees_every_path in runner.runs(observer, stop):
+        if observer.has_observations:
+            observer.flush(log)
+            rows += explanations(freeze(log), Code(runner.sources), entry)
+        if rows and entry is EntryKind.PROGRAM:  # nothing later would count against these
+            rows = _with_option_defaults(rows, log.options_tested, unconfirmed=not sees_every_path)
             break
-    return EntryReport(runner.file.path, (), runner.reads, tuple(sightings))
+    return EntryReport(runner.file.path, (), runner.reads, tuple(rows))
 
 
 def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> EntryReport:
     expressions = options.detail >= Detail.EXPRESSIONS
     observer = (
-        Observations(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
+        FactObserver(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
     )
     findings: dict[Finding, Violation] = {}
-    sightings: list[Sighting] = []
+    rows: list[EntryExplanation] = []
     backwards: dict[Span, BackwardReach] = {}
     tested: set[str] = set()
     code = Code(sources)
-    for facts, standing, top_level, sees_every_path in runner.runs(observer):
-        if facts.events:
-            findings |= run_rules(freeze(facts), code, top_level, sees_every_path, runner.on_crash)
-        tested |= facts.options_tested
+    for log, entry, top_level, sees_every_path in runner.runs(observer):
+        tested |= log.options_tested
+        if observer is not None:
+            observer.flush(log)
+        if not log.events:
+            continue
+        trace = freeze(log)
+        findings |= run_rules(trace, code, top_level, sees_every_path, runner.on_crash)
         if observer is not None:
             with contained(runner.on_crash, "the explanations"):
-                sightings += observer.take(facts, standing)
-                for row in backward_reaches(facts, options.focus) if expressions else ():
+                rows += explanations(trace, code, entry)
+                for row in backward_reaches(trace, options.focus) if expressions else ():
                     backwards.setdefault(row.span, row)
     return EntryReport(
         runner.file.path,
         _with_fixes(findings, sources, runner.on_crash),
         runner.reads,
-        tuple(_with_assumptions(sightings, tested)),
+        tuple(_with_option_defaults(rows, tested)),
         tuple(backwards.values()),
     )
 

@@ -6,14 +6,16 @@ import ast
 from collections.abc import Callable
 from dataclasses import fields, replace
 from enum import Enum
+from functools import cache
 from types import MappingProxyType
 from typing import Any, Final
 
 from gradsight.domain import events as logged
-from gradsight.domain import graph, points, tensors, values
+from gradsight.domain import graph, observations, points, tensors, values
 from gradsight.source.file import Located, SourceFile, cached_on_file
 from gradsight.source.spans import Span
 from gradsight.trace import events
+from gradsight.trace import observations as observed
 from gradsight.trace.gradients import GradState
 from gradsight.trace.graph import Class, Conversion, Method, Node, Object, Tensor
 from gradsight.trace.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, TimeRange
@@ -23,6 +25,7 @@ Fields = dict[str, Any]
 
 _UNKNOWN_CLASS: Final = Class("", None, frozenset(), True, (), frozenset())
 _PLAIN: Final = (type(None), bool, int, float, str)
+_TWINS: Final = {**vars(events), **vars(observed)}  # by name, the frozen form of each record of the log
 _new: Final = object.__new__
 
 
@@ -47,6 +50,16 @@ def _branches(file: SourceFile, node: Located) -> tuple[Span, ...]:
     return tuple(first._replace(end_line=last.end_line, end_column=last.end_column) for first, last in blocks)
 
 
+@cache
+def _field_names(twin: str) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(_TWINS[twin]))
+
+
+def _is_replaced(tensor: tensors.Tensor) -> bool:
+    held = tensor.holder.slots.get(tensor.name, tensor) if tensor.holder else tensor
+    return held is not tensor and type(held) is tensors.Tensor and tensor not in held.candidates()
+
+
 class _Freezer:
     """A record is allocated when first met and filled later, so cycles and long chains need no recursion."""
 
@@ -68,6 +81,9 @@ class _Freezer:
             tensors.Tensor: lambda tensor: self._record(tensor, Tensor, self._tensor),
             values.Class: lambda cls: self._record(cls, Class, self._class),
             GradState: self._grad,
+            observations.ModuleContents: lambda contents: self._record(
+                contents, observed.ModuleContents, self._fields
+            ),
         }
 
     def _record(self, original: Any, kind: type, describe: Callable[[Any], Fields]) -> Any:
@@ -88,15 +104,16 @@ class _Freezer:
         if isinstance(value, values.Value):
             return self._object(value)
         # A named tuple of the log has its twin in the trace.
-        return (
-            value if isinstance(value, Enum) else getattr(events, type(value).__name__)(*map(self.of, value))
-        )
+        return value if isinstance(value, Enum) else _TWINS[type(value).__name__](*map(self.of, value))
 
     def event(self, event: logged.Event) -> events.Event:
-        self._at, kind = event.at, getattr(events, type(event).__name__)
+        self._at, kind = event.at, _TWINS[type(event).__name__]
         frozen: events.Event = _new(kind)
-        vars(frozen).update({field.name: self.of(getattr(event, field.name)) for field in fields(kind)})
+        vars(frozen).update(self._fields(event))
         return frozen
+
+    def _fields(self, original: object) -> Fields:
+        return {name: self.of(getattr(original, name)) for name in _field_names(type(original).__name__)}
 
     def span(self, site: points.Site | None) -> Any:
         if site is None:
@@ -163,6 +180,7 @@ class _Freezer:
             "optimizers": tensor.optimizers and self.of(tensor.optimizers),
             "escaped": tensor.escaped,
             "outlives": tensor.outlives,
+            "replaced": _is_replaced(tensor),
         }
 
     def _object(self, value: values.Value) -> Any:

@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
-from gradsight.engine.reports import EntryReport, Sighting
-from gradsight.results.explanations import Answer, BackwardReach, Explanation, GradPresence, TensorFacts
+from gradsight.engine.reports import EntryReport
+from gradsight.results.explanations import (
+    BackwardReach,
+    EntryExplanation,
+    Explanation,
+    GradPresence,
+    TensorFacts,
+    combined_answer,
+)
 from gradsight.results.findings import Finding, Severity
 from gradsight.source.spans import Span
 from gradsight.trace.tri import agreed, any_of
@@ -54,13 +61,6 @@ def merge_findings(reports: Sequence[EntryReport]) -> list[Finding]:
     return distinct_findings(finding for report in reports for finding in report.findings)
 
 
-def combined_answer(answers: Iterable[Answer]) -> Answer:
-    seen = set(answers)
-    if "varies" in seen or {True, False} <= seen:
-        return "varies"
-    return agreed(seen)
-
-
 def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
     first = next((facts for facts in all_facts if facts.requires_grad is None), all_facts[0])
     if len(all_facts) > 1:
@@ -81,17 +81,17 @@ def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
 
 def merge_explanations(reports: Sequence[EntryReport]) -> list[Explanation]:
     """Sorted by place, one for each."""
-    by_place: dict[tuple[Span, bool], list[Sighting]] = {}
+    by_place: dict[tuple[Span, bool], list[EntryExplanation]] = {}
     for report in sorted(reports, key=lambda report: report.path):
-        for sighting in report.sightings:
-            by_place.setdefault((sighting.explanation.span, sighting.explanation.is_target), []).append(
-                sighting
+        for explained in report.explanations:
+            by_place.setdefault((explained.explanation.span, explained.explanation.is_target), []).append(
+                explained
             )
     rows = []
-    for _, sightings in sorted(by_place.items(), key=lambda item: item[0]):
-        best = min(sighting.standing for sighting in sightings)
-        counted = [sighting for sighting in sightings if sighting.standing == best]
-        shown = [sighting.explanation for sighting in counted if sighting.shown]
+    for _, explanations in sorted(by_place.items(), key=lambda item: item[0]):
+        best = min(explained.entry for explained in explanations)
+        counted = [explained for explained in explanations if explained.entry == best]
+        shown = [explained.explanation for explained in counted if explained.shown]
         if shown:
             row = shown[0]
             tensors = [facts for s in counted if isinstance(facts := s.explanation.facts, TensorFacts)]

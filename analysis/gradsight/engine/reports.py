@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gradsight.resolve.description import Lookups
-from gradsight.results.explanations import BackwardReach, Explanation
+from gradsight.results.explanations import BackwardReach, EntryExplanation
 from gradsight.results.findings import Finding
 
 
@@ -30,26 +30,10 @@ class EngineOptions(NamedTuple):
     stands_alone: bool = False  # no file imports the one glanced at, so its own text shows all its callers
 
 
-class Standing(IntEnum):
-    """How a place was reached. Where there are several ways, only the best counts."""
-
-    PROGRAM = 0
-    OTHER_OPTIONS = 1  # only with command-line options other than the defaults
-    NO_CALLER = 2
-
-
-class Sighting(NamedTuple):
-    """What one entry point saw at one place. Its contexts list every way in which it got there."""
-
-    explanation: Explanation
-    standing: Standing
-    shown: bool = True  # False when the value is not known to be a tensor; it then only weakens other facts
-
-
 class EntryReport(NamedTuple):
     path: str
     findings: tuple[Finding, ...] = ()
     reads: frozenset[str] = frozenset()  # every workspace path read or looked for, present or not
-    sightings: tuple[Sighting, ...] = ()
+    explanations: tuple[EntryExplanation, ...] = ()
     backwards: tuple[BackwardReach, ...] = ()
     lookups: Lookups | None = None  # in the environment

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple, TypeVar
 
 from gradsight.domain.events import EventLog
-from gradsight.engine.reports import EngineOptions, Standing
+from gradsight.engine.reports import EngineOptions
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
 from gradsight.interp.effort import Effort
@@ -18,6 +18,7 @@ from gradsight.interp.entries import run_entries
 from gradsight.resolve.imports import ImportResolver
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.crashes import CrashHandler, reraise
+from gradsight.results.explanations import EntryKind
 from gradsight.source.store import SourceStore
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ _STARTING: Final = threading.Lock()
 
 class Run(NamedTuple):
     log: EventLog
-    standing: Standing
+    entry: EntryKind
     top_level: bool
     sees_every_path: bool  # False when another run covers the options that this one fixes
 
@@ -99,9 +100,9 @@ class Runner:
             )
             for log, top_level in run_entries(interpreter):
                 uses_options |= bool(log.options)
-                standing = Standing.PROGRAM if follows_defaults else Standing.OTHER_OPTIONS
+                entry = EntryKind.PROGRAM if follows_defaults else EntryKind.OTHER_OPTIONS
                 every_path = not (follows_defaults and uses_options)
-                yield Run(log, standing if top_level else Standing.NO_CALLER, top_level, every_path)
+                yield Run(log, entry if top_level else EntryKind.NO_CALLER, top_level, every_path)
                 if not every_path:
                     break  # the second run reaches more, and takes the definitions that are left
             if not uses_options:

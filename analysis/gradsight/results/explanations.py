@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from collections.abc import Iterable
+from enum import Enum, IntEnum
 from typing import Literal, NamedTuple
 
 from gradsight.results.findings import Label
 from gradsight.source.spans import Span
-from gradsight.trace.tri import Tri
+from gradsight.trace.tri import Tri, agreed
 
 Answer = bool | Literal["varies"] | None
+
+
+def combined_answer(answers: Iterable[Answer]) -> Answer:
+    seen = set(answers)
+    if "varies" in seen or {True, False} <= seen:
+        return "varies"
+    return agreed(seen)
 
 
 class GradPresence(str, Enum):
@@ -78,6 +86,22 @@ class Explanation(NamedTuple):
     span: Span
     is_target: bool  # an assignment target, as it is just after the statement
     facts: TensorFacts | ModuleFacts | OptimizerFacts
+
+
+class EntryKind(IntEnum):
+    """How the analysis reached a place. Where there are several ways, only the lowest counts."""
+
+    PROGRAM = 0
+    OTHER_OPTIONS = 1  # only with command-line options other than the defaults
+    NO_CALLER = 2
+
+
+class EntryExplanation(NamedTuple):
+    """A place as one entry point saw it. Those of all entry points merge into one explanation."""
+
+    explanation: Explanation
+    entry: EntryKind
+    shown: bool = True  # False when the value is not known to be a tensor; it then only weakens other facts
 
 
 class BackwardReach(NamedTuple):

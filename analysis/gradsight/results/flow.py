@@ -47,7 +47,7 @@ class FlowNode(Box):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Group(Box):
-    """A module, or a run of like blocks or quiet steps. Its findings are on its nodes."""
+    """A module, or a run of repeated blocks or plain steps. Its findings are on its nodes."""
 
     open: bool = False  # in the first view
     is_module: bool = True  # False for a run, which only folds neighbours away
@@ -77,8 +77,8 @@ class Flow:
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Place:
-    """Where a flow can be asked for."""
+class FlowAnchor:
+    """A `backward()` call or a tensor, for which a flow can be asked."""
 
     span: Span
     text: str
@@ -86,11 +86,11 @@ class Place:
 
 
 class NoFlow(Exception):
-    """There is no tensor at the place. The message lists some of the `places` that have one."""
+    """There is no tensor at the place. The message lists some of the `anchors` that have one."""
 
-    def __init__(self, message: str, places: tuple[Place, ...] = ()) -> None:
+    def __init__(self, message: str, anchors: tuple[FlowAnchor, ...] = ()) -> None:
         super().__init__(message)
-        self.places = places
+        self.anchors = anchors
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,6 +103,7 @@ class Tensor:
     optimizers: tuple[Object, ...]
     escaped: bool  # code that is not followed has seen it
     outlives: bool  # code that runs after this entry point can see it
+    replaced: bool = False  # its module ends with another tensor under its name, as a tied weight does
 
     def candidates(self) -> list[Tensor]:
         """Itself, and every tensor that it may be."""

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Final
 
-from gradsight.engine.flow.entry import Answer, answer_from
-from gradsight.engine.flow.finishing import finish
-from gradsight.engine.flow.sketch import Sketch
-from gradsight.engine.reports import Standing
+from gradsight.engine.flow import FlowSearch, search_flow
 from gradsight.project.errors import UsageError
+from gradsight.results.explanations import EntryKind
 from gradsight.results.findings import Finding
-from gradsight.results.flow import Flow, NoFlow, Place, Query
+from gradsight.results.flow import Flow, FlowAnchor, NoFlow, Query
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
+from gradsight.views.flow.diagram import Diagram
+from gradsight.views.flow.output import to_flow
 from gradsight.workspace.jobs import Job
 
 _MOST_ENTRIES: Final = 16
@@ -23,22 +23,22 @@ _MOST_LISTED: Final = 10
 
 def _best_answer(
     query: Query, jobs: Iterable[Job], sources: SourceStore, cancelled: Callable[[], bool] | None
-) -> tuple[Job, Sketch]:
-    best, found, places = Answer(), None, set[Place]()
+) -> tuple[Job, Diagram]:
+    best, found, anchors = FlowSearch(), None, set[FlowAnchor]()
     for job in islice(jobs, _MOST_ENTRIES):
         try:
-            answer = answer_from(job.path, query, sources, job.options, cancelled)
+            answer = search_flow(job.path, query, sources, job.options, cancelled)
         except UnreadableSource as error:
             if job.path == query.path:
                 raise UsageError(f"{job.path}: {error}") from error
             continue
-        places |= answer.places
-        if answer.sketch and answer.merit > best.merit:
-            best, found = answer, (job, answer.sketch)
-        if best.standing is Standing.PROGRAM:
+        anchors |= answer.anchors
+        if answer.diagram and answer.score > best.score:
+            best, found = answer, (job, answer.diagram)
+        if best.entry is EntryKind.PROGRAM:
             break
     if found is None:
-        raise _no_flow(query, places)
+        raise _no_flow(query, anchors)
     return found
 
 
@@ -50,23 +50,23 @@ def find_flow(
     cancelled: Callable[[], bool] | None,
 ) -> Flow:
     """`jobs` start with the file itself. They are tried until a whole program reaches the place."""
-    job, sketch = _best_answer(query, jobs, sources, cancelled)
-    return finish(sketch, findings_of(job))
+    job, diagram = _best_answer(query, jobs, sources, cancelled)
+    return to_flow(diagram, findings_of(job))
 
 
-def _no_flow(query: Query, places: set[Place]) -> NoFlow:
-    def remoteness(place: Place) -> tuple[object, ...]:
+def _no_flow(query: Query, anchors: set[FlowAnchor]) -> NoFlow:
+    def remoteness(anchor: FlowAnchor) -> tuple[object, ...]:
         if query.line is None:
-            return not place.is_backward, -place.span.cell, -place.span.line, place
-        return abs(place.span.cell - query.cell), abs(place.span.line - query.line), place
+            return not anchor.is_backward, -anchor.span.cell, -anchor.span.line, anchor
+        return abs(anchor.span.cell - query.cell), abs(anchor.span.line - query.line), anchor
 
-    def described(place: Place) -> str:
-        cell = f"cell {place.span.cell}, " if place.span.cell else ""
-        return f"`{place.text}` ({cell}line {place.span.line})"
+    def described(anchor: FlowAnchor) -> str:
+        cell = f"cell {anchor.span.cell}, " if anchor.span.cell else ""
+        return f"`{anchor.text}` ({cell}line {anchor.span.line})"
 
-    if not places:
+    if not anchors:
         return NoFlow("no tensor is known in this file")
-    listed = ", ".join(map(described, sorted(sorted(places, key=remoteness)[:_MOST_LISTED])))
-    more = f" and {len(places) - _MOST_LISTED} more" if len(places) > _MOST_LISTED else ""
+    listed = ", ".join(map(described, sorted(sorted(anchors, key=remoteness)[:_MOST_LISTED])))
+    more = f" and {len(anchors) - _MOST_LISTED} more" if len(anchors) > _MOST_LISTED else ""
     missing = "there is no `backward()` call here" if query.line is None else "no tensor is known here"
-    return NoFlow(f"{missing}; the places with a tensor are {listed}{more}", tuple(sorted(places)))
+    return NoFlow(f"{missing}; the places with a tensor are {listed}{more}", tuple(sorted(anchors)))

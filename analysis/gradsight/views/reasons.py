@@ -5,19 +5,17 @@ from __future__ import annotations
 from itertools import islice
 from typing import Final
 
-from gradsight.domain.graph import Node
-from gradsight.domain.tensors import owner_of
-from gradsight.engine.live import cut_reason, maker, mode_name, operator_name
 from gradsight.results.explanations import Change
 from gradsight.results.findings import Label
-from gradsight.trace.graph import Cut, Origin
+from gradsight.rules.wording import cut_reason, maker, mode_name, operator_name
+from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.paths import alternatives, ancestry, cuda_copy
 
-_FURTHEST: Final = 400  # nodes searched for an origin
+_FURTHEST: Final = 400  # nodes searched for an origin; more would make a long script quadratic
 
 
 def _leaf_name(node: Node) -> str:
-    tensor = owner_of(node)
+    tensor = node.owner
     kind = "parameter" if tensor and tensor.is_parameter else "leaf"
     return f"the {kind} `{tensor.full_name}`" if tensor and tensor.name else f"a {kind}"
 
@@ -36,7 +34,7 @@ def _flagged(node: Node) -> str:
     )
 
 
-def _step(node: Node) -> str:
+def _description(node: Node) -> str:
     if node.origin is Origin.UNKNOWN:
         prefix = "unknown" if node.requires_grad is None else "taken to be untracked"
         return f"{prefix}: {node.label or 'it is computed from a value that is not followed'}"
@@ -77,7 +75,7 @@ def _origin(node: Node) -> tuple[Node, str] | None:
         elif flag and earlier.is_leaf:
             return earlier, f"from {_leaf_name(earlier)}, which requires grad"
         elif flag is None and earlier.origin in (Origin.UNKNOWN, Origin.FLAG) and earlier.label:
-            return earlier, _step(earlier)
+            return earlier, _description(earlier)
         elif flag is False and earlier.origin is Origin.FLAG:
             return earlier, f"{_leaf_name(earlier)} is frozen here"
         elif flag is False and earlier.cut is not None:
@@ -86,6 +84,7 @@ def _origin(node: Node) -> tuple[Node, str] | None:
 
 
 def reasons(node: Node) -> tuple[Label, ...]:
+    """Why the node is in its state: what made it, then the earlier node that decides its flag."""
     steps: list[tuple[Node, str]] = []
     if node.origin is Origin.JOIN and (node.requires_grad is None or node.is_leaf is None):
         if (moved := cuda_copy(node)) is not None:
@@ -99,24 +98,22 @@ def reasons(node: Node) -> tuple[Label, ...]:
         else:
             steps.append((node, "unknown: it depends on the path that the program takes"))
         steps += [
-            (option, _step(option)) for option in alternatives(node, _FURTHEST)[:2] if option is not moved
+            (option, _description(option))
+            for option in alternatives(node, _FURTHEST)[:2]
+            if option is not moved
         ]
     else:
         made = maker(node)
-        steps.append((made, _step(made)))
+        steps.append((made, _description(made)))
         mode = made.at.mode
-        if made.cut is Cut.MODE and mode.site is not None:
-            return Label(made.at.site.span, steps[0][1]), Label(
-                mode.site.span, "gradients are switched off here"
-            )
+        if made.cut is Cut.MODE and mode.span is not None:
+            return Label(made.at.span, steps[0][1]), Label(mode.span, "gradients are switched off here")
         if made.origin is Origin.OPERATION and made.cut is None:
             if origin := _origin(made):
                 steps.append(origin)
-            elif made.requires_grad is None and mode.records is None and mode.site is not None:
-                return Label(made.at.site.span, steps[0][1]), Label(
-                    mode.site.span, "unknown: gradients may be off"
-                )
-    return tuple(dict.fromkeys(Label(step.at.site.span, text) for step, text in steps))
+            elif made.requires_grad is None and mode.records is None and mode.span is not None:
+                return Label(made.at.span, steps[0][1]), Label(mode.span, "unknown: gradients may be off")
+    return tuple(dict.fromkeys(Label(step.at.span, text) for step, text in steps))
 
 
 def change_of(node: Node, since: int) -> Change | None:
@@ -125,11 +122,11 @@ def change_of(node: Node, since: int) -> Change | None:
         return None
     if node.is_leaf and node.requires_grad and node.cut is None:
         return Change.LEAF
-    made_here = list(islice(ancestry([node], lambda _, source, live: source.at.time > since), 32))
+    made_here = ancestry([node], lambda _, source, live: source.at.time > since)
     if node.requires_grad is False:
         cut = next(
             (n.cut for n in made_here if n.cut and any(source.requires_grad for source in n.inputs)), None
         )
         return None if cut is None else Change.NO_GRAD if cut is Cut.MODE else Change.GRAPH_CUT
-    older = [source for n in made_here for source in n.inputs if source.at.time <= since]
+    older = (source for n in made_here for source in n.inputs if source.at.time <= since)
     return Change.NON_LEAF if node.is_leaf is False and all(source.is_leaf for source in older) else None

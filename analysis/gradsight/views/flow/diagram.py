@@ -1,4 +1,4 @@
-"""The flow while it is being put together. It refers to nothing that the interpreter may still change."""
+"""The flow in the making: a mutable tree of boxes and groups, with the links between the boxes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradsight.results.findings import Finding, Severity
-from gradsight.results.flow import EdgeKind, Place, State
+from gradsight.results.flow import EdgeKind, FlowAnchor, State
 from gradsight.source.spans import Span
 from gradsight.trace.tri import Tri
 
@@ -69,7 +69,7 @@ class Cluster(Part):
                 yield from part.clusters()
 
 
-class Severance(NamedTuple):
+class CutLabel(NamedTuple):
     reason: str
     span: Span
 
@@ -77,12 +77,12 @@ class Severance(NamedTuple):
 class Link(NamedTuple):
     source: Vertex
     target: Vertex
-    cut: Severance | None
+    cut: CutLabel | None
 
 
 @dataclass(slots=True)
-class Sketch:
-    place: Place
+class Diagram:
+    anchor: FlowAnchor
     root: Cluster
     target: Vertex
     links: dict[Link, EdgeKind]

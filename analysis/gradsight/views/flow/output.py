@@ -1,4 +1,4 @@
-"""Puts the findings on a sketch, and turns it into a `Flow`."""
+"""Puts the findings on a diagram, and turns it into a `Flow`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Final
 
-from gradsight.engine.flow.folding import choose_first_view, order_parts
-from gradsight.engine.flow.sketch import Cluster, Part, Sketch, Vertex
 from gradsight.results.findings import Finding
 from gradsight.results.flow import Edge, Flow, FlowNode, Group, State
 from gradsight.source.spans import Span
+from gradsight.views.flow.diagram import Cluster, Diagram, Part, Vertex
+from gradsight.views.flow.first_view import choose_first_view, order_parts
 
 # A group takes the first of these states that one of its parameters has; without any, one of its tensors.
 _PRECEDENCE: Final = (
@@ -31,8 +31,8 @@ _COUNTED: Final = {
 }
 
 
-def _place(finding: Finding, vertices: list[Vertex]) -> list[Vertex]:
-    """Those that it points at, its root cause first; failing that, those on its line."""
+def _vertices_of(finding: Finding, vertices: list[Vertex]) -> list[Vertex]:
+    """The boxes to show a finding on: at its root cause, else at its other places, else on its line."""
     spans = [label.span for label in (*finding.related[:1], finding.primary, *finding.related[1:])]
     for span in spans:
         if exact := [vertex for vertex in vertices if span == vertex.span or span in vertex.covers]:
@@ -44,7 +44,7 @@ def _place(finding: Finding, vertices: list[Vertex]) -> list[Vertex]:
     return [vertex for vertex in vertices if line(vertex.span) == line(finding.primary.span)]
 
 
-def _identify(root: Cluster) -> None:
+def _assign_ids(root: Cluster) -> None:
     for cluster in root.clusters():
         taken: Counter[str] = Counter()
         for part in cluster.parts:
@@ -70,11 +70,13 @@ def _parent_id(part: Part) -> str | None:
     return (part.parent and part.parent.id) or None
 
 
-def _group(cluster: Cluster, sketch: Sketch) -> Group:
+def _group(cluster: Cluster, diagram: Diagram) -> Group:
     inside = set(cluster.vertices())
     parameters = [vertex for vertex in inside if vertex.parameter is not None]
     states = {vertex.state for vertex in parameters or inside}
-    cuts = len({cut for source, target, cut in sketch.links if cut and source in inside and target in inside})
+    cuts = len(
+        {cut for source, target, cut in diagram.links if cut and source in inside and target in inside}
+    )
     words = [cluster.kind, parameters and _tally(parameters), cuts and f"{cuts} cut{'s' * (cuts > 1)} inside"]
     return Group(
         id=cluster.id,
@@ -89,11 +91,11 @@ def _group(cluster: Cluster, sketch: Sketch) -> Group:
 
 
 def _node(vertex: Vertex) -> FlowNode:
-    is_stranded = vertex.state is State.NON_LEAF and vertex.reached is False
+    is_cut_off = vertex.state is State.NON_LEAF and vertex.reached is False
     return FlowNode(
         id=vertex.id,
         label=vertex.label,
-        detail=vertex.detail + (", behind a cut" if is_stranded else ""),
+        detail=vertex.detail + (", behind a cut" if is_cut_off else ""),
         state=vertex.state,
         parent=_parent_id(vertex),
         span=vertex.span,
@@ -103,31 +105,31 @@ def _node(vertex: Vertex) -> FlowNode:
     )
 
 
-def _summary(sketch: Sketch) -> str:
-    parameters = [vertex for vertex in sketch.root.vertices() if vertex.parameter is not None]
+def _summary(diagram: Diagram) -> str:
+    parameters = [vertex for vertex in diagram.root.vertices() if vertex.parameter is not None]
     if parameters:
         return _tally(parameters)
-    return "no parameter requires grad" if sketch.target.reached is False else "no parameter is known"
+    return "no parameter requires grad" if diagram.target.reached is False else "no parameter is known"
 
 
-def finish(sketch: Sketch, findings: Iterable[Finding]) -> Flow:
-    order_parts(sketch.root)
-    _identify(sketch.root)
-    vertices = list(sketch.root.vertices())
+def to_flow(diagram: Diagram, findings: Iterable[Finding]) -> Flow:
+    order_parts(diagram.root)
+    _assign_ids(diagram.root)
+    vertices = list(diagram.root.vertices())
     for finding in findings:
-        for vertex in _place(finding, vertices):
+        for vertex in _vertices_of(finding, vertices):
             vertex.findings.append(finding)
-    choose_first_view(sketch)
+    choose_first_view(diagram)
     return Flow(
-        sketch.place.text,
-        _summary(sketch),
-        sketch.place.span,
-        sketch.target.id,
+        diagram.anchor.text,
+        _summary(diagram),
+        diagram.anchor.span,
+        diagram.target.id,
         tuple(map(_node, vertices)),
-        tuple(_group(cluster, sketch) for cluster in sketch.root.clusters() if cluster.parent),
+        tuple(_group(cluster, diagram) for cluster in diagram.root.clusters() if cluster.parent),
         tuple(
             Edge(source.id, target.id, kind, *(cut or ("", None)))
-            for (source, target, cut), kind in sketch.links.items()
+            for (source, target, cut), kind in diagram.links.items()
         ),
-        sketch.assumes,
+        diagram.assumes,
     )

@@ -1,4 +1,4 @@
-"""Makes the first view small: folds repeated blocks and quiet stretches, and opens the way to trouble."""
+"""Chooses what the picture shows at first: it folds repeated blocks, and opens the groups around problems."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby, takewhile
 from typing import Final
 
-from gradsight.engine.flow.sketch import Cluster, Part, Sketch, Vertex
 from gradsight.results.flow import State
+from gradsight.views.flow.diagram import Cluster, Diagram, Part, Vertex
 
 _MOST_BOXES: Final = 40  # in the first view
-_ROOMY: Final = 20  # up to here, a healthy model is opened just to show its outline
-_MOST_PARTS: Final = 24  # in one group, before its quiet stretches are folded
-_MOST_KEPT: Final = 12  # troubled boxes that are never folded away, however crowded it is
+_MOST_OUTLINE_BOXES: Final = 20  # up to here, a healthy model is opened just to show its outline
+_MOST_PARTS: Final = 24  # in one group, before its unremarkable runs are folded
+_MOST_KEPT: Final = 12  # boxes with a problem that are never folded away
 _SHORTEST_RUN: Final = 3
 
 
@@ -21,9 +21,9 @@ def _first_use(part: Part) -> tuple[bool, int]:
     return min((vertex.parameter is not None, vertex.time) for vertex in part.vertices())
 
 
-def _spots(sketch: Sketch) -> Iterator[tuple[Vertex, ...]]:
+def _highlights(diagram: Diagram) -> Iterator[tuple[Vertex, ...]]:
     """What the reader should see, most urgent first. A place that is in twelve blocks counts once."""
-    vertices = list(sketch.root.vertices())
+    vertices = list(diagram.root.vertices())
     found: dict[Hashable, tuple[Vertex, ...]] = {}
     for vertex in vertices:
         for finding in vertex.alarms:
@@ -31,17 +31,17 @@ def _spots(sketch: Sketch) -> Iterator[tuple[Vertex, ...]]:
     for vertex in vertices:
         if vertex.state is State.UNREACHED:
             found.setdefault(vertex.span, (vertex,))
-    for link in sketch.links:
+    for link in diagram.links:
         if link.cut:
             found.setdefault(link.cut, (link.source, link.target))
     yield from found.values()
 
 
-def _way_to(spot: tuple[Vertex, ...]) -> list[Cluster]:
-    """The groups to open. One that is alike throughout says as much when it is closed."""
-    if len(spot) > 1:
-        return [outer for outer in spot[0].around() if outer in spot[1].around()]
-    vertex = spot[0]
+def _groups_to_open(highlight: tuple[Vertex, ...]) -> list[Cluster]:
+    """Outermost first. A group whose parameters are all in one state says as much when it is closed."""
+    if len(highlight) > 1:
+        return [outer for outer in highlight[0].around() if outer in highlight[1].around()]
+    vertex = highlight[0]
 
     def is_mixed(cluster: Cluster) -> bool:
         if vertex.parameter is None:
@@ -63,25 +63,25 @@ def _fold(cluster: Cluster, run: list[Part], kind: str) -> None:
         folded.add(part)
 
 
-def _runs(cluster: Cluster, likeness: Callable[[Part], Hashable]) -> list[list[Part]]:
-    """The stretches of neighbours that have the same likeness, unless that is false."""
-    stretches = (list(parts) for key, parts in groupby(cluster.parts, likeness) if key)
+def _runs(cluster: Cluster, key_of: Callable[[Part], Hashable]) -> list[list[Part]]:
+    """The stretches of neighbours that have the same key, unless that is false."""
+    stretches = (list(parts) for key, parts in groupby(cluster.parts, key_of) if key)
     return [run for run in stretches if _SHORTEST_RUN <= len(run) < len(cluster.parts)]
 
 
 def _fold_repeats(cluster: Cluster, notable: set[Part]) -> None:
-    def likeness(part: Part) -> Hashable:
+    def key_of(part: Part) -> Hashable:
         if not isinstance(part, Cluster) or part in notable or not part.label.isdecimal():
             return None
         return part.kind, frozenset(vertex.state for vertex in part.vertices() if vertex.parameter)
 
-    for run in _runs(cluster, likeness):
+    for run in _runs(cluster, key_of):
         assert isinstance(run[0], Cluster)
         _fold(cluster, run, f"{len(run)} \N{MULTIPLICATION SIGN} {run[0].kind or 'module'}")
 
 
 def _fold_crowd(cluster: Cluster, notable: set[Part], needed: set[Part]) -> None:
-    """The preparation of data goes first, then as few as will do of ever more interesting steps."""
+    """Folds runs until the group is small enough: data preparation first, boxes with a problem last."""
 
     def is_data(part: Part) -> bool:
         return isinstance(part, Vertex) and part.state is State.UNTRACKED and part not in needed
@@ -119,21 +119,25 @@ def order_parts(root: Cluster) -> None:
         cluster.parts.sort(key=_first_use)
 
 
-def choose_first_view(sketch: Sketch) -> None:
-    root, spots = sketch.root, list(_spots(sketch))
-    needed: set[Part] = {sketch.target, *sketch.target.around()}
-    notable = needed.union(*((vertex, *vertex.around()) for spot in spots for vertex in spot))
-    alarming = [spot[0] for spot in spots if spot[0].alarms or spot[0].state is State.UNREACHED]
+def choose_first_view(diagram: Diagram) -> None:
+    root, highlights = diagram.root, list(_highlights(diagram))
+    needed: set[Part] = {diagram.target, *diagram.target.around()}
+    notable = needed.union(*((vertex, *vertex.around()) for highlight in highlights for vertex in highlight))
+    alarming = [
+        highlight[0]
+        for highlight in highlights
+        if highlight[0].alarms or highlight[0].state is State.UNREACHED
+    ]
     needed.update(part for vertex in alarming[:_MOST_KEPT] for part in (vertex, *vertex.around()))
     for cluster in list(root.clusters()):
         _fold_repeats(cluster, notable)
         _fold_crowd(cluster, notable, needed)
-    for cluster in sketch.target.around():
+    for cluster in diagram.target.around():
         cluster.is_open = True
-    for spot in spots:
-        _open_within(root, _way_to(spot), _MOST_BOXES)
+    for highlight in highlights:
+        _open_within(root, _groups_to_open(highlight), _MOST_BOXES)
     closed = [part for part in root.parts if isinstance(part, Cluster) and not part.is_run]
     for model in closed:
         is_mixed = len({vertex.state for vertex in model.vertices() if vertex.parameter}) > 1
-        if not model.is_layer and (is_mixed or (len(closed) == 1 and not spots)):
-            _open_within(root, [model], _ROOMY)
+        if not model.is_layer and (is_mixed or (len(closed) == 1 and not highlights)):
+            _open_within(root, [model], _MOST_OUTLINE_BOXES)

@@ -1,1 +1,0 @@
-"""Turns the autograd graph behind one tensor into a picture that a person can read."""

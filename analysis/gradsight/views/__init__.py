@@ -1,0 +1,1 @@
+"""What hovers, `explain` and `graph` show, computed from a trace and the source text."""

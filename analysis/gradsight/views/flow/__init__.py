@@ -1,0 +1,1 @@
+"""The picture of the gradient flow to one tensor."""
