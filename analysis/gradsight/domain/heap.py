@@ -3,6 +3,10 @@
 Every write is appended to a trail, so a snapshot is just a position in it: the value that a slot had
 then is the old value of the first later write to it. Going back to a snapshot is itself a series of
 writes, which keeps every other snapshot valid.
+
+Facts that hold once any path has established them, such as "this object has escaped", are annotations:
+plain fields, with a trail of their own. A fork leaves them alone, so they are always the join over all
+paths so far. Only `roll_back` undoes them, when a call is abandoned or an entry point is over.
 """
 
 from __future__ import annotations
@@ -31,12 +35,18 @@ class Snapshot(NamedTuple):
     epoch: int
 
 
+class Checkpoint(NamedTuple):
+    snapshot: Snapshot
+    annotations: int  # the length of their trail
+
+
 class Heap:
-    __slots__ = ("epoch", "trail")
+    __slots__ = ("annotations", "epoch", "trail")
 
     def __init__(self) -> None:
         self.epoch = 0
         self.trail: list[tuple[Cell, Any, Any]] = []
+        self.annotations: list[tuple[Cell, str, Any]] = []
 
     def write(self, cell: Cell, key: Any, value: Any) -> None:
         slots = cell.slots
@@ -46,6 +56,12 @@ class Heap:
             slots.pop(key, None)
         else:
             slots[key] = value
+
+    def annotate(self, cell: Cell, field: str, value: object) -> None:
+        """Sets a field for all paths. A cell that was only just made can be assigned to directly."""
+        if (old := getattr(cell, field)) != value:
+            self.annotations.append((cell, field, old))
+            setattr(cell, field, value)
 
     def snapshot(self) -> Snapshot:
         self.epoch += 1
@@ -76,3 +92,12 @@ class Heap:
         """Restores, and gives up every later snapshot to free their part of the trail."""
         self.restore(snapshot)
         del self.trail[snapshot.position :]
+
+    def checkpoint(self) -> Checkpoint:
+        return tuple.__new__(Checkpoint, (self.snapshot(), len(self.annotations)))
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        """Rewinds the slots and the annotations, as if nothing had run since."""
+        self.rewind(checkpoint.snapshot)
+        while len(self.annotations) > checkpoint.annotations:
+            setattr(*self.annotations.pop())

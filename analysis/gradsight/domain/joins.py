@@ -295,7 +295,8 @@ class Joiner:
         if joined.width > WIDEST_JOIN:
             # Following writes to so many would cost more than it tells, so their gradients are given up.
             for option in joined.candidates():
-                option.escaped |= option.node.requires_grad is not False and option.node.is_leaf is not False
+                if option.node.requires_grad is not False and option.node.is_leaf is not False:
+                    self.machine.heap.annotate(option, "escaped", True)
             joined.options, joined.width = (), 1
         for option in joined.options:
             if len(option.mirrors) >= MOST_MIRRORS:

@@ -107,7 +107,7 @@ class Tensor(Cell, Value):
         self.width = 1  # how many tensors it may be
         self.mirrors: tuple[Tensor, ...] = ()
         self.choice: Choice | None = None
-        # These hold on any path, and so are not journaled.
+        # Annotations: see `Heap.annotate`.
         self.name: str | None = None
         self.holder: Instance | None = None  # the module that first registered it
         self.optimizers: tuple[Instance, ...] = ()

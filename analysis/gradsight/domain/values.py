@@ -399,11 +399,12 @@ class Instance(Cell, Value):
         self.slots = {}
         self.cls = cls
         self.at = at
+        # Annotations: see `Heap.annotate`.
         self.name: str | None = None
         self.holder: Instance | None = None  # the module that first registered it
         self.escaped = False  # code that is not followed has seen it
         self.outlives = False  # code that runs after the analysed entry point can see it
-        self.marks: set[str] = set()  # what was done to it on any path: "called", "eval", "loaded"
+        self.marks: frozenset[str] = frozenset()  # see `add_marks`; such as "called", "eval" or "loaded"
 
     def is_a(self, name: str) -> bool:
         return name in self.cls.ancestors

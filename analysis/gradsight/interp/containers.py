@@ -125,7 +125,9 @@ def store_item(cx: Context, owner: Value, index: Value, value: Value) -> Value:
         source = provenance(cx, value)
         is_data = kind_of(value) is not Kind.ANY if source is None else source.requires_grad is False
         if owner.kind is Kind.BATCH and not is_data:
-            owner.kind, owner.node = Kind.ANY, None  # it may be a tensor, which the write makes tracked
+            # It may be a tensor, which the write makes tracked.
+            cx.heap.annotate(owner, "kind", Kind.ANY)
+            cx.heap.annotate(owner, "node", None)
         if owner.kind is not Kind.ANY:
             return NONE
     note_crash(cx, owner)

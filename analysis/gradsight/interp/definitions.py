@@ -65,7 +65,8 @@ def _decorated(cx: Context, decorators: list[ast.expr], value: Value) -> Value:
         # Class decorators nearly always register the class and hand it back.
         if type(value) is not Class or type(result) is Class:
             if type(result) is Unknown:
-                result.kind, result.inside = Kind.ANY, value
+                cx.heap.annotate(result, "kind", Kind.ANY)
+                cx.heap.annotate(result, "inside", value)
             value = result
     return value
 

@@ -322,12 +322,12 @@ def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
             node = definition.site.node if definition.site else None
             if node is None or node in cx.program.reached:
                 continue
-            start, cx.log = cx.heap.snapshot(), EventLog(file.path)
+            start, cx.log = cx.heap.checkpoint(), EventLog(file.path)
             cx.program.effort.begin(node)
             cx.program.reached.add(node)
             cx.site = definition.site or cx.site
             _guarded(cx, partial(_run_definition, cx, definition, order))
             report_endings(cx)
             yield cx.log, False
-            cx.heap.rewind(start)
+            cx.heap.roll_back(start)
         waiting = _unreached(cx, file.path)

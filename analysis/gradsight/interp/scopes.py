@@ -51,6 +51,7 @@ def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object])
     heap, world = cx.heap, cx.world.slots
     saved = cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
+    annotated = len(heap.annotations)
     heap.epoch //= 2  # older than every snapshot that is waiting
     scope = cx.program.modules[file.path]
     cx.activation = Activation(
@@ -64,7 +65,7 @@ def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object])
         cx.program.effort.importing += cx.budget.spent
         cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget = saved
         heap.epoch = epoch
-        del heap.trail[position:]
+        del heap.trail[position:], heap.annotations[annotated:]
         if world[MODE].enabled:
             world[MODE] = mode
 

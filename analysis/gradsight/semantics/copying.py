@@ -66,7 +66,7 @@ class _Copier:
             twin = Dict(cx.heap.epoch, value.factory)
         else:
             twin = Instance(cx.heap.epoch, value.cls, cx.now())
-            twin.marks, twin.escaped = {*value.marks, "loaded"} - {"called"}, value.escaped
+            twin.marks, twin.escaped = (value.marks | {"loaded"}) - {"called"}, value.escaped
             self._place(value, twin)
         self.copies[value] = twin
         cx.charge(1 + len(value.slots) // 2)

@@ -9,7 +9,7 @@ from gradsight.domain.graph import Node
 from gradsight.domain.tensors import Meta, Tensor
 from gradsight.domain.values import NONE, Instance, Items, List, Tuple, Value, options_of, present
 from gradsight.semantics.escapes import pure_result
-from gradsight.semantics.host import Arguments, Host, mode_of
+from gradsight.semantics.host import Arguments, Host, add_marks, mode_of
 from gradsight.semantics.registry import NotModelled, declare_class, function, method, required
 from gradsight.semantics.tensors.state import cut_node, leaf_if_untracked, may_be_tensor, node_of, tensor_of
 from gradsight.trace.graph import Cut, Origin
@@ -42,9 +42,9 @@ def _construct(cx: Host, distribution: Instance, arguments: Arguments) -> Value:
             parameters.append(tensor)
         elif type(value) in (List, Tuple, Instance):  # such as transforms, which may have weights
             parameters += filter(None, [tensor_of(cx, pure_result(cx, _PARTS, [value]))])
-            distribution.marks.add(_LOOSE)
+            add_marks(cx, distribution, _LOOSE)
     if arguments.open or mode_of(cx).records is not True or distribution.cls.site is not None:
-        distribution.marks.add(_LOOSE)
+        add_marks(cx, distribution, _LOOSE)
     if distribution.cls.name in _SPREAD_ONLY and len(values) >= 2:
         distribution.slots.update(
             loc=arguments.get(0, "loc") or values[0], scale=arguments.get(1, "scale") or values[1]

@@ -32,7 +32,7 @@ from gradsight.domain.values import (
     options_of,
     present,
 )
-from gradsight.semantics.host import HIDDEN_BACKWARD, Host, scalar, unknown
+from gradsight.semantics.host import HIDDEN_BACKWARD, Host, add_marks, mark_escaped, scalar, unknown
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import SUMMARY, node_of, provenance, set_node, undecided_node
@@ -130,7 +130,7 @@ def mark_outliving(cx: Host, values: Iterable[Value]) -> None:
     """Code that is not in sight may use these later, so nothing can be said never to happen to them."""
     for value in reachable(cx, values):
         if type(value) is Tensor or type(value) is Instance:
-            value.outlives = True
+            cx.heap.annotate(value, "outlives", True)
         if node := provenance(cx, value):
             cx.log.mark_escaped([node])
 
@@ -183,7 +183,7 @@ def havoc_contents(cx: Host, value: Value, reason: str) -> None:
 def havoc(cx: Host, values: list[Value], reason: str) -> list[Node]:
     """Hands the values to code that is not followed. Returns the nodes that it may compute from."""
     for value in values:
-        _note_handed(value)
+        _note_handed(cx, value)
     return havoc_reachable(cx, values, reason)
 
 
@@ -208,7 +208,7 @@ def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
         if type(value) is Instance and value.is_a(MODULE) and everything is direct:
             cx.heap.write(value, _FORGOTTEN, changes)
         if type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
-            value.escaped = True
+            mark_escaped(cx, value)
     for value in values:
         havoc_contents(cx, value, reason)
     nodes = _nodes(cx, everything)
@@ -218,15 +218,15 @@ def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
     return nodes
 
 
-def _note_handed(value: Value, depth: int = 0) -> None:
+def _note_handed(cx: Host, value: Value, depth: int = 0) -> None:
     if type(value) is Instance:
-        value.marks.add(HANDED)
+        add_marks(cx, value, HANDED)
     elif type(value) is Union or type(value) is PossiblyUnbound:
         for option in options_of(present(value)):
-            _note_handed(option, depth)
+            _note_handed(cx, option, depth)
     elif depth < 2 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
         for member in value.slots.values() if isinstance(value, Dict) else value.items.values:
-            _note_handed(member, depth + 1)
+            _note_handed(cx, member, depth + 1)
 
 
 def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:
@@ -285,7 +285,7 @@ def note_new_part(cx: Host, model: Value | None, part: Value) -> None:
     summary = model.slots.get(SUMMARY) if type(model) is Instance else None
     if type(model) is Instance and type(summary) is Tensor:
         if is_weighty or may_be_weighty:
-            model.escaped = True
+            mark_escaped(cx, model)
             if summary.node.requires_grad is False:
                 havoc_flag(cx, summary, "a new layer was put into the frozen model")
     elif model is not None and is_weighty:
@@ -296,6 +296,6 @@ def mark_altered(cx: Host, owner: Value) -> None:
     """The modules that it holds may have gained parameters, or had some unfrozen."""
     for value in reachable(cx, [owner], into_optimizers=False):
         if type(value) is Instance and value.is_a(MODULE):
-            value.escaped = True
+            mark_escaped(cx, value)
         elif type(value) is Tensor and value.summary and value.node.requires_grad is False:
             havoc_flag(cx, value, "a part of the frozen model has been changed")

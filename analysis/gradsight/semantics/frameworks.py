@@ -24,7 +24,7 @@ from gradsight.semantics.autograd.backward import Request, run_backward
 from gradsight.semantics.autograd.modes import Switch, under
 from gradsight.semantics.autograd.walk import walk
 from gradsight.semantics.escapes import mark_outliving, reachable
-from gradsight.semantics.host import Arguments, Host
+from gradsight.semantics.host import Arguments, Host, add_marks
 from gradsight.semantics.registry import MODULE, required
 from gradsight.semantics.tensors.state import provenance, tensor_of
 from gradsight.source.file import SourceFile, cached_on_file
@@ -93,7 +93,7 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
     cx.log.mark_escaped(node for value in values if (node := provenance(cx, value)))
     for value in values:
         if type(value) is Instance:
-            value.marks.add("returned")
+            add_marks(cx, value, "returned")
     mark_outliving(cx, [value for value in values if type(value) in (Function, Bound)])
     if module is not None and module.is_a(MODULE):
         roots = tuple(node for value in values if (node := provenance(cx, value)))
@@ -107,5 +107,5 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
 
 def backward_of_loss(cx: Host, framework: Instance, arguments: Arguments) -> Value:
     """A framework's method that stands for `loss.backward(...)`."""
-    framework.marks.add(_MANUAL)
+    add_marks(cx, framework, _MANUAL)
     return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))

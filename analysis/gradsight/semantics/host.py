@@ -10,10 +10,12 @@ from gradsight.domain.graph import Node
 from gradsight.domain.heap import Cell
 from gradsight.domain.joins import Machine
 from gradsight.domain.points import LoopPass, Mode, Site
+from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     FALSE,
     TRUE,
     Const,
+    Instance,
     Items,
     Kind,
     List,
@@ -131,6 +133,16 @@ def boolean(cx: Host, answer: Tri) -> Value:
 
 def new_list(cx: Host, items: Items, kind: str = "list") -> List:
     return List(cx.heap.epoch, items, cx.clock, kind)
+
+
+def add_marks(cx: Host, instance: Instance, *marks: str) -> None:
+    if not instance.marks.issuperset(marks):
+        cx.heap.annotate(instance, "marks", instance.marks.union(marks))
+
+
+def mark_escaped(cx: Host, value: Instance | Tensor) -> None:
+    """Code that is not followed has seen the object, and may use it at any later time."""
+    cx.heap.annotate(value, "escaped", True)
 
 
 def invoke(cx: Host, function: Value, *positional: Value) -> Value:

@@ -186,7 +186,8 @@ def iterator_over(cx: Host, items: Items, label: str = "") -> Iterator:
 def started(cx: Host, iterator: Iterator) -> Series:
     if iterator.series is None:
         # A generator that iterates over itself must not start again.
-        iterator.series = stream(lambda: unknown(cx, "it comes from a recursive generator"))
+        placeholder = stream(lambda: unknown(cx, "it comes from a recursive generator"))
+        cx.heap.annotate(iterator, "series", placeholder)
         site, cx.site = cx.site, iterator.at.site
         iterator.series = iterator.start()
         cx.site = site

@@ -8,7 +8,7 @@ from gradsight.domain.heap import Cell
 from gradsight.domain.tensors import GRAD_VALUE, HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
 from gradsight.domain.values import NO_ITEMS, NONE, Items, Kind, Tuple, Union, Value, present
 from gradsight.semantics.escapes import havoc
-from gradsight.semantics.host import UNSEEN_PARAMETERS, Arguments, Host, is_none, unknown
+from gradsight.semantics.host import UNSEEN_PARAMETERS, Arguments, Host, is_none, mark_escaped, unknown
 from gradsight.semantics.registry import getter, method, required
 from gradsight.semantics.tensors.conversions import TENSOR
 from gradsight.semantics.tensors.state import grad_of, node_of, tensor_of, update_grad
@@ -88,6 +88,6 @@ def _register_hook(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
 
 @method(Tensor, TENSOR, "register_post_accumulate_grad_hook")
 def _register_late_hook(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
-    tensor.escaped = True
+    mark_escaped(cx, tensor)
     havoc(cx, arguments.values(), "a hook may change it")
     return unknown(cx, kind=Kind.PLAIN)

@@ -8,7 +8,7 @@ from typing import Final
 from gradsight.domain.values import NONE, Const, Device, Instance, Kind, Tuple, Value
 from gradsight.semantics.autograd.modes import may_save_copies
 from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
-from gradsight.semantics.host import Arguments, Host, as_str, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
 from gradsight.semantics.nn.layers import MAY_LOAD_FROZEN, module_around
 from gradsight.semantics.nn.modules import AUTOCAST, WRAPPED
 from gradsight.semantics.optim.optimizers import clip
@@ -39,7 +39,7 @@ def _pretrained(cx: Host, owner: str, arguments: Arguments, from_files: bool) ->
     trainable = None if is_special or may_be_adapter else True
     model = module_around(cx, f"transformers.{owner}", trainable, arguments, "transformers.PreTrainedModel")
     if may_be_adapter and not is_special:
-        model.marks.add(MAY_LOAD_FROZEN)
+        add_marks(cx, model, MAY_LOAD_FROZEN)
     return model
 
 
@@ -75,20 +75,20 @@ getter(Instance, ACCELERATOR, "device")(lambda cx, _: Device(device_named(cx, un
 @method(Instance, ACCELERATOR, "__init__")
 def _construct(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
     if arguments.open or as_str(arguments.get(2, "mixed_precision") or Const("no")) != "no":
-        accelerator.marks.add(_MIXED)
+        add_marks(cx, accelerator, _MIXED)
     return NONE
 
 
-def _prepared(accelerator: Instance, value: Value) -> Value:
+def _prepared(cx: Host, accelerator: Instance, value: Value) -> Value:
     if type(value) is Instance and value.is_a(MODULE):
-        value.marks.add(WRAPPED)
+        add_marks(cx, value, WRAPPED)
         if _MIXED in accelerator.marks:
-            value.marks.add(AUTOCAST)
+            add_marks(cx, value, AUTOCAST)
     return value
 
 
 method(Instance, ACCELERATOR, "prepare_model")(
-    lambda cx, accelerator, arguments: _prepared(accelerator, required(arguments, 0, "model"))
+    lambda cx, accelerator, arguments: _prepared(cx, accelerator, required(arguments, 0, "model"))
 )
 
 
@@ -96,5 +96,5 @@ method(Instance, ACCELERATOR, "prepare_model")(
 def _prepare(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
     items = arguments.items()
     for value in items.values:
-        _prepared(accelerator, value)
+        _prepared(cx, accelerator, value)
     return items.values[0] if items.exact and len(items.values) == 1 else Tuple(items)

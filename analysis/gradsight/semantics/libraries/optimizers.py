@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradsight.domain.values import Instance, Value
-from gradsight.semantics.host import Arguments, Host
+from gradsight.semantics.host import Arguments, Host, add_marks
 from gradsight.semantics.optim.optimizers import FUSED
 from gradsight.semantics.registry import OPTIMIZER, package, stand_in
 
@@ -19,5 +19,5 @@ def _optimizer(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return None
     optimizer = cx.call(stand_in(name, OPTIMIZER, is_open=True), arguments)
     if isinstance(optimizer, Instance):
-        optimizer.marks.add(FUSED)  # it may write through `.data`
+        add_marks(cx, optimizer, FUSED)  # it may write through `.data`
     return optimizer

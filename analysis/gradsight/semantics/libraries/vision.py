@@ -6,7 +6,7 @@ from typing import Final
 
 from gradsight.domain.values import Kind, Value
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, as_str, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
 from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around
 from gradsight.semantics.registry import function, package
 from gradsight.semantics.tensors.state import provenance
@@ -35,7 +35,7 @@ def _built(cx: Host, name: str, arguments: Arguments, has_one_output: bool) -> V
     model = module_around(cx, name, True, arguments, *([RETURNS_TENSOR] if has_one_output else []))
     # With `norm_layer=FrozenBatchNorm2d`, some weights are buffers.
     if not arguments.open and not any(key.endswith("_layer") for key in arguments.keywords):
-        model.marks.add(ALL_TRAINABLE)
+        add_marks(cx, model, ALL_TRAINABLE)
     return model
 
 

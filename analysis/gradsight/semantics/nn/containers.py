@@ -23,7 +23,16 @@ from gradsight.domain.values import (
     Wrapper,
     external,
 )
-from gradsight.semantics.host import Arguments, Host, as_str, given, invoke, invoke_method, new_list
+from gradsight.semantics.host import (
+    Arguments,
+    Host,
+    add_marks,
+    as_str,
+    given,
+    invoke,
+    invoke_method,
+    new_list,
+)
 from gradsight.semantics.nn.modules import COMPILED, WRAPPED, initialise, run_wrapped
 from gradsight.semantics.nn.registration import MEMBERS, adopt, is_module, modules
 from gradsight.semantics.registry import MODULE, NotModelled, declare_class, function, method, required
@@ -49,7 +58,7 @@ def _register_all(cx: Host, container: Instance) -> None:
     def registered(name: object, value: Value) -> Value:
         if wraps and type(value) is Tensor and value.is_parameter is False:
             value = invoke(cx, external(PARAMETER), value)
-        adopt(container, "*" if name is REST else str(name), value)
+        adopt(cx, container, "*" if name is REST else str(name), value)
         return value
 
     if type(members) is List:
@@ -72,7 +81,7 @@ def _delegate(owner: str, name: str, changes: bool) -> None:
         if changes:
             _register_all(cx, container)
             for value in arguments.values():  # one may have been lost in a join with the other members
-                adopt(container, "*", value)
+                adopt(cx, container, "*", value)
             return container if name in ("append", "extend", "__iadd__") else result
         if type(result) is List and type(arguments.get(0)) is Slice:
             part = invoke(cx, external(owner))
@@ -129,7 +138,7 @@ def _init_sequential(cx: Host, container: Instance, arguments: Arguments) -> Val
         return _fill(cx, container, new_list(cx, arguments.items()))
     for key, value in named.slots.items():
         if type(key) is str:
-            adopt(container, key, value)
+            adopt(cx, container, key, value)
             cx.heap.write(container, key, value)
     return _fill(cx, container, new_list(cx, items_of(cx, invoke_method(cx, named, "values"))))
 
@@ -173,7 +182,7 @@ def _run_in_order(cx: Host, container: Instance, arguments: Arguments) -> Value:
 
 def _compiled(cx: Host, target: Value, *marks: str) -> Value:
     if type(target) is Instance and is_module(target):
-        target.marks.update((WRAPPED, *marks))
+        add_marks(cx, target, WRAPPED, *marks)
     elif type(target) is Function or type(target) is Bound:
         return Wrapper(lambda cx, inner: run_wrapped(cx, target, inner), (target,), type(target) is Function)
     return target

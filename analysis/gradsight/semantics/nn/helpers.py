@@ -8,7 +8,16 @@ from gradsight.domain.graph import Node
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import TRUE, Descriptor, Instance, Kind, Value, Wrapper
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, as_str, invoke, mode_of, unknown
+from gradsight.semantics.host import (
+    Arguments,
+    Host,
+    add_marks,
+    as_str,
+    invoke,
+    mark_escaped,
+    mode_of,
+    unknown,
+)
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, is_module, tensors
 from gradsight.semantics.plain_calls import unfollowed_result
 from gradsight.semantics.registry import FUNCTIONS, MODULE, NotModelled, new_instance, package, required
@@ -34,8 +43,8 @@ def _holder(cx: Host, owner: Instance, name: str) -> Instance:
     held = owner.slots.get(name)
     if not isinstance(held, Instance):
         held = new_instance(cx, MODULE, training=TRUE)
-        held.marks.add(INCOMPLETE)
-        adopt(owner, name, held)
+        add_marks(cx, held, INCOMPLETE)
+        adopt(cx, owner, name, held)
         cx.heap.write(owner, name, held)
     return held
 
@@ -47,9 +56,9 @@ def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
     if type(module) is not Instance or not is_module(module) or type(module.slots.get(name)) is not Tensor:
         raise NotModelled
     original: Tensor = module.slots[name]
-    original.holder = None
+    cx.heap.annotate(original, "holder", None)
     if label.endswith("weight_norm"):
-        module.escaped = True  # it has a second parameter, for the norm, which can be trained by itself
+        mark_escaped(cx, module)  # it has a second parameter, for the norm, which can be trained by itself
     transform = arguments.get(2, "parametrization") if label.endswith("register_parametrization") else None
     if "parametriz" in label:
         keeper = _holder(cx, _holder(cx, module, "parametrizations"), name)
@@ -58,7 +67,7 @@ def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
             cx.store(keeper, "0", transform)
     else:
         keeper = module
-        module.marks.add(INCOMPLETE)
+        add_marks(cx, module, INCOMPLETE)
         cx.store(module, f"{name}_v" if label.endswith("weight_norm") else f"{name}_orig", original)
     made_at = cx.site
 

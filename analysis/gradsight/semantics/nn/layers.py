@@ -22,7 +22,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.semantics.escapes import havoc, opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, flag, given, mode_of, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, flag, given, mode_of, unknown
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
@@ -78,8 +78,8 @@ def _add_tensor(cx: Host, module: Instance, label: str, spec: LayerTensor, like:
     for step in path:
         if step not in module.slots:
             module.slots[step] = new_instance(cx, MODULE, training=TRUE)
-            module.slots[step].marks.add(INCOMPLETE)
-            adopt(module, step, module.slots[step])
+            add_marks(cx, module.slots[step], INCOMPLETE)
+            adopt(cx, module, step, module.slots[step])
         module = module.slots[step]
     if spec.present is False:
         cx.heap.write(module, name, NONE)
@@ -88,7 +88,7 @@ def _add_tensor(cx: Host, module: Instance, label: str, spec: LayerTensor, like:
     tensor = created(cx, label, meta) if spec.is_buffer else new_parameter(cx, label, meta)
     if spec.is_buffer:
         cx.heap.write(module, buffer_key(name), TRUE)
-    adopt(module, name, tensor)
+    adopt(cx, module, name, tensor)
     cx.heap.write(module, name, tensor if spec.present else PossiblyUnbound(tensor))
 
 
@@ -125,7 +125,7 @@ def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> 
     for spec in layer.tensors:
         _add_tensor(cx, module, name, spec, like)
     if not layer.complete:
-        module.marks.add(INCOMPLETE)
+        add_marks(cx, module, INCOMPLETE)
     parts = [v for v in arguments.values() if is_callback(v) or (is_module(v) and name not in _STACKS)]
     if any(type(v) is Tensor and v.node.requires_grad is not False for v in reachable(cx, parts)):
         havoc(cx, parts, f"`{module.cls.name}` calls it")
@@ -133,9 +133,9 @@ def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> 
     if wrapped := [value for value in arguments.values() if is_module(value)]:
         for inner in wrapped:  # an encoder copies the layer that it is given
             assert isinstance(inner, Instance)
-            inner.outlives = True
+            cx.heap.annotate(inner, "outlives", True)
             for parameter in tensors(inner).names:
-                parameter.outlives = True
+                cx.heap.annotate(parameter, "outlives", True)
         if not layer.tensors:
             summarise(cx, module, name, True)
     return NONE
@@ -206,7 +206,7 @@ def _from_pretrained(name: str, cx: Host, arguments: Arguments) -> Value:
     sizes = [unknown(cx) if size is None else Const(size) for size in shape]
     module = cx.call(external(name), Arguments(sizes, arguments.without("embeddings", "freeze").keywords))
     assert isinstance(module, Instance)
-    module.marks.add("loaded")
+    add_marks(cx, module, "loaded")
     frozen = flag(cx, arguments, 1, "freeze", True)
     set_requires_grad(cx, module.slots["weight"], None if frozen is None else not frozen, "module")
     return module
@@ -219,7 +219,7 @@ for _name in ("torch.nn.Embedding", "torch.nn.EmbeddingBag"):
 def summarise(cx: Host, module: Instance, label: str, trainable: Tri) -> None:
     summary = new_parameter(cx, label, Meta("floating", None, None, None), trainable)
     summary.summary = True
-    adopt(module, "*", summary)
+    adopt(cx, module, "*", summary)
     module.slots[SUMMARY] = summary
 
 
@@ -236,7 +236,7 @@ def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str, load
     module = Instance(cx.heap.epoch, stand_in(name, *ancestors, MODULE, is_open=True), cx.now())
     summarise(cx, module, name, trainable)
     if loaded:
-        module.marks.add("loaded")
+        add_marks(cx, module, "loaded")
     return module
 
 

@@ -31,11 +31,13 @@ from gradsight.semantics.escapes import havoc, havoc_flag, note_new_part, reacha
 from gradsight.semantics.host import (
     Arguments,
     Host,
+    add_marks,
     as_str,
     flag,
     invoke,
     invoke_method,
     is_none,
+    mark_escaped,
     perhaps,
     scalar,
     unknown,
@@ -117,7 +119,7 @@ def run_wrapped(cx: Host, target: Value, arguments: Arguments) -> Value:
 
 @method(Instance, MODULE, "__call__")
 def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
-    module.marks.add("called")
+    add_marks(cx, module, "called")
     if _PRE_HOOKS in module.slots and not arguments.open:
         inputs = _run_hooks(
             cx,
@@ -252,7 +254,7 @@ _register_listing("children", lambda module, _: children(module), False)
 
 @getter(Instance, MODULE, "_modules", "_parameters", "_buffers", "__dict__")
 def _internals(cx: Host, module: Instance) -> Value:
-    module.marks.add(INCOMPLETE)
+    add_marks(cx, module, INCOMPLETE)
     part = unknown(cx, "it is reached through the module's internal tables")
     part.inside = module
     havoc(cx, [module], part.reason)
@@ -271,7 +273,7 @@ def store_named(cx: Host, owner: Value, name: Value, value: Value) -> None:
         cx.store(owner, known, value)
         return
     if type(owner) is Instance:
-        owner.marks.add(INCOMPLETE)
+        add_marks(cx, owner, INCOMPLETE)
     note_new_part(cx, owner.inside if type(owner) is Unknown else owner, value)
     havoc(cx, [value], "it was stored under a name that is not known")
 
@@ -293,7 +295,7 @@ def _set_training(cx: Host, module: Instance, mode: Value) -> Value:
             invoke_method(cx, member, "train", mode)
     cx.heap.write(module, "training", mode)
     if mode != TRUE:
-        module.marks.add("eval")
+        add_marks(cx, module, "eval")
     return module
 
 
@@ -301,11 +303,11 @@ def _set_training(cx: Host, module: Instance, mode: Value) -> Value:
 def _train(cx: Host, module: Instance, arguments: Arguments) -> Value:
     if "switching" in module.marks:  # modules may hold each other
         return module
-    module.marks.add("switching")
+    add_marks(cx, module, "switching")
     try:
         return _set_training(cx, module, arguments.get(0, "mode") or TRUE)
     finally:
-        module.marks.discard("switching")
+        cx.heap.annotate(module, "marks", module.marks - {"switching"})
 
 
 @method(Instance, MODULE, "eval")
@@ -340,7 +342,8 @@ def move(cx: Host, module: Instance, to: Destination) -> Value:
     """Unlike `Tensor.to`, this keeps the parameters and changes them in place."""
     for tensor in tensors(module, buffers=True).names:
         meta = to.meta(tensor.meta)
-        tensor.escaped |= as_str(to.device) == "meta"  # that move replaces the parameters after all
+        if as_str(to.device) == "meta":  # that move replaces the parameters after all
+            mark_escaped(cx, tensor)
         if to.sets_dtype is None or is_floating(tensor.meta.dtype) is False:
             keeps = is_floating(tensor.meta.dtype) is False or to.sets_device
             meta = meta._replace(dtype=tensor.meta.dtype if keeps else meta.dtype)
@@ -364,7 +367,7 @@ method(Instance, MODULE, "extra_repr", "__repr__", "_get_name")(lambda cx, modul
 
 @method(Instance, MODULE, "compile")
 def _compile(cx: Host, module: Instance, arguments: Arguments) -> Value:
-    module.marks.add(WRAPPED)
+    add_marks(cx, module, WRAPPED)
     return NONE
 
 
@@ -386,7 +389,7 @@ def _state_dict(cx: Host, module: Instance, arguments: Arguments) -> Value:
 @method(Instance, MODULE, "load_state_dict")
 def _load_state_dict(cx: Host, module: Instance, arguments: Arguments) -> Value:
     for member in modules(module).names:
-        member.marks.add("loaded")
+        add_marks(cx, member, "loaded")
     if flag(cx, arguments, 2, "assign", False) is not False:
         havoc(cx, [module], "`load_state_dict(assign=True)` replaces parameters")
     return unknown(cx, kind=Kind.PLAIN)

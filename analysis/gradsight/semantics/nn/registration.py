@@ -134,17 +134,19 @@ def tensors(
     return listing
 
 
-def adopt(module: Instance, name: str, value: Value) -> None:
+def adopt(cx: Host, module: Instance, name: str, value: Value) -> None:
     """Notes the first module that registers a parameter or submodule."""
     for option in options_of(present(value)):
         if type(option) is Tensor and option.is_parameter is not False:
             for tensor in option.candidates():
                 if tensor.holder is None and tensor.is_parameter:
-                    tensor.holder, tensor.name = module, name
+                    cx.heap.annotate(tensor, "holder", module)
+                    cx.heap.annotate(tensor, "name", name)
         elif (
             type(option) is Instance and is_module(option) and option.holder is None and option is not module
         ):
-            option.holder, option.name = module, name
+            cx.heap.annotate(option, "holder", module)
+            cx.heap.annotate(option, "name", name)
 
 
 def grad_leaves(value: Value | None) -> tuple[Tensor, ...]:
@@ -173,7 +175,7 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
     if type(value) is List or type(value) is Dict or type(value) is Tuple or acts_as_module(value):
         owner.slots[STORED, name] = cx.site  # only read back, so it needs no journal
     if in_module:
-        adopt(owner, name, value)
+        adopt(cx, owner, name, value)
     if type(value) is Tensor or (type(value) is Instance and is_module(value)):
         old = owner.slots.get(name)
         if old is value:

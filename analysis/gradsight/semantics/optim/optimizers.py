@@ -35,6 +35,7 @@ from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
     Arguments,
     Host,
+    add_marks,
     flag,
     given,
     invoke,
@@ -111,7 +112,7 @@ def _add_group(
     for tensor in found:
         note_trained(cx, tensor)
         for candidate in tensor.candidates():
-            candidate.optimizers += (optimizer,)
+            cx.heap.annotate(candidate, "optimizers", (*candidate.optimizers, optimizer))
     for item in map(present, items.values):
         if type(item) is Unknown or _DIFFERENTIABLE in optimizer.marks:
             havoc(cx, [item], "an optimizer holds it")
@@ -139,9 +140,9 @@ def _construct(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
     ):
         cx.heap.write(optimizer, name, value)
     if flag(cx, arguments, None, "fused", False) is not False:
-        optimizer.marks.add(FUSED)
+        add_marks(cx, optimizer, FUSED)
     if "differentiable" in arguments.keywords and cx.truth(arguments.keywords["differentiable"]) is not False:
-        optimizer.marks.add(_DIFFERENTIABLE)
+        add_marks(cx, optimizer, _DIFFERENTIABLE)
     source = arguments.get(0, "params") or unknown(cx)
     items = Items.of([source]) if type(source) is Tensor else items_of(cx, source)
     groups = [option for item in items.values for option in options_of(present(item)) if type(option) is Dict]

@@ -15,6 +15,7 @@ from gradsight.semantics.host import (
     UNSEEN_PARAMETERS,
     Arguments,
     Host,
+    add_marks,
     boolean,
     flag,
     invoke_method,
@@ -53,7 +54,7 @@ def _scale(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
         raise NotModelled
     if _enabled(scaler) is False:
         return loss
-    scaler.marks.add("scaled")
+    add_marks(cx, scaler, "scaled")
     source = node_of(cx, loss)
     tracked = both(source.requires_grad, mode_of(cx).records)
     leaf = leaf_if_untracked(tracked)

@@ -33,6 +33,7 @@ from gradsight.semantics.host import (
     Arguments,
     Host,
     PathEnded,
+    add_marks,
     as_int,
     as_str,
     boolean,
@@ -233,7 +234,7 @@ def attributes_of(cx: Host, arguments: Arguments) -> Value:
     if type(owner) is not Instance:
         raise NotModelled
     # Writes to the dict are not followed back, so from here on the object may have more.
-    owner.marks.add(INCOMPLETE)
+    add_marks(cx, owner, INCOMPLETE)
     table = Dict(cx.heap.epoch)
     table.slots.update({name: value for name, value in owner.slots.items() if type(name) is str})
     if SETTINGS not in owner.marks:

@@ -20,7 +20,7 @@ from gradsight.domain.values import (
     Value,
 )
 from gradsight.semantics.escapes import SETTINGS
-from gradsight.semantics.host import Arguments, Host, as_str, is_none, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, as_str, is_none, mark_escaped, unknown
 from gradsight.semantics.nn.registration import INCOMPLETE
 from gradsight.semantics.python.builtins import exit_program
 from gradsight.semantics.python.records import NAMESPACE, default_of, fields_of
@@ -81,7 +81,7 @@ def _set_defaults(cx: Host, parser: Instance, arguments: Arguments) -> Value:
         kind = kind_of(value) or (Kind.PLAIN if isinstance(value, Const) else Kind.ANY)
         cx.heap.write(_options(parser), name, option_value(cx, f"--{name}", default, kind))
     if arguments.open:
-        parser.escaped = True
+        mark_escaped(cx, parser)
     return NONE
 
 
@@ -92,7 +92,7 @@ method(Instance, PARSER, "print_help", "print_usage", "register")(lambda *_: NON
 @method(Instance, PARSER, "add_subparsers", "add_parser")
 def _subparser(cx: Host, parser: Instance, arguments: Arguments) -> Value:
     child = new_instance(cx, PARSER, options=_options(parser))
-    child.marks.add(_SUBCOMMAND)
+    add_marks(cx, child, _SUBCOMMAND)
     return child
 
 

@@ -18,7 +18,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.semantics.escapes import SETTINGS
-from gradsight.semantics.host import Arguments, Host, as_str, invoke, invoke_method, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, as_str, invoke, invoke_method, unknown
 from gradsight.semantics.nn.registration import INCOMPLETE
 from gradsight.semantics.registry import NotModelled, declare_class, function, method, new_instance, required
 from gradsight.semantics.sequences import items_of, some_item
@@ -65,7 +65,7 @@ def _initialise(cx: Host, arguments: Arguments) -> Value:
     if type(instance) is not Instance:
         return NONE
     cls, names = instance.cls, fields_of(instance.cls)
-    instance.marks.add(SETTINGS)
+    add_marks(cx, instance, SETTINGS)
     values = field_values(cx, names, arguments.after(1), lambda name: default_of(cx, cls, name))
     for name, value in zip(names, values, strict=True):
         cx.store(instance, name, value)

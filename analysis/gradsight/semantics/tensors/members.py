@@ -282,7 +282,7 @@ def store_attribute(cx: Host, tensor: Tensor, name: str, value: Value) -> None:
 def _replace_data(cx: Host, tensor: Tensor, value: Value) -> None:
     source, old = tensor_of(cx, value), node_of(cx, tensor)
     set_meta(cx, tensor, source.meta if source else Meta(None, None, None, None))
-    note_set_by_hand(tensor)
+    note_set_by_hand(cx, tensor)
     if source is None:
         return
     node = node_of(cx, source)

@@ -11,7 +11,7 @@ from gradsight.domain.graph import Node
 from gradsight.domain.points import TimeRange
 from gradsight.domain.tensors import WRITTEN, Grad, Tensor, ViewKind
 from gradsight.domain.tracing import gradient_sources
-from gradsight.semantics.host import Host, mode_of
+from gradsight.semantics.host import Host, add_marks, mode_of
 from gradsight.semantics.tensors.state import (
     grad_of,
     leaf_if_untracked,
@@ -49,10 +49,10 @@ def apply_gradients(cx: Host, tensors: dict[Tensor, Tri]) -> None:
     update_grads(cx, tensors, lambda grad: grad.after_step(at))
 
 
-def note_set_by_hand(tensor: Tensor) -> None:
+def note_set_by_hand(cx: Host, tensor: Tensor) -> None:
     """A module whose weights are copied in or averaged is not meant to be trained from scratch."""
     if tensor.holder is not None:
-        tensor.holder.marks.add("loaded")
+        add_marks(cx, tensor.holder, "loaded")
 
 
 def note_update_by_hand(cx: Host, leaf: Tensor, sources: Sequence[Node]) -> None:
@@ -121,7 +121,7 @@ def write_in_place(
     if target.storage.grad_of is not None:
         _write_to_gradient(cx, target.storage.grad_of, zeroes and target.view is None)
     if sources:
-        note_set_by_hand(target.storage.data_of or (target.view.base if target.view else target))
+        note_set_by_hand(cx, target.storage.data_of or (target.view.base if target.view else target))
         note_update_by_hand(cx, target.storage.data_of or target, sources)
     floating = is_floating(target.meta.dtype)
     tracked = either(both(old.requires_grad, mode.records), both(any_of(live), floating))
