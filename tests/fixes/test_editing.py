@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.probe.places import follow
+from gradsight.probe.positions import follow
 from gradsight.results.findings import Finding, Label, Severity
 from gradsight.rules import checks
 from gradsight.rules.editing import expressions, names, statements

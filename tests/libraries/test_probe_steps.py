@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradsight.probe.laboratory import Laboratory
+from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.witness import Fault
 from gradsight.source.spans import Edit
 from tests.libraries.environment import PYTHON
@@ -36,35 +36,37 @@ for x in fabric.setup_dataloaders(torch.utils.data.DataLoader(torch.randn(20, 3)
 
 
 @pytest.fixture(scope="module")
-def laboratory():
-    laboratory = Laboratory(PYTHON, {})
-    yield laboratory
-    laboratory.close()
+def workers():
+    workers = WorkerPool(PYTHON, {})
+    yield workers
+    workers.close()
 
 
 @pytest.fixture
-def bench(laboratory, tmp_path):
-    return Bench(laboratory, tmp_path.resolve())
+def bench(workers, tmp_path):
+    return Bench(workers, tmp_path.resolve())
 
 
-def verdict_on(bench, trial, edits):
-    return trial.test([Edit(bench.span(old), new) for old, new in edits.items()]).verdict
+def verdict_on(bench, verification, edits):
+    return verification.test([Edit(bench.span(old), new) for old, new in edits.items()]).verdict
 
 
 @pytest.mark.parametrize("accumulation", [1, 8])
 def test_a_clip_under_accelerate(bench, accumulation):
     clip = "if acc.sync_gradients: acc.clip_grad_norm_(net.parameters(), 0.01)"
-    trial = bench.write(ACCELERATE.format(accumulation)).trial("acc.backward(loss)", Fault.UNCLIPPED)
+    verification = bench.write(ACCELERATE.format(accumulation)).verification(
+        "acc.backward(loss)", Fault.UNCLIPPED
+    )
     right = {clip: "pass", "opt.step()": f"{clip}\n        opt.step()"}
-    assert_verified(verdict_on(bench, trial, right), "clips the update")
+    assert_verified(verdict_on(bench, verification, right), "clips the update")
     if accumulation > 1:
         late = {clip: "pass", "opt.zero_grad()": f"{clip}\n        opt.zero_grad()"}
-        assert_rejected(verdict_on(bench, trial, late), "the fault remains")
+        assert_rejected(verdict_on(bench, verification, late), "the fault remains")
         cleared_first = {**right, clip: "opt.zero_grad()"}
-        assert_rejected(verdict_on(bench, trial, cleared_first), "cleared before any step")
+        assert_rejected(verdict_on(bench, verification, cleared_first), "cleared before any step")
 
 
 def test_a_clip_under_fabric(bench):
     clip = "fabric.clip_gradients(net, opt, max_norm=0.01)"
-    trial = bench.write(FABRIC).trial(clip, Fault.UNCLIPPED)
-    assert_verified(verdict_on(bench, trial, {clip: "pass", "opt.step()": f"{clip}; opt.step()"}))
+    verification = bench.write(FABRIC).verification(clip, Fault.UNCLIPPED)
+    assert_verified(verdict_on(bench, verification, {clip: "pass", "opt.step()": f"{clip}; opt.step()"}))

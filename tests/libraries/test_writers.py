@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.options import ProbeOptions
+from gradsight.probe.worker_pool import WorkerPool
 from tests.libraries.environment import PYTHON
 from tests.probe.bench import Bench
 from tests.probe.kernels import interpreter
@@ -93,9 +93,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module", params=["landlock", "namespaces", "neither"])
 def bench(request, folder, tmp_path_factory):
     """With neither guard, it is the redirection alone that protects the files."""
-    laboratory = Laboratory(interpreter(tmp_path_factory.mktemp("kernel"), request.param, PYTHON), {})
-    yield Bench(laboratory, folder, ProbeOptions(device="cpu", allow_unguarded=request.param == "neither"))
-    laboratory.close()
+    workers = WorkerPool(interpreter(tmp_path_factory.mktemp("kernel"), request.param, PYTHON), {})
+    yield Bench(workers, folder, ProbeOptions(device="cpu", allow_unguarded=request.param == "neither"))
+    workers.close()
 
 
 @pytest.mark.parametrize("library", PROGRAMS)

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.observation import Observation, observe
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.setups import Session, Setup, Subject
 from gradsight.probe.verdict import Verdict
-from gradsight.probe.verification import Trial
+from gradsight.probe.verification import Verification
+from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.findings import Entry, Finding, Label, Severity
 from gradsight.results.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
 from gradsight.source.spans import Edit, Span
@@ -37,7 +37,7 @@ def contents(folder: Path) -> dict[Path, object]:
 
 @dataclass
 class Bench:
-    laboratory: Laboratory
+    workers: WorkerPool
     folder: Path
     options: ProbeOptions = field(default_factory=lambda: ProbeOptions(device="cpu"))
     cancelled: Callable[[], bool] = lambda: False
@@ -49,7 +49,7 @@ class Bench:
 
     @property
     def session(self) -> Session:
-        return Session(self.laboratory, self.options, cancelled=self.cancelled)
+        return Session(self.workers, self.options, cancelled=self.cancelled)
 
     def using(self, **options) -> Bench:
         return replace(self, options=self.options._replace(**options))
@@ -67,7 +67,9 @@ class Bench:
             self.path, 0, *(number for lines in points for number in (len(lines), len(lines[-1]) + 1))
         )
 
-    def trial(self, at: str, shows: Quality | Fault | None, definition="", device=None, **how) -> Trial:
+    def verification(
+        self, at: str, shows: Quality | Fault | None, definition="", device=None, **how
+    ) -> Verification:
         """`shows` is None for an error."""
         span = self.span(at)
         witness: Witness = NoError(span, **how)
@@ -75,11 +77,11 @@ class Bench:
             witness = ValueIs(span, shows) if isinstance(shows, Quality) else FreeOf(shows)
         entry = Entry(self.path, definition)
         finding = Finding("test", Severity.WARNING, "", Label(span, ""), entry=entry, device=device)
-        return Trial(self.session, finding, witness, SourceStore())
+        return Verification(self.session, finding, witness, SourceStore())
 
     def verify(self, at: str, shows: Quality | Fault | None, edits: dict[str, str], **options) -> Verdict:
         changes = [Edit(self.span(old), new) for old, new in edits.items()]
-        return self.trial(at, shows, **options).test(changes).verdict
+        return self.verification(at, shows, **options).test(changes).verdict
 
     def after(self, lines: str) -> Verdict:
         """The verdict on a good fix in a program that starts with these lines."""

@@ -2,17 +2,17 @@ import sys
 
 import pytest
 
-from gradsight.probe.laboratory import Laboratory
+from gradsight.probe.worker_pool import WorkerPool
 from tests.probe.bench import Bench
 
 
 @pytest.fixture(scope="session")
-def laboratory():
-    laboratory = Laboratory(sys.executable, {})
-    yield laboratory
-    laboratory.close()
+def workers():
+    workers = WorkerPool(sys.executable, {})
+    yield workers
+    workers.close()
 
 
 @pytest.fixture
-def bench(laboratory, tmp_path):
-    return Bench(laboratory, tmp_path.resolve())
+def bench(workers, tmp_path):
+    return Bench(workers, tmp_path.resolve())

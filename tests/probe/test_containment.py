@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.verdict import Status
 from gradsight.probe.worker import ProbeUnavailable
+from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.cancellation import Cancelled
 from tests.probe.bench import contents
 
@@ -152,26 +152,26 @@ def test_cancelling_ends_the_run(bench):
 
 
 def test_a_single_use_worker_runs_and_is_cancelled(bench):
-    laboratory = Laboratory(sys.executable, {}, fork=False)
+    workers = WorkerPool(sys.executable, {}, fork=False)
     try:
-        once = replace(bench, laboratory=laboratory).write("w = torch.ones(2)")
+        once = replace(bench, workers=workers).write("w = torch.ones(2)")
         assert [value.text for value in once.observe().values] == ["w"]
         with pytest.raises(Cancelled):
             replace(once, cancelled=lambda: bool(runs_under_way(bench.folder))).after("while True: pass")
         assert not runs_under_way(bench.folder)
     finally:
-        laboratory.close()
+        workers.close()
 
 
 def test_closing_ends_a_run_under_way(bench):
-    laboratory = Laboratory(sys.executable, {})
+    workers = WorkerPool(sys.executable, {})
 
     def close_once_running():
         if runs_under_way(bench.folder):
-            laboratory.close()
+            workers.close()
         return False
 
-    doomed = replace(bench, laboratory=laboratory, cancelled=close_once_running)
+    doomed = replace(bench, workers=workers, cancelled=close_once_running)
     assert "crashes" in doomed.after("while True: pass").summary
     deadline = time.monotonic() + 30
     while runs_under_way(bench.folder) and time.monotonic() < deadline:
@@ -193,6 +193,6 @@ def test_options_reach_the_program(bench):
 def test_an_interpreter_without_torch_or_none_at_all(tmp_path):
     venv.create(tmp_path / "bare")
     with pytest.raises(ProbeUnavailable, match=r"cannot import torch .*No module named 'torch'"):
-        Laboratory(str(tmp_path / "bare"), {}).runtime(False, lambda: False)
+        WorkerPool(str(tmp_path / "bare"), {}).runtime(False, lambda: False)
     with pytest.raises(ProbeUnavailable, match="no Python interpreter"):
-        Laboratory(str(tmp_path), {}).runtime(False, lambda: False)
+        WorkerPool(str(tmp_path), {}).runtime(False, lambda: False)

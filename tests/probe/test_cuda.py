@@ -59,7 +59,7 @@ MOVE_INSIDE = {")).to(device)": ").to(device))"}
 
 @pytest.fixture
 def on_gpu(bench):
-    if bench.laboratory.runtime(True, lambda: False).gpu is None:
+    if bench.workers.runtime(True, lambda: False).gpu is None:
         pytest.skip("no GPU")
     return bench.using(device="cuda")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradsight.probe.harm import differing_gradients
+from gradsight.probe.regressions import differing_gradients
 from gradsight.probe.setups import Setup, Subject
 from gradsight.results.findings import Entry
 from gradsight.source.store import SourceStore

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.verdict import Status
 from gradsight.probe.worker import Unguarded
+from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.witness import Quality
 from tests.cli.project import BUG, Project
 from tests.probe.bench import contents
@@ -51,25 +51,25 @@ UNKNOWN_WRITER = """
 
 
 @pytest.fixture(scope="module")
-def laboratory_on(tmp_path_factory):
-    folder, laboratories = tmp_path_factory.mktemp("kernels"), {}
+def workers_on(tmp_path_factory):
+    folder, pools = tmp_path_factory.mktemp("kernels"), {}
 
-    def laboratory_on(kernel, fork=True):
-        return laboratories.setdefault((kernel, fork), Laboratory(interpreter(folder, kernel), {}, fork))
+    def workers_on(kernel, fork=True):
+        return pools.setdefault((kernel, fork), WorkerPool(interpreter(folder, kernel), {}, fork))
 
-    yield laboratory_on
-    for laboratory in laboratories.values():
-        laboratory.close()
+    yield workers_on
+    for workers in pools.values():
+        workers.close()
 
 
 @pytest.fixture(params=["landlock", "namespaces"])
-def guarded(request, bench, laboratory_on):
-    return replace(bench, laboratory=laboratory_on(request.param))
+def guarded(request, bench, workers_on):
+    return replace(bench, workers=workers_on(request.param))
 
 
 @pytest.fixture
-def unguarded(bench, laboratory_on):
-    return replace(bench, laboratory=laboratory_on("neither"))
+def unguarded(bench, workers_on):
+    return replace(bench, workers=workers_on("neither"))
 
 
 def precious(folder):
@@ -132,19 +132,19 @@ def test_an_openmp_that_registers_in_shared_memory_still_starts(bench, tmp_path_
     venv.create(home)
     library = home / "lib" / "libiomp5.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=OPENMP, text=True, check=True)
-    laboratory = Laboratory(str(home), {"PYTHONPATH": sysconfig.get_path("purelib")})
+    workers = WorkerPool(str(home), {"PYTHONPATH": sysconfig.get_path("purelib")})
     try:
-        replace(bench, laboratory=laboratory).runs_whole(f"""
+        replace(bench, workers=workers).runs_whole(f"""
             import ctypes, glob, os
             ctypes.CDLL({str(library)!r}).omp_get_max_threads()
             assert not glob.glob(f"/dev/shm/__KMP_REGISTERED_LIB_{{os.getpid()}}_*")
         """)
     finally:
-        laboratory.close()
+        workers.close()
 
 
-def test_a_single_use_worker_is_guarded_though_torch_has_started_threads(bench, laboratory_on):
-    once = replace(bench, laboratory=laboratory_on("namespaces", fork=False))
+def test_a_single_use_worker_is_guarded_though_torch_has_started_threads(bench, workers_on):
+    once = replace(bench, workers=workers_on("namespaces", fork=False))
     path = precious(bench.folder)
     before = contents(bench.folder)
     once.write(FROM_C.format(path=path), "w = torch.ones(2)")
@@ -174,11 +174,11 @@ def test_a_refused_write_on_the_edited_line_does_not_reject_the_edit(guarded):
         ("idle-landlock", "Landlock: a write got through"),
     ],
 )
-def test_nothing_runs_without_a_proven_guard(bench, laboratory_on, kernel, cause):
+def test_nothing_runs_without_a_proven_guard(bench, workers_on, kernel, cause):
     path = precious(bench.folder)
     before = contents(bench.folder)
     with pytest.raises(Unguarded, match=cause):
-        replace(bench, laboratory=laboratory_on(kernel)).after(FROM_C.format(path=path))
+        replace(bench, workers=workers_on(kernel)).after(FROM_C.format(path=path))
     assert contents(bench.folder) == before
 
 

@@ -101,8 +101,8 @@ def test_a_detach_may_cut_a_backward_that_was_not_meant_for_those_leaves(bench):
             (-judge(fake)).mean().backward()
             second.step()
     """)
-    trial = bench.trial("(-judge(fake))", None, keeps_gradients=False)
-    assert_verified(trial.test([Edit(bench.span("judge(fake)"), "judge(fake.detach())")]).verdict)
+    verification = bench.verification("(-judge(fake))", None, keeps_gradients=False)
+    assert_verified(verification.test([Edit(bench.span("judge(fake)"), "judge(fake.detach())")]).verdict)
     assert_rejected(
         bench.verify("(-judge(fake))", None, {".tanh()": ".tanh().detach()"}), "would reach `maker"
     )
@@ -232,7 +232,7 @@ def test_a_fault_that_does_not_show_verifies_nothing(bench):
     bench.write("w = torch.ones(2, requires_grad=True)\nw.sum().backward()\nprint(w.grad)")
     verdict = bench.verify("w.grad", Quality.PRESENT, {"w.sum()": "w.retain_grad(); w.sum()"})
     assert verdict.status is Status.UNVERIFIED and "does not show" in verdict.summary
-    assert bench.trial("w.grad", Quality.PRESENT).confirm().status is Status.REJECTED
+    assert bench.verification("w.grad", Quality.PRESENT).confirm().status is Status.REJECTED
 
 
 def test_a_fault_late_in_a_long_loop_is_reached(bench):

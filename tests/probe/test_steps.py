@@ -92,7 +92,7 @@ def test_a_clip_must_follow_the_unscaling(bench, kind):
 def test_a_right_loop_shows_no_fault(bench, kind):
     bench.write(NET, scaled_loop(kind, update="scaler.unscale_(opt); clip(); scaler.step(opt)"))
     for fault in (Fault.DISCARDED, Fault.REUSED, Fault.UNCLIPPED, Fault.SCALED):
-        assert_refuted(bench.trial("scaler.step(opt)", fault).confirm())
+        assert_refuted(bench.verification("scaler.step(opt)", fault).confirm())
 
 
 @pytest.mark.parametrize("kind", ["plain", "overflowing"])
@@ -115,8 +115,8 @@ def test_the_scale_belongs_to_the_loss_and_survives_a_checkpoint(bench):
         opt.step()
         """,
     )
-    trial = bench.trial("opt.step()", Fault.SCALED)
-    assert trial.confirm().verified
+    verification = bench.verification("opt.step()", Fault.SCALED)
+    assert verification.confirm().verified
     assert_verified(bench.verify("opt.step()", Fault.SCALED, {"opt.step()": "scaler.step(opt)"}))
 
 
@@ -137,7 +137,7 @@ def test_a_run_that_could_not_show_the_fault_refutes_nothing(bench):
         Fault.UNCLIPPED: "switched off",
         Fault.DISCARDED: "accumulates no gradients",
     }.items():
-        assert_undecided(bench.trial("opt.step()", fault).confirm(), reason)
+        assert_undecided(bench.verification("opt.step()", fault).confirm(), reason)
 
 
 def test_a_wrapper_that_clips_or_waits_is_no_fault(bench):
@@ -150,10 +150,10 @@ def test_a_wrapper_that_clips_or_waits_is_no_fault(bench):
                 opt.zero_grad()
     """
     bench.write(NET, WRAPPERS, loop.format("Clipping(net.parameters(), 0.1)", True))
-    assert_refuted(bench.trial("opt.step()", Fault.UNCLIPPED).confirm())
+    assert_refuted(bench.verification("opt.step()", Fault.UNCLIPPED).confirm())
     waiting = "EveryOther(torch.optim.SGD(net.parameters(), 0.1))"
     bench.write(NET, WRAPPERS, loop.format(waiting, "i % 2"))
-    assert_refuted(bench.trial("opt.step()", Fault.REUSED).confirm())
+    assert_refuted(bench.verification("opt.step()", Fault.REUSED).confirm())
     bench.write(NET, WRAPPERS, loop.format(waiting, True))
     assert_verified(bench.verify("opt.zero_grad()", Fault.DISCARDED, {"if True": "if i % 2"}))
 
@@ -172,7 +172,7 @@ def test_a_step_that_raises_does_not_hide_the_later_ones(bench):
             opt.step()
         """,
     )
-    assert bench.trial("opt.step()", Fault.REUSED).confirm().verified
+    assert bench.verification("opt.step()", Fault.REUSED).confirm().verified
 
 
 @pytest.mark.parametrize("every", [16, 200])

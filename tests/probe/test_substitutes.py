@@ -354,3 +354,24 @@ def test_an_edit_may_not_leave_a_parameter_on_the_cpu(bench):
     """)
     assert_unverified(bench.verify("self.gain", Quality.REGISTERED, {")).cuda()": "))"}), "mixes tensors")
     assert bench.verify("self.gain", Quality.REGISTERED, {")).cuda()": ").cuda())"}).verified
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        "torch.jit.script(net).save('net.pt')",
+        "torch.jit.save(torch.jit.script(net), 'net.pt')",
+        "torch.jit.trace(net, x).save('net.pt')",
+        "torch.jit.freeze(torch.jit.script(net.eval())).save('net.pt')",
+    ],
+)
+def test_torchscript_is_exported_and_loaded(bench, export):
+    bench.runs_whole(f"""
+        class Net(nn.Linear):
+            def forward(self, x):
+                return (x @ self.weight).relu()
+        net, x = Net(3, 3), torch.randn(2, 3)
+        {export}
+        assert torch.equal(torch.jit.load('net.pt')(x), net(x))
+        assert not isinstance(torch.jit.script(net), torch.jit.ScriptModule)
+    """)

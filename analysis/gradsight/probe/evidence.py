@@ -1,11 +1,11 @@
-"""Reads a witness off the reports of runs."""
+"""Decides from the results of runs whether a finding's fault shows, and whether an edit cures it."""
 
 from __future__ import annotations
 
 import os
 
 from gradsight.probe.runner.failures import is_about_gradients
-from gradsight.probe.runner.protocol import Failure, Report
+from gradsight.probe.runner.protocol import Failure, RunResult
 from gradsight.results.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
@@ -33,12 +33,12 @@ _FAULTS = {
 }
 
 
-def with_fault(report: Report, fault: Fault) -> set[str]:
+def with_fault(report: RunResult, fault: Fault) -> set[str]:
     return {name for name, leaf in report["training"]["leaves"].items() if fault.value in leaf["faults"]}
 
 
-def fails(witness: Witness, report: Report) -> bool:
-    """The run shows the fault. Its first mark is the witness's, or the finding's statement."""
+def fails(witness: Witness, report: RunResult) -> bool:
+    """Whether the run shows the fault. Its first watchpoint is on the witness or the finding."""
     watched, training = report["watched"][0], report["training"]
     match witness:
         case NoError(fragment=fragment):
@@ -61,27 +61,27 @@ def fails(witness: Witness, report: Report) -> bool:
             return reached and bool(with_fault(report, fault)) and _had_its_chance(report)
 
 
-def _is_cut_before_a_step(report: Report) -> bool:
-    """Such a run cannot show a cure either, so a longer one is needed."""
+def _is_cut_before_a_step(report: RunResult) -> bool:
+    """Whether the loop was cut short before any update, so that a longer run is needed."""
     training = report["training"]
     has_optimizer = any(leaf["held"] for leaf in training["leaves"].values())
     return report["capped"] and has_optimizer and not training["updates"]
 
 
-def _leads_to_leaves(report: Report, before: Report) -> bool:
-    """A gradient that ends in a leaf made for the occasion trains nothing."""
+def _leads_to_leaves(report: RunResult, before: RunResult) -> bool:
+    """Whether the gradient reaches a leaf of the unedited program, not only one that the edit made."""
     known = before["training"]["leaves"]
     parameters = {name for name, leaf in known.items() if leaf["parameter"]}
     return any(name in (parameters or known) for name in report["watched"][0]["leaves"])
 
 
-def _had_its_chance(report: Report) -> bool:
-    """Nothing trains in a run that fails for some other reason before it has begun to."""
+def _had_its_chance(report: RunResult) -> bool:
+    """Whether the run got as far as training, or failed in autograd."""
     failure, training = report["failure"], report["training"]
     return bool(training["backwards"] or training["updates"] or (failure and failure["autograd"]))
 
 
-def holds(witness: Witness, report: Report) -> bool:
+def holds(witness: Witness, report: RunResult) -> bool:
     """The run shows, by itself, that there is no such fault."""
     if fails(witness, report) or report["ending"] not in ("finished", "stopped"):
         return False
@@ -89,13 +89,13 @@ def holds(witness: Witness, report: Report) -> bool:
     return watched["held"] > 0 and not watched["failed"] and not _missing_chance(witness, report)
 
 
-def why_not_shown(witness: Witness, report: Report) -> str:
+def why_not_shown(witness: Witness, report: RunResult) -> str:
     """Completes "the program ..." for a run that ended well, and neither `fails` nor `holds`."""
     missing = _missing_chance(witness, report) if report["watched"][0]["held"] else ""
     return "does not get to show the fault" + (f": it {missing}" if missing else "")
 
 
-def _missing_chance(witness: Witness, report: Report) -> str:
+def _missing_chance(witness: Witness, report: RunResult) -> str:
     """Why the run could not have shown the fault. It completes "the program ...", or is empty."""
     if report["doubts"]:
         return report["doubts"][0]
@@ -120,7 +120,7 @@ def _missing_chance(witness: Witness, report: Report) -> str:
     return ""
 
 
-def is_cured(witness: Witness, before: Report, after: Report) -> bool:
+def is_cured(witness: Witness, before: RunResult, after: RunResult) -> bool:
     old, new = before["training"], after["training"]
     watched = after["watched"][0] if after["watched"] else None
     match witness:
@@ -141,7 +141,7 @@ def is_cured(witness: Witness, before: Report, after: Report) -> bool:
             return bool(_cured_leaves(fault, before, after))
 
 
-def _cured_leaves(fault: Fault, before: Report, after: Report) -> list[str]:
+def _cured_leaves(fault: Fault, before: RunResult, after: RunResult) -> list[str]:
     leaves = after["training"]["leaves"]
     gone = with_fault(before, fault) - with_fault(after, fault)
     if fault is not Fault.NOT_FINITE:  # where the right gradient may be zero
@@ -149,7 +149,7 @@ def _cured_leaves(fault: Fault, before: Report, after: Report) -> list[str]:
     return sorted(name for name in gone if name in leaves)
 
 
-def new_doubt(before: Report, after: Report) -> str:
+def new_doubt(before: RunResult, after: RunResult) -> str:
     """Why an edited run proves nothing: a stand-in let through something new. Empty if none did."""
     doubts = [doubt for doubt in after["doubts"] if doubt not in before["doubts"]]
     if after["training"]["skipped_steps"] and not after["training"]["updates"]:
@@ -157,7 +157,7 @@ def new_doubt(before: Report, after: Report) -> str:
     return f"the edited program {doubts[0]}" if doubts else ""
 
 
-def symptom(witness: Witness, report: Report, sources: SourceStore) -> str:
+def symptom(witness: Witness, report: RunResult, sources: SourceStore) -> str:
     """What a run that `fails` has shown."""
     match witness:
         case NoError():
@@ -171,7 +171,7 @@ def symptom(witness: Witness, report: Report, sources: SourceStore) -> str:
             return _FAULTS[fault][0]
 
 
-def cure(witness: Witness, before: Report, after: Report, sources: SourceStore) -> str:
+def cure(witness: Witness, before: RunResult, after: RunResult, sources: SourceStore) -> str:
     """The evidence for a fix that `is_cured`."""
     match witness:
         case NoError():
@@ -212,7 +212,7 @@ def failure_text(failure: Failure, sources: SourceStore) -> str:
     return f"raises {_shortened(failure['message'])}{where}"
 
 
-def ending_text(report: Report, sources: SourceStore) -> str:
+def ending_text(report: RunResult, sources: SourceStore) -> str:
     """Completes "the program ..." for a run that ended badly; else it is empty."""
     if report["failure"]:
         return failure_text(report["failure"], sources)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from gradsight.probe.evidence import ending_text
-from gradsight.probe.places import definition_at, mark_of
-from gradsight.probe.runner.instrumenting import assigned_targets
+from gradsight.probe.positions import definition_at, watchpoint_of
+from gradsight.probe.runner.instrumentation import assigned_targets
 from gradsight.probe.runner.protocol import FACTS, TensorSeen
 from gradsight.probe.setups import Session, Subject
 from gradsight.results.explanations import Answer
@@ -63,7 +63,7 @@ def observe(
     if not targets:
         return Observation("not observed: nothing is assigned here")
     targets.sort(key=source.span)
-    subject = Subject(sources, [mark_of(source, target, FACTS) for target in targets])
+    subject = Subject(sources, [watchpoint_of(source, target, FACTS) for target in targets])
     definitions = [definition_at(source, source.span(target)) for target in targets]
     fallback = Entry(path, next(filter(None, reversed(definitions)), ""))
     whole, sliced, reason = Observation(""), Observation(""), ""

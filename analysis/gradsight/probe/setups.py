@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.runner.failures import CUDA
-from gradsight.probe.runner.protocol import Guess, Mark, Report, Request
+from gradsight.probe.runner.protocol import Guess, Request, RunResult, Watchpoint
 from gradsight.probe.worker import IsCancelled
+from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.findings import Entry
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
@@ -39,7 +39,7 @@ class Subject:
     """A version of the program, and what to watch in it."""
 
     sources: SourceStore
-    marks: Sequence[Mark]
+    watchpoints: Sequence[Watchpoint]
     edited: Mapping[str, list[int]] = field(default_factory=dict)
 
 
@@ -47,16 +47,16 @@ class Subject:
 class Session:
     """What the runs for one request share."""
 
-    laboratory: Laboratory
+    workers: WorkerPool
     options: ProbeOptions
     import_paths: tuple[str, ...] = ()
     progress: Callable[[str], None] = lambda message: None
     cancelled: IsCancelled = lambda: False
     inputs: set[tuple[str, str]] = field(default_factory=set)  # what its runs have read, as in `Inputs`
 
-    def run(self, setup: Setup, subject: Subject) -> Report:
+    def run(self, setup: Setup, subject: Subject) -> RunResult:
         sources, script = subject.sources, setup.entry.path
-        paths = {script, *sources.unsaved, *(mark["path"] for mark in subject.marks)}
+        paths = {script, *sources.unsaved, *(watchpoint["path"] for watchpoint in subject.watchpoints)}
         folder = self.options.cwd or os.path.dirname(script)
         texts = {path: text for path in paths if (text := _runnable(sources, path)) is not None}
         request = Request(
@@ -69,7 +69,7 @@ class Session:
             env=dict(self.options.env),
             import_paths=list(self.import_paths),
             device=setup.device,
-            marks=list(subject.marks),
+            watchpoints=list(subject.watchpoints),
             edited=dict(subject.edited),
             passes=setup.passes,
             guess=setup.guess,
@@ -79,13 +79,13 @@ class Session:
             canary="",
             allow_unguarded=self.options.allow_unguarded,
         )
-        report = self.laboratory.run(request, self.cancelled)
+        report = self.workers.run(request, self.cancelled)
         self.inputs.update(report["read"].items())
         return report
 
     def describe(self, setup: Setup) -> str:
-        """As in "verified on ..."."""
-        runtime = self.laboratory.runtime(setup.device == "cuda", self.cancelled)
+        """Describes the setup, to complete "verified on ..."."""
+        runtime = self.workers.runtime(setup.device == "cuda", self.cancelled)
         device = {"cpu": "cpu", "cuda": f"cuda ({runtime.gpu})", "emulated": "cpu with emulated cuda"}
         version = ".".join(runtime.torch_version.split(".")[:2])
         level = "whole program"
@@ -96,28 +96,28 @@ class Session:
 
     def _cuda(self) -> Device:
         allowed = self.options.device != "cpu"
-        return "cuda" if allowed and self.laboratory.runtime(True, self.cancelled).gpu else "emulated"
+        return "cuda" if allowed and self.workers.runtime(True, self.cancelled).gpu else "emulated"
 
     def _first_device(self, subject: Subject, entry: Entry, needs_cuda: bool) -> Device:
         if needs_cuda or self.options.device == "cuda":
             return self._cuda()
-        paths = {entry.path, *(mark["path"] for mark in subject.marks)}
+        paths = {entry.path, *(watchpoint["path"] for watchpoint in subject.watchpoints)}
         asks = any(_ASKS_FOR_GPU.search(_runnable(subject.sources, path) or "") for path in paths)
         return "cuda" if asks and self._cuda() == "cuda" else "cpu"
 
     def explore(
         self, subject: Subject, entry: Entry, fallback: Entry | None, needs_cuda: bool = False
-    ) -> Iterator[tuple[Setup, Report]]:
+    ) -> Iterator[tuple[Setup, RunResult]]:
         """Runs the program in one setup after another, for as long as the caller asks.
 
-        `fallback` is the definition to call when the entry does not lead to the marks.
+        `fallback` is the definition to call when the entry does not lead to the watchpoints.
         """
         device = self._first_device(subject, entry, needs_cuda)
         script = Entry(self.options.script) if self.options.script else Entry(entry.path)
         starts = [script] if self.options.script or not entry.definition else []
         starts += [start for start in dict.fromkeys((entry, fallback)) if start and start.definition]
 
-        def attempt(setup: Setup) -> tuple[Setup, Report]:
+        def attempt(setup: Setup) -> tuple[Setup, RunResult]:
             nonlocal device
             self.progress(f"running {_name(setup)}")
             report = self.run(setup, subject)
@@ -148,8 +148,8 @@ class Session:
                 guesses += [other for other in _other_guesses(guess, report) if other not in guesses]
 
 
-def _other_guesses(guess: Guess, report: Report) -> Iterator[Guess]:
-    """Each differs in one thing that has mattered."""
+def _other_guesses(guess: Guess, report: RunResult) -> Iterator[Guess]:
+    """Variants of the guess, each with another value for one size that the run used."""
     if "sequences" in report["guessed"]:
         yield {**guess, "sequences": False}
     for side in _SIDES if "side" in report["guessed"] else ():
@@ -167,14 +167,14 @@ def _name(setup: Setup) -> str:
     return what if setup.guess is None else f"a slice of {what}"
 
 
-def _may_be_a_wrong_guess(report: Report) -> bool:
+def _may_be_a_wrong_guess(report: RunResult) -> bool:
     failures = [report["failure"], *(skip["failure"] for skip in report["skips"])]
     unexplained = (failure and not failure["lack"] and not failure["autograd"] for failure in failures)
     return any(unexplained) or _has_no_loss(report)
 
 
-def _has_no_loss(report: Report) -> bool:
-    """As when a split at a fixed row leaves no samples."""
+def _has_no_loss(report: RunResult) -> bool:
+    """Whether a loss is NaN, as when a split at a fixed row leaves no samples."""
     return any(map(math.isnan, report["training"]["losses"]))
 
 

@@ -6,10 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradsight.probe import evidence
-from gradsight.probe.harm import changed_result, harm
-from gradsight.probe.places import definition_at, edited_spans, enclosing, follow, mark_at, shift, tree_lines
+from gradsight.probe.positions import (
+    definition_at,
+    edited_spans,
+    enclosing,
+    follow,
+    shift,
+    tree_lines,
+    watchpoint_at,
+)
+from gradsight.probe.regressions import changed_result, regression
 from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
-from gradsight.probe.runner.protocol import STATEMENT, Failure, Mark, Report
+from gradsight.probe.runner.protocol import STATEMENT, Failure, RunResult, Watchpoint
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.worker import ProbeUnavailable
@@ -26,34 +34,34 @@ _MOST_SETUPS = 6  # in which one edit is tried
 class Outcome:
     verdict: Verdict
     blocker: Finding | None = None  # a finding with the same cause, at which the edited program stops
-    run: tuple[Setup, Report] | None = None  # of the edited program, that the verdict rests on
+    run: tuple[Setup, RunResult] | None = None  # of the edited program, that the verdict rests on
 
 
-class Trial:
-    """Of one finding. The runs of the unedited program serve all its candidate fixes."""
+class Verification:
+    """Verifies one finding and its candidate fixes, which share the runs of the unedited program."""
 
     def __init__(self, session: Session, finding: Finding, witness: Witness, sources: SourceStore) -> None:
         self._session, self._finding, self._witness, self._sources = session, finding, witness, sources
-        self._subject = Subject(sources, self._marks(sources, ()))
+        self._subject = Subject(sources, self._watchpoints(sources, ()))
         span = finding.primary.span
         fallback = Entry(span.path, definition_at(sources.read(span.path), span))
         entry = finding.entry or Entry(span.path)
         self._unrun = session.explore(self._subject, entry, fallback, finding.device == "cuda")
-        self._runs: list[tuple[Setup, Report]] = []
+        self._runs: list[tuple[Setup, RunResult]] = []
         self._unavailable: ProbeUnavailable | None = None
 
-    def _marks(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Mark]:
+    def _watchpoints(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Watchpoint]:
         witness = self._witness
         span = self._finding.primary.span if isinstance(witness, FreeOf) else witness.span
         span = follow(span, self._sources.read(span.path).text_at(span), edits)
         kind = witness.quality.value if isinstance(witness, ValueIs) else STATEMENT
-        mark = mark_at(sources.read(span.path), span, kind)
-        return [mark] if mark else []
+        watchpoint = watchpoint_at(sources.read(span.path), span, kind)
+        return [watchpoint] if watchpoint else []
 
-    def _showing(self) -> Iterator[tuple[Setup, Report]]:
+    def _showing(self) -> Iterator[tuple[Setup, RunResult]]:
         """The runs of the unedited program that show the fault."""
         done = 0
-        while self._subject.marks:
+        while self._subject.watchpoints:
             if done == len(self._runs):
                 if self._runs and self._is_refuted(*self._runs[-1]):
                     return
@@ -65,7 +73,7 @@ class Trial:
             if evidence.fails(self._witness, report):
                 yield setup, report
 
-    def _next_run(self) -> tuple[Setup, Report] | None:
+    def _next_run(self) -> tuple[Setup, RunResult] | None:
         """A generator that has raised looks exhausted, so the error is kept for later candidates."""
         if self._unavailable:
             raise self._unavailable
@@ -75,8 +83,8 @@ class Trial:
             self._unavailable = error
             raise
 
-    def _is_refuted(self, setup: Setup, report: Report) -> bool:
-        """The program itself has come by without the fault, so a slice could only mislead."""
+    def _is_refuted(self, setup: Setup, report: RunResult) -> bool:
+        """Whether the whole program ran past the place without the fault. No slice is tried then."""
         long_enough = not report["capped"] or setup.passes > PASSES[0]
         return setup.guess is None and long_enough and evidence.holds(self._witness, report)
 
@@ -96,7 +104,7 @@ class Trial:
                 reason += f", and a slice of it {self._ending(last) or unreached}"
         return reason
 
-    def _ending(self, report: Report) -> str:
+    def _ending(self, report: RunResult) -> str:
         return evidence.ending_text(report, self._sources)
 
     def confirm(self) -> Verdict:
@@ -116,7 +124,7 @@ class Trial:
         lines: dict[str, list[int]] = {}
         for span in edited_spans(edits):
             lines.setdefault(span.path, []).extend(tree_lines(edited.read(span.path), span))
-        subject = Subject(edited, self._marks(edited, edits), lines)
+        subject = Subject(edited, self._watchpoints(edited, edits), lines)
         doubts: list[str] = []
         for setup, before in self._showing():
             self._session.progress("running the edited program")
@@ -147,8 +155,8 @@ class _Comparison:
     finding: Finding
     witness: Witness
     setup: Setup
-    before: Report
-    after: Report
+    before: RunResult
+    after: RunResult
     subject: Subject  # the edited program
     edits: Sequence[Edit]
 
@@ -169,8 +177,8 @@ class _Comparison:
                 return Status.REJECTED, "the fault remains", None
             return Status.UNVERIFIED, "the edited slice does not get as far", None
         known = frozenset(other.witness.fault for other in others if isinstance(other.witness, FreeOf))
-        if damage := harm(self.witness, before, after, known):
-            return Status.REJECTED, damage, None
+        if worse := regression(self.witness, before, after, known):
+            return Status.REJECTED, worse, None
         training = after["training"]
         is_fed = any(leaf["nonzero"] for leaf in training["leaves"].values())
         if self.setup.guess is not None and training["accumulations"] and not is_fed:
@@ -190,7 +198,7 @@ class _Comparison:
         return any(frame["line"] in self.subject.edited.get(frame["path"], ()) for frame in failure["frames"])
 
     def _is_tolerable(self, blocker: Finding | None) -> bool:
-        """The bad ending has nothing to do with this finding or its edit."""
+        """Whether the edited program's failure has nothing to do with this finding or its edit."""
         failure, earlier = self.after["failure"], self.before["failure"]
         if failure is None:
             return self.after["ending"] == "exited" and self.after["detail"] == self.before["detail"]
@@ -205,7 +213,7 @@ class _Comparison:
         return self.setup.guess is not None and trained
 
     def _speaks_against(self) -> bool:
-        """The bad ending is not owed to the way in which the probe runs the program."""
+        """Whether the failure is the edit's fault, rather than that of the probe's containment."""
         failure = self.after["failure"]
         if failure is None or failure["lack"] in (CUDA, FILE_ACCESS):
             return False
@@ -215,7 +223,7 @@ class _Comparison:
         return failure["autograd"] or self._is_in_edit(failure) or faithful
 
     def _newly_skipped(self) -> Failure | None:
-        """What the slice ran before the edit and has to skip after it."""
+        """The failure of a statement that the slice ran before the edit and skips after it."""
         old = {skip["failure"]["message"] for skip in self.before["skips"]}
         reached = self.before["training"]["backwards"] + (not isinstance(self.witness, NoError))
         for skip in self.after["skips"]:
@@ -227,6 +235,6 @@ class _Comparison:
 
 
 def _lines(finding: Finding) -> set[tuple[str, int, int]]:
-    """Of the finding's place and its root cause."""
+    """The lines of the finding's place and its root cause."""
     labels: list[Label] = [finding.primary, *finding.related[:1]]
     return {(label.span.path, label.span.cell, label.span.line) for label in labels}

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
-from gradsight.probe.runner.protocol import REPORT_FILE, Report, Request, blank_report
+from gradsight.probe.runner.protocol import REPORT_FILE, Request, RunResult, blank_result
 from gradsight.results.cancellation import Cancelled
 
 IsCancelled = Callable[[], bool]
@@ -32,7 +32,6 @@ _HEADLESS = {
     "PYTHONBREAKPOINT": "0",
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
-    "PYTORCH_JIT": "0",
     "HF_HUB_OFFLINE": "1",
 }
 
@@ -140,7 +139,7 @@ class Worker:
             )
         return self._runtime
 
-    def run(self, request: Request, cancelled: IsCancelled) -> Report:
+    def run(self, request: Request, cancelled: IsCancelled) -> RunResult:
         self.runtime(cancelled)
         with _temporary_folder() as scratch, _temporary_folder() as canary:
             places = {"scratch": os.path.realpath(scratch), "canary": os.path.realpath(canary)}
@@ -149,12 +148,14 @@ class Worker:
                 ended = self._wait(request["seconds"] + _REPORT_SECONDS, cancelled)
             except TimeoutError:
                 self._stop_run()
-                return blank_report("timeout", "", len(request["marks"]))
+                return blank_result("timeout", "", len(request["watchpoints"]))
             except BaseException:
                 self._stop_run()
                 raise
             status = self._process.wait() if ended is None else ended["status"]
-            report = _read_report(scratch) or blank_report("crashed", _cause(status), len(request["marks"]))
+            report = _read_report(scratch) or blank_result(
+                "crashed", _cause(status), len(request["watchpoints"])
+            )
         if report["ending"] == "unguarded":
             raise Unguarded(report["detail"])
         return report
@@ -185,10 +186,10 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="probe-", ignore_cleanup_errors=True)
 
 
-def _read_report(scratch: str) -> Report | None:
+def _read_report(scratch: str) -> RunResult | None:
     try:
         with open(os.path.join(scratch, REPORT_FILE)) as stream:
-            report: Report = json.load(stream)
+            report: RunResult = json.load(stream)
     except (OSError, ValueError):
         return None
     return report

@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gradsight.probe.evidence import some_of
-from gradsight.probe.harm import differing_gradients
-from gradsight.probe.laboratory import Laboratory
 from gradsight.probe.observation import Observation, ObservedValue, observe
 from gradsight.probe.options import ProbeOptions
-from gradsight.probe.places import shift
-from gradsight.probe.runner.protocol import Report
+from gradsight.probe.positions import shift
+from gradsight.probe.regressions import differing_gradients
+from gradsight.probe.runner.protocol import RunResult
 from gradsight.probe.setups import Session, Setup
 from gradsight.probe.verdict import Status, Verdict
-from gradsight.probe.verification import Outcome, Trial
+from gradsight.probe.verification import Outcome, Verification
 from gradsight.probe.worker import ProbeUnavailable, Runtime, Unguarded
+from gradsight.probe.worker_pool import WorkerPool
 from gradsight.resolve.environment import find_environment
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.findings import Finding, Fix, Severity
@@ -52,14 +52,14 @@ class Repairer:
 
     def __init__(self, python: str | None, options: ProbeOptions, import_paths: Sequence[str] = ()) -> None:
         self._python, self._options, self._import_paths = python, options, tuple(import_paths)
-        self._laboratories: dict[str, Laboratory] = {}
+        self._pools: dict[str, WorkerPool] = {}
         self._lock = threading.Lock()
         self._closing = threading.Event()
 
     def with_options(self, options: ProbeOptions, import_paths: Sequence[str] = ()) -> Repairer:
         """For another part of the workspace. It shares this one's workers."""
         other = Repairer(self._python, options, import_paths)
-        other._laboratories, other._lock, other._closing = self._laboratories, self._lock, self._closing
+        other._pools, other._lock, other._closing = self._pools, self._lock, self._closing
         return other
 
     @contextlib.contextmanager
@@ -74,15 +74,15 @@ class Repairer:
             python = self._python or find_environment(None, near) or sys.executable
             python = sys.executable if python == sys.prefix else python
             key = repr((python, self._options.env))
-            laboratory = self._laboratories.setdefault(key, Laboratory(python, dict(self._options.env)))
-            yield Session(laboratory, self._options, self._import_paths, progress or _ignore, is_cancelled)
+            workers = self._pools.setdefault(key, WorkerPool(python, dict(self._options.env)))
+            yield Session(workers, self._options, self._import_paths, progress or _ignore, is_cancelled)
         finally:
             self._lock.release()
 
     def describe(self, cancelled: IsCancelled = None) -> Runtime:
         """Raises `ProbeUnavailable`."""
         with self._session(os.getcwd(), None, cancelled) as session:
-            return session.laboratory.runtime(self._options.device != "cpu", session.cancelled)
+            return session.workers.runtime(self._options.device != "cpu", session.cancelled)
 
     def verify(
         self,
@@ -117,7 +117,7 @@ class Repairer:
             return Verdict(Status.UNVERIFIED, "not confirmed: a run cannot show this kind of fault")
         try:
             with self._session(finding.primary.span.path, progress, cancelled) as session:
-                return Trial(session, finding, finding.witness, sources).confirm()
+                return Verification(session, finding, finding.witness, sources).confirm()
         except ProbeUnavailable as error:
             return Verdict(Status.UNVERIFIED, f"not confirmed: {error}")
 
@@ -141,8 +141,8 @@ class Repairer:
         """Cancels what is running, and ends the workers."""
         self._closing.set()
         with self._lock:
-            for laboratory in self._laboratories.values():
-                laboratory.close()
+            for workers in self._pools.values():
+                workers.close()
             self._closing.clear()
 
 
@@ -155,10 +155,12 @@ class _Candidates:
 
     def __init__(self, session: Session, finding: Finding, sources: SourceStore, check: Check) -> None:
         self._finding, self._sources, self._check = finding, sources, check
-        self._trial = None if finding.witness is None else Trial(session, finding, finding.witness, sources)
+        self._verification = (
+            None if finding.witness is None else Verification(session, finding, finding.witness, sources)
+        )
         self._known = list(check(sources))
         self._others = [other for other in self._known if _key(other) != _key(finding)]
-        self._passed: list[tuple[Setup, Report]] = []
+        self._passed: list[tuple[Setup, RunResult]] = []
 
     def verify(self, edits: Sequence[Edit]) -> Verdict:
         """Faults with one cause hide each other, so a fix may need the next one's fix to be shown."""
@@ -189,9 +191,9 @@ class _Candidates:
         if objection := self._static_objection(edits):
             return Outcome(Verdict(Status.REJECTED, f"rejected: {objection}", edits=edits))
         reason = "a run cannot show this kind of fault"
-        if self._trial is not None:
+        if self._verification is not None:
             try:
-                return self._trial.test(edits, self._others)
+                return self._verification.test(edits, self._others)
             except ProbeUnavailable as error:
                 reason = str(error)
         return Outcome(Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=edits))

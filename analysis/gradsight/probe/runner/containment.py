@@ -115,12 +115,12 @@ def limit_memory(mebibytes: int, on_gpu: bool, exceeded: Callable[[], None]) -> 
     def used() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
-    def watch(limit: int) -> None:
+    def monitor(limit: int) -> None:
         while used() < limit:
             time.sleep(0.1)
         exceeded()
 
-    threading.Thread(target=watch, args=(used() + mebibytes,), daemon=True).start()
+    threading.Thread(target=monitor, args=(used() + mebibytes,), daemon=True).start()
 
 
 def exempt_from_memory_limit(size: int) -> None:

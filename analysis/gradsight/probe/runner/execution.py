@@ -16,24 +16,24 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import containment, failures, naming
+from . import containment, failures, tensor_names
 from .cells import press_buttons
-from .driving import drive
 from .emulation import EmulatedCuda, emulate_cuda
+from .entry_calls import drive
 from .files.redirection import redirect_writes
 from .files.shared_memory import start_openmp
+from .grad_tracker import GradTracker
 from .guard.selection import put_up_guard
-from .instrumenting import HOOKS
+from .instrumentation import HOOKS
 from .interception import Interceptor
-from .ledger import Ledger
-from .loading import Loader
+from .loader import Loader
 from .loggers import Inert
-from .pacing import Pacer
-from .protocol import REPORT_FILE, Ending, Report, Request, blank_report
+from .loop_limits import LoopLimiter
+from .monitors import Monitor
+from .protocol import REPORT_FILE, Ending, Request, RunResult, blank_result
 from .reads import ReadLog
-from .slicing import Slice
+from .slices import Slice
 from .substitutes import substitute
-from .watching import Watch
 
 _OUT_OF_MEMORY = ("MemoryError", "can't allocate memory", "out of memory", "bad_alloc")
 
@@ -49,20 +49,20 @@ class Run:
         self._substitutions: list[str] = []
         self._doubts: set[str] = set()
         self._ending = threading.Lock()
-        self._ledger = Ledger(self._visible_tensors)
-        self._interceptor = Interceptor(self._ledger)
-        self._watches = [
-            Watch(mark["kind"], self._ledger, self._interceptor.running, self._device_of)
-            for mark in request["marks"]
+        self._tracker = GradTracker(self._visible_tensors)
+        self._interceptor = Interceptor(self._tracker)
+        self._monitors = [
+            Monitor(watchpoint["kind"], self._tracker, self._interceptor.running, self._device_of)
+            for watchpoint in request["watchpoints"]
         ]
         guess = request["guess"]
-        self._slice = guess and Slice(guess, self._loader, self._ledger, self._note)
-        self._pacer = Pacer(
-            self._ledger,
+        self._slice = guess and Slice(guess, self._loader, self._tracker, self._note)
+        self._limiter = LoopLimiter(
+            self._tracker,
             request["passes"],
             request["seconds"],
             sliced=guess is not None,
-            all_seen=lambda: all(watch.seen for watch in self._watches),
+            all_seen=lambda: all(monitor.seen for monitor in self._monitors),
             stop=lambda: self.end("stopped"),
         )
 
@@ -81,7 +81,7 @@ class Run:
         own = [frame for frame in frames if frame.f_code.co_filename in self._loader.files]
         top = [(name, value) for name, value in vars(self._module).items() if not name.startswith("__")]
         made = self._slice.world.made.items() if self._slice else ()
-        return naming.walk([*made, *top, *naming.variables(own)], self._loader.modules)
+        return tensor_names.walk([*made, *top, *tensor_names.variables(own)], self._loader.modules)
 
     def _put_up_guard(self) -> None:
         request = self._request
@@ -104,7 +104,7 @@ class Run:
         substitute(request, self._interceptor, self._note, self._doubts.add)
         self._interceptor.install()
         self._loader.install()
-        hooks = types.SimpleNamespace(watches=self._watches, loop=self._pacer.loop)
+        hooks = types.SimpleNamespace(watches=self._monitors, loop=self._limiter.loop)
         if self._slice:
             self._slice.install(hooks, self._interceptor)
         vars(builtins)[HOOKS] = hooks
@@ -140,15 +140,15 @@ class Run:
             self.end("memory" if exhausted else "raised")
         self.end("finished")
 
-    def _report(self, ending: Ending, detail: str) -> Report:
-        training = self._ledger.close()
+    def _report(self, ending: Ending, detail: str) -> RunResult:
+        training = self._tracker.close()
         error = self._error if ending == "raised" else None
-        return Report(
+        return RunResult(
             ending=ending,
             detail=detail,
             failure=None if error is None else failures.describe(error, self._loader.files),
-            capped=self._pacer.capped,
-            watched=[watch.close() for watch in self._watches],
+            capped=self._limiter.capped,
+            watched=[monitor.close() for monitor in self._monitors],
             training=training,
             skips=self._slice.skips if self._slice else [],
             substitutions=self._substitutions,
@@ -168,7 +168,7 @@ class Run:
                 report = self._report(ending, detail)
             except Exception as error:
                 cause: Ending = "memory" if ending == "memory" else "crashed"
-                report = blank_report(cause, failures.message_of(error), len(self._watches))
+                report = blank_result(cause, failures.message_of(error), len(self._monitors))
             with open(os.path.join(self._request["scratch"], REPORT_FILE), "w") as stream:
                 json.dump(report, stream)
         finally:

@@ -7,7 +7,7 @@ import re
 import traceback
 from collections.abc import Container
 
-from .protocol import Failure, Place
+from .protocol import Failure, SourceLine
 
 _AUTOGRAD = re.compile(
     r"grad|backward|leaf|in-?place|inference tensor|InferenceMode|differentiated|derivative"
@@ -36,7 +36,7 @@ FILE_ACCESS = "access to a file outside the scratch folder"
 
 def describe(error: BaseException, user_files: Container[str]) -> Failure:
     frames = [
-        Place(path=frame.f_code.co_filename, line=line)
+        SourceLine(path=frame.f_code.co_filename, line=line)
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_code.co_filename in user_files
     ]

@@ -1,4 +1,4 @@
-"""Routes torch's backward passes, steps, clips and module calls through the ledger."""
+"""Routes torch's backward passes, steps, clips and module calls through the gradient tracker."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any, Callable
 import torch
 import torch.optim.optimizer
 
+from .grad_tracker import GradTracker, LeafHistory
 from .graphs import BackwardPass, leaves_below
-from .ledger import Account, Ledger
-from .scaling import LossScale, has_overflowed, mark_scaled, scale_of, scaler_class
+from .loss_scale import LossScale, has_overflowed, mark_scaled, scale_of, scaler_class
 
 
 def _listed(value: Any) -> list[Any]:
@@ -46,13 +46,13 @@ class _Step:
     """An optimizer's `step` that is under way."""
 
     optimizer: Any
-    offered: dict[Account, int] | None  # None if a closure settles the step, or a scaler skips it
+    offered: dict[LeafHistory, int] | None  # None if a closure settles the step, or a scaler skips it
     delegates: bool  # to another optimizer, or to the `step` of its base class
 
 
 class Interceptor:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, tracker: GradTracker) -> None:
+        self._tracker = tracker
         self._in_backward = 0
         self._steps: list[_Step] = []
         self._is_scaling = False
@@ -96,7 +96,7 @@ class Interceptor:
         roots = _plain(listed)
         scale = self._scale_of(roots)
         if not self._in_backward:  # a reentrant checkpoint calls it from within
-            self._ledger.begin(roots, scale)
+            self._tracker.begin(roots, scale)
         leaves = leaves_below(roots)
         if kwargs.get("inputs") is not None:
             kwargs["inputs"] = _listed(kwargs["inputs"])
@@ -105,7 +105,7 @@ class Interceptor:
         outer, self._scale = self._scale, scale
         self._in_backward += 1
         try:
-            with self._ledger.accumulating(roots, leaves, scale), self.around_backward(described):
+            with self._tracker.accumulating(roots, leaves, scale), self.around_backward(described):
                 return real(listed, *args, **kwargs)
         finally:
             self._in_backward -= 1
@@ -119,12 +119,12 @@ class Interceptor:
             return real(outputs, inputs, *args, **kwargs)
         outputs, inputs = _listed(outputs), _listed(inputs)
         scale = self._scale_of(_plain(outputs))
-        self._ledger.begin(_plain(outputs), scale)
+        self._tracker.begin(_plain(outputs), scale)
         below = {id(leaf) for leaf in leaves_below(_plain(outputs))}
         leaves = [tensor for tensor in _plain(inputs) if id(tensor) in below]
         self._in_backward += 1
         try:
-            with self._ledger.differentiating(leaves, scale) as gradients:
+            with self._tracker.differentiating(leaves, scale) as gradients:
                 with self.around_backward(_described(_plain(outputs), inputs, args, kwargs)):
                     results = real(outputs, inputs, *args, **kwargs)
                 gradients.update(zip(map(id, inputs), results))
@@ -134,7 +134,7 @@ class Interceptor:
 
     def _call(self, real: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         own = [p for p in vars(module).get("_parameters", {}).values() if isinstance(p, torch.nn.Parameter)]
-        for account in map(self._ledger.account, own):
+        for account in map(self._tracker.account, own):
             account.layer = own
             account.ran_with_grad |= torch.is_grad_enabled()
         self.running.append(module)
@@ -145,7 +145,7 @@ class Interceptor:
 
     def _add_group(self, real: Any, optimizer: Any, param_group: Any) -> None:
         real(optimizer, param_group)
-        self._ledger.hold(_held_by(optimizer))
+        self._tracker.hold(_held_by(optimizer))
         accelerator = getattr(sys.modules.get("accelerate"), "Accelerator", None)
         if isinstance(accelerator, type) and accelerator is not self._accelerator:
             self._accelerator = accelerator
@@ -156,7 +156,7 @@ class Interceptor:
         limit = args[0] if args else kwargs.get("max_norm")
         if isinstance(limit, float) and math.isinf(limit):  # it only measures the norm
             return real(tensors, *args, **kwargs)
-        with self._ledger.clipping(_plain(tensors)):
+        with self._tracker.clipping(_plain(tensors)):
             return real(tensors, *args, **kwargs)
 
     def _accelerator_clip(
@@ -174,18 +174,18 @@ class Interceptor:
             self._is_scaling = True
             mark_scaled(scaled, scaler.get_scale())
         else:
-            self._ledger.scaler_off = True
+            self._tracker.scaler_off = True
         return scaled
 
     def _scaler_step(self, real: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         result = real(scaler, optimizer, *args, **kwargs)
         if has_overflowed(scaler, optimizer):
-            self._ledger.skip_step(_held_by(optimizer))
+            self._tracker.skip_step(_held_by(optimizer))
         return result
 
     def _unscale(self, real: Any, scaler: Any, optimizer: Any) -> None:
         real(scaler, optimizer)
-        self._ledger.unscale(_held_by(optimizer))
+        self._tracker.unscale(_held_by(optimizer))
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         for outer in self._steps:
@@ -195,17 +195,17 @@ class Interceptor:
         step = _Step(optimizer, None, wraps)
         self._steps.append(step)
         if scale is not None:  # a fused step unscales for itself, and skips itself on an overflow
-            self._ledger.unscale(held)
+            self._tracker.unscale(held)
         if getattr(optimizer, "found_inf", None):
             return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
-            step.offered = self._ledger.begin_step(held, 1.0 if scale is None else float(scale))
+            step.offered = self._tracker.begin_step(held, 1.0 if scale is None else float(scale))
             return None
 
         def evaluate() -> Any:
             loss = closure()
-            self._ledger.settle(held)
+            self._tracker.settle(held)
             return loss
 
         return (args[0], *args[2:]), {**kwargs, "closure": evaluate}
@@ -216,6 +216,6 @@ class Interceptor:
         while step.optimizer is not optimizer:  # an inner step has raised
             step = self._steps.pop()
         if step.offered is not None and step.delegates:
-            self._ledger.end_delegated_step(step.offered)
+            self._tracker.end_delegated_step(step.offered)
         elif step.offered is not None:
-            self._ledger.end_step(_held_by(optimizer), step.offered)
+            self._tracker.end_step(_held_by(optimizer), step.offered)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-STATEMENT = "statement"  # the kind of a mark that counts a statement's passes
-FACTS = "facts"  # the kind of a mark that records what tensors it sees
+STATEMENT = "statement"  # the kind of a watchpoint that counts a statement's passes
+FACTS = "facts"  # the kind of a watchpoint that records what tensors it sees
 SUPPLIED = "supplied"  # the stamp of a file whose text came with the request
 
 
-class Mark(TypedDict):
+class Watchpoint(TypedDict):
     """An AST node to watch."""
 
     path: str
@@ -18,7 +18,7 @@ class Mark(TypedDict):
 
 
 class Guess(TypedDict):
-    """The sizes that a slice gives to what is absent."""
+    """The sizes that a slice gives to placeholders."""
 
     count: int  # of anything: batch, classes, features, steps
     side: int  # of an image or a signal
@@ -35,7 +35,7 @@ class Request(TypedDict):
     env: dict[str, str]
     import_paths: list[str]
     device: Literal["cpu", "cuda", "emulated"]
-    marks: list[Mark]
+    watchpoints: list[Watchpoint]
     edited: dict[str, list[int]]  # lines by path; a slice never skips them
     passes: int  # after which a training loop ends
     guess: Guess | None  # None for the whole program
@@ -46,25 +46,25 @@ class Request(TypedDict):
     allow_unguarded: bool  # the user has agreed to a run without a guard
 
 
-class Place(TypedDict):
+class SourceLine(TypedDict):
     path: str
     line: int
 
 
 class Failure(TypedDict):
     message: str  # "RuntimeError: ..."
-    frames: list[Place]  # in the user's files, outermost first
+    frames: list[SourceLine]  # in the user's files, outermost first
     lack: str  # what the program could not have here (a package, a file, the network), or empty
     autograd: bool  # torch or Python complains about gradients
 
 
 class Skip(TypedDict):
     failure: Failure
-    place: Place
+    place: SourceLine
     backwards: int  # how many had begun
 
 
-class Watched(TypedDict):
+class WatchResult(TypedDict):
     held: int
     failed: int
     error: str  # the first that a marked statement raised
@@ -116,12 +116,12 @@ class Training(TypedDict):
 Ending = Literal["finished", "stopped", "raised", "exited", "timeout", "memory", "crashed", "unguarded"]
 
 
-class Report(TypedDict):
+class RunResult(TypedDict):
     ending: Ending  # "stopped": early, since the evidence was in
     detail: str  # an exit status, a signal, or why there is no guard
     failure: Failure | None
     capped: bool  # a loop was cut short
-    watched: list[Watched]  # as the marks
+    watched: list[WatchResult]  # one for each watchpoint
     training: Training
     skips: list[Skip]
     substitutions: list[str]
@@ -131,14 +131,14 @@ class Report(TypedDict):
     read: dict[str, str]  # the stamps of the user's files that it read, by path
 
 
-def blank_report(ending: Ending, detail: str, marks: int) -> Report:
+def blank_result(ending: Ending, detail: str, watchpoints: int) -> RunResult:
     """For a run that left no report of its own."""
-    return Report(
+    return RunResult(
         ending=ending,
         detail=detail,
         failure=None,
         capped=False,
-        watched=[Watched(held=0, failed=0, error="", leaves=[], facts=[]) for _ in range(marks)],
+        watched=[WatchResult(held=0, failed=0, error="", leaves=[], facts=[]) for _ in range(watchpoints)],
         training=Training(
             backwards=0,
             accumulations=0,

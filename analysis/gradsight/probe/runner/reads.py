@@ -39,7 +39,7 @@ class ReadLog:
         sys.addaudithook(audit)
 
     def add(self, path: str) -> None:
-        """A missing file counts too, since the run would differ once it exists."""
+        """Records a read. A missing file counts too, since the run would differ once it exists."""
         if self._paused or path in self.stamps or is_installed(path) or is_kernel_file(path):
             return
         if not is_within(path, self._scratch):
@@ -47,7 +47,7 @@ class ReadLog:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For the probe's own reads."""
+        """Keeps the probe's own reads out of the log."""
         self._paused = True
         try:
             yield

@@ -1,4 +1,4 @@
-"""What calling an absent value does. By its use it may turn out to be data, a model or an optimizer."""
+"""Calls of placeholders. How one is used decides whether it becomes data, a model or an optimizer."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Callable
 import torch
 from torch import nn
 
-from .absent import Absent, unpacked_count
+from .placeholders import Placeholder, unpacked_count
 from .protocol import Guess
 from .synthesis import Synthesizer, become, real_tensors
 
@@ -30,14 +30,14 @@ class Network(nn.Module):
     def forward(self, *inputs: Any, **options: Any) -> Any:
         width = self.hidden.in_features
         given = real_tensors([inputs, options]) or [torch.rand(width, width)]
-        if inputs and isinstance(inputs[0], Absent) and inputs[0].tensor_ is None:
+        if inputs and isinstance(inputs[0], Placeholder) and inputs[0].tensor_ is None:
             given = [become(inputs[0], torch.rand(width, width))]
         rows = torch.atleast_2d(given[0]).flatten(1).to(self.hidden.weight)
         return self.out(self.hidden(nn.functional.adaptive_avg_pool1d(rows, width)).tanh())
 
 
 class _Size:
-    """The shape of an absent tensor, whose rank is whatever the program expects."""
+    """The shape of a placeholder tensor, whose rank is whatever the program expects."""
 
     def __init__(self, count: int, synthesizer: Synthesizer) -> None:
         self._count, self._synthesizer = count, synthesizer
@@ -61,26 +61,26 @@ class StandIns:
         self.made: dict[str, Any] = {}  # what the probe has built for the program, by name
         self._note = note
         self._optimizer: Any = None
-        self._stepper: list[Absent] = []
+        self._stepper: list[Placeholder] = []
 
-    def absent(self, name: str = "", given: bool = False) -> Absent:
-        return Absent(self, name, given=given)
+    def placeholder(self, name: str = "", given: bool = False) -> Placeholder:
+        return Placeholder(self, name, given=given)
 
-    def network(self, absent: Absent) -> Any:
-        if absent.network_ is None:
+    def network(self, placeholder: Placeholder) -> Any:
+        if placeholder.network_ is None:
             self._note("a small network stands in for a model")
-            absent.network_ = Network(self.count)
-            name = absent.name_ or "model"
-            self.made[name if name not in self.made else f"{name}{len(self.made)}"] = absent.network_
-        return absent.network_
+            placeholder.network_ = Network(self.count)
+            name = placeholder.name_ or "model"
+            self.made[name if name not in self.made else f"{name}{len(self.made)}"] = placeholder.network_
+        return placeholder.network_
 
     def apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not real_tensors([args, kwargs]):
-            return self.absent()
+            return self.placeholder()
         self._note("random tensors stand in for absent data")
         return self.synthesizer.call(function, args, kwargs)
 
-    def call(self, callee: Absent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, callee: Placeholder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         owner, name = callee.owner_, callee.name_
         if callee.network_ is not None:
             return callee.network_(*args, **kwargs)
@@ -88,7 +88,7 @@ class StandIns:
             answer = self._method(owner, name, args, kwargs)
             if answer is not NotImplemented:
                 return answer
-        if name == "tqdm" and args and not isinstance(args[0], Absent):
+        if name == "tqdm" and args and not isinstance(args[0], Placeholder):
             return args[0]
         if name == "trange":
             return range(*args)
@@ -96,17 +96,17 @@ class StandIns:
             return args[0]
         if callee.given_ and (owner is None or real_tensors(args)):
             return self._given(callee, args, kwargs)
-        return self.absent()
+        return self.placeholder()
 
-    def _given(self, callee: Absent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """An argument that is called: a loss if it compares a tracked value, else a model."""
+    def _given(self, callee: Placeholder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls a synthesized argument: as a loss if it compares a tracked value, else as a model."""
         tensors = real_tensors(args)
         if len(args) >= 2 and tensors and tensors[0].grad_fn is not None:
             self._note("a squared error stands in for a loss function")
             return sum((tensor.float() - 1).square().mean() for tensor in tensors)
         return self.network(callee)(*args, **kwargs)
 
-    def _method(self, owner: Absent, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _method(self, owner: Placeholder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name in _SAME_VALUE:
             return owner
         if name == "requires_grad_":
@@ -131,7 +131,7 @@ class StandIns:
         return NotImplemented
 
     def optimizer(self) -> Any:
-        """One serves for all, since nothing tells which of them holds what."""
+        """The one SGD that stands in for all optimizers, since their parameters are unknown."""
         self._note("SGD stands in for an optimizer")
         if self._optimizer is None:
             self._optimizer = torch.optim.SGD([{"params": []}], lr=0.01)

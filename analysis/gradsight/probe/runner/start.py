@@ -16,7 +16,7 @@ def _main() -> None:
     )
     assert spec is not None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    importlib.import_module(_PACKAGE + ".serving").serve(forking=sys.argv[1] == "fork")
+    importlib.import_module(_PACKAGE + ".worker_loop").serve(forking=sys.argv[1] == "fork")
 
 
 if __name__ == "__main__":

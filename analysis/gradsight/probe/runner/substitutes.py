@@ -16,9 +16,10 @@ import torch.distributed
 from .compilation import EagerCompiler
 from .interception import Interceptor
 from .loggers import LoggerFinder
+from .loss_scale import scale_on_cpu
 from .processes import load_in_process, run_children_inline
 from .protocol import Request
-from .scaling import scale_on_cpu
+from .torchscript import script_only_for_export
 
 Note = Callable[[str], None]
 
@@ -28,6 +29,7 @@ _RANKS = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE":
 def substitute(request: Request, interceptor: Interceptor, note: Note, doubt: Note) -> None:
     load_in_process(note, doubt)
     run_children_inline(note, doubt)
+    script_only_for_export()
     if torch.distributed.is_available():  # else its classes do not exist
         distribution = importlib.import_module(".distribution", __package__)
         distribution.run_as_rank_zero(note, sliced=request["guess"] is not None)

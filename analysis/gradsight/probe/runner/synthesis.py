@@ -1,4 +1,4 @@
-"""Makes a tensor for an absent argument, from what the operation that takes it needs."""
+"""Makes a tensor for a placeholder argument, from what the operation that takes it needs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import nn
 
-from .absent import Absent, absent_in, holds_absent
+from .placeholders import Placeholder, holds_placeholder, placeholders_in
 from .protocol import Guess
 
 _CLASS_LOSSES = ("cross_entropy", "nll_loss", "multi_margin_loss")
@@ -16,8 +16,8 @@ _INDEXING = ("__getitem__", "__setitem__", "index_select")
 _TWO_SEQUENCES = (nn.Transformer, nn.TransformerDecoder, nn.TransformerDecoderLayer)
 
 
-def _replaced(value: Any, make: Callable[[Absent], Any]) -> Any:
-    if isinstance(value, Absent):
+def _replaced(value: Any, make: Callable[[Placeholder], Any]) -> Any:
+    if isinstance(value, Placeholder):
         return make(value)
     if type(value) in (list, tuple):
         return type(value)(_replaced(item, make) for item in value)
@@ -27,12 +27,14 @@ def _replaced(value: Any, make: Callable[[Absent], Any]) -> Any:
 
 
 def with_tensors(value: Any) -> Any:
-    """Each absent value in it that has become a tensor is replaced by that."""
-    return _replaced(value, lambda absent: absent if absent.tensor_ is None else absent.tensor_)
+    """A copy of the value in which the placeholders that have become tensors are those tensors."""
+    return _replaced(
+        value, lambda placeholder: placeholder if placeholder.tensor_ is None else placeholder.tensor_
+    )
 
 
 def real_tensors(value: Any) -> list[Any]:
-    if isinstance(value, Absent):
+    if isinstance(value, Placeholder):
         return [] if value.tensor_ is None else [value.tensor_]
     if isinstance(value, (list, tuple, dict)):
         items = value.values() if isinstance(value, dict) else value
@@ -40,10 +42,10 @@ def real_tensors(value: Any) -> list[Any]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def become(absent: Absent, tensor: Any) -> Any:
-    if vars(absent).get("requires_grad") is True and tensor.is_floating_point():
+def become(placeholder: Placeholder, tensor: Any) -> Any:
+    if vars(placeholder).get("requires_grad") is True and tensor.is_floating_point():
         tensor.requires_grad_()
-    absent.tensor_ = tensor
+    placeholder.tensor_ = tensor
     return tensor
 
 
@@ -68,8 +70,8 @@ class Synthesizer:
         return self._guess["side"]
 
     def for_layer(self, layer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The layers of torch that inspect their input before any operator sees it."""
-        if not holds_absent(args) or not type(layer).__module__.startswith("torch.nn."):
+        """Makes real inputs for those torch layers that inspect their input before any operator runs."""
+        if not holds_placeholder(args) or not type(layer).__module__.startswith("torch.nn."):
             return args
         shape = self._input_shape(layer)
         if shape is None:
@@ -77,10 +79,14 @@ class Synthesizer:
         like = next(layer.parameters(), None)
         inputs = 3 if isinstance(layer, nn.MultiheadAttention) else 1 + isinstance(layer, _TWO_SEQUENCES)
 
-        def make(absent: Absent) -> Any:
-            return become(absent, _random(shape, like)) if absent.tensor_ is None else absent.tensor_
+        def make(placeholder: Placeholder) -> Any:
+            return (
+                become(placeholder, _random(shape, like))
+                if placeholder.tensor_ is None
+                else placeholder.tensor_
+            )
 
-        optional = (None if holds_absent(arg) else arg for arg in args[inputs:])  # states and masks
+        optional = (None if holds_placeholder(arg) else arg for arg in args[inputs:])  # states and masks
         return (*_replaced(args[:inputs], make), *optional)
 
     def _input_shape(self, layer: Any) -> tuple[int, ...] | None:
@@ -102,13 +108,17 @@ class Synthesizer:
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The arguments must hold some real tensor."""
         known = real_tensors([args, kwargs])
-        had_tensors = any(absent.tensor_ is not None for absent in absent_in([args, kwargs]))
+        had_tensors = any(placeholder.tensor_ is not None for placeholder in placeholders_in([args, kwargs]))
 
-        def keep(absent: Absent) -> Any:
-            return become(absent, fresh(absent)) if absent.tensor_ is None else absent.tensor_
+        def keep(placeholder: Placeholder) -> Any:
+            return (
+                become(placeholder, fresh(placeholder))
+                if placeholder.tensor_ is None
+                else placeholder.tensor_
+            )
 
-        def fresh(absent: Absent) -> Any:
-            return self._argument(getattr(function, "__name__", ""), absent, args, known)
+        def fresh(placeholder: Placeholder) -> Any:
+            return self._argument(getattr(function, "__name__", ""), placeholder, args, known)
 
         options = {key: value for key, value in kwargs.items() if _is_data(key, value)}
         try:
@@ -116,12 +126,12 @@ class Synthesizer:
         except (RuntimeError, ValueError, IndexError):
             if not had_tensors:
                 raise
-            # One absent value may stand for things of several shapes.
-            known = real_tensors([arg for arg in args if not isinstance(arg, Absent)]) or known
+            # One placeholder may stand for things of several shapes.
+            known = real_tensors([arg for arg in args if not isinstance(arg, Placeholder)]) or known
             return function(*_replaced(args, fresh), **_replaced(options, fresh))
 
-    def _argument(self, name: str, absent: Absent, args: tuple[Any, ...], known: list[Any]) -> Any:
-        like, count, first = known[0], self._count, bool(args) and absent is args[0]
+    def _argument(self, name: str, placeholder: Placeholder, args: tuple[Any, ...], known: list[Any]) -> Any:
+        like, count, first = known[0], self._count, bool(args) and placeholder is args[0]
         if name == "linear" and first:
             return _random((count, like.shape[1]), like)
         if name.startswith("conv") and first:
@@ -140,7 +150,7 @@ class Synthesizer:
             return _random((*like.shape[:-2], count, rows) if first else (like.shape[-1], count), like)
         if name == "__rmatmul__":
             return _random((like.shape[-1], count), like)
-        if name == "__setitem__" and absent is args[2]:
+        if name == "__setitem__" and placeholder is args[2]:
             return _random((), like)
         if name in _INDEXING and not first:
             return _indices(min(like.shape), (count,), like)
@@ -154,15 +164,15 @@ class Synthesizer:
             return torch.tensor(count)
         return _random(like.shape, like) if like.is_floating_point() else torch.zeros_like(like)
 
-    def reshaped(self, absent: Absent, sizes: tuple[Any, ...]) -> Any:
+    def reshaped(self, placeholder: Placeholder, sizes: tuple[Any, ...]) -> Any:
         """For `view`: a tensor when every size but the batch's is spelled out, else something absent."""
         shape = list(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)) else sizes)
         if len(shape) < 2 or not all(type(size) is int and size > 0 for size in shape[1:]):
-            return absent.another_()
+            return placeholder.another_()
         shape[0] = shape[0] if type(shape[0]) is int and shape[0] > 0 else self._count
-        return become(absent, _random(shape)) if shape[-1] > 1 else absent.another_()
+        return become(placeholder, _random(shape)) if shape[-1] > 1 else placeholder.another_()
 
 
 def _is_data(keyword: str, value: Any) -> bool:
-    """An absent option is left to its default."""
-    return not isinstance(value, Absent) or keyword in ("input", "target", "other", "index")
+    """Whether to pass the keyword argument. A placeholder for an option is dropped, so its default holds."""
+    return not isinstance(value, Placeholder) or keyword in ("input", "target", "other", "index")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .overlay import Overlay, real_open
-from .patching import Handler
+from .patches import Handler
 
 
 def memmap(

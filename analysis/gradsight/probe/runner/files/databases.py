@@ -11,7 +11,7 @@ import urllib.request
 from typing import Any
 
 from .overlay import Overlay, exists
-from .patching import Handler
+from .patches import Handler
 
 _LMDB_OPTIONS = ("map_size", "subdir", "readonly", "metasync", "sync", "map_async", "mode", "create")
 _SQLITE_OPTIONS = (

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from . import arrays, databases
 from .overlay import Overlay
-from .patching import Handler, Handlers, patch_modules
+from .patches import Handler, Handlers, patch_modules
 
 
 def redirect_libraries(overlay: Overlay) -> None:

@@ -12,9 +12,9 @@ from typing import Any, Callable
 import torch
 
 from .graphs import nodes_below
+from .loss_scale import LossScale
 from .measures import fingerprint, magnitude
 from .protocol import Leaf, Training
-from .scaling import LossScale
 
 _MOST_SEARCHES, _MOST_LOSSES, _MOST_FINGERPRINTS = 48, 4, 4
 _LONGEST_ACCUMULATION = 64  # backward calls for one step
@@ -23,7 +23,7 @@ _UNNAMED = "a tensor without a name"
 
 
 @dataclass(eq=False)
-class Account:
+class LeafHistory:
     tensor: Any
     name: str | None = None
     held: bool = False  # by an optimizer
@@ -51,12 +51,12 @@ class Account:
         self.latest = [number / scale for number in fingerprint(gradient)] if is_wanted else None
 
 
-class Ledger:
+class GradTracker:
     def __init__(self, search: Callable[[], list[tuple[str, Any]]]) -> None:
         """`search` gives the tensors that the program can name just now."""
         self._search = search
         self._searches = 0
-        self._accounts: dict[int, Account] = {}
+        self._accounts: dict[int, LeafHistory] = {}
         self._losses: list[float] = []
         self._applied: set[int] = set()  # backward calls
         self._cleared: set[int] = set()
@@ -72,9 +72,9 @@ class Ledger:
         self.scaler_off = False
         self.before_backward: list[Callable[[], None]] = []  # each is called once
 
-    def account(self, tensor: Any) -> Account:
+    def account(self, tensor: Any) -> LeafHistory:
         if id(tensor) not in self._accounts:
-            self._accounts[id(tensor)] = Account(tensor)
+            self._accounts[id(tensor)] = LeafHistory(tensor)
         return self._accounts[id(tensor)]
 
     def name_leaves(self) -> None:
@@ -84,7 +84,7 @@ class Ledger:
                 account = self.account(tensor)
                 account.name = account.name or name
 
-    def _open(self, tensors: Iterable[Any]) -> list[Account]:
+    def _open(self, tensors: Iterable[Any]) -> list[LeafHistory]:
         accounts = [self.account(tensor) for tensor in tensors]
         if self._searches < _MOST_SEARCHES and (not accounts or any(not a.name for a in accounts)):
             self.name_leaves()
@@ -141,7 +141,7 @@ class Ledger:
             account.size = magnitude(account.tensor) if account.size is None else account.size
             self._receive(account, gradients.get(id(account.tensor)), scale)
 
-    def _receive(self, account: Account, gradient: Any, scale: LossScale | None) -> None:
+    def _receive(self, account: LeafHistory, gradient: Any, scale: LossScale | None) -> None:
         size = magnitude(gradient)
         account.measure(gradient, _factor(scale))
         if account.latest and len(account.at_backwards) < _MOST_FINGERPRINTS:
@@ -150,7 +150,7 @@ class Ledger:
         if not math.isfinite(size) and not (scale and scale.may_overflow):
             account.faults.add("not finite")
 
-    def _notice_clearing(self, account: Account) -> None:
+    def _notice_clearing(self, account: LeafHistory) -> None:
         if (account.pending or account.applied) and magnitude(account.tensor.grad) == 0:
             if account.nonzero:
                 self._cleared.update(account.pending)
@@ -165,7 +165,7 @@ class Ledger:
         if changed:
             self._count_update()
 
-    def _apply(self, account: Account) -> None:
+    def _apply(self, account: LeafHistory) -> None:
         if account.applied:
             account.faults.add("reused")
         if account.scaled:
@@ -188,7 +188,7 @@ class Ledger:
         for account in self._open(tensor for tensor in tensors if tensor.requires_grad):
             account.held = True
 
-    def begin_step(self, tensors: list[Any], scale: float = 1.0) -> dict[Account, int]:
+    def begin_step(self, tensors: list[Any], scale: float = 1.0) -> dict[LeafHistory, int]:
         """The accounts that have a gradient for the step, with their counts of updates so far."""
         offered = {}
         for account in map(self.account, tensors):
@@ -201,14 +201,14 @@ class Ledger:
                 offered[account] = account.updates
         return offered
 
-    def end_step(self, tensors: list[Any], offered: dict[Account, int]) -> None:
+    def end_step(self, tensors: list[Any], offered: dict[LeafHistory, int]) -> None:
         for account in offered:
             self._apply(account)
         for account in map(self.account, tensors):
             account.steps += 1
         self._count_update()
 
-    def end_delegated_step(self, offered: dict[Account, int]) -> None:
+    def end_delegated_step(self, offered: dict[LeafHistory, int]) -> None:
         """A wrapper leaves the step to inner optimizers or to a later call, but may update some itself."""
         rest = {account: count for account, count in offered.items() if account.updates == count}
         moved = {a: count for a, count in rest.items() if _differ(a.size, magnitude(a.tensor))}
@@ -257,12 +257,12 @@ class Ledger:
     def close(self) -> Training:
         self._notice_manual_updates()
         self.name_leaves()
-        named: dict[str, list[Account]] = {}
+        named: dict[str, list[LeafHistory]] = {}
         for account in self._accounts.values():
             if account.name is not None:
                 named.setdefault(account.name, []).append(account)
             elif account.starved or (account.nonzero and isinstance(account.tensor, torch.nn.Parameter)):
-                trace = Account(account.tensor.detach(), nonzero=account.nonzero, starved=account.starved)
+                trace = LeafHistory(account.tensor.detach(), nonzero=account.nonzero, starved=account.starved)
                 named.setdefault(_UNNAMED, []).append(trace)
         leaves = {name: self._summary(accounts) for name, accounts in named.items()}
         return Training(
@@ -281,12 +281,12 @@ class Ledger:
             leaves=leaves,
         )
 
-    def is_stuck(self, account: Account) -> bool:
+    def is_stuck(self, account: LeafHistory) -> bool:
         """It has had a gradient, and no update."""
         should_move = account.passed_over or (self.has_optimizer and not self.updates)
         return account.nonzero and should_move and not account.updates
 
-    def _is_expected(self, account: Account) -> bool:
+    def _is_expected(self, account: LeafHistory) -> bool:
         """A layer is judged as a whole, since a gradient of a gradient may rightly miss its bias."""
         if not account.tensor.requires_grad or any(self.account(other).reached for other in account.layer):
             return False
@@ -294,7 +294,7 @@ class Ledger:
             return bool(account.layer) or not isinstance(account.tensor, torch.nn.Parameter)
         return account.ran_with_grad and not self.has_optimizer
 
-    def _summary(self, accounts: list[Account]) -> Leaf:
+    def _summary(self, accounts: list[LeafHistory]) -> Leaf:
         nonzero = any(account.nonzero for account in accounts)
         trainable = [account for account in accounts if account.tensor.requires_grad]
         faults = {fault for account in accounts for fault in account.faults}

@@ -1,4 +1,4 @@
-"""Records what passes the marked places."""
+"""Records the values that pass the watchpoints."""
 
 from __future__ import annotations
 
@@ -8,23 +8,23 @@ from typing import Any, Callable
 
 import torch
 
-from .absent import Absent
 from .failures import message_of
+from .grad_tracker import GradTracker
 from .graphs import leaves_below
-from .ledger import Ledger
 from .measures import magnitude
-from .naming import tensors_in
-from .protocol import FACTS, TensorSeen, Watched
+from .placeholders import Placeholder
+from .protocol import FACTS, TensorSeen, WatchResult
+from .tensor_names import tensors_in
 
 _MOST_KEPT = 64
 _register_hook = torch.Tensor.register_hook  # taken before it is wrapped to see the program's own hooks
 
 
-class Watch:
-    """One mark. As a context manager it counts a statement's passes."""
+class Monitor:
+    """Observes one watchpoint. As a context manager it counts how often a statement runs or raises."""
 
-    def __init__(self, kind: str, ledger: Ledger, running: list[Any], device_of: Callable[[Any], str]):
-        self._kind, self._ledger, self._running, self._device_of = kind, ledger, running, device_of
+    def __init__(self, kind: str, tracker: GradTracker, running: list[Any], device_of: Callable[[Any], str]):
+        self._kind, self._tracker, self._running, self._device_of = kind, tracker, running, device_of
         self._held = self._failed = 0
         self._error = ""
         self._kept: list[Any] = []  # to judge at the end
@@ -46,9 +46,9 @@ class Watch:
         self._failed += not held
 
     def see(self, value: Any, owner: Any = None, attribute: str = "") -> Any:
-        """Returns the value, or its equal where looking has used it up."""
-        shown = value.tensor_ if isinstance(value, Absent) else value
-        if isinstance(value, Absent) and shown is None:
+        """Returns the value. An iterator that had to be advanced is replaced by an equivalent one."""
+        shown = value.tensor_ if isinstance(value, Placeholder) else value
+        if isinstance(value, Placeholder) and shown is None:
             return value
         self.seen = True
         if self._kind == "present":
@@ -68,7 +68,7 @@ class Watch:
         elif len(self._kept) < _MOST_KEPT:
             self._kept.append((shown, owner, attribute))
             if self._kind == "frozen":  # it may be thawed later
-                self._ledger.before_backward.append(self._judge_kept)
+                self._tracker.before_backward.append(self._judge_kept)
         return value
 
     def _await_gradient(self, value: Any) -> None:
@@ -115,22 +115,22 @@ class Watch:
             if own:
                 self._count(all(id(tensor) in registered for tensor in own))
         elif self._kind == "trained":
-            accounts = [self._ledger.account(tensor) for tensor in trainable if tensor.is_leaf]
+            accounts = [self._tracker.account(tensor) for tensor in trainable if tensor.is_leaf]
             fed = [account for account in accounts if account.nonzero]
-            self._count(bool(fed) and not any(map(self._ledger.is_stuck, fed)))
+            self._count(bool(fed) and not any(map(self._tracker.is_stuck, fed)))
 
     def _judge_kept(self) -> None:
         while self._kept:
             self._judge(*self._kept.pop())
 
-    def close(self) -> Watched:
+    def close(self) -> WatchResult:
         self._judge_kept()
         if self._kind in ("tracked", "reached") and self.seen and not self._held:
             self._failed = 1
         for facts, tensor in self._facts:
             facts["grad"] = tensor.grad is not None
-        names = {self._ledger.account(leaf).name for leaf in self._below}
-        return Watched(
+        names = {self._tracker.account(leaf).name for leaf in self._below}
+        return WatchResult(
             held=self._held,
             failed=self._failed,
             error=self._error,

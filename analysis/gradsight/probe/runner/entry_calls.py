@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .naming import tensors_in
 from .stand_ins import StandIns
+from .tensor_names import tensors_in
 
 _STEPS = 3
 _SIMPLE = {"float": 0.1, "bool": True}
@@ -77,7 +77,7 @@ def _runs_backward(function: Any) -> bool:
 
 
 def _arguments(function: Any, world: StandIns, constructing: bool) -> dict[str, Any]:
-    """The required ones. A constructor's plain arguments are sizes; any other is absent."""
+    """Values for the required parameters: sizes for a constructor's plain ones, else placeholders."""
     objects = set()
     for node in ast.walk(_tree(function)):
         for field in ("value", "func", "iter"):
@@ -94,7 +94,9 @@ def _arguments(function: Any, world: StandIns, constructing: bool) -> dict[str, 
         if annotation == "int" or (plain and not _is_only_stored(function, parameter.name)):
             arguments[parameter.name] = world.count
         else:
-            arguments[parameter.name] = _SIMPLE.get(annotation) or world.absent(parameter.name, given=True)
+            arguments[parameter.name] = _SIMPLE.get(annotation) or world.placeholder(
+                parameter.name, given=True
+            )
     return arguments
 
 

@@ -12,7 +12,7 @@ import types
 from typing import Any
 
 from .cells import compile_cells, run_code
-from .instrumenting import instrument
+from .instrumentation import instrument
 from .paths import is_installed
 from .protocol import FACTS, Request
 from .reads import ReadLog
@@ -22,7 +22,11 @@ from .substitutes import prepare_for
 class Loader:
     def __init__(self, request: Request, reads: ReadLog) -> None:
         self._request, self._reads = request, reads
-        named = [*request["texts"], *(mark["path"] for mark in request["marks"]), request["script"]]
+        named = [
+            *request["texts"],
+            *(watchpoint["path"] for watchpoint in request["watchpoints"]),
+            request["script"],
+        ]
         self._known = {os.path.realpath(path): path for path in named}
         self.files: set[str] = set()  # as gradsight names them
         self.modules: set[str] = set()
@@ -41,8 +45,12 @@ class Loader:
         loader.get_code = get_instrumented
 
     def lines_that_matter(self, path: str) -> set[int]:
-        own = [mark for mark in self._request["marks"] if mark["path"] == path and mark["kind"] != FACTS]
-        return {*self._request["edited"].get(path, ()), *(mark["position"][0] for mark in own)}
+        own = [
+            watchpoint
+            for watchpoint in self._request["watchpoints"]
+            if watchpoint["path"] == path and watchpoint["kind"] != FACTS
+        ]
+        return {*self._request["edited"].get(path, ()), *(watchpoint["position"][0] for watchpoint in own)}
 
     def _compile(self, path: str) -> types.CodeType:
         text = self._request["texts"].get(path)
@@ -54,9 +62,13 @@ class Loader:
         self.files.add(path)
         linecache.cache[path] = (len(text), None, text.splitlines(True), path)
         prepare_for(text)
-        marks = [(index, mark) for index, mark in enumerate(self._request["marks"]) if mark["path"] == path]
+        watchpoints = [
+            (index, watchpoint)
+            for index, watchpoint in enumerate(self._request["watchpoints"])
+            if watchpoint["path"] == path
+        ]
         lines = None if self._request["guess"] is None else self.lines_that_matter(path)
-        tree = instrument(ast.parse(text, path), marks, lines)
+        tree = instrument(ast.parse(text, path), watchpoints, lines)
         if path in self._request["notebooks"]:
             return compile_cells(tree, path)
         return compile(tree, path, "exec", dont_inherit=True)

@@ -1,11 +1,11 @@
-"""What a fix must not do, even where its witness holds. "No exception" is not enough."""
+"""Finds what an edit makes worse, even where it cures the finding."""
 
 from __future__ import annotations
 
 import math
 
 from gradsight.probe.evidence import some_of, with_fault
-from gradsight.probe.runner.protocol import Leaf, Report
+from gradsight.probe.runner.protocol import Leaf, RunResult
 from gradsight.results.witness import Fault, NoError, Quality, ValueIs, Witness
 
 _NEW_FAULTS = {
@@ -16,8 +16,8 @@ _NEW_FAULTS = {
 }
 
 
-def harm(witness: Witness, before: Report, after: Report, known: frozenset[Fault]) -> str:
-    """Empty if there is none. `known` are faults that other findings report already."""
+def regression(witness: Witness, before: RunResult, after: RunResult, known: frozenset[Fault]) -> str:
+    """Describes what got worse, or is empty. `known` are faults that other findings report already."""
     old, new = before["training"], after["training"]
     if lost := _lost(witness, before, after):
         return f"no gradient would reach {some_of(lost)} any more"
@@ -37,7 +37,7 @@ def harm(witness: Witness, before: Report, after: Report, known: frozenset[Fault
     return ""
 
 
-def _meant_to_lose(witness: Witness, before: Report) -> set[str]:
+def _meant_to_lose(witness: Witness, before: RunResult) -> set[str]:
     leaves = before["training"]["leaves"]
     match witness:
         case ValueIs(quality=Quality.FROZEN):
@@ -47,7 +47,7 @@ def _meant_to_lose(witness: Witness, before: Report) -> set[str]:
     return set()
 
 
-def _lost(witness: Witness, before: Report, after: Report) -> list[str]:
+def _lost(witness: Witness, before: RunResult, after: RunResult) -> list[str]:
     backwards, leaves = after["training"]["backwards"], after["training"]["leaves"]
 
     def loses(old: Leaf, new: Leaf | None) -> bool:
@@ -64,8 +64,11 @@ def _lost(witness: Witness, before: Report, after: Report) -> list[str]:
     return [name for name, old in olds if name not in meant and loses(old, leaves.get(name))]
 
 
-def _untrained(before: Report, after: Report) -> str:
-    """A run that has raised shows little of what was meant to train, so all that could must."""
+def _untrained(before: RunResult, after: RunResult) -> str:
+    """Describes parameters that stay untrained after the error is gone.
+
+    The crashed run gives no baseline, so every parameter that could train is expected to.
+    """
     old, new = before["training"], after["training"]
     tried = old["backwards"] > old["accumulations"] or "backward" in before["watched"][0]["error"]
     if tried and new["backwards"] < max(old["backwards"], 1):
@@ -84,7 +87,7 @@ def _untrained(before: Report, after: Report) -> str:
     return ""
 
 
-def changed_result(witness: Witness, before: Report, after: Report) -> str:
+def changed_result(witness: Witness, before: RunResult, after: RunResult) -> str:
     """What differs that the fix should have left as it was; empty if nothing does."""
     old, new = before["training"], after["training"]
     if isinstance(witness, ValueIs) and witness.quality in (Quality.LASTING, Quality.REGISTERED):
@@ -100,7 +103,7 @@ def changed_result(witness: Witness, before: Report, after: Report) -> str:
     return ""
 
 
-def differing_gradients(one: Report, other: Report) -> list[str]:
+def differing_gradients(one: RunResult, other: RunResult) -> list[str]:
     """The leaves whose gradients differ beyond rounding, over the steps that both runs have."""
     ones, others = (
         {name: leaf["applied"] for name, leaf in report["training"]["leaves"].items() if leaf["nonzero"]}

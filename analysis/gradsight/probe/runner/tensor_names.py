@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .absent import Absent
+from .placeholders import Placeholder
 
 _MOST_ITEMS, _MOST_OBJECTS, _DEEPEST = 256, 20_000, 24
 _MODULE_TABLES = ("_parameters", "_modules", "_buffers")
@@ -41,7 +41,7 @@ def walk(roots: Iterable[tuple[str, Any]], user_modules: Container[str] = ()) ->
     seen: dict[int, Any] = {}
 
     def visit(name: str, value: Any, in_module: bool, depth: int) -> None:
-        value = value.tensor_ if isinstance(value, Absent) else value
+        value = value.tensor_ if isinstance(value, Placeholder) else value
         if isinstance(value, torch.Tensor):
             if id(value) not in found or (in_module and not found[id(value)][2]):
                 found[id(value)] = (name, value, in_module)
@@ -63,7 +63,7 @@ def tensors_in(value: Any) -> list[Any]:
 
 
 def variables(frames: Iterable[types.FrameType]) -> Iterator[tuple[str, Any]]:
-    """Of frames given outermost first."""
+    """The global and local variables of the frames, which are given outermost first."""
     for frame in frames:
         for scope in (frame.f_globals, frame.f_locals):
             yield from [(name, value) for name, value in scope.items() if not name.startswith("__")]

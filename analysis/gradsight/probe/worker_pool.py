@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
-from gradsight.probe.runner.protocol import Report, Request
+from gradsight.probe.runner.protocol import Request, RunResult
 from gradsight.probe.worker import IsCancelled, Runtime, Worker, find_interpreter
 
 
-class Laboratory:
+class WorkerPool:
     """Starts nothing until it is used. Its methods raise `ProbeUnavailable`, `Unguarded`, `Cancelled`."""
 
     def __init__(self, python: str, env: Mapping[str, str], fork: bool = sys.platform == "linux") -> None:
@@ -36,7 +36,7 @@ class Laboratory:
                 self._workers.pop(True).close()
         return self._gpu_runtime
 
-    def run(self, request: Request, cancelled: IsCancelled) -> Report:
+    def run(self, request: Request, cancelled: IsCancelled) -> RunResult:
         gpu = request["device"] == "cuda"
         worker = self._worker(gpu)
         if worker.forking:

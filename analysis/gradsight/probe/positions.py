@@ -1,11 +1,11 @@
-"""Finds the node that a span names, before and after edits."""
+"""Maps source positions through edits, and finds the syntax node at a position."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
 
-from gradsight.probe.runner.protocol import STATEMENT, Mark
+from gradsight.probe.runner.protocol import STATEMENT, Watchpoint
 from gradsight.source.file import SourceFile
 from gradsight.source.spans import Edit, Span
 
@@ -109,20 +109,20 @@ def enclosing(source: SourceFile, span: Span) -> list[ast.stmt | ast.expr]:
     return found
 
 
-def mark_at(source: SourceFile, span: Span, kind: str) -> Mark | None:
-    """For the smallest statement or expression that covers the span."""
+def watchpoint_at(source: SourceFile, span: Span, kind: str) -> Watchpoint | None:
+    """A watchpoint on the smallest statement or expression that covers the span."""
     wanted = ast.stmt if kind == STATEMENT else ast.expr
     nodes = [node for node in enclosing(source, span) if isinstance(node, wanted)]
-    return mark_of(source, nodes[-1], kind) if nodes and _start(span) < _end(span) else None
+    return watchpoint_of(source, nodes[-1], kind) if nodes and _start(span) < _end(span) else None
 
 
-def mark_of(source: SourceFile, node: ast.stmt | ast.expr, kind: str) -> Mark:
+def watchpoint_of(source: SourceFile, node: ast.stmt | ast.expr, kind: str) -> Watchpoint:
     position = [node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0]
-    return Mark(path=source.path, position=position, kind=kind)
+    return Watchpoint(path=source.path, position=position, kind=kind)
 
 
 def definition_at(source: SourceFile, span: Span) -> str:
-    """Such as `train` or `Net.forward`; empty at the top level."""
+    """The name of the enclosing definition, such as `Net.forward`; empty at the top level."""
     names = []
     for node in enclosing(source, span):
         if isinstance(node, ast.ClassDef | ast.FunctionDef):

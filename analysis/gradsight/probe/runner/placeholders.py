@@ -14,27 +14,27 @@ _ON_SIZES = ("__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__floordi
 
 
 class World(Protocol):
-    """What decides the answers of absent values."""
+    """Decides what calls and operators on placeholders return."""
 
     count: int
 
-    def call(self, callee: Absent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def call(self, callee: Placeholder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
     def apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
-class Absent:
-    """Takes any use. When torch first needs it as a tensor it becomes one, and stays that tensor.
+class Placeholder:
+    """Accepts any operation. When torch first needs it as a tensor it becomes one, and stays that tensor.
 
-    Its own attributes have odd names, since any other belongs to the program.
+    Its own attributes end in an underscore, so that they do not collide with those that the program reads.
     """
 
-    def __init__(self, world: World, name: str = "", owner: Absent | None = None, given: bool = False):
+    def __init__(self, world: World, name: str = "", owner: Placeholder | None = None, given: bool = False):
         vars(self).update(world_=world, name_=name, owner_=owner, given_=given)
         vars(self).update(tensor_=None, truth_=True, size_=world.count, items_={}, network_=None)
 
     world_: World
     name_: str  # of the attribute or import that it is
-    owner_: Absent | None
+    owner_: Placeholder | None
     given_: bool  # an argument of the probed function, or an attribute of one
     tensor_: Any
     truth_: bool
@@ -42,10 +42,10 @@ class Absent:
     items_: dict[Any, Any]
     network_: Any  # what stands in for it as a model
 
-    def another_(self) -> Absent:
-        return Absent(self.world_)
+    def another_(self) -> Placeholder:
+        return Placeholder(self.world_)
 
-    def batches_(self) -> Iterator[Absent]:
+    def batches_(self) -> Iterator[Placeholder]:
         return (self.another_() for _ in range(_BATCHES))
 
     def __getattr__(self, name: str) -> Any:
@@ -54,12 +54,12 @@ class Absent:
         if self.tensor_ is not None:
             return getattr(self.tensor_, name)
         if name == "shape":
-            return self.world_.call(Absent(self.world_, "size", self), (), {})
+            return self.world_.call(Placeholder(self.world_, "size", self), (), {})
         if name == "device":
             return torch.device("cpu")
         if name == "dtype":
             return torch.get_default_dtype()
-        return self.items_.setdefault("." + name, Absent(self.world_, name, self, self.given_))
+        return self.items_.setdefault("." + name, Placeholder(self.world_, name, self, self.given_))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self.tensor_ is not None and not name.endswith("_"):
@@ -72,7 +72,7 @@ class Absent:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        first = next(absent_in([args, kwargs]))
+        first = next(placeholders_in([args, kwargs]))
         return first.world_.apply(func, tuple(args), dict(kwargs or {}))
 
     def __getitem__(self, key: Any) -> Any:
@@ -88,7 +88,7 @@ class Absent:
         wanted = unpacked_count()
         return self.batches_() if wanted is None else iter([self[index] for index in range(wanted)])
 
-    def __next__(self) -> Absent:
+    def __next__(self) -> Placeholder:
         return self.another_()
 
     def __len__(self) -> int:
@@ -117,20 +117,20 @@ class Absent:
 
     __fspath__ = __repr__
 
-    def __enter__(self) -> Absent:
+    def __enter__(self) -> Placeholder:
         return self
 
     def __exit__(self, *_: object) -> None:
         return None
 
-    def __deepcopy__(self, memo: Any) -> Absent:
-        return Absent(self.world_, given=self.given_)
+    def __deepcopy__(self, memo: Any) -> Placeholder:
+        return Placeholder(self.world_, given=self.given_)
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:
-        return (_AbsentBase,) if bases[-1] is self else ()
+        return (_PlaceholderBase,) if bases[-1] is self else ()
 
 
-class _AbsentBase(torch.nn.Module):
+class _PlaceholderBase(torch.nn.Module):
     """The base class from a missing package, which in a training script is most often a module."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
@@ -138,13 +138,13 @@ class _AbsentBase(torch.nn.Module):
 
 
 def _operator(name: str, comparison: bool = False) -> Any:
-    def operate(self: Absent, *others: Any) -> Any:
+    def operate(self: Placeholder, *others: Any) -> Any:
         real = self.tensor_ is not None or any(isinstance(other, torch.Tensor) for other in others)
         if real and hasattr(torch.Tensor, name):
             return self.world_.apply(getattr(torch.Tensor, name), (self, *others), {})
         result = self.another_()
         result.truth_ = not comparison  # so that no limit is reached and no check fails
-        if name in _ON_SIZES and isinstance(others[0], (int, Absent)) and int(others[0]) > 0:
+        if name in _ON_SIZES and isinstance(others[0], (int, Placeholder)) and int(others[0]) > 0:
             result.size_ = max(1, getattr(self.size_, name)(int(others[0])))
         return result
 
@@ -153,23 +153,23 @@ def _operator(name: str, comparison: bool = False) -> Any:
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
     for _form in (f"__{_name}__", f"__r{_name}__"):
-        setattr(Absent, _form, _operator(_form))
+        setattr(Placeholder, _form, _operator(_form))
 for _form in ("__neg__", "__abs__", "__invert__", "__round__"):
-    setattr(Absent, _form, _operator(_form))
+    setattr(Placeholder, _form, _operator(_form))
 for _form in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
-    setattr(Absent, _form, _operator(_form, comparison=True))
+    setattr(Placeholder, _form, _operator(_form, comparison=True))
 
 
-def absent_in(value: Any) -> Iterator[Absent]:
-    if isinstance(value, Absent):
+def placeholders_in(value: Any) -> Iterator[Placeholder]:
+    if isinstance(value, Placeholder):
         yield value
     elif isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from absent_in(item)
+            yield from placeholders_in(item)
 
 
-def holds_absent(value: Any) -> bool:
-    return next(absent_in(value), None) is not None
+def holds_placeholder(value: Any) -> bool:
+    return next(placeholders_in(value), None) is not None
 
 
 def unpacked_count() -> int | None:

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from .graphs import nodes_below
-from .naming import tensors_in
+from .tensor_names import tensors_in
 
 _KEY = "gradsight.scale"  # in the metadata of the node that multiplies a loss
 _HUGE = 2.0**64  # a smaller scale cannot make a usual float32 or bfloat16 gradient overflow

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from .protocol import STATEMENT, Mark
+from .protocol import STATEMENT, Watchpoint
 
 HOOKS = "__gradsight__"  # the builtin through which instrumented code reaches the run
 
@@ -59,16 +59,18 @@ def assigned_targets(statement: ast.AST) -> Iterator[Any]:
             yield target
 
 
-class _Marker(ast.NodeTransformer):
-    """Adds the watches and paces the loops."""
+class _Instrumenter(ast.NodeTransformer):
+    """Inserts the calls of the watchpoints and of the loop limiter."""
 
-    def __init__(self, marks: list[tuple[int, Mark]]) -> None:
-        self._marks: dict[tuple[Any, ...], list[int]] = {}
-        for index, mark in marks:
-            self._marks.setdefault((mark["kind"] == STATEMENT, *mark["position"]), []).append(index)
+    def __init__(self, watchpoints: list[tuple[int, Watchpoint]]) -> None:
+        self._watchpoints: dict[tuple[Any, ...], list[int]] = {}
+        for index, watchpoint in watchpoints:
+            self._watchpoints.setdefault(
+                (watchpoint["kind"] == STATEMENT, *watchpoint["position"]), []
+            ).append(index)
 
     def _at(self, node: ast.AST) -> list[int]:
-        return self._marks.get((isinstance(node, ast.stmt), *_position(node)), [])
+        return self._watchpoints.get((isinstance(node, ast.stmt), *_position(node)), [])
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.stmt):
@@ -108,10 +110,10 @@ def _look(index: int, target: Any) -> ast.stmt:
 
 
 class _Slicer(ast.NodeTransformer):
-    """Lets a statement be skipped when it cannot run here, and lets calls take absent arguments.
+    """Lets a statement be skipped when it cannot run here, and lets calls take placeholder arguments.
 
     Only the functions that take part in training get guards. Any other fails as a whole, so a loader
-    without its files gives one absent value rather than an object that is half built.
+    without its files gives one placeholder rather than an object that is half built.
     """
 
     def __init__(self, tree: ast.Module, lines: set[int]) -> None:
@@ -154,7 +156,7 @@ class _Slicer(ast.NodeTransformer):
         self._active, self._depth = outer
         if not (self._active and self._depth < _DEEPEST_GUARD and _can_fail(node)):
             return node
-        # An absent value may have led past every branch that would have set a name.
+        # A placeholder may have led past every branch that would have set a name.
         return [_guard(node), *(_parsed(line, node) for line in unset)]
 
 
@@ -179,28 +181,32 @@ def _guard(node: ast.stmt) -> ast.stmt:
 
 
 def _recovery(node: ast.stmt) -> list[str]:
-    """Statements that make absent whatever the skipped one would have given."""
+    """Statements that assign placeholders to whatever the skipped statement would have assigned."""
     if isinstance(node, ast.Return):
-        return [f"return {HOOKS}.absent()"]
+        return [f"return {HOOKS}.placeholder()"]
     if isinstance(node, (ast.Import, ast.ImportFrom)):
         names = [(alias.asname or alias.name).partition(".")[0] for alias in node.names]
         # `import torch.missing` must not take `torch` away.
-        return [f"{name} = {HOOKS}.absent({name!r}, locals())" for name in names if name != "*"]
+        return [f"{name} = {HOOKS}.placeholder({name!r}, locals())" for name in names if name != "*"]
     if isinstance(node, (ast.ClassDef, *_FUNCTIONS)):
-        return [f"{node.name} = {HOOKS}.absent()"]
+        return [f"{node.name} = {HOOKS}.placeholder()"]
     if isinstance(node, ast.AugAssign):
         return []
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         simple = [t for t in assigned_targets(node) if isinstance(getattr(t, "value", t), ast.Name)]
-        return [f"{ast.unparse(t)} = {HOOKS}.absent()" for t in simple if not isinstance(t, ast.Subscript)]
+        return [
+            f"{ast.unparse(t)} = {HOOKS}.placeholder()" for t in simple if not isinstance(t, ast.Subscript)
+        ]
     stored = [target for part in ast.walk(node) for target in assigned_targets(part)]
     unbound = {part.id for part in stored if isinstance(part, ast.Name)} - set(dir(builtins))
-    return [f"try: {name}\nexcept NameError: {name} = {HOOKS}.absent()" for name in sorted(unbound)]
+    return [f"try: {name}\nexcept NameError: {name} = {HOOKS}.placeholder()" for name in sorted(unbound)]
 
 
-def instrument(tree: ast.Module, marks: list[tuple[int, Mark]], slice_lines: set[int] | None) -> ast.Module:
+def instrument(
+    tree: ast.Module, watchpoints: list[tuple[int, Watchpoint]], slice_lines: set[int] | None
+) -> ast.Module:
     """`slice_lines` are those that matter to a slice; None for a run of the whole program."""
-    _Marker(marks).visit(tree)
+    _Instrumenter(watchpoints).visit(tree)
     if slice_lines is not None:
         _Slicer(tree, slice_lines).visit(tree)
     return ast.fix_missing_locations(tree)
