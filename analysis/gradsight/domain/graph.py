@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from gradsight.domain.heap import Cell
-from gradsight.domain.points import ProgramPoint
+from gradsight.domain.points import ProgramPoint, Site
 from gradsight.trace.graph import Conversion, Cut, Origin, operator_of
 from gradsight.trace.tri import Tri
 
@@ -35,6 +35,7 @@ class Node(Cell):
         "requires_grad",
         "saved",
         "scalar",
+        "source",
         "zero_gradient",
     )
 
@@ -67,6 +68,7 @@ class Node(Cell):
         self.conversion: Conversion | None = None
         self.constants: tuple[object, ...] = ()  # the operation's plain numbers, by position or keyword
         self.scalar: Tri = None
+        self.source: Site | None = None  # of the unknown value that it stems from
         self.owner: Cell | None = None  # the Tensor
         self.name: str | None = None  # the first target that it was assigned to
 
@@ -84,6 +86,7 @@ class Node(Cell):
             self.constants,
         )
         node.scalar, node.owner, node.name = self.scalar, self.owner, self.name
+        node.source = self.source
         return node
 
     def edges(self) -> Iterator[tuple[Node, Tri]]:

@@ -196,6 +196,7 @@ class Joiner:
             return None
         reason = next((side.reason for side in unknowns if side.reason), "")
         merged = Unknown(self.machine.heap.epoch, kind, reason)
+        merged.source = next((side.source for side in unknowns if side.source), None)
         merged.from_caller = any(side.from_caller for side in unknowns)
         merged.inside = next((side.inside for side in unknowns if side.inside is not None), None)
         bounds = lower_bound(left), lower_bound(right)
@@ -209,6 +210,7 @@ class Joiner:
             live = (False if nodes[0].requires_grad is False else None,)
             leaf = None if flag is None else True
             merged.node = Node(merged.epoch, Origin.UNKNOWN, reason, at, flag, leaf, (nodes[0],), live)
+            merged.node.source = merged.source
         elif nodes:
             merged.node = nodes[0]
         return merged

@@ -74,13 +74,25 @@ TRUTH: Final = ("truth",)  # in an unknown's slots: the answer that this path ha
 class Unknown(Cell, Value):
     """A symbol: the same one tested twice gives the same answer. Slots remember its attributes."""
 
-    __slots__ = ("attribute", "from_caller", "inside", "kind", "least", "negates", "node", "reason", "tensor")
+    __slots__ = (
+        "attribute",
+        "from_caller",
+        "inside",
+        "kind",
+        "least",
+        "negates",
+        "node",
+        "reason",
+        "source",
+        "tensor",
+    )
 
     def __init__(self, epoch: int, kind: Kind, reason: str = "", node: Node | None = None) -> None:
         self.epoch = epoch
         self.slots = {}
         self.kind = kind
         self.reason = reason
+        self.source: Site | None = None  # the expression that first gave it, or the value that it stems from
         self.node = node  # the tensors that it was computed from
         self.least: int | None = None  # a lower bound, of a counter
         self.attribute: tuple[Unknown, str] | None = None  # where it was loaded from

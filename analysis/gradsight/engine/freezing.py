@@ -165,6 +165,7 @@ class _Freezer:
             "scalar": node.scalar,
             "owner": self._record(node.owner, Tensor, self._tensor),
             "name": node.name,
+            "source": node.source and self.span(node.source),
         }
 
     def _tensor(self, tensor: tensors.Tensor) -> Fields:
@@ -188,7 +189,10 @@ class _Freezer:
             return self._record(value, Object, self._instance)
         if id(value) not in self._records:
             assert self._at is not None
-            unknown = Object(_UNKNOWN_CLASS, self.point(self._at), None, None, True, True, frozenset())
+            source = self.span(value.source) if type(value) is values.Unknown else None
+            unknown = Object(
+                _UNKNOWN_CLASS, self.point(self._at), None, None, True, True, frozenset(), source=source
+            )
             self._records[id(value)] = unknown
         return self._records[id(value)]
 

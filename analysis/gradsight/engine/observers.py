@@ -67,7 +67,9 @@ def _placeholder_node(value: Unknown, at: ProgramPoint) -> Node:
     """For a value that has no node yet. Giving it one would make the analysis depend on what is observed."""
     if value.kind is Kind.BATCH:
         return Node(0, Origin.CREATED, value.reason or "loaded data", at, False, True)
-    return Node(0, Origin.UNKNOWN, value.reason or "it comes from code that is not followed", at, None, None)
+    node = Node(0, Origin.UNKNOWN, value.reason or "it comes from code that is not followed", at, None, None)
+    node.source = value.source
+    return node
 
 
 def _unregistered(module: Instance) -> Iterator[Member]:

@@ -11,6 +11,7 @@ from gradsight.domain.heap import DEAD
 from gradsight.domain.points import Frame, Site
 from gradsight.domain.sizes import is_too_large
 from gradsight.domain.tensors import Tensor
+from gradsight.domain.unknowns import with_source
 from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
@@ -61,8 +62,8 @@ _CONTAINER_METHODS: Final = ("list.", "tuple.", "dict.", "len")  # they look no 
 
 def eval_call(cx: Context, node: ast.Call) -> Value:
     callee, arguments = cx.eval(node.func), evaluate_arguments(cx, node)
-    cx.site = site_of(cx, node)
-    return call(cx, callee, arguments)
+    site = cx.site = site_of(cx, node)
+    return with_source(call(cx, callee, arguments), site, callee)
 
 
 def call(cx: Context, callee: Value, arguments: Arguments) -> Value:

@@ -86,7 +86,7 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
             return as_tensor(cx, unknown(cx, reason))
         kind = kind if kind is Kind.FLOAT else _ANNOTATED.get(name, kind)  # `rate: int = 0.5` is common
     value = unknown(cx, reason, kind or Kind.ANY)
-    value.from_caller = True
+    value.from_caller, value.source = True, Site(function.scope.file, parameter)
     if annotation is not None and names_a_module(annotation):
         value.slots[IS_MODULE] = TRUE
     return value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Final
 
+from gradsight.domain.unknowns import with_source
 from gradsight.domain.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
 from gradsight.interp import attributes, containers, operators
 from gradsight.interp.context import Context, site_of
@@ -99,14 +100,14 @@ def eval_slice(cx: Context, node: ast.Slice) -> Value:
 
 def eval_attribute(cx: Context, node: ast.Attribute) -> Value:
     owner = cx.eval(node.value)
-    cx.site = site_of(cx, node)
-    return attributes.load(cx, owner, node.attr)
+    site = cx.site = site_of(cx, node)
+    return with_source(attributes.load(cx, owner, node.attr), site, owner)
 
 
 def eval_subscript(cx: Context, node: ast.Subscript) -> Value:
     owner, index = cx.eval(node.value), cx.eval(node.slice)
-    cx.site = site_of(cx, node)
-    return containers.subscript(cx, owner, index)
+    site = cx.site = site_of(cx, node)
+    return with_source(containers.subscript(cx, owner, index), site, owner)
 
 
 def eval_binary(cx: Context, node: ast.BinOp) -> Value:

@@ -40,6 +40,9 @@ def part_of(cx: Host, whole: Unknown, reason: str = "") -> Unknown:
     """An item or attribute of an unknown value."""
     part = _part(cx, whole, reason)
     part.inside, part.from_caller = whole.inside, whole.from_caller
+    part.source = whole.source
+    if part.node is not None and part.kind is Kind.ANY:
+        part.node.source = whole.source
     return part
 
 

@@ -79,6 +79,7 @@ class Node:
     scalar: Tri  # it has exactly one element
     owner: Tensor | None
     name: str | None  # the first target that it was assigned to
+    source: Span | None = None  # where the unknown value that it stems from entered the program
 
     @property
     def operator(self) -> str:
@@ -153,6 +154,7 @@ class Object:
     escaped: bool
     outlives: bool
     marks: frozenset[str]  # what was done to it on any path: "called", "eval", "loaded"
+    source: Span | None = None  # for one of unknown type, where it entered the program
 
     @property
     def is_known(self) -> bool:

@@ -102,7 +102,9 @@ def _node_to_explain(nodes: Sequence[Node]) -> Node:
     return min(nodes, key=lambda node: (node.requires_grad is not None, not node.requires_grad))
 
 
-def _tensor_facts(trace: Trace, samples: Sequence[TensorObserved], entry: EntryKind) -> TensorFacts:
+def _tensor_facts(
+    trace: Trace, code: Code, samples: Sequence[TensorObserved], entry: EntryKind
+) -> TensorFacts:
     if trace.partial and any(sample.at.frame.name for sample in samples):
         why = Label(samples[0].at.span, "unknown: the analysis ran out of steps")
         return TensorFacts(None, None, why=(why,))
@@ -120,7 +122,7 @@ def _tensor_facts(trace: Trace, samples: Sequence[TensorObserved], entry: EntryK
         dtype=agreed(sample.dtype for sample in samples),
         shape=agreed(sample.shape for sample in samples),
         device=agreed(sample.device for sample in samples),
-        why=reasons(_node_to_explain(nodes)),
+        why=reasons(_node_to_explain(nodes), code),
         contexts=_contexts(samples),
         assumes=_ENTRY_ASSUMES[entry],
         change=agreed(
@@ -151,7 +153,7 @@ def explanations(trace: Trace, code: Code, entry: EntryKind) -> Iterator[EntryEx
     for sample in trace.of(TensorObserved):
         tensors.setdefault((sample.at.span, sample.role is Role.TARGET), []).append(sample)
     for (span, is_target), samples in tensors.items():
-        row = Explanation(code.text(span), span, is_target, _tensor_facts(trace, samples, entry))
+        row = Explanation(code.text(span), span, is_target, _tensor_facts(trace, code, samples, entry))
         yield EntryExplanation(row, entry, any(sample.is_tensor for sample in samples))
     for (span, is_target), facts in _object_facts(trace).items():
         if (span, is_target) not in tensors:

@@ -7,6 +7,8 @@ from typing import Final
 
 from gradsight.results.explanations import Change
 from gradsight.results.findings import Label
+from gradsight.rules.syntax import Code
+from gradsight.rules.unknown_sources import is_argument, source_message
 from gradsight.rules.wording import cut_reason, maker, mode_name, operator_name
 from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.paths import alternatives, ancestry, cuda_copy
@@ -83,8 +85,8 @@ def _origin(node: Node) -> tuple[Node, str] | None:
     return None
 
 
-def reasons(node: Node) -> tuple[Label, ...]:
-    """Why the node is in its state: what made it, then the earlier node that decides its flag."""
+def reasons(node: Node, code: Code) -> tuple[Label, ...]:
+    """What made the node, the earlier node that decides its flag, and the source of an unknown flag."""
     steps: list[tuple[Node, str]] = []
     if node.origin is Origin.JOIN and (node.requires_grad is None or node.is_leaf is None):
         if (moved := cuda_copy(node)) is not None:
@@ -113,7 +115,11 @@ def reasons(node: Node) -> tuple[Label, ...]:
                 steps.append(origin)
             elif made.requires_grad is None and mode.records is None and mode.span is not None:
                 return Label(made.at.span, steps[0][1]), Label(mode.span, "unknown: gradients may be off")
-    return tuple(dict.fromkeys(Label(step.at.span, text) for step, text in steps))
+    labels = [Label(step.at.span, text) for step, text in steps]
+    if node.requires_grad is None and (source := next((s.source for s, _ in steps if s.source), None)):
+        if all(source != label.span for label in labels) and not is_argument(code, source):
+            labels.append(Label(source, source_message(code, source)))
+    return tuple(dict.fromkeys(labels))
 
 
 def change_of(node: Node, since: int) -> Change | None:

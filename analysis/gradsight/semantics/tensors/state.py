@@ -76,6 +76,7 @@ def as_tensor(cx: Host, value: Unknown) -> Tensor:
         node = value.node
         if node is None and value.kind is Kind.ANY:
             node = Node(value.epoch, Origin.UNKNOWN, value.reason, cx.now(), None, None)
+            node.source = value.source
         elif node is None:
             node = Node(value.epoch, Origin.CREATED, value.reason or "data", cx.now(), False, True)
         owner = node.owner
