@@ -8,7 +8,7 @@ from gradsight.project.settings import Options
 from gradsight.resolve import cache
 from gradsight.resolve.cache import is_in_checkout, load_entry, store_entry
 from gradsight.workspace.disk_cache import load_result, store_result
-from gradsight.workspace.memory import Memory
+from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import BUG, CALLER, HELPER
 
@@ -158,7 +158,7 @@ EDITS = {  # what the editable install holds at first, then the change that make
 def test_an_edit_to_an_editable_install_leaves_no_stale_result(project, kind):
     before, change = ({f"library/{name}": text for name, text in files.items()} for files in EDITS[kind])
     project.write({"app/a.py": SUBCLASS, f"{SITE}/zoo.pth": str(project.root / "library"), **before})
-    options, memory = Options(python=str(project.root / "env")), Memory()
+    options, memory = Options(python=str(project.root / "env")), MemoryCache()
 
     def found():
         """By the command, from its cache, and by a process that lives on, as the server does."""

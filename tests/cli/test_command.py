@@ -4,17 +4,16 @@ import json
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from gradsight import __version__
 from tests.cli.project import BUG, BUG_LINE, CLEAN, RULE, notebook
 
+# As `sitecustomize`, this runs at the start of the command and of each of its workers.
 CRASHING = """\
-import os, sys
+import os
 from gradsight.engine import entry
-from gradsight_server.cli.main import main
 
 real = entry.analyse_entry
 
@@ -26,8 +25,6 @@ def analyse_entry(path, *rest):
     return real(path, *rest)
 
 entry.analyse_entry = analyse_entry
-if __name__ == "__main__":
-    sys.exit(main())
 """
 
 
@@ -70,9 +67,9 @@ def test_wrong_use_is_one_line(project, words, message):
 
 @pytest.mark.parametrize(("jobs", "bad"), [("1", ["raises.py"]), ("2", ["dies.py", "raises.py"])])
 def test_a_crash_names_its_file_and_spares_the_rest(project, jobs, bad):
-    project.write({"launch": CRASHING, "z.py": BUG, **dict.fromkeys(bad, CLEAN)})
+    project.write({"plant/sitecustomize.py": CRASHING, "z.py": BUG, **dict.fromkeys(bad, CLEAN)})
     words = ("check", "--output-format", "json", "--jobs", jobs, "--exit-zero")
-    done = project.run(*words, command=(sys.executable, "launch"), GRADSIGHT_RAISE="")
+    done = project.run(*words, PYTHONPATH=str(project.root / "plant"), GRADSIGHT_RAISE="")
     assert done.returncode == 2
     assert [row["path"] for row in json.loads(done.stdout)] == ["z.py"]
     assert [line.split(": ")[1] for line in done.stderr.splitlines()] == [
@@ -81,9 +78,9 @@ def test_a_crash_names_its_file_and_spares_the_rest(project, jobs, bad):
 
 
 def test_a_crash_can_be_made_to_raise(project):
-    project.write({"launch": CRASHING, "raises.py": CLEAN})
+    project.write({"plant/sitecustomize.py": CRASHING, "raises.py": CLEAN})
     with pytest.raises(AssertionError, match="KeyError: 'planted'"):
-        project.run("check", command=(sys.executable, "launch"))
+        project.run("check", PYTHONPATH=str(project.root / "plant"))
 
 
 def test_standard_input_stands_for_a_file(project):

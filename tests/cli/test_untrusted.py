@@ -13,13 +13,6 @@ TRAP = "import os\nos.mkdir({marks!r} + '/' + __name__)\n"
 LOADED_BY_PYTHON = """
     collections contextlib functools importlib keyword operator reprlib runpy threading types warnings
 """.split()
-SPAWNING = """\
-import sys, threading
-from gradsight_server.__main__ import main
-if __name__ == "__main__":
-    threading.Thread(target=threading.Event().wait, daemon=True).start()  # so that the pool does not fork
-    sys.exit(main())
-"""
 
 
 @pytest.fixture
@@ -46,15 +39,12 @@ def ran(project):
     return [path.name for path in (project.root.parent / "marks").iterdir()]
 
 
-@pytest.mark.parametrize("start", ["script", "module", "isolated module", "spawn"])
+@pytest.mark.parametrize("start", ["script", "module", "isolated module"])
 def test_no_file_of_the_checkout_runs(project, start):
-    launcher = project.root.parent / "bin" / "launch"
-    Project(launcher.parent).write({"launch": SPAWNING})
     command, env = {
         "script": ([Path(sys.executable).with_name("gradsight")], {}),
         "module": (COMMAND, {}),
         "isolated module": ([sys.executable, "-I", *COMMAND[1:]], {"PYTHONPATH": "."}),
-        "spawn": ([sys.executable, launcher], {}),
     }[start]
     shadow_modules(project, LOADED_BY_PYTHON if start == "module" else ())
     assert project.flagged("a.py", "b.py", "--jobs", "2", command=command, **env) == ["a.py", "b.py"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gradsight.project.settings import Options
-from gradsight.workspace.fixing import Fixer
+from gradsight.workspace.fixer import Fixer
 from gradsight.workspace.snapshot import Workspace
 
 pytestmark = pytest.mark.torch

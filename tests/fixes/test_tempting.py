@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gradsight.project.settings import Options
-from gradsight.workspace.fixing import Fixer
+from gradsight.workspace.fixer import Fixer
 from gradsight.workspace.snapshot import Workspace
 from tests.harness.program import analyse, written
 from tests.harness.real_torch import run_on_torch

@@ -10,9 +10,9 @@ from gradsight.interp import driver, entries
 from gradsight.project.settings import Options
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.fixes import proposal
-from gradsight.workspace.memory import Memory
+from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
-from gradsight_server.analyst import questions
+from gradsight_server.lsp import requests
 from tests.harness.program import analyse
 
 PROGRAM = """\
@@ -91,7 +91,7 @@ def test_the_code_after_a_statement_that_crashes_is_checked(tmp_path, monkeypatc
 
 
 def test_a_result_with_a_crash_is_not_cached(path, tmp_path, monkeypatch):
-    options, memory = Options(cache=True, cache_folder=str(tmp_path / "cache")), Memory()
+    options, memory = Options(cache=True, cache_folder=str(tmp_path / "cache")), MemoryCache()
     with monkeypatch.context() as patch:
         break_rule(patch)
         assert Workspace(options, memory=memory).analyse([path]).failures
@@ -101,7 +101,7 @@ def test_a_result_with_a_crash_is_not_cached(path, tmp_path, monkeypatch):
 
 def test_the_editor_gets_the_findings_and_the_crash(path, monkeypatch, caplog):
     break_rule(monkeypatch)
-    results = questions.whole(path, Workspace())
+    results = requests.analyse_file(path, Workspace())
     assert [finding.rule for finding in results.findings] == ["graph-cut"]
     assert "the rule `needs-detach`" in results.problem
     assert "in crash" in caplog.text

@@ -9,8 +9,8 @@ from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.project.settings import Options
 from gradsight.results.cancellation import Cancelled
 from gradsight.workspace.jobs import Job, Result, run_job
-from gradsight.workspace.memory import Memory
-from gradsight.workspace.serialising import from_json, to_json
+from gradsight.workspace.memory_cache import MemoryCache
+from gradsight.workspace.serialisation import from_json, to_json
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import BUG, CALLER, CLEAN, HELPER, RULE, Project, notebook
 
@@ -36,7 +36,7 @@ def put(project, name, version):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_cached_uncached_serial_and_parallel_agree_after_random_edits(tmp_path, seed):
-    chance, project, memory = random.Random(seed), Project(tmp_path), Memory()
+    chance, project, memory = random.Random(seed), Project(tmp_path), MemoryCache()
     for name, versions in VERSIONS.items():
         put(project, name, versions[0])
     seen = set()
@@ -57,7 +57,7 @@ def test_cached_uncached_serial_and_parallel_agree_after_random_edits(tmp_path, 
 def test_unsaved_text_counts_everywhere_and_is_never_stored(tmp_path):
     Project(tmp_path).write({"gradsight.toml": "", "helper.py": SAME, "train.py": ""})
     helper, untitled = str(tmp_path / "helper.py"), str(tmp_path / "untitled")
-    sources = Memory().sources({helper: HELPER, untitled: (None, CALLER)})
+    sources = MemoryCache().sources({helper: HELPER, untitled: (None, CALLER)})
     analysis = Workspace(Options(cache=True, cache_folder=str(tmp_path / "cache")), sources).analyse([helper])
     assert [(finding.primary.span.path, finding.primary.span.cell) for finding in analysis.findings] == [
         (untitled, 2)
@@ -67,7 +67,7 @@ def test_unsaved_text_counts_everywhere_and_is_never_stored(tmp_path):
 
 
 def test_a_snapshot_stays_as_it_was_and_the_next_reuses_what_did_not_change(tmp_path):
-    project, memory = Project(tmp_path).write({"a.py": BUG, "b.py": BUG}), Memory()
+    project, memory = Project(tmp_path).write({"a.py": BUG, "b.py": BUG}), MemoryCache()
     a, b = str(tmp_path / "a.py"), str(tmp_path / "b.py")
     first = Workspace(memory=memory)
     before = first.analyse([tmp_path])
@@ -93,14 +93,16 @@ def test_a_result_survives_storage(tmp_path):
     path = str(tmp_path / "a.py")
     text = BUG + "net = torch.nn.Linear(1, 1)\nstep = torch.optim.SGD(net.parameters())\n(\n"
     job = Job(path, EngineOptions(detail=Detail.EXPRESSIONS, focus=frozenset({path})))
-    result = run_job(job, Memory().sources({path: text}), None, raise_crashes=True)
+    result = run_job(job, MemoryCache().sources({path: text}), None, raise_crashes=True)
     assert result.report.findings and result.report.explanations and result.problems
     assert from_json(to_json(result), Result) == result
 
 
 def test_findings_of_many_kinds_survive_storage():
     programs = sorted((Path(__file__).parents[1] / "programs").glob("*/bug.py"))[::5]
-    results = [run_job(Job(str(path), EngineOptions()), Memory().sources(), None, True) for path in programs]
+    results = [
+        run_job(Job(str(path), EngineOptions()), MemoryCache().sources(), None, True) for path in programs
+    ]
     assert len({type(finding.witness) for result in results for finding in result.report.findings}) >= 3
     assert [from_json(to_json(result), Result) for result in results] == results
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gradsight.project.configuration import Configuration
 from gradsight.project.errors import NothingFound, UsageError
-from gradsight.project.skipping import FolderFilter, Skip
+from gradsight.project.folder_filter import FolderFilter, SkipReason
 
 SUFFIXES = (".py", ".ipynb")
 
@@ -19,7 +19,7 @@ def discover(paths: Iterable[str], configuration: Configuration, exists: Callabl
     """
     found: set[str] = set()
     searched = []
-    skipped: dict[str, Skip] = {}
+    skipped: dict[str, SkipReason] = {}
     for given in paths:
         path = os.path.abspath(given)
         is_folder = os.path.isdir(path)
@@ -31,7 +31,9 @@ def discover(paths: Iterable[str], configuration: Configuration, exists: Callabl
             searched.append(given)
         found.update(walk(path, configuration, skipped=skipped) if is_folder else [path])
     if searched and not found:
-        causes = sorted(path for path, why in skipped.items() if why in (Skip.EXCLUDED, Skip.IGNORED))
+        causes = sorted(
+            path for path, why in skipped.items() if why in (SkipReason.EXCLUDED, SkipReason.IGNORED)
+        )
         examples = [
             f"{path.removeprefix(os.getcwd() + os.sep)} is {skipped[path].value}" for path in causes[:3]
         ]
@@ -48,7 +50,7 @@ def walk(
     top: str,
     configuration: Configuration,
     enter: Callable[[str], bool] = bool,
-    skipped: dict[str, Skip] | None = None,
+    skipped: dict[str, SkipReason] | None = None,
 ) -> Iterator[str]:
     """Also gives a folder that cannot be listed. Links to folders are not followed, so there is no loop."""
     pending = [FolderFilter.at(top, configuration, named=True)]

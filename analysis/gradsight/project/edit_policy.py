@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from gradsight.project.configuration import Configuration
 from gradsight.project.discovery import is_forced_out
-from gradsight.project.skipping import PACKAGE_FOLDERS, FolderFilter, Skip
+from gradsight.project.folder_filter import PACKAGE_FOLDERS, FolderFilter, SkipReason
 from gradsight.resolve.folders import folders_upward
 from gradsight.results.findings import Finding
 
@@ -19,9 +19,9 @@ class EditPolicy:
         self._configuration, self._named = configuration, named
         folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in anchors}
         self._roots = sorted({configuration.for_folder(folder).root for folder in folders}, key=len)
-        self._objections: dict[str, Skip | None] = {}
+        self._objections: dict[str, SkipReason | None] = {}
 
-    def objection(self, path: str) -> Skip | None:
+    def objection(self, path: str) -> SkipReason | None:
         if path not in self._objections:
             self._objections[path] = self._object(path)
         return self._objections[path]
@@ -49,21 +49,21 @@ class EditPolicy:
         doubt = finding.doubt or ("the best fix cannot be made" if fixes and first == 0 else "")
         return finding._replace(fixes=fixes, notes=(*finding.notes, note), doubt=doubt)
 
-    def _object(self, path: str) -> Skip | None:
+    def _object(self, path: str) -> SkipReason | None:
         if path in self._named:
-            return Skip.EXCLUDED if is_forced_out(path, False, self._configuration) else None
+            return SkipReason.EXCLUDED if is_forced_out(path, False, self._configuration) else None
         real = os.path.realpath(path)
         if not PACKAGE_FOLDERS.isdisjoint([*path.split(os.sep), *real.split(os.sep)]):
-            return Skip.INSTALLED
+            return SkipReason.INSTALLED
         # A write goes through links, so the file must be the project's own under both of its names.
         real_roots = [os.path.realpath(root) for root in self._roots]
         return self._skipped(path, self._roots) or self._skipped(real, real_roots)
 
-    def _skipped(self, path: str, roots: list[str]) -> Skip | None:
+    def _skipped(self, path: str, roots: list[str]) -> SkipReason | None:
         folders = list(folders_upward(os.path.dirname(path)))
         root = next((root for root in roots if root in folders), None)
         if root is None:
-            return Skip.OUTSIDE
+            return SkipReason.OUTSIDE
         here = FolderFilter.at(root, self._configuration, named=False)
         for folder in reversed(folders[: folders.index(root)]):
             if why := here.skips(folder, True):

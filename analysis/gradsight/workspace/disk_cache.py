@@ -11,7 +11,7 @@ def load_result(folder: str, job: Job) -> Result | None:
     body = load_entry(folder, job.path, repr(job))
     if body is None:
         return None
-    from gradsight.workspace.serialising import from_json  # cattrs is slow to import
+    from gradsight.workspace.serialisation import from_json  # cattrs is slow to import
 
     try:
         return from_json(body, Result)
@@ -20,6 +20,6 @@ def load_result(folder: str, job: Job) -> Result | None:
 
 
 def store_result(folder: str, job: Job, result: Result) -> None:
-    from gradsight.workspace.serialising import to_json  # cattrs is slow to import
+    from gradsight.workspace.serialisation import to_json  # cattrs is slow to import
 
     store_entry(folder, job.path, to_json(result).encode(), repr(job))

@@ -1,106 +1,50 @@
-"""Runs jobs in other processes. Unlike the standard pools, it knows which job a dead worker had."""
+"""Spreads jobs over several workers. Each has one job at a time, so a worker's death costs only that job."""
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import importlib
-import multiprocessing
-import os
-import signal
-import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import Any
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import TYPE_CHECKING
 
+from gradsight.project.settings import Options
 from gradsight.results.cancellation import Cancelled
-from gradsight.source.store import SourceStore, Unsaved
+from gradsight.source.store import Unsaved
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
+from gradsight.workspace.worker.client import Worker, WorkerFailed
+from gradsight.workspace.worker.messages import WorkspaceState
+
+if TYPE_CHECKING:
+    from gradsight.workspace.snapshot import Workspace
+
+_POLL_SECONDS = 0.1
 
 
 def run_in_pool(
-    jobs: Sequence[Job], unsaved: Mapping[str, Unsaved], workers: int, cancelled: Callable[[], bool] | None
+    jobs: Sequence[Job], unsaved: Mapping[str, Unsaved], size: int, cancelled: Callable[[], bool] | None
 ) -> Iterator[tuple[Job, Result | Failure]]:
     """Starts the jobs in order, and gives each outcome as it comes."""
-    waiting = list(reversed(jobs))
-    processes: dict[Connection, BaseProcess] = {}
-    running: dict[Connection, Job] = {}
-    try:
+    state, waiting = WorkspaceState(0, unsaved, Options()), list(reversed(jobs))
+    running: dict[Future[Result | Failure], tuple[Worker, Job]] = {}
+    with ExitStack() as workers:
+        idle = [workers.enter_context(closing(Worker())) for _ in range(size)]
         while waiting or running:
-            while waiting and len(running) < workers:
-                idle = next((pipe for pipe in processes if pipe not in running), None)
-                pipe = idle or _start_worker(processes, unsaved)
-                running[pipe] = waiting.pop()
-                with contextlib.suppress(OSError):  # a dead worker is noticed below
-                    pipe.send(running[pipe])
-            ready = wait(list(running), timeout=0.1)
+            while waiting and idle:
+                worker, job = idle.pop(), waiting.pop()
+                running[worker.submit(state, partial(_run, job))] = worker, job
+            finished = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
             if cancelled and cancelled():
                 raise Cancelled
-            for pipe in [pipe for pipe in running if pipe in ready]:
-                job = running.pop(pipe)
+            for future in finished:
+                worker, job = running.pop(future)
+                idle.append(worker)
                 try:
-                    outcome = pipe.recv()
-                except (EOFError, OSError):
-                    outcome = Failure(job.path, f"its process died with status {_stop(pipe, processes)}")
+                    outcome = future.result()
+                except WorkerFailed as error:
+                    outcome = Failure(job.path, str(error))
                 yield job, outcome
-    finally:
-        for pipe in list(processes):
-            _stop(pipe, processes)
 
 
-def _start_worker(processes: dict[Connection, BaseProcess], unsaved: Mapping[str, Unsaved]) -> Connection:
-    # A fork starts at once and shares the imported engine, but is safe only on Linux and without threads.
-    forks = sys.platform == "linux" and threading.active_count() == 1
-    if forks:
-        importlib.import_module("gradsight.engine.entry")
-    context: Any = multiprocessing.get_context("fork" if forks else "spawn")
-    ends: tuple[Connection, Connection] = context.Pipe()
-    ours, theirs = ends
-    inherited = [ours, *processes] if forks else []
-    process = context.Process(
-        target=_work, args=(theirs, inherited, unsaved, gc.get_threshold(), os.getcwd()), daemon=True
-    )
-    # A spawned Python imports from its working folder before it takes over our search path.
-    with _working_in(os.path.dirname(os.__file__)):
-        process.start()
-    processes[ours] = process
-    theirs.close()
-    return ours
-
-
-@contextlib.contextmanager
-def _working_in(folder: str) -> Iterator[None]:
-    previous = os.getcwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(previous)
-
-
-def _stop(pipe: Connection, processes: dict[Connection, BaseProcess]) -> int | None:
-    process = processes.pop(pipe)
-    process.kill()
-    process.join()
-    pipe.close()
-    return process.exitcode
-
-
-def _work(
-    pipe: Connection,
-    inherited: list[Connection],
-    unsaved: Mapping[str, Unsaved],
-    gc_threshold: tuple[int, ...],
-    working_folder: str,
-) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    for other in inherited:  # else the pipe would stay open when the parent dies
-        other.close()
-    gc.set_threshold(*gc_threshold)
-    os.chdir(working_folder)
-    sources = SourceStore(unsaved)
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            pipe.send(run_job(pipe.recv(), sources, None, raise_crashes=False))
+def _run(job: Job, workspace: Workspace) -> Result | Failure:
+    return run_job(job, workspace.sources, None, raise_crashes=False)

@@ -23,8 +23,8 @@ from gradsight.source.errors import UnreadableSource
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Failure, Job, Result
-from gradsight.workspace.memory import Memory
-from gradsight.workspace.scheduling import Scheduler
+from gradsight.workspace.memory_cache import MemoryCache
+from gradsight.workspace.scheduler import Scheduler
 from gradsight.workspace.selection import Selector
 
 if TYPE_CHECKING:
@@ -52,11 +52,11 @@ class Workspace:
         self,
         options: Options | None = None,
         sources: SourceStore | None = None,
-        memory: Memory | None = None,
+        memory: MemoryCache | None = None,
         cancelled: Callable[[], bool] | None = None,
     ) -> None:
         self.options = options or Options()
-        self._memory = memory or Memory()
+        self._memory = memory or MemoryCache()
         self.sources = sources or self._memory.sources()
         self._cancelled = cancelled
         self._configuration = Configuration(self.options)
@@ -114,7 +114,7 @@ class Workspace:
         failures.sort(key=lambda failure: failure.path)
         return self._merged(files, results, failures)
 
-    def glance(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
+    def quick_hover(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
         """What `analyse` would explain on one line, sooner. It may name an assumption that is not needed."""
         named, importers = frozenset({path}), self._importers([path], {path})
         jobs = (self._job(entry, Detail.EXPRESSIONS, named) for entry in named | importers)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from gradsight.results.findings import Finding, Severity
 from gradsight.workspace.errors import UsageError
 from gradsight.workspace.files import SUFFIXES, Excerpts, refuse_diverted
-from gradsight.workspace.memory import Memory
+from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Analysis, Workspace
 from gradsight.workspace.verdicts import Verdict
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
@@ -19,7 +19,7 @@ from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.places import shown_path
 from gradsight_server.cli.probing import add_probe_options, confirm_findings, refuse_probe_options
 from gradsight_server.cli.terminal import Progress, Style, counted, emit, note
-from gradsight_server.cli.watching import watch
+from gradsight_server.cli.watch import watch
 
 DEFAULT_BASELINE = "gradsight-baseline.json"
 
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     options = options_from(arguments)._replace(apply_baseline=not arguments.write_baseline)
     paths = arguments.paths or ["."]
     if arguments.watch:
-        memory = Memory()
+        memory = MemoryCache()
         watch(paths, options, lambda: _check(Workspace(options, memory=memory), paths, arguments))
     workspace = Workspace(options)
     if _reads_stdin(arguments):

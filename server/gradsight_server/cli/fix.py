@@ -13,7 +13,7 @@ from dataclasses import replace
 from gradsight.results.findings import Severity
 from gradsight.workspace.errors import EditRefused
 from gradsight.workspace.files import SourceStore, save_changes
-from gradsight.workspace.fixing import Attempt, Fixer
+from gradsight.workspace.fixer import Attempt, Fixer
 from gradsight.workspace.snapshot import Workspace
 from gradsight.workspace.verdicts import Status, Verdict, changed_input
 from gradsight_server.cli.arguments import add_common, options_from, report_failures

@@ -11,8 +11,8 @@ from gradsight.results.findings import Finding, Label
 from gradsight.workspace.rules import suppression_edit
 from gradsight_server.lsp.diagnostics import diagnostic, shown_findings
 from gradsight_server.lsp.documents import Document
-from gradsight_server.lsp.probing import APPLY_FIX, PROBE_LINE, fix_key
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.probe_commands import APPLY_FIX, PROBE_LINE, fix_key
+from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
 _QUICK_FIX = types.CodeActionKind.QuickFix
@@ -44,7 +44,7 @@ def register(session: Session) -> None:
 
 
 def _for_finding(
-    finding: Finding, place: Label, document: Document, report: Report, versioned: bool
+    finding: Finding, place: Label, document: Document, report: FileReport, versioned: bool
 ) -> Iterator[types.CodeAction]:
     about = [diagnostic(finding, place, document, report)]
     for index, fix in enumerate(finding.fixes):
@@ -52,11 +52,11 @@ def _for_finding(
         command = types.Command(title, APPLY_FIX, arguments=[document.uri, fix_key(finding, fix)])
         yield types.CodeAction(title, _QUICK_FIX, about, index == 0 and not fix.needs_intent, command=command)
     if edit := suppression_edit(finding.rule, place.span, document.text.lines):
-        ignore = report.places.workspace_edit([edit], versioned)
+        ignore = report.locations.workspace_edit([edit], versioned)
         yield types.CodeAction(f"Ignore {finding.rule} here", _QUICK_FIX, about, edit=ignore)
 
 
-def _assigns_tensor(document: Document, report: Report, line: int) -> bool:
+def _assigns_tensor(document: Document, report: FileReport, line: int) -> bool:
     return any(
         row.is_target
         and (row.span.cell, row.span.line) == (document.cell, line)

@@ -1,4 +1,4 @@
-"""Decides what the analyst is asked and when: one report per file and revision, and no stale work."""
+"""Decides what the worker analyses and when: one report per file and revision, and no stale work."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.findings import Finding
 from gradsight.workspace.files import SourceStore
-from gradsight_server.analyst import questions
-from gradsight_server.analyst.questions import Question, Results
-from gradsight_server.analyst.remote import Analyst, AnalystFailed, settle
+from gradsight.workspace.worker.client import Request, Worker, WorkerFailed, settle
+from gradsight_server.lsp import requests
 from gradsight_server.lsp.documents import Documents
-from gradsight_server.lsp.places import Places
+from gradsight_server.lsp.locations import Locations
 from gradsight_server.lsp.preferences import Preferences, PreferenceStore
-from gradsight_server.lsp.reports import Report, Snapshot
+from gradsight_server.lsp.reports import FileReport, Snapshot
+from gradsight_server.lsp.requests import FileResults
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +34,13 @@ _POLL_SECONDS = 0.1
 @dataclass(slots=True)
 class _Revision:
     snapshot: Snapshot
-    reports: dict[str, asyncio.Task[Report | None]] = field(default_factory=dict)
-    glanced: set[str] = field(default_factory=set)
+    reports: dict[str, asyncio.Task[FileReport | None]] = field(default_factory=dict)
+    hovered: set[str] = field(default_factory=set)
 
 
 class Analyses:
-    def __init__(self, analyst: Analyst, documents: Documents, preferences: PreferenceStore) -> None:
-        self._analyst = analyst
+    def __init__(self, worker: Worker, documents: Documents, preferences: PreferenceStore) -> None:
+        self._worker = worker
         self._documents = documents
         self._preferences = preferences
         self._numbers = itertools.count()
@@ -49,10 +49,10 @@ class Analyses:
         self._quiet_from = 0.0
 
     def invalidate(self, *, debounce: bool) -> None:
-        """Something has changed: text, files on disk or settings."""
+        """Drops all reports and cancels their work, after a change to text, files on disk or settings."""
         self._revision = None
-        for answer in self._awaited:
-            settle(answer, None)
+        for future in self._awaited:
+            settle(future, None)
         if debounce:
             self._quiet_from = time.monotonic() + _DEBOUNCE_SECONDS
 
@@ -61,7 +61,7 @@ class Analyses:
         while (wait := self._quiet_from - time.monotonic()) > 0:
             await asyncio.sleep(wait)
 
-    async def report(self, path: str, *, urgent: bool) -> Report | None:
+    async def report(self, path: str, *, urgent: bool) -> FileReport | None:
         """The report on the text as it is when this returns; `None` if the file is not open then.
 
         An urgent caller does not wait for a pause in the typing.
@@ -73,71 +73,71 @@ class Analyses:
             if path not in revision.snapshot.files:
                 return None
             if path not in revision.reports:
-                work = self._build(revision.snapshot, path, partial(questions.whole, path))
+                work = self._build(revision.snapshot, path, partial(requests.analyse_file, path))
                 revision.reports[path] = asyncio.create_task(work)
             # Shielded, since others may wait for the same report when this caller is cancelled.
             report = await asyncio.shield(revision.reports[path])
             if revision is self._revision:
                 return report
 
-    async def glance(self, path: str, place: tuple[int, int]) -> Report | None:
-        """A report that covers a cell and line: the whole one if it is ready, else a quicker one.
+    async def quick_hover(self, path: str, place: tuple[int, int]) -> FileReport | None:
+        """A report that covers a cell and line: the full one if it is ready, else one for that line.
 
-        Only one is made for a revision, since each holds up the whole one, which answers for every line.
+        A revision gets one such partial report, since each delays the full one, which covers every line.
         """
         revision = self._current()
         is_ready = path in revision.reports and revision.reports[path].done()
-        if path in revision.snapshot.files and path not in revision.glanced and not is_ready:
-            revision.glanced.add(path)
-            question = partial(questions.glance, path, *place)
-            report = await self._build(revision.snapshot, path, question, urgent=True)
+        if path in revision.snapshot.files and path not in revision.hovered and not is_ready:
+            revision.hovered.add(path)
+            request = partial(requests.quick_hover, path, *place)
+            report = await self._build(revision.snapshot, path, request, urgent=True)
             if revision is self._revision:
                 return report
         return await self.report(path, urgent=True)
 
-    async def follow_up(self, report: Report, question: Question[T]) -> T | None:
-        """Asks more about the text of a report. Gives `None` if a change overtakes it."""
-        return await self._ask(report.snapshot, report.preferences, question)
+    async def follow_up(self, report: FileReport, request: Request[T]) -> T | None:
+        """Runs a request on the text of a report. Gives `None` if the text changes meanwhile."""
+        return await self._submit(report.snapshot, report.preferences, request)
 
     def findings_after(
-        self, report: Report, trial: SourceStore, cancelled: Callable[[], bool]
+        self, report: FileReport, trial: SourceStore, cancelled: Callable[[], bool]
     ) -> list[Finding]:
         """Blocks, so it is for the probe's thread. An edit in the editor does not stop it."""
-        question = partial(questions.findings_after, report.file.path, trial.unsaved)
-        answer = self._analyst.ask(report.snapshot.view(report.preferences), question)
-        while futures.wait([answer], _POLL_SECONDS).not_done:
-            if cancelled() and answer.cancel():
+        request = partial(requests.findings_after, report.file.path, trial.unsaved)
+        future = self._worker.submit(report.snapshot.state(report.preferences), request)
+        while futures.wait([future], _POLL_SECONDS).not_done:
+            if cancelled() and future.cancel():
                 raise Cancelled
-        return answer.result()
+        return future.result()
 
     def _current(self) -> _Revision:
         if self._revision is None:
             files = self._documents.files()
             sources = SourceStore({path: file.content for path, file in files.items()})
-            places = Places(files, sources, self._documents.encoding)
-            self._revision = _Revision(Snapshot(next(self._numbers), files, sources, places))
+            locations = Locations(files, sources, self._documents.encoding)
+            self._revision = _Revision(Snapshot(next(self._numbers), files, sources, locations))
         return self._revision
 
     async def _build(
-        self, snapshot: Snapshot, path: str, question: Question[Results], urgent: bool = False
-    ) -> Report | None:
+        self, snapshot: Snapshot, path: str, request: Request[FileResults], urgent: bool = False
+    ) -> FileReport | None:
         file = snapshot.files[path]
         preferences = await self._preferences.of(file)
         try:
-            results = await self._ask(snapshot, preferences, question, urgent)
-        except AnalystFailed as error:
+            results = await self._submit(snapshot, preferences, request, urgent)
+        except WorkerFailed as error:
             logger.error("The analysis of %s failed: %s", path, error)
-            results = Results(problem=questions.failure_notice(path, str(error)))
-        return None if results is None else Report(file, snapshot, preferences, results)
+            results = FileResults(problem=requests.failure_notice(path, str(error)))
+        return None if results is None else FileReport(file, snapshot, preferences, results)
 
-    async def _ask(
-        self, snapshot: Snapshot, preferences: Preferences, question: Question[T], urgent: bool = False
+    async def _submit(
+        self, snapshot: Snapshot, preferences: Preferences, request: Request[T], urgent: bool = False
     ) -> T | None:
         if self._revision is None or self._revision.snapshot is not snapshot:
             return None
-        answer = self._analyst.ask(snapshot.view(preferences), question, urgent=urgent)
-        self._awaited.add(answer)
+        future = self._worker.submit(snapshot.state(preferences), request, urgent=urgent)
+        self._awaited.add(future)
         try:
-            return await asyncio.wrap_future(answer)
+            return await asyncio.wrap_future(future)
         finally:
-            self._awaited.discard(answer)
+            self._awaited.discard(future)

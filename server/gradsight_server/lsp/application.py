@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from lsprotocol import types
 
-from gradsight_server.analyst.remote import Analyst
-from gradsight_server.lsp import actions, flow, hover, inline, probing, status, synchronising
+from gradsight.workspace.worker.client import Worker
+from gradsight_server.lsp import actions, flow, hover, inline, notifications, probe_commands, status
 from gradsight_server.lsp.diagnostics import PULL_OPTIONS, Publisher
 from gradsight_server.lsp.preferences import folders, lookup
 from gradsight_server.lsp.session import Session
@@ -18,16 +18,16 @@ from gradsight_server.lsp.transport import Transport
 _CLIENT_POLL_SECONDS = 2
 
 
-def create_server(analyst: Analyst, end: Callable[[int], None]) -> Transport:
+def create_server(worker: Worker, end: Callable[[int], None]) -> Transport:
     """`end` is called with the exit status once nothing of the server's is left running."""
     server = Transport()
-    session = Session(server, analyst)
-    publisher, prober = Publisher(session), probing.Prober(session)
-    synchronising.register(session, publisher)
-    hover.register(session, prober)
+    session = Session(server, worker)
+    publisher, probe = Publisher(session), probe_commands.ProbeCommands(session)
+    notifications.register(session, publisher)
+    hover.register(session, probe)
     inline.register(session)
     actions.register(session)
-    probing.register(session, prober)
+    probe_commands.register(session, probe)
     status.register(session)
     flow.register(session)
     was_shut_down = False
@@ -35,8 +35,8 @@ def create_server(analyst: Analyst, end: Callable[[int], None]) -> Transport:
     def finish() -> None:
         session.ending.set()
         try:
-            prober.close()
-            analyst.close()
+            probe.close()
+            worker.close()
         finally:
             end(0 if was_shut_down else 1)
 
@@ -54,7 +54,7 @@ def create_server(analyst: Analyst, end: Callable[[int], None]) -> Transport:
             async def pull(params: types.DocumentDiagnosticParams) -> types.DocumentDiagnosticReport:
                 return await publisher.pull(params)
 
-        session.in_background(_outlive(params.process_id)).add_done_callback(lambda _: finish())
+        session.in_background(_wait_for_client_exit(params.process_id)).add_done_callback(lambda _: finish())
 
     @server.feature(types.SHUTDOWN)
     def shutdown(_: None) -> None:
@@ -70,7 +70,7 @@ def create_server(analyst: Analyst, end: Callable[[int], None]) -> Transport:
     return server
 
 
-async def _outlive(client: int | None) -> None:
+async def _wait_for_client_exit(client: int | None) -> None:
     """Ends when the client's process does, or by cancellation when the input closes."""
     # Windows has no signal 0, and a client outside our container has a number that means nothing here.
     if client is None or client <= 0 or os.name != "posix" or not _is_running(client):

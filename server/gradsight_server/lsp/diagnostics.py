@@ -11,7 +11,7 @@ from lsprotocol import types
 from gradsight.results.findings import Finding, Label, Severity
 from gradsight.workspace.rules import rule_page
 from gradsight_server.lsp.documents import Document
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
 SOURCE = "gradsight"
@@ -25,40 +25,40 @@ _SEVERITIES = {
 }
 
 
-def shown_findings(document: Document, report: Report) -> Iterator[tuple[Finding, Label]]:
-    """Each with its place in this document: its own, or its cause's when its own file is not open."""
+def shown_findings(document: Document, report: FileReport) -> Iterator[tuple[Finding, Label]]:
+    """The findings to show in the document. One in a closed file is shown at its cause, if that is here."""
     for finding in report.results.findings:
         place = finding.primary
-        if report.places.document(place.span) is None:
+        if report.locations.document(place.span) is None:
             place = next((label for label in finding.related if label.span.path == document.path), place)
         if (place.span.path, place.span.cell) == (document.path, document.cell):
             yield finding, place
 
 
-def diagnostic(finding: Finding, place: Label, document: Document, report: Report) -> types.Diagnostic:
-    places = report.places
+def diagnostic(finding: Finding, place: Label, document: Document, report: FileReport) -> types.Diagnostic:
+    locations = report.locations
     headline, related = finding.message, finding.related
     if place is not finding.primary:
-        headline += f" ({places.name(finding.primary.span, document)})"
+        headline += f" ({locations.name(finding.primary.span, document)})"
         here = Label(finding.primary.span, finding.primary.message or "it shows here")
         related = (here, *(label for label in related if label is not place))
     details = [place.message, *finding.notes, finding.help and f"help: {finding.help}"]
     page = rule_page(finding.rule)
     return types.Diagnostic(
-        range=places.range(place.span),
+        range=locations.range(place.span),
         message="\n".join([headline, *filter(None, details)]),
         severity=_SEVERITIES[finding.severity],
         code=finding.rule,
         code_description=types.CodeDescription(page) if page else None,
         source=SOURCE,
         related_information=[
-            types.DiagnosticRelatedInformation(places.location(label.span), label.message)
+            types.DiagnosticRelatedInformation(locations.location(label.span), label.message)
             for label in related
         ],
     )
 
 
-def diagnostics(document: Document, report: Report) -> list[types.Diagnostic]:
+def diagnostics(document: Document, report: FileReport) -> list[types.Diagnostic]:
     found = [diagnostic(*shown, document, report) for shown in shown_findings(document, report)]
     if report.results.problem and document.cell == min(report.file.documents):
         first_line = types.Range(

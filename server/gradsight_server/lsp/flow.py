@@ -9,10 +9,10 @@ from lsprotocol import types
 
 from gradsight.source.spans import Span
 from gradsight.workspace.rules import SYNTAX_ERROR
-from gradsight_server.analyst.questions import FlowPlace, first_flow
+from gradsight_server.lsp.cursor import explanation_at
 from gradsight_server.lsp.documents import Document
-from gradsight_server.lsp.pointing import explanation_at
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.reports import FileReport
+from gradsight_server.lsp.requests import FlowPosition, first_flow
 from gradsight_server.lsp.session import Session
 
 if TYPE_CHECKING:
@@ -42,12 +42,12 @@ def register(session: Session) -> None:
         cursor = Span(document.path, document.cell, line, column, line, column)
         return {
             "flow": _drawing(found_flow, document, report),
-            "anchor": report.places.location(found_flow.span if place[1] is None else cursor),
+            "anchor": report.locations.location(found_flow.span if place[1] is None else cursor),
             "problem": None,
         }
 
 
-def _places(document: Document, report: Report, line: int, column: int) -> list[FlowPlace]:
+def _places(document: Document, report: FileReport, line: int, column: int) -> list[FlowPosition]:
     """The tensor under the cursor, then its line."""
     on_backward = any(
         reach.span.cell == document.cell and (reach.span.line, reach.span.column) == (line, column)
@@ -58,12 +58,12 @@ def _places(document: Document, report: Report, line: int, column: int) -> list[
     return [(document.cell, line, None)]
 
 
-def _drawing(flow: Flow, document: Document, report: Report) -> Json:
+def _drawing(flow: Flow, document: Document, report: FileReport) -> Json:
     def place(span: Span | None) -> Json | None:
         if span is None:
             return None
-        location = report.places.location(span)
-        return {"name": report.places.name(span, document), "uri": location.uri, "range": location.range}
+        location = report.locations.location(span)
+        return {"name": report.locations.name(span, document), "uri": location.uri, "range": location.range}
 
     def box(item: Box) -> Json:
         return {

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from lsprotocol import types
 
 from gradsight.results.explanations import BackwardReach, TensorFacts
-from gradsight_server.lsp.cards import kind
 from gradsight_server.lsp.documents import Document
+from gradsight_server.lsp.hover_markdown import kind
 from gradsight_server.lsp.markup import counted, listed, notice
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
 SHOW_REACH = "gradsight.showReach"
@@ -34,10 +34,10 @@ def register(session: Session) -> None:
 
     @session.server.command(SHOW_REACH)
     def show_reach(message: str) -> None:
-        session.tell(message)
+        session.show_message(message)
 
 
-def _hints(document: Document, report: Report) -> Iterator[types.InlayHint]:
+def _hints(document: Document, report: FileReport) -> Iterator[types.InlayHint]:
     wanted = report.preferences.inlay_hints
     if wanted == "off":
         return
@@ -47,20 +47,20 @@ def _hints(document: Document, report: Report) -> Iterator[types.InlayHint]:
             label = facts.change.value if facts.change else kind(facts) if wanted == "all" else ""
             if label:
                 yield types.InlayHint(
-                    report.places.range(row.span).end,
+                    report.locations.range(row.span).end,
                     label,
                     tooltip=facts.why[0].message if facts.why else None,
                     padding_left=True,
                 )
 
 
-def _lenses(document: Document, report: Report, has_flow_panel: bool) -> Iterator[types.CodeLens]:
+def _lenses(document: Document, report: FileReport, has_flow_panel: bool) -> Iterator[types.CodeLens]:
     if not report.preferences.code_lens:
         return
     for reach in report.results.backwards:
         if reach.span.cell != document.cell:
             continue
-        place = report.places.range(reach.span)
+        place = report.locations.range(reach.span)
         if reach.reached or reach.missed:
             yield types.CodeLens(place, types.Command(_title(reach), SHOW_REACH, arguments=[_details(reach)]))
         if has_flow_panel:

@@ -15,11 +15,11 @@ from gradsight_server.lsp.markup import notice
 from gradsight_server.lsp.session import Session
 
 T = TypeVar("T")
-Say = Callable[[str], None]
+ShowStep = Callable[[str], None]
 IsCancelled = Callable[[], bool]
 
 
-async def with_progress(session: Session, title: str, work: Callable[[Say, IsCancelled], T]) -> T | None:
+async def with_progress(session: Session, title: str, work: Callable[[ShowStep, IsCancelled], T]) -> T | None:
     """Gives `None` if the user cancels."""
     loop, stop = asyncio.get_running_loop(), threading.Event()
     progress, token = session.server.work_done_progress, str(uuid.uuid4())
@@ -32,12 +32,12 @@ async def with_progress(session: Session, title: str, work: Callable[[Say, IsCan
         if token in progress.tokens:
             progress.report(token, types.WorkDoneProgressReport(message=notice(message)))
 
-    def say(message: str) -> None:
+    def show_step(message: str) -> None:
         loop.call_soon_threadsafe(report, message)
 
     def run() -> T | None:
         try:
-            return work(say, lambda: stop.is_set() or session.ending.is_set())
+            return work(show_step, lambda: stop.is_set() or session.ending.is_set())
         except Cancelled:
             return None
 

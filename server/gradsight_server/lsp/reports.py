@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from gradsight.workspace.files import SourceStore
 from gradsight.workspace.settings import Options
-from gradsight_server.analyst.questions import Results, View
+from gradsight.workspace.worker.messages import WorkspaceState
 from gradsight_server.lsp.documents import OpenFile
-from gradsight_server.lsp.places import Places
+from gradsight_server.lsp.locations import Locations
 from gradsight_server.lsp.preferences import Preferences
+from gradsight_server.lsp.requests import FileResults
 
 
 class Snapshot(NamedTuple):
@@ -19,27 +20,27 @@ class Snapshot(NamedTuple):
     revision: int
     files: Mapping[str, OpenFile]
     sources: SourceStore
-    places: Places
+    locations: Locations
 
-    def view(self, preferences: Preferences) -> View:
+    def state(self, preferences: Preferences) -> WorkspaceState:
         options = Options(
             open_documents=tuple(self.files),
             python=preferences.python,
             fallback_python=preferences.default_python,
             cache=True,
         )
-        return View(self.revision, self.sources.unsaved, options)
+        return WorkspaceState(self.revision, self.sources.unsaved, options)
 
 
-class Report(NamedTuple):
+class FileReport(NamedTuple):
     file: OpenFile
     snapshot: Snapshot
     preferences: Preferences
-    results: Results
+    results: FileResults
 
     @property
-    def places(self) -> Places:
-        return self.snapshot.places
+    def locations(self) -> Locations:
+        return self.snapshot.locations
 
     def digest(self, path: str) -> str:
         """Of the text that was analysed, which the disk may no longer hold."""

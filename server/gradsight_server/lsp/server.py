@@ -9,8 +9,8 @@ import sys
 import threading
 from typing import NoReturn
 
-from gradsight_server.analyst.remote import Analyst
-from gradsight_server.analyst.streams import take_standard_output
+from gradsight.workspace.worker.client import Worker
+from gradsight.workspace.worker.stdio import take_standard_output
 
 _STACK_BYTES = 32 * 2**20  # parsing recurses deeply, and a thread's own stack can be tiny
 
@@ -18,7 +18,7 @@ _STACK_BYTES = 32 * 2**20  # parsing recurses deeply, and a thread's own stack c
 def serve() -> NoReturn:
     """Ends the process when the client exits."""
     protocol_output = take_standard_output()
-    analyst = Analyst()  # first, so that it loads the analysis while this process loads pygls
+    worker = Worker()  # first, so that it loads the analysis while this process loads pygls
     logging.getLogger(__package__).setLevel(logging.INFO)
     threading.stack_size(_STACK_BYTES)
 
@@ -26,7 +26,7 @@ def serve() -> NoReturn:
     gc.disable()
     from gradsight_server.lsp.application import create_server
 
-    server = create_server(analyst, _end)
+    server = create_server(worker, _end)
     gc.freeze()
     gc.enable()
 

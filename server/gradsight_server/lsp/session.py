@@ -11,23 +11,23 @@ from typing import Any
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from gradsight_server.analyst.remote import Analyst
+from gradsight.workspace.worker.client import Worker
 from gradsight_server.lsp import markup
 from gradsight_server.lsp.analyses import Analyses
 from gradsight_server.lsp.documents import Document, Documents
 from gradsight_server.lsp.preferences import PreferenceStore
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.transport import ContentModified
 
 logger = logging.getLogger(__name__)
 
 
 class Session:
-    def __init__(self, server: LanguageServer, analyst: Analyst) -> None:
+    def __init__(self, server: LanguageServer, worker: Worker) -> None:
         self.server = server
         self.documents = Documents()
         self.preferences = PreferenceStore(server)
-        self.analyses = Analyses(analyst, self.documents, self.preferences)
+        self.analyses = Analyses(worker, self.documents, self.preferences)
         self.trusted = True  # whether the workspace's code may be run
         self.has_flow_panel = False
         self.ending = threading.Event()
@@ -42,14 +42,14 @@ class Session:
 
     async def analysed(
         self, uri: str, *, urgent: bool, only: types.Position | None = None
-    ) -> tuple[Document, Report] | None:
+    ) -> tuple[Document, FileReport] | None:
         """The document and its report. Refuses the request if the document changes while it waits.
 
         With `only`, the report may hold nothing but the explanations on that position's line.
         """
         asked, report = self.documents.get(uri), None
         if asked is not None and only is not None:
-            report = await self.analyses.glance(asked.path, (asked.cell, asked.text.locate(only)[0]))
+            report = await self.analyses.quick_hover(asked.path, (asked.cell, asked.text.locate(only)[0]))
         elif asked is not None:
             report = await self.analyses.report(asked.path, urgent=urgent)
         document = self.documents.get(uri)
@@ -59,8 +59,8 @@ class Session:
             raise ContentModified
         return document, report
 
-    def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
-        """Only for the answer to something that the user asked for."""
+    def show_message(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
+        """Shows a pop-up, so it is only for the outcome of a command that the user ran."""
         self.server.window_show_message(types.ShowMessageParams(kind, markup.notice(message)))
 
     def in_background(self, work: Awaitable[Any]) -> asyncio.Future[Any]:

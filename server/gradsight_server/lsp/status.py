@@ -7,8 +7,8 @@ import os
 from typing import Any
 
 from gradsight.workspace.environment import find_environment, torch_version
-from gradsight_server.lsp.probing import probe_options
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.probe_commands import probe_options
+from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
 STATUS = "gradsight/status"
@@ -22,7 +22,7 @@ def register(session: Session) -> None:
         return await asyncio.to_thread(_describe, report) if report else None
 
 
-def _describe(report: Report) -> dict[str, str | None]:
+def _describe(report: FileReport) -> dict[str, str | None]:
     python = report.results.settings.python
     environment = find_environment(python, os.path.dirname(report.file.path))
     missing = (

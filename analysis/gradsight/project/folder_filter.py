@@ -23,7 +23,7 @@ _TOOL_FOLDERS = frozenset(
 )
 
 
-class Skip(Enum):
+class SkipReason(Enum):
     """Each value completes "it is …"."""
 
     EXCLUDED = "excluded"
@@ -66,21 +66,21 @@ class FolderFilter(NamedTuple):
         ignores = ignore_files(folder) + self.ignores
         return self._replace(folder=folder, ignores=ignores, in_ignored_folder=ignored)
 
-    def skips(self, path: str, is_folder: bool) -> Skip | None:
+    def skips(self, path: str, is_folder: bool) -> SkipReason | None:
         """For an entry of this folder."""
         if is_folder:
             name = os.path.basename(path)
             if name in _TOOL_FOLDERS:
-                return Skip.TOOL
+                return SkipReason.TOOL
             marks = (os.path.join(path, mark) for mark in _ENVIRONMENT_MARKS)
             if name in _ENVIRONMENT_FOLDERS or any(map(os.path.lexists, marks)):
-                return Skip.INSTALLED
+                return SkipReason.INSTALLED
         excludes = self.configuration.for_folder(self.folder).exclude
         if any(patterns.verdict(path, is_folder) for patterns in excludes if patterns not in self.overruled):
-            return Skip.EXCLUDED
+            return SkipReason.EXCLUDED
         if self.in_ignored_folder or self._ignoring(path, is_folder):
             if self.repository is None or not is_tracked(path, self.repository):
-                return Skip.IGNORED
+                return SkipReason.IGNORED
         return None
 
     def _ignoring(self, path: str, is_folder: bool) -> Patterns | None:

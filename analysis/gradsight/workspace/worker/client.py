@@ -1,4 +1,4 @@
-"""The server's end: starts the analyst, passes questions on, and starts another if it dies or is stuck."""
+"""Starts a worker process, sends it requests, and replaces it if it dies or is stuck."""
 
 from __future__ import annotations
 
@@ -13,40 +13,43 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from gradsight_server.analyst.messages import Kind, Message, received, send
+from gradsight.workspace.worker.messages import Kind, Message, WorkspaceState, received, send
 
 if TYPE_CHECKING:
-    from gradsight_server.analyst.questions import Question, View
+    from gradsight.workspace.snapshot import Workspace
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Request = Callable[["Workspace"], T]  # is pickled, so a module's function or a `partial` of one
 
-_STOP_SECONDS = 3.0  # for withdrawn work; a slow answer from jedi, which cannot be interrupted, takes less
+_STOP_SECONDS = 3.0  # to obey a cancellation; longer than a slow call of jedi, which cannot be interrupted
 
 # The path is replaced before anything is imported, so no module comes from the working directory.
+# Ctrl-C is the client's to handle.
 _START = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
-    "from gradsight_server.analyst.serving import serve; serve()"
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    "from gradsight.workspace.worker.process import serve; serve()"
 )
 
 
-class AnalystFailed(Exception):
-    """The log has the details."""
+class WorkerFailed(Exception):
+    """The request raised or the process died. Standard error has the details."""
 
 
-def settle(answer: Future[Any], outcome: object) -> None:
-    """Unless it has been settled or cancelled meanwhile."""
+def settle(future: Future[Any], outcome: object) -> None:
+    """Completes the future, unless it is done or cancelled already."""
     with suppress(InvalidStateError):
-        if isinstance(outcome, AnalystFailed):
-            answer.set_exception(outcome)
+        if isinstance(outcome, WorkerFailed):
+            future.set_exception(outcome)
         else:
-            answer.set_result(outcome)
+            future.set_result(outcome)
 
 
-class _Request(NamedTuple):
+class _Pending(NamedTuple):
     message: Message
-    answer: Future[Any]
+    future: Future[Any]
 
 
 class _Process:
@@ -57,12 +60,13 @@ class _Process:
         flags += ["-P"] * (sys.version_info >= (3, 11))  # from 3.13, `-c` itself imports `linecache`
         command = [sys.executable, *flags, "-c", _START, *sys.path]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self._writer = ThreadPoolExecutor(1, "questions")  # a pipe holds little, and the analyst may be busy
-        self.running: set[int] = set()  # the questions that it has started and not finished
-        threading.Thread(target=self._read, args=(on_message, on_end), name="answers", daemon=True).start()
+        self._writer = ThreadPoolExecutor(1, "requests")  # a pipe holds little, and the worker may be busy
+        self.running: set[int] = set()  # the requests that it has started and not finished
+        threading.Thread(target=self._read, args=(on_message, on_end), name="results", daemon=True).start()
 
     def kill(self) -> None:
         self._child.kill()
+        self._child.wait()
 
     def send(self, message: Message) -> None:
         """A broken pipe needs no handling here: the reader sees the end too."""
@@ -78,31 +82,32 @@ class _Process:
                 on_message(self, message)
         finally:
             self.kill()
-            on_end(self, self._child.wait())
+            with suppress(OSError), self._child:  # closes the pipes
+                on_end(self, self._child.returncode)
 
 
-class Analyst:
+class Worker:
     """Safe to use from several threads. Its process ends when this one does."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._numbers = itertools.count()
-        self._waiting: dict[int, _Request] = {}
+        self._waiting: dict[int, _Pending] = {}
         self._process: _Process | None = None
         with self._lock:
             self._started()
 
-    def ask(self, view: View, question: Question[T], *, urgent: bool = False) -> Future[T]:
-        """Cancelling or settling the future stops the work. It, or this call, may raise `AnalystFailed`."""
-        kind = Kind.ASK_URGENTLY if urgent else Kind.ASK
-        message = Message(kind, next(self._numbers), pickle.dumps((view, question)))
-        answer: Future[T] = Future()
+    def submit(self, state: WorkspaceState, request: Request[T], *, urgent: bool = False) -> Future[T]:
+        """Cancelling or settling the future stops the work. It, or this call, may raise `WorkerFailed`."""
+        kind = Kind.URGENT_REQUEST if urgent else Kind.REQUEST
+        message = Message(kind, next(self._numbers), pickle.dumps((state, request)))
+        future: Future[T] = Future()
         with self._lock:
             process = self._started()
-            self._waiting[message.number] = _Request(message, answer)
+            self._waiting[message.number] = _Pending(message, future)
             process.send(message)
-        answer.add_done_callback(lambda _: self._withdraw(message.number))
-        return answer
+        future.add_done_callback(lambda _: self._cancel(message.number))
+        return future
 
     def close(self) -> None:
         with self._lock:
@@ -114,13 +119,13 @@ class Analyst:
             try:
                 self._process = _Process(self._receive, self._ended)
             except OSError as error:
-                raise AnalystFailed(f"its analysis process cannot be started: {error}") from error
+                raise WorkerFailed(f"its analysis process cannot be started: {error}") from error
         return self._process
 
-    def _withdraw(self, number: int) -> None:
+    def _cancel(self, number: int) -> None:
         with self._lock:
             if self._waiting.pop(number, None) and self._process:
-                self._process.send(Message(Kind.WITHDRAW, number))
+                self._process.send(Message(Kind.CANCEL, number))
                 if number in self._process.running:
                     self._expect_stop(self._process, number)
 
@@ -130,13 +135,13 @@ class Analyst:
         with self._lock:
             if kind is Kind.STARTED:
                 process.running.add(number)
-                if number not in self._waiting:  # the withdrawal is on its way
+                if number not in self._waiting:  # the cancellation is on its way
                     self._expect_stop(process, number)
                 return
             process.running.discard(number)
-            request = self._waiting.pop(number, None)
-        if request:
-            settle(request.answer, outcome if kind is Kind.ANSWER else AnalystFailed(outcome))
+            pending = self._waiting.pop(number, None)
+        if pending:
+            settle(pending.future, outcome if kind is Kind.RESULT else WorkerFailed(outcome))
 
     def _expect_stop(self, process: _Process, number: int) -> None:
         timer = threading.Timer(_STOP_SECONDS, self._replace_if_stuck, (process, number))
@@ -144,26 +149,26 @@ class Analyst:
         timer.start()
 
     def _replace_if_stuck(self, process: _Process, number: int) -> None:
-        """Work inside one long call of C code never looks for its withdrawal, so only a kill ends it."""
+        """Work inside one long call of C code never polls for cancellation, so only a kill ends it."""
         with self._lock:
             if process is not self._process or number not in process.running:
                 return
-            logger.warning("An analysis did not stop when it was withdrawn, so its process is replaced")
+            logger.warning("An analysis did not stop when it was cancelled, so its process is replaced")
             self._process = None
             process.kill()
             try:
-                for request in self._waiting.values():
-                    self._started().send(request.message)
-            except AnalystFailed as error:
+                for pending in self._waiting.values():
+                    self._started().send(pending.message)
+            except WorkerFailed as error:
                 self._fail_all(error)
 
     def _ended(self, process: _Process, status: int) -> None:
         with self._lock:
             if process is self._process:
                 self._process = None
-                self._fail_all(AnalystFailed(f"its analysis process ended with status {status}"))
+                self._fail_all(WorkerFailed(f"its analysis process ended with status {status}"))
 
-    def _fail_all(self, error: AnalystFailed) -> None:
-        requests, self._waiting = self._waiting, {}
-        for request in requests.values():
-            settle(request.answer, error)
+    def _fail_all(self, error: WorkerFailed) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for pending in waiting.values():
+            settle(pending.future, error)

@@ -1,4 +1,4 @@
-"""Which explained expression the cursor is on."""
+"""Finds the explained expression under the cursor."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gradsight.results.explanations import Explanation
 
 
 def explanation_at(rows: Iterable[Explanation], cell: int, line: int, column: int) -> Explanation | None:
-    """The innermost one, if the cursor is on its own name, operator or brackets.
+    """The innermost expression, if the cursor is on its own name, operator or brackets.
 
     In `w - lr * g` the cursor on `lr` is inside two tensor expressions, yet it points at a number.
     """

@@ -34,7 +34,7 @@ def shown(rows, line):
     ]
 
 
-def test_a_glance_at_any_line_gives_the_facts_of_the_whole_analysis(tmp_path):
+def test_a_quick_hover_at_any_line_gives_the_facts_of_the_whole_analysis(tmp_path):
     workspace = Workspace(Options(cache=False))
     for name, text in {"model.py": MODEL, "train.py": TRAIN}.items():
         (tmp_path / name).write_text(text)
@@ -42,35 +42,37 @@ def test_a_glance_at_any_line_gives_the_facts_of_the_whole_analysis(tmp_path):
         whole = workspace.analyse([path], Detail.EXPRESSIONS).explanations
         assert len({row.span.line for row in whole}) > 3
         for line in range(1, 12):
-            assert shown(workspace.glance(path, 0, line), line) == shown(whole, line)
+            assert shown(workspace.quick_hover(path, 0, line), line) == shown(whole, line)
 
 
-def test_a_glance_says_that_it_rests_on_the_defaults_of_options(tmp_path):
+def test_a_quick_hover_says_that_it_rests_on_the_defaults_of_options(tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
     (tmp_path / "train.py").write_text(TRAIN)
-    rows = Workspace(Options(cache=False)).glance(str(tmp_path / "train.py"), 0, 7)
+    rows = Workspace(Options(cache=False)).quick_hover(str(tmp_path / "train.py"), 0, 7)
     [loss] = [row.facts for row in rows if row.text == "loss"]
     assert loss.requires_grad is True
     assert "`--frozen`" in loss.assumes[0]
 
 
-def test_a_glance_does_not_wait_for_what_follows_unless_that_may_fill_a_gradient(tmp_path):
+def test_a_quick_hover_does_not_wait_for_what_follows_unless_that_may_fill_a_gradient(tmp_path):
     path = tmp_path / "train.py"
     start = "import torch\nweight = torch.ones(2, requires_grad=True)\nhidden = weight * 2\n"
     path.write_text(start + "copy = hidden * 2\n" * 300 + "hidden.sum().backward()\n")
 
-    def glance(line):
+    def hover(line):
         polls = []
-        rows = Workspace(Options(cache=False), cancelled=lambda: polls.append(1)).glance(str(path), 0, line)
+        rows = Workspace(Options(cache=False), cancelled=lambda: polls.append(1)).quick_hover(
+            str(path), 0, line
+        )
         return {row.text: row.facts.reached for row in rows}, len(polls)
 
-    (leaf, long), (non_leaf, short) = glance(2), glance(4)
+    (leaf, long), (non_leaf, short) = hover(2), hover(4)
     assert leaf["weight"] is True
     assert non_leaf["hidden"] is None  # it has not seen the backward, and does not deny it
     assert short < long
 
 
-def test_a_glance_sees_a_call_that_comes_back_from_another_file(tmp_path):
+def test_a_quick_hover_sees_a_call_that_comes_back_from_another_file(tmp_path):
     (tmp_path / "helper.py").write_text(
         "import torch\ndef again():\n    from train import double\n"
         "    double(torch.ones(1).requires_grad_())\n"
@@ -78,5 +80,5 @@ def test_a_glance_sees_a_call_that_comes_back_from_another_file(tmp_path):
     (tmp_path / "train.py").write_text(
         "import helper, torch\ndef double(x):\n    y = x * 2\ndouble(torch.ones(1))\nhelper.again()\n"
     )
-    rows = Workspace(Options(cache=False)).glance(str(tmp_path / "train.py"), 0, 3)
+    rows = Workspace(Options(cache=False)).quick_hover(str(tmp_path / "train.py"), 0, 3)
     assert ("y", "varies", "varies") in shown(rows, 3)

@@ -1,26 +1,37 @@
-"""What passes between the server and its analyst: pickles, over pipes that only those two hold."""
+"""The messages between a worker and its client: pickles, over pipes that only those two hold."""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import IO, NamedTuple
 
+from gradsight.project.settings import Options
+from gradsight.source.store import Unsaved
+
+
+class WorkspaceState(NamedTuple):
+    """What a worker builds a request's `Workspace` from. Within a revision, it reads each file once."""
+
+    revision: int
+    unsaved: Mapping[str, Unsaved]
+    options: Options
+
 
 class Kind(Enum):
-    ASK = "ask"
-    ASK_URGENTLY = "ask urgently"  # to be answered in the middle of other work
-    WITHDRAW = "withdraw"
+    REQUEST = "request"
+    URGENT_REQUEST = "urgent request"  # interrupts an ordinary one, which then goes on
+    CANCEL = "cancel"
     STARTED = "started"
-    DROPPED = "dropped"  # it was withdrawn, and the work on it has stopped
-    ANSWER = "answer"
+    CANCELLED = "cancelled"
+    RESULT = "result"
     FAILURE = "failure"
 
 
 class Message(NamedTuple):
     kind: Kind
-    number: int  # of the question
+    number: int  # of the request
     body: bytes = b""  # a pickle of its own, since reading it may import much
 
 

@@ -15,7 +15,7 @@ from tests.lsp.programs import NON_LEAF, NON_LEAF_RULE, SLOW
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="finds the process with `ps`")
 
 
-def analyst_of(editor):
+def worker_of(editor):
     table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True)
     (child,) = (
         pid for pid, parent in map(str.split, table.splitlines()) if int(parent) == editor.process.pid
@@ -32,17 +32,17 @@ def test_a_hover_is_answered_in_the_middle_of_the_whole_analysis(start, project)
     editor.diagnostics(uri, NON_LEAF_RULE)
 
 
-def test_a_crash_is_shown_on_the_file_and_the_next_edit_starts_another_analyst(start, project):
+def test_a_crash_is_shown_on_the_file_and_the_next_edit_starts_another_worker(start, project):
     editor = start({})
-    analyst = analyst_of(editor)
-    os.kill(analyst, signal.SIGSTOP)
+    worker = worker_of(editor)
+    os.kill(worker, signal.SIGSTOP)
     uri = editor.open(project / "a.py", NON_LEAF)
     hover = editor.start("textDocument/hover", editor.at(uri, "hidden ="))
     assert (
         editor.request("textDocument/hover", editor.at(uri, "loss") | {"textDocument": {"uri": "a:b"}})
         is None
     )
-    os.kill(analyst, signal.SIGKILL)
+    os.kill(worker, signal.SIGKILL)
     assert editor.result(hover) is None
     (notice,) = editor.diagnostics(uri, None)
     assert "its analysis process ended with status -9" in notice["message"]
@@ -51,11 +51,11 @@ def test_a_crash_is_shown_on_the_file_and_the_next_edit_starts_another_analyst(s
     editor.diagnostics(uri, NON_LEAF_RULE)
 
 
-def test_the_analyst_ends_when_the_server_is_killed(project):
+def test_the_worker_ends_when_the_server_is_killed(project):
     command = [sys.executable, "-m", "gradsight_server", "server"]
     client = Client(command, stderr=subprocess.PIPE)
     client.initialize([project], {})
-    analyst_of(client)
+    worker_of(client)
     client.process.kill()
     log = client.process.stderr
     # Both write to this pipe, so it ends only when both have.

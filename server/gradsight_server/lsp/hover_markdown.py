@@ -1,4 +1,4 @@
-"""The hover cards: Markdown for a tensor, a module or an optimizer."""
+"""The Markdown of a hover on a tensor, a module or an optimizer."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MOST_PLACES = 8
 _WIDTH_OF_NAMES = 48
 
 
-def card(row: Explanation, link: Linker) -> str:
+def hover_markdown(row: Explanation, link: Linker) -> str:
     name = code(shortened(row.text))
     match row.facts:
         case TensorFacts() as tensor:

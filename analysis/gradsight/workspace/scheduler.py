@@ -14,7 +14,7 @@ from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import SourceStore
 from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
-from gradsight.workspace.memory import Memory
+from gradsight.workspace.memory_cache import MemoryCache
 
 _BYTES_PER_WORKER = 40_000  # with less to do, a process costs more than it saves
 _MAX_WORKERS = 16  # each parses the shared modules again
@@ -41,7 +41,7 @@ class _Environments:
 class Scheduler:
     options: Options
     sources: SourceStore
-    memory: Memory
+    memory: MemoryCache
     cancelled: Callable[[], bool] | None
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Result | Failure]:
@@ -56,7 +56,7 @@ class Scheduler:
                 missing.append(job)
         for job, outcome in self._compute(missing):
             if isinstance(outcome, Result):
-                self.memory.remember(job, outcome)
+                self.memory.put(job, outcome)
                 folder = _stored_in(job)
                 if folder and self.sources.unsaved.keys().isdisjoint(dict(outcome.digests)):
                     store_result(folder, job, outcome)
@@ -74,14 +74,14 @@ class Scheduler:
             return result if holds else None
 
         folder = _stored_in(job)
-        return if_current(self.memory.recall(job)) or if_current(load_result(folder, job) if folder else None)
+        return if_current(self.memory.get(job)) or if_current(load_result(folder, job) if folder else None)
 
     def _compute(self, jobs: list[Job]) -> Iterator[tuple[Job, Result | Failure]]:
         sizes = {job.path: _size(job.path) for job in jobs}
         worthwhile = min(_cores(), _MAX_WORKERS, sum(sizes.values()) // _BYTES_PER_WORKER)
         workers = min(self.options.jobs or worthwhile, len(jobs))
         if workers > 1:
-            from gradsight.workspace.pool import run_in_pool  # multiprocessing is slow to import
+            from gradsight.workspace.pool import run_in_pool  # subprocess is slow to import
 
             largest_first = sorted(jobs, key=lambda job: -sizes[job.path])
             yield from run_in_pool(largest_first, self.sources.unsaved, workers, self.cancelled)

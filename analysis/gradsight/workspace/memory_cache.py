@@ -12,7 +12,7 @@ from gradsight.workspace.jobs import Job, Result
 _KEPT_RESULTS = 4096
 
 
-class Memory:
+class MemoryCache:
     """All that it holds is checked against the files before use, so it never needs clearing."""
 
     def __init__(self) -> None:
@@ -25,10 +25,10 @@ class Memory:
         """A fresh view of the files, which parses only those that have changed."""
         return SourceStore(unsaved, self._parsed)
 
-    def recall(self, job: Job) -> Result | None:
+    def get(self, job: Job) -> Result | None:
         return self._results.get(job)
 
-    def remember(self, job: Job, result: Result) -> None:
+    def put(self, job: Job, result: Result) -> None:
         with self._lock:
             self._results.pop(job, None)
             self._results[job] = result

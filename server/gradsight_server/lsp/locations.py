@@ -16,7 +16,7 @@ from gradsight_server.lsp.documents import Document, OpenFile
 from gradsight_server.lsp.text import Text
 
 
-class Places:
+class Locations:
     def __init__(self, files: Mapping[str, OpenFile], sources: SourceStore, encoding: str) -> None:
         self._files = files
         self._sources = sources
@@ -37,7 +37,7 @@ class Places:
         return types.Location(self._uri(span), self.range(span))
 
     def name(self, span: Span, seen_from: Document) -> str:
-        """The shortest name that tells the place from others: "line 3", "cell 2, line 3", "model.py:3"."""
+        """The shortest unambiguous name of the span: "line 3", "cell 2, line 3", "model.py:3"."""
         file = "" if span.path == seen_from.path else os.path.basename(span.path)
         if span.cell and (file or span.cell != seen_from.cell):
             return f"{file} cell {span.cell}, line {span.line}".strip()

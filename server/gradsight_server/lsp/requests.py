@@ -1,18 +1,18 @@
-"""What the server can ask. A question is one of these functions, given all but the workspace."""
+"""The requests that the server sends to its worker: these functions, given all but the workspace."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
 from gradsight.workspace.errors import UsageError
 from gradsight.workspace.files import Unsaved
 from gradsight.workspace.rules import SYNTAX_ERROR
-from gradsight.workspace.settings import Detail, Options, Settings
+from gradsight.workspace.settings import Detail, Settings
 
 if TYPE_CHECKING:
     from gradsight.results.flow import Flow
@@ -20,20 +20,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Question = Callable[["Workspace"], T]
-FlowPlace = tuple[int, int | None, int | None]  # cell, line and column, as `Workspace.flow` takes them
+FlowPosition = tuple[int, int | None, int | None]  # cell, line and column, as `Workspace.flow` takes them
 
 
-class View(NamedTuple):
-    """The workspace that a question is about. Within a revision, each file on disk is read once."""
-
-    revision: int
-    unsaved: Mapping[str, Unsaved]
-    options: Options
-
-
-class Results(NamedTuple):
+class FileResults(NamedTuple):
     """All that the editor shows for one file."""
 
     settings: Settings = Settings()
@@ -48,12 +38,12 @@ def failure_notice(path: str, cause: str) -> str:
     return f"gradsight failed on {os.path.basename(path)} ({cause}); the server's log has the details"
 
 
-def whole(path: str, workspace: Workspace) -> Results:
+def analyse_file(path: str, workspace: Workspace) -> FileResults:
     try:
         settings = workspace.settings(path)
         analysis = workspace.analyse([path], Detail.EXPRESSIONS)
     except UsageError as error:
-        return Results(problem=f"this file is not checked: {error}")
+        return FileResults(problem=f"this file is not checked: {error}")
     problem = None
     for failure in analysis.failures:
         logger.error("The analysis of %s failed\n%s", failure.path, failure.traceback or failure.message)
@@ -61,22 +51,24 @@ def whole(path: str, workspace: Workspace) -> Results:
     findings = tuple(finding for finding in analysis.findings if finding.rule != SYNTAX_ERROR.name)
     edited = {edit.span.path for finding in findings for fix in finding.fixes for edit in fix.edits}
     digests = tuple((each, workspace.sources.digest(each)) for each in edited)
-    return Results(settings, findings, analysis.explanations, analysis.backwards, digests, problem)
+    return FileResults(settings, findings, analysis.explanations, analysis.backwards, digests, problem)
 
 
-def glance(path: str, cell: int, line: int, workspace: Workspace) -> Results:
-    """The explanations on one line alone. The whole results, which follow, tell of any problem."""
+def quick_hover(path: str, cell: int, line: int, workspace: Workspace) -> FileResults:
+    """The explanations on one line alone. `analyse_file` follows, and reports any problem."""
     try:
-        return Results(explanations=workspace.glance(path, cell, line))
+        return FileResults(explanations=workspace.quick_hover(path, cell, line))
     except UsageError:
-        return Results()
+        return FileResults()
 
 
 def findings_after(path: str, trial: Mapping[str, Unsaved], workspace: Workspace) -> list[Finding]:
     return list(workspace.over(workspace.sources.overlaid(trial)).analyse([path]).findings)
 
 
-def first_flow(path: str, places: Sequence[FlowPlace], workspace: Workspace) -> tuple[FlowPlace, Flow] | str:
+def first_flow(
+    path: str, places: Sequence[FlowPosition], workspace: Workspace
+) -> tuple[FlowPosition, Flow] | str:
     """The first of the places that has a flow, or why the last has none."""
     from gradsight.results.flow import NoFlow  # slow to import, and no hover needs it
 

@@ -1,4 +1,4 @@
-"""Both of the server's processes keep standard output for messages, and share one log."""
+"""Reserves standard output for messages, in a worker and in the language server."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 
 def take_standard_output() -> BinaryIO:
-    """From now on the log and any stray print, here or in a child process, go to standard error."""
+    """From now on the log and any `print`, here or in a child process, go to standard error."""
     output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s", level=logging.ERROR)

@@ -17,8 +17,8 @@ from gradsight.workspace.files import SourceStore, Unsaved
 from gradsight.workspace.settings import ProbeOptions
 from gradsight.workspace.verdicts import Inputs, Verdict, changed_input
 from gradsight_server.lsp.markup import notice
-from gradsight_server.lsp.progress import IsCancelled, Say, with_progress
-from gradsight_server.lsp.reports import Report
+from gradsight_server.lsp.progress import IsCancelled, ShowStep, with_progress
+from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
 if TYPE_CHECKING:
@@ -39,21 +39,21 @@ _WARNING = types.MessageType.Warning
 
 
 def fix_key(finding: Finding, fix: Fix) -> str:
-    """Finds a fix again in a later report, if its place and its edits are still the same."""
+    """Identifies a fix across reports, for as long as its place and its edits stay the same."""
     return hashlib.sha256(ascii((finding.rule, finding.primary.span, fix)).encode()).hexdigest()[:16]
 
 
-def probe_options(report: Report) -> ProbeOptions:
+def probe_options(report: FileReport) -> ProbeOptions:
     options = report.results.settings.probe
     return options if report.preferences.allow_gpu else options._replace(device="cpu")
 
 
-def _changed_input(inputs: Inputs, probed: Report, now: Report) -> str | None:
+def _changed_input(inputs: Inputs, probed: FileReport, now: FileReport) -> str | None:
     # Editors report changes on disk late or never, so the disk is read again.
     return changed_input(inputs, probed.snapshot.sources, SourceStore(now.snapshot.sources.unsaved))
 
 
-class Prober:
+class ProbeCommands:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._turn = asyncio.Lock()
@@ -67,7 +67,7 @@ class Prober:
         if warm:
             warm[1].close()
 
-    def observed(self, span: Span, report: Report) -> str | None:
+    def observed(self, span: Span, report: FileReport) -> str | None:
         """What the probe saw at this place, for as long as no text has changed."""
         if span in self._observed and self._observed_in == report.snapshot.sources.unsaved:
             return self._observed[span]
@@ -83,7 +83,7 @@ class Prober:
             ]
             offer = next((offer for offer in offers if fix_key(*offer) == key), None)
             if report is None or offer is None:
-                self._session.tell("This fix no longer applies: the code has changed.", _WARNING)
+                self._session.show_message("This fix no longer applies: the code has changed.", _WARNING)
                 return
             finding, fix = offer
             inputs: Inputs = frozenset()
@@ -98,11 +98,11 @@ class Prober:
         if not verified and not await self._ask(f"The fix is {summary}", _APPLY_ANYWAY):
             return
         if await self._apply(fix.title, edits, report, inputs) and verified:
-            self._session.tell(f"Fixed, and {summary}")
+            self._session.show_message(f"Fixed, and {summary}")
 
     async def probe_line(self, uri: str, line: int) -> None:
         if not self._session.trusted:
-            self._session.tell(f"Nothing was run: {_UNTRUSTED}.", _WARNING)
+            self._session.show_message(f"Nothing was run: {_UNTRUSTED}.", _WARNING)
             return
         async with self._turn:
             report, document = await self._report(uri), self._session.documents.get(uri)
@@ -112,8 +112,8 @@ class Prober:
             observation = await self._probe(
                 report,
                 f"Probing line {line + 1}",
-                lambda repairer, say, cancelled: repairer.observe(
-                    document.path, sources, line + 1, document.cell, say, cancelled
+                lambda repairer, show_step, cancelled: repairer.observe(
+                    document.path, sources, line + 1, document.cell, show_step, cancelled
                 ),
             )
         if observation is None:
@@ -123,25 +123,25 @@ class Prober:
         self._observed = {value.span: value.describe() for value in observation.values}
         values = "; ".join(f"`{value.text}`: {value.describe()}" for value in observation.values)
         if values:
-            self._session.tell(f"{values} ({observation.summary})")
+            self._session.show_message(f"{values} ({observation.summary})")
         else:
-            self._session.tell(f"No values for line {line + 1}: {observation.summary}", _WARNING)
+            self._session.show_message(f"No values for line {line + 1}: {observation.summary}", _WARNING)
 
-    async def _report(self, uri: str) -> Report | None:
+    async def _report(self, uri: str) -> FileReport | None:
         document = self._session.documents.get(uri)
         return await self._session.analyses.report(document.path, urgent=True) if document else None
 
-    async def _verify(self, finding: Finding, fix: Fix, report: Report) -> Verdict | None:
-        def work(repairer: Repairer, say: Say, cancelled: IsCancelled) -> Verdict:
+    async def _verify(self, finding: Finding, fix: Fix, report: FileReport) -> Verdict | None:
+        def work(repairer: Repairer, show_step: ShowStep, cancelled: IsCancelled) -> Verdict:
             def check(trial: SourceStore) -> list[Finding]:
                 return self._session.analyses.findings_after(report, trial, cancelled)
 
-            return repairer.verify(finding, fix, report.snapshot.sources, check, say, cancelled)
+            return repairer.verify(finding, fix, report.snapshot.sources, check, show_step, cancelled)
 
         return await self._probe(report, "Verifying the fix", work)
 
     async def _probe(
-        self, report: Report, title: str, work: Callable[[Repairer, Say, IsCancelled], T]
+        self, report: FileReport, title: str, work: Callable[[Repairer, ShowStep, IsCancelled], T]
     ) -> T | None:
         """Gives `None` if the user cancels, or declines a run without a guard."""
         from gradsight.workspace.repair import Unguarded  # slow to import, and no hover needs it
@@ -150,7 +150,9 @@ class Prober:
             return await with_progress(
                 self._session,
                 title,
-                lambda say, cancelled: work(self._repairer(report, allow_unguarded), say, cancelled),
+                lambda show_step, cancelled: work(
+                    self._repairer(report, allow_unguarded), show_step, cancelled
+                ),
             )
 
         try:
@@ -160,7 +162,7 @@ class Prober:
         self._allow_unguarded = answer == _RUN_ALWAYS
         return await run(True) if answer else None
 
-    def _repairer(self, report: Report, allow_unguarded: bool) -> Repairer:
+    def _repairer(self, report: FileReport, allow_unguarded: bool) -> Repairer:
         from gradsight.workspace.repair import Repairer  # slow to import, and no hover needs it
 
         settings, options = report.results.settings, probe_options(report)
@@ -178,41 +180,43 @@ class Prober:
         answer = await self._session.server.window_show_message_request_async(question)
         return answer.title if answer and answer.title in choices else None
 
-    async def _apply(self, title: str, edits: Sequence[Edit], report: Report, inputs: Inputs) -> bool:
-        """Only to the very text that the fix was made for and verified on."""
+    async def _apply(self, title: str, edits: Sequence[Edit], report: FileReport, inputs: Inputs) -> bool:
+        """Applies the edits, unless a file has changed since the fix was made or verified."""
         session = self._session
         now = await session.analyses.report(report.file.path, urgent=True)
         paths = {report.file.path, *(edit.span.path for edit in edits)}
         if now is None or any(now.digest(path) != report.digest(path) for path in paths):
-            session.tell("The fix was not applied: the code has changed meanwhile.", _WARNING)
+            session.show_message("The fix was not applied: the code has changed meanwhile.", _WARNING)
             return False
         if changed := _changed_input(inputs, report, now):
             name = os.path.basename(changed)
-            session.tell(f"The fix was not applied: {name} has changed since the probe read it.", _WARNING)
+            session.show_message(
+                f"The fix was not applied: {name} has changed since the probe read it.", _WARNING
+            )
             return False
         if closed := [
-            edit.span.path for edit in edits if edit.span.cell and not now.places.document(edit.span)
+            edit.span.path for edit in edits if edit.span.cell and not now.locations.document(edit.span)
         ]:
-            session.tell(
+            session.show_message(
                 f"The fix was not applied: open {closed[0]}, which it edits, and try again.", _WARNING
             )
             return False
-        edit = now.places.workspace_edit(
+        edit = now.locations.workspace_edit(
             edits, bool(session.capability("workspace.workspace_edit.document_changes"))
         )
         result = await session.server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(edit, title))
         if not result.applied:
-            session.tell(
+            session.show_message(
                 f"The editor did not apply the fix: {result.failure_reason or 'it gave no reason'}.", _WARNING
             )
         return result.applied
 
 
-def register(session: Session, prober: Prober) -> None:
+def register(session: Session, probe: ProbeCommands) -> None:
     @session.server.command(APPLY_FIX)
     async def apply_fix(uri: str, key: str) -> None:
-        await prober.apply_fix(uri, key)
+        await probe.apply_fix(uri, key)
 
     @session.server.command(PROBE_LINE)
     async def probe_line(uri: str, line: int) -> None:
-        await prober.probe_line(uri, line)
+        await probe.probe_line(uri, line)

@@ -1,4 +1,4 @@
-"""The analyst's own end: answers one question at a time, because jedi is not thread-safe."""
+"""The worker's main loop. It handles one request at a time, because jedi is not thread-safe."""
 
 from __future__ import annotations
 
@@ -16,11 +16,10 @@ from typing import IO, NoReturn
 from gradsight.results.cancellation import Cancelled
 from gradsight.workspace.files import SourceStore
 from gradsight.workspace.jobs import collect_garbage
-from gradsight.workspace.memory import Memory
+from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
-from gradsight_server.analyst.messages import Kind, Message, received, send
-from gradsight_server.analyst.questions import View
-from gradsight_server.analyst.streams import take_standard_output
+from gradsight.workspace.worker.messages import Kind, Message, WorkspaceState, received, send
+from gradsight.workspace.worker.stdio import take_standard_output
 
 logger = logging.getLogger(__name__)
 
@@ -29,23 +28,23 @@ _IDLE_SECONDS = 0.05
 
 
 class _Workspaces:
-    """Keeps what earlier revisions have in common with the next."""
+    """Builds the workspace for each request, and reuses parses and results across revisions."""
 
     def __init__(self) -> None:
-        self._memory = Memory()
+        self._memory = MemoryCache()
         self._opened: set[str] = set()
         self._latest: tuple[int, SourceStore] | None = None
 
-    def of(self, view: View, cancelled: Callable[[], bool]) -> Workspace:
-        if self._latest is None or self._latest[0] != view.revision:
-            if len(self._opened - view.unsaved.keys()) > _MOST_CLOSED_FILES_KEPT:
-                self._memory, self._opened = Memory(), set()
-            self._opened.update(view.unsaved)
-            self._latest = view.revision, self._memory.sources(view.unsaved)
-        return Workspace(view.options, self._latest[1], self._memory, cancelled)
+    def of(self, state: WorkspaceState, cancelled: Callable[[], bool]) -> Workspace:
+        if self._latest is None or self._latest[0] != state.revision:
+            if len(self._opened - state.unsaved.keys()) > _MOST_CLOSED_FILES_KEPT:
+                self._memory, self._opened = MemoryCache(), set()
+            self._opened.update(state.unsaved)
+            self._latest = state.revision, self._memory.sources(state.unsaved)
+        return Workspace(state.options, self._latest[1], self._memory, cancelled)
 
 
-class _Desk:
+class _RequestQueue:
     def __init__(self, output: IO[bytes]) -> None:
         self._output = output
         self._workspaces = _Workspaces()
@@ -55,13 +54,13 @@ class _Desk:
         self._arrival = threading.Event()
 
     def receive(self, stream: IO[bytes]) -> NoReturn:
-        """Ends the process when the server has gone, whatever is under way."""
+        """Ends the process when the client has gone, whatever is under way."""
         for message in received(stream):
-            if message.kind is Kind.WITHDRAW:
+            if message.kind is Kind.CANCEL:
                 self._wanted.discard(message.number)
             else:
                 self._wanted.add(message.number)
-                (self._urgent if message.kind is Kind.ASK_URGENTLY else self._others).append(message)
+                (self._urgent if message.kind is Kind.URGENT_REQUEST else self._others).append(message)
                 self._arrival.set()
         os._exit(0)
 
@@ -73,23 +72,23 @@ class _Desk:
                 self._arrival.wait()
             self._arrival.clear()
             while waiting := self._urgent or self._others:
-                self._answer(waiting.popleft())
+                self._handle(waiting.popleft())
 
-    def _answer(self, message: Message) -> None:
-        def is_withdrawn() -> bool:
-            """The analysis asks this often, wherever it can pause."""
-            while self._urgent and message.kind is Kind.ASK and message.number in self._wanted:
-                self._answer(self._urgent.popleft())
+    def _handle(self, message: Message) -> None:
+        def is_cancelled() -> bool:
+            """The analysis polls this often, so urgent requests are handled here."""
+            while self._urgent and message.kind is Kind.REQUEST and message.number in self._wanted:
+                self._handle(self._urgent.popleft())
             return message.number not in self._wanted
 
-        if is_withdrawn():
+        if is_cancelled():
             return
         send(self._output, Message(Kind.STARTED, message.number))
         try:
-            view, question = pickle.loads(message.body)
-            kind, body = Kind.ANSWER, pickle.dumps(question(self._workspaces.of(view, is_withdrawn)))
+            state, request = pickle.loads(message.body)
+            kind, body = Kind.RESULT, pickle.dumps(request(self._workspaces.of(state, is_cancelled)))
         except Cancelled:
-            kind, body = Kind.DROPPED, b""
+            kind, body = Kind.CANCELLED, b""
         except Exception as error:
             logger.exception("The analysis failed")
             kind, body = Kind.FAILURE, pickle.dumps(repr(error))
@@ -98,10 +97,10 @@ class _Desk:
 
 
 def serve() -> NoReturn:
-    desk = _Desk(take_standard_output())
-    threading.Thread(target=desk.receive, args=[sys.stdin.buffer], daemon=True).start()
-    importlib.import_module("gradsight.engine.entry")  # now, rather than for the first question
+    queue = _RequestQueue(take_standard_output())
+    threading.Thread(target=queue.receive, args=[sys.stdin.buffer], daemon=True).start()
+    importlib.import_module("gradsight.engine.entry")  # now, rather than for the first request
 
     gc.freeze()
     gc.enable()
-    desk.work()
+    queue.work()

@@ -1,1 +1,0 @@
-"""The process that analyses for the language server, so that the protocol never waits for it."""
