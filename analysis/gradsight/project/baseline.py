@@ -35,7 +35,7 @@ class Baseline:
         self._left = _read(path)
 
     def accepts(self, finding: Finding) -> bool:
-        """Uses up an entry, so a further copy of an accepted line is reported."""
+        """Whether the finding is listed. Each entry counts once, so a new copy of the line is reported."""
         key = _key(finding, self._path, self._excerpts)
         self._left[key] -= 1
         return self._left[key] >= 0

@@ -60,7 +60,7 @@ class ConfigError(Exception):
 
 
 def settings_from(data: object, path: str) -> Settings:
-    """From gradsight's table in the file at `path`. Raises `ConfigError`."""
+    """The settings in gradsight's table of the file at `path`. Raises `ConfigError`."""
     table, folder = _validated(data), os.path.dirname(path)
     return Settings(
         config=path,
@@ -111,7 +111,7 @@ def _must_be(wanted: str, keys: Keys) -> ConfigError:
 
 
 def _refuse_null_characters(value: object, keys: Keys) -> None:
-    """TOML can spell one, and no path, argument or variable can hold one."""
+    """TOML can spell a null character, which no path, argument or variable can hold."""
     if isinstance(value, dict):
         for key, item in value.items():
             _refuse_null_characters(item, (*keys, key))

@@ -72,7 +72,7 @@ class Configuration:
 
 
 def _excludes(lines: tuple[str, ...]) -> tuple[Patterns, ...]:
-    """A shell completes paths, which may lead out of the working directory where no pattern can."""
+    """The patterns of `--exclude`. A path outside the working directory gets a pattern in its own folder."""
     for line in lines:
         if not is_valid(line):
             raise UsageError(f"--exclude: `{line}` is not a valid pattern")

@@ -13,7 +13,7 @@ SUFFIXES = (".py", ".ipynb")
 
 
 def discover(paths: Iterable[str], configuration: Configuration, exists: Callable[[str], bool]) -> list[str]:
-    """Absolute and sorted. A named path is taken whatever would exclude it, unless excludes are forced.
+    """The files to check, absolute and sorted. Excludes apply to a named path only if they are forced.
 
     Raises `NothingFound` if folders were searched and there is no file at all.
     """
@@ -52,7 +52,7 @@ def walk(
     enter: Callable[[str], bool] = bool,
     skipped: dict[str, SkipReason] | None = None,
 ) -> Iterator[str]:
-    """Also gives a folder that cannot be listed. Links to folders are not followed, so there is no loop."""
+    """The programs under `top`, and any folder that cannot be listed. Links to folders are not followed."""
     pending = [FolderFilter.at(top, configuration, named=True)]
     while pending:
         here = pending.pop()

@@ -1,4 +1,4 @@
-"""Which files a fix may change: the project's own, and those that the user named."""
+"""Which files a fix may change: the project's own, and those that the user named or opened."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ class FolderFilter(NamedTuple):
 
     @classmethod
     def at(cls, top: str, configuration: Configuration, *, named: bool) -> FolderFilter:
-        """A `named` folder is searched although a pattern matches it, so that pattern's file is set aside."""
+        """The filter for `top`. If the user `named` it, the patterns that would skip it are set aside."""
         folders = list(folders_upward(top))
         settings = configuration.for_folder(top)
         outermost = repository_of(top) or settings.root
@@ -67,7 +67,7 @@ class FolderFilter(NamedTuple):
         return self._replace(folder=folder, ignores=ignores, in_ignored_folder=ignored)
 
     def skips(self, path: str, is_folder: bool) -> SkipReason | None:
-        """For an entry of this folder."""
+        """Why an entry of this folder is skipped, if it is."""
         if is_folder:
             name = os.path.basename(path)
             if name in _TOOL_FOLDERS:

@@ -40,7 +40,7 @@ class Patterns(NamedTuple):
 
 
 def users_patterns(folder: str, lines: list[str] | tuple[str, ...]) -> Patterns:
-    """Also takes `./build` and absolute paths, as people type them."""
+    """Patterns from a configuration or an option, where `./build` and absolute paths are allowed too."""
     prefix = os.path.join(folder, "")
     anchored = (
         "/" + line[len(prefix) :].replace(os.sep, "/")

@@ -36,7 +36,7 @@ class _Comment:
 
 
 class Suppressions:
-    """Remembers which comments were needed."""
+    """Applies the suppression comments, and remembers which of them silenced something."""
 
     def __init__(self, sources: SourceStore) -> None:
         self._sources = sources
@@ -53,7 +53,7 @@ class Suppressions:
         return silenced
 
     def unused(self, path: str) -> Iterator[Finding]:
-        """To be asked once every finding has been through `silence`."""
+        """Findings for the file's unused comments. Call it after `silence` has seen every finding."""
         rule = UNUSED_SUPPRESSION
         comments = self._comments_in(path)
         waivers = [comment for comment in comments if rule.name in (comment.rules or ())]

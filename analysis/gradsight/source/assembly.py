@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
 
 class Assembled(NamedTuple):
-    """See `SourceFile`."""
+    """The parts of a `SourceFile` that come from parsing; that class describes the fields."""
 
     lines: list[str]
     tree: ast.Module
@@ -51,7 +51,7 @@ def assemble(path: str, content: Content) -> Assembled:
 
 
 def _marked_script(lines: list[str], markers: list[int]) -> tuple[Code, list[tuple[int, str]]]:
-    """Also gives the row and name of each magic that hides Python code."""
+    """The code of a `# %%` script, and the row and name of each cell magic that hides Python code."""
     magics = list(commented_cells(lines, markers))
     if try_parse("\n".join(lines)) is not None:  # valid Python has no other reading
         return Code.of(lines), magics

@@ -30,7 +30,7 @@ def write_file(path: str, data: bytes) -> None:
 
 
 def _replace_with_same_metadata(path: str, data: bytes) -> bool:
-    """False, with nothing changed, if a new file cannot stand in for the old one."""
+    """Swaps in a new file with the old metadata. False, with nothing changed, if that cannot be done."""
     status = os.stat(path)
     if sys.platform != "linux" or status.st_nlink > 1:  # elsewhere, Python cannot copy ACLs or attributes
         return False
@@ -51,7 +51,7 @@ def _replace_with_same_metadata(path: str, data: bytes) -> bool:
 
 
 def _overwrite(path: str, data: bytes) -> None:
-    """In place. Until that is done, a copy of the old bytes lies beside the file, and outlives a crash."""
+    """Writes in place. A backup lies beside the file until the write is done, so a crash loses nothing."""
     with open(path, "rb") as stream:
         old = stream.read()
     folder, name = os.path.split(path)

@@ -31,7 +31,7 @@ def is_marker(line: str) -> bool:
 
 
 def marker_rows(text: str, lines: Sequence[str]) -> list[int]:
-    """Empty for a plain script."""
+    """The rows of the cell markers; empty for a plain script."""
     if not _MARKER.search(text):
         return []
     rows = []
@@ -40,12 +40,12 @@ def marker_rows(text: str, lines: Sequence[str]) -> list[int]:
         if not lexer.quote and is_marker(line):
             rows.append(row)
         lexer.feed(line)
-    # A lone dash only ends a cell, and is no sign of one.
+    # A lone dash may end a cell, but does not show that the script has cells.
     return rows if any(lines[row].strip() != "# -" for row in rows) else []
 
 
 def script_cells(lines: Sequence[str], markers: list[int]) -> Iterator[Cell]:
-    """They cover all the lines, with one for each marker."""
+    """The script's cells, one for each marker, which together cover all its lines."""
     from gradsight.source.ipython import Shell  # slow to import, and few scripts need it
 
     shell = Shell()

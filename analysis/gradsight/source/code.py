@@ -10,7 +10,7 @@ from gradsight.source.lexing import has_code, indent_of
 
 @dataclass(slots=True)
 class Code:
-    """One line for each written line. What is kept of a line moves by its shift, and no further."""
+    """Has one line for each written line, so a position maps back by adding that line's shift."""
 
     lines: list[str]
     # The bytes taken from the start of each line: a prompt, a margin, a `%time`. No line is ever inserted
@@ -26,13 +26,13 @@ class Code:
         self.shifts += other.shifts
 
     def cut(self, row: int, start: int, end: int) -> None:
-        """Only indentation may precede `start`."""
+        """Removes a prefix such as a prompt from the row. Only indentation may precede `start`."""
         line = self.lines[row]
         self.lines[row] = line[:start] + line[end:]
         self.shifts[row] += len(line[start:end].encode())
 
     def overwrite(self, row: int, start: int, end: int, text: str = "") -> None:
-        """Between two byte offsets, as `ast` gives them. The rest of the line stays where it is."""
+        """Replaces the text between two byte offsets, and pads it so that the rest keeps its columns."""
         line = self.lines[row].encode()
         self.lines[row] = (line[:start] + text.encode().ljust(end - start) + line[end:]).decode()
 

@@ -21,7 +21,7 @@ def is_private(name: str) -> bool:
 
 
 def schedule(cells: Sequence[Sequence[Use]]) -> Schedule:
-    """Of the cells that are ready, the first in the file goes first."""
+    """Sorts the cells topologically. Ties go to the cell that is first in the file."""
     public = [[use for use in uses if not is_private(use.name)] for uses in cells]
     definer: dict[str, int] = {}
     conflicts = []
@@ -56,7 +56,7 @@ def _last_first(uses: Sequence[Use]) -> list[Use]:
 
 
 def _sorted(parents: list[set[int]]) -> list[int]:
-    """Leaves out the cells in a cycle, and those after it."""
+    """A topological order, without the cells that are in a cycle or depend on one."""
     children: list[list[int]] = [[] for _ in parents]
     for number, own in enumerate(parents):
         for parent in own:

@@ -68,7 +68,7 @@ class SourceFile:
         return "\n".join(lines)
 
     def starts_cell(self, tree_line: int) -> bool:
-        """In a script, the first line does, and each after a cell marker."""
+        """Whether a cell starts here. In a script, one starts on the first line and after each marker."""
         if self.cell_and_line(tree_line)[1] == 1:
             return True
         return self.code is not None and is_marker(self.lines[tree_line - 2])
@@ -102,12 +102,12 @@ class SourceFile:
 
 
 def first_line_of(node: Located) -> int:
-    """In the tree's numbering, decorators included."""
+    """The node's first line in the tree, decorators included."""
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 def cached_on_file(compute: F) -> F:
-    """For a function whose first argument is a file. An `lru_cache` would keep each edit's tree alive."""
+    """Caches a function's results on the file that is its first argument, so that they die with it."""
 
     @wraps(compute)
     def cached(file: SourceFile, *others: object) -> object:

@@ -13,7 +13,7 @@ _STRING_REST = {quote: re.compile(rf"(?:[^\\]|\\.)*?{quote}") for quote in ("'",
 
 @dataclass(slots=True)
 class Lexer:
-    """Is fed one line at a time."""
+    """Tracks open strings, brackets and continuations, one line at a time."""
 
     depth: int = 0
     quote: str = ""
@@ -69,7 +69,7 @@ def has_code(line: str) -> bool:
 
 
 def logical_lines(lines: Sequence[str]) -> Iterator[LogicalLine]:
-    """Ends with the first statement that leaves a bracket or a string open."""
+    """The statements, up to the first that leaves a bracket or a string open."""
     lexer = Lexer()
     first = None
     for row, line in enumerate(lines):
@@ -87,7 +87,7 @@ def logical_lines(lines: Sequence[str]) -> Iterator[LogicalLine]:
 
 
 def end_of_block(lines: Sequence[str], first: int, last: int) -> int:
-    """The last row that its indentation ties to the statement in rows `first` to `last`."""
+    """The last row of the indented block under the statement in rows `first` to `last`."""
     width = len(indent_of(lines[first]))
     lexer = Lexer()
     for row in range(last + 1, len(lines)):

@@ -23,7 +23,7 @@ def too_deep() -> SourceTooLarge:
 
 
 def check_depth(tree: ast.Module, lines: Sequence[str]) -> None:
-    """Python's own limit varies with its version and its stack, and ours must not."""
+    """Refuses deep nesting at a fixed depth, since Python's own limit varies with its version and stack."""
     offsets = [0, *accumulate(map(len, lines))]
     pending: list[tuple[ast.AST, int]] = [(tree, 0)]
     while pending:

@@ -100,7 +100,7 @@ def mask_magics(code: Code) -> None:
 
 
 def _is_no_python(line: str) -> bool:
-    """Nor the first line of a longer statement, such as `env if (`."""
+    """Whether the line is neither Python nor the start of a longer statement, such as `env if (`."""
     lexer = Lexer()
     lexer.feed(line)
     return not lexer.depth and try_parse(line.strip().removesuffix("\\") + " x" * lexer.joined) is None
@@ -120,7 +120,7 @@ def _after_assignment(line: str, lexer: Lexer) -> int | None:
 
 
 def _mask_assigned(code: Code, row: int, start: int) -> None:
-    """As in `files = !ls` and `loss = %time step()`."""
+    """Masks a command on the right of an assignment: `files = !ls`, `loss = %time step()`."""
     while code.lines[row][start:].strip() == "\\" and row + 1 < len(code.lines):
         row, start = row + 1, 0
     line = code.lines[row]
@@ -135,7 +135,7 @@ def _mask_assigned(code: Code, row: int, start: int) -> None:
 
 
 def _mask_commands(code: Code, row: int) -> None:
-    """Of a line that starts a statement. One command may hold another, as `%time !ls` does."""
+    """Masks the commands that start a statement. One may hold another, as `%time !ls` does."""
     while (stripped := code.lines[row].lstrip(" \t\f")).startswith(_ESCAPES):
         start = len(code.lines[row]) - len(stripped)
         command = _command(code, row, start)
@@ -176,7 +176,7 @@ def _last_row(code: Code, row: int) -> int:
 
 
 def _command(code: Code, row: int, start: int) -> str:
-    """With its continuation lines."""
+    """The text of the command at `start`, with its continuation lines."""
     parts = [code.lines[row][start:], *code.lines[row + 1 : _last_row(code, row) + 1]]
     return " ".join(part.removesuffix("\\") for part in parts).strip()
 

@@ -103,7 +103,7 @@ def _app_names(tree: ast.Module) -> tuple[str | None, set[str]]:
 
 
 def _member(node: ast.expr, app: str | None) -> str:
-    """`cell` in both `app.cell` and `app.cell(...)`."""
+    """The attribute of the app that the node names: `cell` for `app.cell` and `app.cell(...)`."""
     match node.func if isinstance(node, ast.Call) else node:
         case ast.Attribute(value=ast.Name(id=owner), attr=name) if owner == app:
             return name
@@ -124,7 +124,7 @@ def _as_cell(statement: ast.stmt, app: str | None) -> _Cell | None:
 
 
 def _keep_private(code: Code, cells: list[list[Use]]) -> None:
-    """A cell's `_name` is its own. That matters where a function reads it and a later cell sets one too."""
+    """Renames a cell's private `_name` where a function reads it and a later cell sets its own `_name`."""
     taken = words_in(code.lines)
     later: set[str] = set()
     for uses in reversed(cells):

@@ -96,9 +96,9 @@ def words_in(lines: Iterable[str]) -> set[str]:
 
 
 def rename(code: Code, uses: Sequence[Use], taken: set[str]) -> None:
-    """Gives the uses of one name a new one that is as long, so that nothing moves.
+    """Renames a variable to a free name of the same length, so that no column moves.
 
-    Leaves them if one cannot take another name, as in `import os`.
+    Does nothing if a use cannot be renamed, as in `import os`.
     """
     name = uses[0].name
     places = [place for use in uses if (place := _place(code, use))]

@@ -34,7 +34,7 @@ _LONGEST = 2000  # characters of a statement that are searched
 
 
 def newer_syntax_note(lines: Sequence[str], row: int) -> str:
-    """To be appended to the message of a syntax error in that row; may be empty."""
+    """A suffix for a syntax error's message that names the newer feature in that row; may be empty."""
     first = next((line.first for line in logical_lines(lines) if line.last >= row), row)
     statement = "\n".join([*lines[min(first, row) : row + 1], ""])[-_LONGEST:]
     major, minor = sys.version_info[:2]

@@ -56,7 +56,7 @@ def _tagged(source: str, reason: str) -> str:
 
 
 def split_tag(cell: str) -> tuple[str, str]:
-    """Why the cell cannot be read as Python, which is nearly always empty, and its text."""
+    """Splits a cell into the reason why it is not checked (empty if it is) and its text."""
     if not cell.startswith(_TAG):
         return "", cell
     reason, _, source = cell.removeprefix(_TAG).partition("\n")

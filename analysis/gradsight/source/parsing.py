@@ -183,6 +183,6 @@ def _replace(mended: list[str], first: int, last: int, text: str) -> None:
 
 
 def _drop_rest(mended: list[str], row: int) -> None:
-    """Gives up on all from the top-level statement that holds `row`."""
+    """Blanks the file from the top-level statement that holds `row` to its end."""
     starts = [line.first for line in logical_lines(mended) if not line.indent and line.first <= row]
     _replace(mended, starts[-1] if starts and row else 0, len(mended) - 1, "")

@@ -37,7 +37,7 @@ def _in_string(first_line: str) -> bool:
 
 
 def _python_prompts(lines: list[str]) -> dict[int, re.Match[str]]:
-    """By row. Those in a doctest are text, unless its string was itself opened behind a prompt."""
+    """The prompts by row. Those inside a string are a doctest's, unless the string opened after a prompt."""
     prompts = {}
     lexer = Lexer()
     prompted = False

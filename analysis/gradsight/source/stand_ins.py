@@ -45,7 +45,7 @@ def statement_stand_in(code: str) -> str:
 
 
 def opaque_stand_in(body: Sequence[ast.stmt], binds: bool) -> str:
-    """For statements that do parse, and may or may not run."""
+    """A stand-in for statements that parse, but may or may not run."""
     uses = global_uses(body)
     bound = sorted({use.name for use in uses if use.binds})
     read = sorted({use.name for use in uses}.difference(bound, dir(builtins), [UNPARSED]))
@@ -54,7 +54,7 @@ def opaque_stand_in(body: Sequence[ast.stmt], binds: bool) -> str:
 
 
 def header_stand_in(code: str) -> str | None:
-    """For the header of a block whose body still makes sense without it."""
+    """A stand-in for a block's broken header, if the body still makes sense without it."""
     word = _first_word(code)
     if word == "for":
         return f"for {_bound_names(code) or '_'} in {UNPARSED}:"

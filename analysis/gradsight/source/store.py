@@ -78,7 +78,7 @@ class SourceStore:
         return self._present[path]
 
     def read(self, path: str) -> SourceFile:
-        """The same object for as long as anyone holds it."""
+        """The parsed file. It is the same object for as long as anyone holds it."""
         source = self._in_use.get(path)
         if source is None:
             if path in self._refused:

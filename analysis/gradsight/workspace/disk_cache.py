@@ -7,7 +7,7 @@ from gradsight.workspace.jobs import Job, Result
 
 
 def load_result(folder: str, job: Job) -> Result | None:
-    """The caller still has to ask whether it holds for today's files."""
+    """The stored result, which may be stale: the caller checks it with `Result.holds_for`."""
     body = load_entry(folder, job.path, repr(job))
     if body is None:
         return None

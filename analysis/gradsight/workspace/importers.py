@@ -1,4 +1,4 @@
-"""Finds the files that import others, from their text alone. One too many costs only time."""
+"""Finds the files that may import a given one, without parsing them. A false match costs only time."""
 
 from __future__ import annotations
 

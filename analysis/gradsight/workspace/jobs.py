@@ -40,7 +40,7 @@ class Failure(NamedTuple):
 
 
 def collect_garbage(most_young: int) -> None:
-    """Between jobs, nearly all young objects are garbage. In the middle of one they would only grow old."""
+    """Collects between jobs, when most young objects are garbage. During a job, few of them are."""
     young, collections, older_collections = gc.get_count()
     if young > most_young:
         gc.collect(2 if older_collections > 20 else 1 if collections > 20 else 0)

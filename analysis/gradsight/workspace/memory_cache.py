@@ -1,4 +1,4 @@
-"""What a long-lived front end carries from one snapshot to the next."""
+"""The parses and results that a long-lived process reuses from one snapshot to the next."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _KEPT_RESULTS = 4096
 
 
 class MemoryCache:
-    """All that it holds is checked against the files before use, so it never needs clearing."""
+    """Each entry is checked against the files before use, so it never needs clearing."""
 
     def __init__(self) -> None:
         self.imports = ImportIndex()

@@ -45,7 +45,7 @@ class Scheduler:
     cancelled: Callable[[], bool] | None
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Result | Failure]:
-        """In no particular order."""
+        """Each job's outcome, in no particular order."""
         environments = _Environments()
         missing = []
         for job in jobs:

@@ -1,7 +1,7 @@
-"""From all that the analysis found to what the user asked to hear.
+"""Filters findings by the configuration, suppression comments and the baseline.
 
-Findings with one root cause are merged last. A run on fewer files may keep another of them, so each must
-have met the suppressions and the baseline: then a clean full run means a clean run on any part.
+Findings with one root cause are merged only after that. A run on fewer files may show a different one of
+them, so each is filtered: then a clean run on the project means a clean run on any part of it.
 """
 
 from __future__ import annotations

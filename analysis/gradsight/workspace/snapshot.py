@@ -1,4 +1,4 @@
-"""The one door to the analysis, for the command line and the editor alike."""
+"""The entry point to the analysis, for the command line and the editor alike."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Workspace:
         return self.over(SourceStore({path: content})), None
 
     def settings(self, path: str) -> Settings:
-        """For a file or a folder."""
+        """The settings that apply to a file or a folder."""
         path = os.path.abspath(path)
         return self._configuration.for_folder(path if os.path.isdir(path) else os.path.dirname(path))
 
@@ -93,7 +93,7 @@ class Workspace:
         detail: Detail = Detail.FINDINGS,
         progress: Callable[[int, int], None] | None = None,
     ) -> Analysis:
-        """Findings come at every level of detail. `progress` hears the entry files done, and their total."""
+        """Gives findings at every `detail`. `progress` gets the number of entry files done, and the total."""
         paths = [os.fspath(path) for path in paths]
         files = self.discover(paths)
         named = frozenset(files)
