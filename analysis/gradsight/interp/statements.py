@@ -8,11 +8,11 @@ from typing import Final
 from gradsight.domain.events import Discarded
 from gradsight.domain.graph import Node
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.tracing import gradient_sources
 from gradsight.domain.values import NONE, Bound, External, Unknown, Value
 from gradsight.interp.branches import note_dropped_mode
 from gradsight.interp.context import Context, Exit, site_of
 from gradsight.semantics.host import Arguments
+from gradsight.trace.paths import differentiated
 
 _MEANT_TO_BE_CALLED: Final = frozenset({"backward", "step", "zero_grad"})
 
@@ -24,7 +24,7 @@ def _is_uncalled(value: Value) -> bool:
 
 
 def _is_clipped_copy(node: Node) -> bool:
-    return node.label.endswith((".clamp", ".clip")) and bool(gradient_sources([node]))
+    return node.label.endswith((".clamp", ".clip")) and bool(differentiated([node], node.at.frame.started))
 
 
 def run_expression(cx: Context, node: ast.Expr) -> bool:

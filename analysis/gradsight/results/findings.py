@@ -26,15 +26,6 @@ class Fix(NamedTuple):
     needs_intent: bool = False  # only the user can choose it (sum or mean), so `fix` just lists it
 
 
-class CutPlace(NamedTuple):
-    """A place where the graph behind a finding is cut."""
-
-    span: Span
-    calls: tuple[Span, ...]  # that lead to it, innermost first
-    switch: Span | None  # what turned gradients off, if that is the cut
-    is_meant: bool
-
-
 class Entry(NamedTuple):
     """Where the analysis started on its way to a finding; the probe starts there too."""
 
@@ -59,4 +50,3 @@ class Finding(NamedTuple):
     phrase: str = ""  # part of the message that torch will raise
     device: str | None = None  # "cuda" when the fault shows only there
     doubt: str = ""  # why the program singles out none of the fixes, which are then all the user's choice
-    cuts: tuple[CutPlace, ...] = ()  # for fixes, the likeliest mistake first

@@ -6,24 +6,19 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.results.findings import CutPlace
 from gradsight.rules.dead_paths import DeadPaths, dead_paths
 from gradsight.rules.evidence import (
-    depends_on_caller,
-    gradient_sources,
     is_fully_observed,
-    is_used_only_by_forward,
     may_be_ruled_out,
     reached_tensors,
     stepped_tensors,
 )
-from gradsight.rules.reporting import Cause, Violation
+from gradsight.rules.reporting import Cause
 from gradsight.rules.stop_gradients import Role
-from gradsight.rules.syntax import Code
 from gradsight.rules.wording import cut_reason, mode_name
 from gradsight.trace.events import Backward, ForwardResult, Step
 from gradsight.trace.graph import Cut, Node, Origin, Tensor
-from gradsight.trace.paths import ancestry, cuts_behind, untracked_ancestry
+from gradsight.trace.paths import ancestry, cuts_behind, descendants, differentiated, untracked_ancestry
 from gradsight.trace.trace import Trace, derived
 
 
@@ -38,18 +33,19 @@ class Why(Enum):
 
 
 class Diagnosis(NamedTuple):
+    """Why a value does not require grad."""
+
     why: Why
-    node: Node
+    node: Node  # where that begins
     causes: tuple[Cause, ...]
-    doubt: str = ""
-    cuts: tuple[CutPlace, ...] = ()
+    paths: DeadPaths = DeadPaths([], {})
 
-    def attach(self, report: Violation) -> Violation:
-        """Gives the report what its fixes need to know."""
-        return report._replace(doubt=self.doubt, cuts=self.cuts)
+    @property
+    def doubt(self) -> str:
+        return self.paths.doubt
 
 
-_MOST_CAUSES: Final = 5
+_MOST_CAUSES: Final = 5  # shown for one finding
 _BY_CUT: Final = {Cut.MODE: Why.MODE, Cut.GRADIENT: Why.GRADIENT, Cut.CHECKPOINT: Why.CHECKPOINT}
 
 
@@ -57,68 +53,50 @@ def rebound_leaf(node: Node) -> Tensor | None:
     """The leaf that this node has replaced by an update such as `w = w - lr * w.grad`."""
     if node.name is None or node.origin is not Origin.OPERATION:
         return None
-    return next(
-        (leaf for leaf in gradient_sources([node]) if leaf.name == node.name and leaf is not node.owner), None
-    )
+    began = max(node.at.frame.started, node.at.loop.started if node.at.loop else 0)
+    owners = (source.owner for source in differentiated([node], began))
+    return next((leaf for leaf in owners if leaf and leaf.name == node.name and leaf is not node.owner), None)
 
 
-def diagnose_cut(cut: Node) -> Diagnosis:
-    causes: tuple[Cause, ...] = ((cut.at.span, cut_reason(cut)),)
-    why = _BY_CUT.get(cut.cut or Cut.MODE, Why.CUT)
-    if why is Why.MODE and cut.at.mode.span is not None:
-        causes = ((cut.at.mode.span, f"gradients are switched off by {mode_name(cut.at.mode)}"), *causes)
-    return Diagnosis(why, cut, causes)
+def _causes_of(cut: Node) -> list[Cause]:
+    mode, causes = cut.at.mode, [(cut.at.span, cut_reason(cut))]
+    if cut.cut in (Cut.MODE, None) and mode.span is not None:
+        causes.insert(0, (mode.span, f"gradients are switched off by {mode_name(mode)}"))
+    return causes
 
 
 def diagnose_paths(paths: DeadPaths, fallback: Node) -> Diagnosis:
     """Names each suspect, the likeliest first. Without one, `fallback` is the cut."""
-    first, *others = paths.suspects or [fallback]
-    found = diagnose_cut(first)
-    causes = dict(found.causes)
+    first, *others = suspects = paths.suspects or [fallback]
+    causes = dict(_causes_of(first))
     for cut in others:
-        site, reason = diagnose_cut(cut).causes[0]
-        causes.setdefault(site, reason)
-    return found._replace(causes=tuple(causes.items())[:_MOST_CAUSES], doubt=paths.doubt, cuts=paths.places)
+        causes.setdefault(*_causes_of(cut)[0])
+    why = _BY_CUT.get(first.cut or Cut.MODE, Why.CUT)
+    return Diagnosis(why, first, tuple(causes.items())[:_MOST_CAUSES], paths._replace(suspects=suspects))
 
 
 def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
     """Why a value does not require grad. Give `paths` if it is a loss."""
     before = list(untracked_ancestry(node))
-    if rebound := next((earlier for earlier in before if rebound_leaf(earlier)), None):
-        return Diagnosis(
-            Why.REBOUND, rebound, ((rebound.at.span, "this makes a new tensor in place of the leaf"),)
-        )
+    updates = descendants((earlier for earlier in before if earlier.origin is Origin.GRADIENT), before)
+    if rebound := next((earlier for earlier in before if earlier in updates and rebound_leaf(earlier)), None):
+        cause = rebound.at.span, "this makes a new tensor in place of the leaf"
+        return Diagnosis(Why.REBOUND, rebound, (cause,))
     cuts = cuts_behind(node) or cuts_behind(node, certain=False)
     # A detached target is usually meant, so any other reason goes first.
     cuts.sort(key=lambda cut: cut.cut is Cut.DETACH)
-    paths = paths or DeadPaths(cuts, {}, "")
-    frozen = next(
-        (earlier for earlier in before if earlier.origin is Origin.FLAG and earlier.inputs[0].requires_grad),
-        None,
-    )
+    paths = paths or DeadPaths(cuts, {})
+    frozen = next((one for one in before if one.origin is Origin.FLAG and one.inputs[0].requires_grad), None)
     if cuts and not (frozen and (paths.role or all(cut.cut is Cut.DETACH for cut in paths.suspects))):
         return diagnose_paths(paths, cuts[0])
     if frozen is not None:
         return Diagnosis(Why.FROZEN, frozen, ((frozen.at.span, "`requires_grad` is switched off here"),))
     if node.at.mode.records is False and node.inputs:
-        return diagnose_cut(node)
+        return diagnose_paths(DeadPaths([], {}), node)
     sources = [earlier for earlier in before if not earlier.inputs]
-    sources.sort(
-        key=lambda source: (
-            not getattr(source.owner, "is_parameter", False),
-            source.name is None,
-            source.at.time,
-        )
-    )
+    sources.sort(key=lambda one: (not (one.owner and one.owner.is_parameter), one.name is None, one.at.time))
     causes = {source.at.span: "this is created without `requires_grad`" for source in sources}
     return Diagnosis(Why.NEVER_TRACKED, sources[0] if sources else node, tuple(causes.items())[:3])
-
-
-def is_trusted(at_fault: Backward, diagnosis: Diagnosis) -> bool:
-    node = diagnosis.node
-    return not may_be_ruled_out(
-        at_fault.at, node.at.mode.since if diagnosis.why is Why.MODE else node.at.time
-    )
 
 
 @derived
@@ -126,20 +104,21 @@ def untracked_losses(trace: Trace) -> list[tuple[Backward, Diagnosis]]:
     """The backward calls that raise because their root does not require grad."""
     found = []
     for backward in trace.of(Backward):
-        root = next((root for root in backward.roots if root.requires_grad is False), None)
-        diagnosis = root and diagnose(root, dead_paths(trace, backward, root))
-        if diagnosis and is_trusted(backward, diagnosis):
-            found.append((backward, diagnosis))
+        if root := next((root for root in backward.roots if root.requires_grad is False), None):
+            diagnosis = diagnose(root, dead_paths(trace, backward, root))
+            at = diagnosis.node.at
+            if not may_be_ruled_out(backward.at, at.mode.since if diagnosis.why is Why.MODE else at.time):
+                found.append((backward, diagnosis))
     return found
 
 
-class Lost(NamedTuple):
+class LostParameters(NamedTuple):
     backward: Backward
     parameters: list[Tensor]
     diagnosis: Diagnosis
 
 
-def _cuts_feeding(backward: Backward | ForwardResult) -> Iterator[Node]:
+def cuts_feeding(backward: Backward | ForwardResult) -> Iterator[Node]:
     """The cuts nearest to the loss on its dead edges."""
     dead = [source for node in backward.reach for source, live in node.edges() if live is False]
     dead += [root for root in backward.roots if root.requires_grad is False]
@@ -152,7 +131,7 @@ def _cuts_feeding(backward: Backward | ForwardResult) -> Iterator[Node]:
 
 
 @derived
-def lost_parameters(trace: Trace) -> list[Lost]:
+def lost_parameters(trace: Trace) -> list[LostParameters]:
     """Parameters that a step holds and the loss is computed from, yet that no backward ever reaches."""
     if trace.partial or untracked_losses(trace):
         return []
@@ -166,7 +145,7 @@ def lost_parameters(trace: Trace) -> list[Lost]:
     trained = {holder for tensor in reached for holder in tensor.holders()}
     found = []
     for backward in trace.of(Backward) if unreached else ():
-        for cut in _cuts_feeding(backward):
+        for cut in cuts_feeding(backward):
             behind = ancestry(
                 [s for s in cut.inputs if s.requires_grad], lambda _, source, live: live is not False
             )
@@ -180,28 +159,5 @@ def lost_parameters(trace: Trace) -> list[Lost]:
             # A teacher rides along in the optimizer of the model that holds it.
             rides_along = all(not trained.isdisjoint(tensor.holders()) for tensor in lost)
             if paths.role is not Role.TARGET or not rides_along:
-                found.append(Lost(backward, list(dict.fromkeys(lost)), diagnose_paths(paths, cut)))
+                found.append(LostParameters(backward, list(dict.fromkeys(lost)), diagnose_paths(paths, cut)))
     return found
-
-
-def lost_in_forward(trace: Trace, code: Code) -> Iterator[tuple[Node, list[Tensor]]]:
-    """The same for a module with no caller in sight. A `detach` or `no_grad` there may well be meant."""
-    results = [] if trace.partial or trace.of(Backward) else trace.of(ForwardResult)
-    for result in (result for result in results if result.complete):
-        reached = {node.owner for node in result.reach}
-        for cut in _cuts_feeding(result):
-            if (
-                cut.cut in (Cut.COPY, Cut.NUMBER, Cut.ARRAY)
-                and cut.at.time > result.module.at.time
-                and cut.at.mode.assumed
-            ):
-                if cut.cut is Cut.NUMBER and not cut.label.endswith(("item", "float")):
-                    continue
-                behind = (node.owner for node in ancestry(cut.inputs, lambda _, source, live: live is True))
-                lost = [
-                    t
-                    for t in behind
-                    if t and t not in reached and not t.escaped and is_used_only_by_forward(code, t)
-                ]
-                if lost and not depends_on_caller(trace, cut.at):
-                    yield cut, lost

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
-from gradsight.results.findings import CutPlace
 from gradsight.rules.evidence import trained_by
 from gradsight.rules.stop_gradients import Constants, Role, constant_operands, scored_samples
 from gradsight.source.spans import Span
@@ -30,46 +29,40 @@ _EXPLICIT: Final = (Cut.DETACH, Cut.DATA, Cut.MODE)
 
 
 class DeadPaths(NamedTuple):
-    suspects: list[Node]  # the likeliest mistake first
+    suspects: list[Node]  # the cuts that may be the mistake, the likeliest first
     meant: dict[Node, Role]
-    doubt: str  # why no one edit is singled out; empty if one is
+    doubt: str = ""  # why no one edit is singled out; empty if one is
     role: Role | None = None  # of the first suspect, if every cut looks meant
+    mask: Node | None = None  # sets `requires_grad` again after a suspect, which hides it
 
     @property
-    def places(self) -> tuple[CutPlace, ...]:
-        mended = {_unit(cut) for cut in self.suspects}
-        # An argmax or a fixed layer within a model that is cut as a whole does not speak against mending it.
-        kept = [cut for cut, role in self.meant.items() if role is Role.TARGET or _unit(cut) not in mended]
-        places = [*(_place(cut, False) for cut in self.suspects), *(_place(cut, True) for cut in kept)]
-        return tuple(dict.fromkeys(places))
+    def to_keep(self) -> list[Node]:
+        """The meant cuts that a fix must leave. An `argmax` inside a model that is cut as a whole is none."""
+        mended = set(map(_unit, self.suspects))
+        return [cut for cut, role in self.meant.items() if role is Role.TARGET or _unit(cut) not in mended]
 
 
-def _calls(frame: Frame | None) -> Calls:
+def call_stack(frame: Frame | None) -> Calls:
     return tuple(outer.call for outer in (frame.chain() if frame else ()) if outer.call)
 
 
-def _place(cut: Node, is_meant: bool) -> CutPlace:
-    switch = cut.at.mode.span if cut.cut is Cut.MODE else None
-    return CutPlace(cut.at.span, _calls(cut.at.frame), switch, is_meant)
-
-
 def _unit(cut: Node) -> tuple[Span, Calls]:
-    """What an author would call one cut. All that a model does with gradients off is one."""
+    """A key that is equal for what an author would call one cut, such as a whole model under `no_grad`."""
     site, frame = cut.at.span, cut.at.frame
     for inner in cut.at.frame.chain() if cut.cut is Cut.MODE else ():
         if inner.method == "forward" and inner.started >= cut.at.mode.since and inner.call and inner.parent:
             site, frame = inner.call, inner.parent
-    return site, _calls(frame)
+    return site, call_stack(frame)
 
 
 def _edited_code(cut: Node) -> tuple[Span, Calls]:
     """The code that an edit would change, and the calls through which this run came to it."""
     mode = cut.at.mode
     if cut.cut is not Cut.MODE or mode.span is None:
-        return cut.at.span, _calls(cut.at.frame)
+        return cut.at.span, call_stack(cut.at.frame)
     for frame in cut.at.frame.chain():
         if mode.span in frame.decorators or frame.started < mode.since:
-            return mode.span, _calls(frame)
+            return mode.span, call_stack(frame)
     return mode.span, ()
 
 
@@ -101,7 +94,8 @@ def _is_cut(node: Node) -> bool:
     )
 
 
-def _stays_before_cuts(node: Node, source: Node, live: Tri) -> bool:
+def _is_above_cuts(node: Node, source: Node, live: Tri) -> bool:
+    """Whether the edge lies between the loss and the cuts, rather than in the graph that they cut off."""
     return source.requires_grad is False or (live is not False and not _is_cut(node))
 
 
@@ -110,13 +104,13 @@ def _roles(root: Node, constants: Constants, samples: Collection[Node]) -> dict[
 
     def is_open(node: Node, source: Node, live: Tri) -> bool:
         is_constant = (node, source) in constants.certain or source in samples
-        return not is_constant and _stays_before_cuts(node, source, live)
+        return not is_constant and _is_above_cuts(node, source, live)
 
     roles: dict[Node, Role | None] = dict.fromkeys(ancestry([root], is_open))
     starts = [(source, role) for (_, source), role in constants.certain.items()]
     for start, role in [*((sample, Role.SAMPLE) for sample in samples), *starts]:
         if start not in roles:
-            new = ancestry([start], lambda n, s, live: s not in roles and _stays_before_cuts(n, s, live))
+            new = ancestry([start], lambda n, s, live: s not in roles and _is_above_cuts(n, s, live))
             roles.update(dict.fromkeys(list(new), role))
     return roles
 
@@ -141,7 +135,7 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
     trained = learned
     if wanted is not None:
         trained = descendants((s for s in sources if not s.is_leaf or s.owner in wanted), history)
-    near = list(ancestry([root], _stays_before_cuts))
+    near = list(ancestry([root], _is_above_cuts))
     constants = constant_operands(near, learned, {node for node in near if node.requires_grad is not False})
     roles = _roles(root, constants, scored_samples(_history(trace)).intersection(near))
     meant = {
@@ -158,7 +152,7 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
 
     def leads_to_a_rival(node: Node, source: Node, live: Tri) -> bool:
         is_open = node not in suspects and roles.get(source, True) is None
-        return is_open and _stays_before_cuts(node, source, live)
+        return is_open and _is_above_cuts(node, source, live)
 
     # A cut behind another is a part of the same mistake.
     rivals = [cut for cut in ancestry([root], leads_to_a_rival) if cut in suspects]
@@ -184,4 +178,6 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
         doubt = "the cut may be there to keep these parameters fixed"
     else:
         doubt = ""
-    return DeadPaths(ranked, meant, doubt)
+    flags = (node for node in near if node.origin is Origin.FLAG and node.is_leaf and node.requires_grad)
+    after = descendants(ranked, near)
+    return DeadPaths(ranked, meant, doubt, mask=next((flag for flag in flags if flag in after), None))

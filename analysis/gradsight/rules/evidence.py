@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import TypeVar
 
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Event, FlagWrite, Grad, GradRead, GradsUsed, Step
-from gradsight.trace.graph import Class, Node, Object, Origin, Tensor
-from gradsight.trace.paths import ancestry
+from gradsight.trace.graph import Class, Node, Object, Tensor
 from gradsight.trace.points import Frame, ProgramPoint
 from gradsight.trace.trace import Trace, derived
 
@@ -74,13 +72,6 @@ def reached_tensors(trace: Trace) -> set[Tensor]:
 def read_tensors(trace: Trace) -> set[Tensor]:
     """Those whose `.grad` the program looks at."""
     return {tensor for read in trace.of(GradRead) for tensor in read.tensor.candidates()}
-
-
-def gradient_sources(nodes: Iterable[Node]) -> list[Tensor]:
-    """The tensors whose `.grad` went into these values a few steps ago."""
-    recent = islice(ancestry(nodes, lambda node, *_: node.origin is not Origin.GRADIENT), 48)
-    owners = (node.inputs[0].owner for node in recent if node.origin is Origin.GRADIENT)
-    return [owner for owner in owners if owner is not None]
 
 
 def is_fully_observed(tensor: Tensor) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from gradsight.results.findings import CutPlace, Fix, Severity
+from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import Witness
 from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.syntax import Code
@@ -45,7 +45,6 @@ class Violation(NamedTuple):
     on_cuda: bool = False
     claims_absence: bool = False  # it says that something never happens, so it needs every path
     doubt: str = ""  # why the program singles out no fix
-    cuts: tuple[CutPlace, ...] = ()
     fixes: Iterable[Fix | None] = ()  # from a generator, so that only the findings shown pay for them
     witness: Witness | None = None  # what a run must show after a fix; by default, that the error is gone
 

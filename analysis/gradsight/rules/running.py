@@ -46,7 +46,6 @@ def _finding(name: str, checker: Checker, report: Violation, entry: Entry) -> Fi
         device="cuda" if report.on_cuda else None,
         root=labels[0].span if labels and checker.once_per_cause else place,
         doubt=report.doubt,
-        cuts=report.cuts,
     )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from enum import Enum
 from typing import Final, NamedTuple
 
-from gradsight.trace.graph import Cut, Node, Origin
+from gradsight.trace.graph import Cut, Node, Origin, operator_of
 from gradsight.trace.paths import ancestry
 
 
 class Role(Enum):
-    """Its value completes "it is ..."."""
+    """Why a loss takes a value as a constant. The text completes "what is cut is"."""
 
     TARGET = "the target of a loss"
     WEIGHT = "the weight of a log-probability"
@@ -64,8 +64,15 @@ _CARRIERS: Final = frozenset(
 )
 
 
-def _carried(node: Node, also: Collection[str] = ()) -> Iterator[Node]:
-    """The operations that gave this value its meaning."""
+def is_loss_function(label: str) -> bool:
+    """Whether this qualified name is one of torch's loss functions or loss classes."""
+    return label.startswith("torch.nn.") and (
+        label.endswith(("loss", "Loss")) or operator_of(label) in _FIXED | _USUAL
+    )
+
+
+def producers(node: Node, also: Collection[str] = ()) -> Iterator[Node]:
+    """The operations that computed this value, looking through reshapes, copies and those in `also`."""
 
     def carries(step: Node) -> bool:
         return step.origin is Origin.JOIN or step.operator in _CARRIERS or step.operator in also
@@ -77,7 +84,7 @@ def _carried(node: Node, also: Collection[str] = ()) -> Iterator[Node]:
 
 
 def _comes_from(node: Node, *operators: str, also: Collection[str] = ()) -> bool:
-    return any(step.operator in operators for step in _carried(node, also))
+    return any(step.operator in operators for step in producers(node, also))
 
 
 def _is_target_first(node: Node) -> bool:
@@ -116,7 +123,7 @@ def comparison_at(node: Node) -> Comparison | None:
 
 def _is_bootstrapped(side: Node, learned: Container[Node]) -> bool:
     """Whether it has the form `reward + discount * estimate`."""
-    for total in (step for step in _carried(side) if step.operator in ("add", "radd")):
+    for total in (step for step in producers(side) if step.operator in ("add", "radd")):
         estimates = [source for source in total.inputs if source in learned]
         if len(estimates) == 1 and estimates[0].operator == "mul":
             return True

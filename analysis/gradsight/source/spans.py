@@ -18,6 +18,10 @@ class Span(NamedTuple):
     def contains(self, line: int, column: int) -> bool:
         return (self.line, self.column) <= (line, column) < (self.end_line, self.end_column)
 
+    def covers(self, other: Span) -> bool:
+        """Whether the other span starts within this one."""
+        return (self.path, self.cell) == (other.path, other.cell) and self.contains(other.line, other.column)
+
 
 class Edit(NamedTuple):
     """Replaces a span, which may be empty. `text` uses "\\n"; the file's own line ends are restored."""

@@ -94,6 +94,12 @@ def cuts_behind(node: N, certain: bool = True) -> list[N]:
     ]
 
 
+def differentiated(nodes: Iterable[N], since: int = 0) -> list[N]:
+    """The nodes whose `.grad` went into these values, by operations at or after the time `since`."""
+    behind = ancestry(nodes, lambda node, *_: node.origin is not Origin.GRADIENT and node.at.time >= since)
+    return [node.inputs[0] for node in behind if node.origin is Origin.GRADIENT]
+
+
 def alternatives(node: N, furthest: int | None = None) -> list[N]:
     """What a node is on each path: itself, unless it is a join. `furthest` limits the nodes searched."""
     through_joins = ancestry([node], lambda current, *_: current.origin is Origin.JOIN)

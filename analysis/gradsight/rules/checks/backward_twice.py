@@ -34,96 +34,315 @@ unknown length is taken to run at least twice.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Collection, Iterable, Iterator
+from enum import Enum
+from typing import Final, NamedTuple
 
-from gradsight.results.findings import Severity
-from gradsight.rules.evidence import has_step_between
-from gradsight.rules.reporting import Family, Violation, rule
-from gradsight.rules.shared_graphs import owner_across_passes, owner_within_a_pass
-from gradsight.rules.syntax import Code
-from gradsight.rules.wording import (
-    maker,
+from gradsight.results.findings import Fix, Severity
+from gradsight.results.witness import NoError
+from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
+from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
+from gradsight.rules.editing.statements import insert_after, insert_before, lines_of, remove
+from gradsight.rules.editing.variables import (
+    ASSIGNMENTS,
+    assigned,
+    bindings,
+    definition,
+    read,
+    target_of,
+    texts,
+    uses_only_self,
 )
-from gradsight.trace.events import Backward, Step, Store
-from gradsight.trace.graph import Node, Origin
+from gradsight.rules.evidence import has_step_between, next_steps, trained_by
+from gradsight.rules.fixes.leaves import parameter_outside
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
+from gradsight.rules.stop_gradients import constant_operands
+from gradsight.rules.syntax import Code
+from gradsight.rules.wording import maker
+from gradsight.trace.events import Accumulation, Backward, Event, Step, Store
+from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.paths import ancestry, descendants
+from gradsight.trace.points import Frame, LoopPass
 from gradsight.trace.trace import Trace
 
+_VARIABLES: Final = (ast.Name, ast.Attribute)
 
-def _shared(first: Backward, second: Backward, broken: Node) -> Node:
-    """The last value that both graphs have, among those that lead to the freed node."""
-    leads = {broken}
-    for node in second.reach:  # inputs come first
-        if node.at.time > broken.at.time and not leads.isdisjoint(node.inputs):
-            leads.add(node)
-    candidates = [node for node in leads if node.at.time < first.at.time and node.origin is not Origin.JOIN]
-    return maker(max(candidates, key=lambda node: node.at.time, default=broken))
+
+class _Owner(Enum):
+    """Which backward needs the shared graph. To the other one its result is a constant."""
+
+    FIRST = "first"
+    SECOND = "second"
+    BOTH = "both"
+    NEITHER = "neither"
+
+
+class _Reuse(NamedTuple):
+    """Two backward passes, and the part of the graph that both run through."""
+
+    first: Backward
+    second: Backward
+    shared: set[Node]
+    last: Node  # the latest shared value that leads to the freed node
 
 
 @rule(Family.LIFETIME, Severity.ERROR)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    backwards = {backward.at: backward for backward in trace.of(Backward)}
+    by_point = {backward.at: backward for backward in trace.of(Backward)}
     for second in trace.of(Backward):
-        if second.freed is None or (first := backwards.get(second.freed.stamp.at)) is None:
+        if second.freed is None or (first := by_point.get(second.freed.stamp.at)) is None:
             continue
-        shared, loop = _shared(first, second, second.freed.node), second.at.loop
-        repeated = (
-            loop is not None
-            and first.at.time < loop.started
-            and any(first.at.time > p.loop_started for p in second.at.passes())
+        shared = {node for node in second.reach if node.is_leaf is False and node in first.reach}
+        leading = descendants([second.freed.node], second.reach) & shared
+        values = (node for node in leading if node.origin is not Origin.JOIN)
+        last = maker(max(values, key=lambda node: node.at.time, default=second.freed.node))
+        yield _violation(trace, code, _Reuse(first, second, shared, last))
+
+
+def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
+    first, second, _, last = reuse
+    loop = next((one for one in second.at.passes() if one.loop_started < first.at.time < one.started), None)
+    doubt, owner = "the shared value may be meant as a constant, or to be trained", None
+    if loop is None:
+        note = "both backward passes run through this"
+        advice = "add the losses and call backward once, or recompute or detach this"
+        owner = _owner_within_a_pass(trace, reuse)
+        fixes = _sharing(code, reuse, owner)
+    elif last.at.time < loop.loop_started:
+        note = "this is computed once, outside the loop"
+        advice = "compute it inside the loop, or detach it if it is a constant"
+        owner = _owner_across_passes(trace, reuse)
+        fixes = _computed_once(trace, code, reuse, loop, owner)
+    else:
+        note, advice = (
+            "this is carried over from the previous step, with its graph",
+            "detach it between steps",
         )
-        if (
-            repeated
-            and loop is not None
-            and shared.at.time < min(p.loop_started for p in second.at.passes() if p.started > first.at.time)
-        ):
-            variant, note, advice = (
-                "outside",
-                "this is computed once, outside the loop",
-                "compute it inside the loop, or detach it if it is a constant",
+        owner = _Owner.FIRST if has_step_between(trace, first, second) or not trace.of(Step) else None
+        doubt = "no step lies between the passes, so the gradient may be meant to flow through them"
+        fixes = _carried_over(trace, code, reuse, loop)
+    freed = "the previous step frees it here" if first.at.span == second.at.span else "it is freed here"
+    kept = [(store.at.span, "it is kept here") for store in _stores_elsewhere(trace, last)]
+    return Violation(
+        second.at,
+        "this backward runs through a graph that has already been freed",
+        advice,
+        [(last.at.span, note), (first.at.span, freed), *kept[-1:]],
+        raises="Trying to backward through the graph a second time",
+        doubt="" if owner else doubt,
+        fixes=fixes,
+        witness=NoError(second.at.span, keeps_gradients=owner in (_Owner.FIRST, _Owner.BOTH)),
+    )
+
+
+def _stores_elsewhere(trace: Trace, node: Node) -> list[Store]:
+    return [one for one in trace.of(Store) if one.node is node and one.at.frame is not node.at.frame]
+
+
+def _leaves(nodes: Iterable[Node]) -> set[Tensor]:
+    return {node.owner for node in nodes if node.is_leaf and node.owner}
+
+
+def _behind(shared: Collection[Node]) -> set[Tensor]:
+    return _leaves(ancestry(shared, lambda _, source, live: live is not False))
+
+
+def _own_graph(backward: Backward, shared: Collection[Node]) -> list[Node]:
+    roots = [root for root in backward.roots if root not in shared]
+    return list(ancestry(roots, lambda _, source, live: live is not False and source not in shared))
+
+
+def _is_constant_to(backward: Backward, shared: set[Node]) -> bool:
+    """Whether the loss uses the shared values only where a constant belongs, as a target or a baseline."""
+    own = _own_graph(backward, shared)
+    constants = constant_operands(
+        own, backward.reach, descendants((n for n in own if n.is_leaf), own)
+    ).certain
+    used = ancestry(
+        backward.roots, lambda node, source, live: live is not False and (node, source) not in constants
+    )
+    return shared.isdisjoint(used)
+
+
+def _owner_across_passes(trace: Trace, reuse: _Reuse) -> _Owner | None:
+    """For a graph that is built before a loop. None if it may be meant either way."""
+    _, second, shared, _ = reuse
+    trained = trained_by(trace, second)
+    wanted = _behind(shared) if trained is None else _behind(shared) & trained
+    if wanted - _leaves(_own_graph(second, shared)):
+        return _Owner.BOTH  # nothing else trains them
+    return _Owner.NEITHER if not wanted or _is_constant_to(second, shared) else None
+
+
+def _owner_within_a_pass(trace: Trace, reuse: _Reuse) -> _Owner | None:
+    """For two losses that share a forward pass. None if it may be meant either way."""
+    first, second, shared, _ = reuse
+    if has_step_between(trace, first, second):
+        one, other, behind = trained_by(trace, first), trained_by(trace, second), _behind(shared)
+        if one is None or other is None or behind.isdisjoint(one) == behind.isdisjoint(other):
+            return None
+        return _Owner.SECOND if behind.isdisjoint(one) else _Owner.FIRST
+    if not (first.accumulates and second.accumulates):
+        return _Owner.BOTH
+    has_rivals = len({step.optimizer for step in next_steps(trace, second)}) > 1
+    is_constant = _is_constant_to(first, shared) or _is_constant_to(second, shared)
+    return None if has_rivals or is_constant else _Owner.BOTH
+
+
+def _statements(code: Code, nodes: Iterable[Node | Event], frame: Frame) -> list[SyntaxNode]:
+    """The statements of this call that computed the nodes, or called what did, in order."""
+    spans = set()
+    for node in nodes:
+        callees = (one for one in node.at.frame.chain() if one.parent is frame)
+        spans.add(node.at.span if node.at.frame is frame else next((one.call for one in callees), None))
+    return list(dict.fromkeys(code.at(span).statement for span in sorted(filter(None, spans))))
+
+
+def _users(backward: Backward, shared: set[Node]) -> list[Node]:
+    return [node for node in _own_graph(backward, shared) if not shared.isdisjoint(node.inputs)]
+
+
+def _retaining(code: Code, backward: Backward, title: str) -> Fix | None:
+    call = code.at(backward.at.span)
+    return fix(title, set_keyword(call, "retain_graph", "True")) if call.is_call("backward", "grad") else None
+
+
+def _sharing(code: Code, reuse: _Reuse, owner: _Owner | None) -> Fixes:
+    """Detaches the shared value for the backward that does not own it, as a fake is for a discriminator."""
+    first, second, shared, _ = reuse
+    for backward, which, other in ((first, "first", _Owner.SECOND), (second, "second", _Owner.FIRST)):
+        made = _statements(code, shared, backward.at.frame)
+        users = _statements(code, _users(backward, shared), backward.at.frame)
+        uses = [use for one in users for use in read(one) if definition(use) in made]
+        uses = [use for use in uses if use.parent and use.parent.name not in ("detach", "size", "shape")]
+        if uses and owner in (other, None):
+            yield fix(
+                f"Detach {uses[0].quoted} for the {which} backward",
+                *(append(use, ".detach()") for use in uses),
             )
-        elif repeated:
-            variant, note, advice = (
-                "carried",
-                "this is carried over from the previous step, with its graph",
-                "detach it between steps",
-            )
-        else:
-            variant, note, advice = (
-                "shared",
-                "both backward passes run through this",
-                "add the losses and call backward once, or recompute or detach this",
-            )
-        doubt = ""
-        if variant != "carried":
-            owner = (owner_across_passes if repeated else owner_within_a_pass)(trace, first, second)
-            variant = f"{variant} for {owner.value}" if owner else variant
-            doubt = "" if owner else "the shared value may be meant as a constant, or to be trained"
-        elif trace.of(Step) and not has_step_between(trace, first, second):
-            doubt = "no step lies between the passes, so the gradient may be meant to flow through them"
-        kept = [
-            store
-            for store in trace.of(Store)
-            if store.node is shared and store.at.frame is not shared.at.frame
-        ]
-        yield Violation(
-            second.at,
-            "this backward runs through a graph that has already been freed",
-            advice,
-            [
-                (shared.at.span, note),
-                (
-                    first.at.span,
-                    "the previous step frees it here"
-                    if first.at.span == second.at.span
-                    else "it is freed here",
-                ),
-                *(
-                    (store.at.span, "it is kept here")
-                    for store in kept[-1:]
-                    if store.at.span != shared.at.span
-                ),
-            ],
-            raises="Trying to backward through the graph a second time",
-            variant=variant,
-            doubt=doubt,
-        )
+    if owner in (_Owner.BOTH, None):
+        yield _retaining(code, first, "Keep the graph for the second backward")
+
+
+def _computed_once(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass, owner: _Owner | None) -> Fixes:
+    """What is computed before the loop is either a constant, or is to be computed in each pass."""
+    is_constant, made = owner is _Owner.NEITHER, code.at(reuse.last.at.span).statement
+    if not trace.of(Step) and (not reuse.second.accumulates or reuse.second.roots[0].operator == "getitem"):
+        yield _retaining(code, reuse.second, "Keep the graph for the next pass")  # the rows of a Jacobian
+    if reuse.last.at.frame.method == "__init__" and made.is_a(ast.Assign):
+        yield fix("Compute first, then wrap in `Parameter`", parameter_outside(made.part("value")))
+        yield fix("Compute it on each use, as a property", _as_property(made))
+        return
+    chain = _statements(code, reuse.shared, loop.frame)
+    users = _statements(code, _users(reuse.second, reuse.shared), loop.frame)
+    stores = [code.at(store.at.span).statement for store in _stores_elsewhere(trace, reuse.last)]
+    detached = [
+        fix(f"Detach {target.quoted}", append(value, ".detach()"), intent=not is_constant)
+        for statement in stores or chain[-1:]
+        for target, value in bindings(statement)
+        if target.is_a(_VARIABLES)
+    ]
+    recomputed = _recomputing(chain, users[0], is_constant) if chain and users and not stores else None
+    yield from (*detached, recomputed) if is_constant else (recomputed, *detached)
+
+
+def _recomputing(chain: list[SyntaxNode], user: SyntaxNode, intent: bool) -> Fix | None:
+    """Moves assignments into the loop. They stay as well if code before the loop reads their results."""
+    loop = next((loop for loop in user.loops if all(one in loop.earlier for one in chain)), None)
+    made = {text for statement in chain for text in texts(assigned(statement))}
+    copies = [lines_of(one) for one in chain if one.is_a((ast.Assign, ast.AnnAssign))]
+    if loop is None or len(copies) < len(chain) or None in copies:
+        return None
+    if made & (texts(read(chain[0])) | texts(assigned(loop))):
+        return None  # it would be applied to its own result again and again
+    first = next((one for one in user.loops[0].parts("body") if made & texts(read(one))), user)
+    uses = [use for use in read(user.scope) if use.text in made and use.statement not in chain]
+    is_needed = any(chain[0].precedes(use) and use.precedes(first) for use in uses)
+    removals = [] if is_needed else [remove(statement, keep_comment=False) for statement in chain]
+    inserted = insert_before(first, *(line for copy in copies for line in copy or ()))
+    return fix(f"Compute {assigned(chain[-1])[0].quoted} inside the loop", *removals, inserted, intent=intent)
+
+
+def _as_property(statement: SyntaxNode) -> Edits:
+    target, value, method = target_of(statement), statement.part("value"), statement.scope
+    owner = statement.inside(ast.ClassDef)
+    if owner is None or target is None or statement.parent != method or "\n" in value.text:
+        return None
+    stores = [one for one in owner.walk(ast.Attribute, True) if isinstance(one.node.ctx, ast.Store)]
+    is_random = any(call.name.startswith(("rand", "normal", "uniform")) for call in value.walk(ast.Call))
+    if (
+        sum(map(target.same_as, stores)) > 1
+        or is_random
+        or value.calls("Parameter")
+        or not uses_only_self(value)
+    ):
+        return None
+    lines = ("", "@property", f"def {target.name}(self):", f"\treturn {value.text}")
+    return joined(remove(statement), insert_after(method, *lines))
+
+
+def _carried_over(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass) -> Fixes:
+    """Cuts what one pass hands to the next: variables, lists, and attributes that a method keeps."""
+    backward = _statements(code, [reuse.second], loop.frame)[0]
+    is_pair = any(node.operator in ("LSTM", "LSTMCell") for node in reuse.shared)
+    end = backward.siblings[-1]
+    anchor = backward if end.is_a((ast.Break, ast.Continue, ast.Return)) else end
+    made = _statements(code, reuse.shared, loop.frame)
+    if state := _carried_variables(code.at(loop.span).statement, made):
+        title = f"Detach {', '.join(one.quoted for one in state)} between steps"
+        for lines, how in _detachments(state, is_pair):
+            yield fix(title + how, insert_after(anchor, *lines))
+    filled = (
+        one for one in trace.of(Accumulation) if one.item in reuse.shared and one.list_created is not None
+    )
+    calls = [code.at(one.at.span) for one in filled]
+    if lists := sorted(
+        {call.receiver.text for call in calls if call.receiver and call.scope == anchor.scope}
+    ):
+        if not any(one.part("value").text in lists for one in anchor.scope.walk(ast.Subscript)):
+            title = f"Empty `{'`, `'.join(lists)}` after each step"
+            yield fix(title, insert_after(anchor, *(f"{name}.clear()" for name in lists)))
+    if reuse.last.at.frame.receiver and reuse.last.at.frame is not loop.frame:
+        method = code.at(reuse.last.at.span).scope
+        made = _statements(code, reuse.shared, reuse.last.at.frame)
+        yield from _detaching_attributes(method, _carried_variables(method, made), is_pair)
+
+
+def _carried_variables(area: SyntaxNode, made: list[SyntaxNode]) -> list[SyntaxNode]:
+    """The variables that get a value of these statements, and that the area reads before it assigns them."""
+    needed: set[str] = set()
+    fresh: set[str] = set()
+    tracked: dict[str, SyntaxNode] = {}
+    for statement in area.walk((*ASSIGNMENTS, ast.Expr, ast.Return, ast.For)):
+        if statement.is_a(ast.For):
+            fresh |= texts(assigned(statement.part("target")))
+            continue
+        used, target = texts(read(statement)), target_of(statement)
+        needed |= used - fresh
+        items = [target.part("value")] if target and target.is_a(ast.Subscript) else []
+        if statement in made or not used.isdisjoint(tracked):
+            tracked |= {one.text: one for one in (*assigned(statement), *items) if one.is_a(_VARIABLES)}
+        if statement.parent == area or area.is_a(LOOPS):
+            fresh |= texts(assigned(statement))
+    return [variable for text, variable in tracked.items() if text in needed]
+
+
+def _detachments(state: list[SyntaxNode], is_pair: bool) -> Iterator[tuple[list[str], str]]:
+    """The lines that detach the variables, with a suffix for the title. An LSTM's state may be a pair."""
+    if is_pair:
+        yield [f"{one.text} = tuple(part.detach() for part in {one.text})" for one in state], " (each part)"
+    yield [f"{one.text} = {one.text}.detach()" for one in state], ""
+
+
+def _detaching_attributes(method: SyntaxNode, carried: list[SyntaxNode], is_pair: bool) -> Fixes:
+    state, owner = [one for one in carried if one.receiver], method.inside(ast.ClassDef)
+    user = next((one for one in method.parts("body") if texts(state) & texts(read(one))), None)
+    if user is None or owner is None:
+        return
+    values = (pair for one in owner.walk(ast.Assign, into_functions=True) for pair in bindings(one))
+    may_be_none = any(target.same_as(state[0]) and value.is_constant(None) for target, value in values)
+    title = f"Detach {', '.join(one.quoted for one in state)} at the start of each call"
+    for lines, how in _detachments(state, is_pair):
+        guarded = [f"if {state[0].text} is not None:", *(f"\t{line}" for line in lines)]
+        yield fix(title + how, insert_before(user, *(guarded if may_be_none else lines)))

@@ -33,26 +33,40 @@ Silent when it is not known whether an input requires grad.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Final
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import Why, untracked_losses
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.editing.cuts import mendings
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import (
-    NO_GRAD_FN,
-    cut_reason,
-)
+from gradsight.rules.wording import NO_GRAD_FN, cut_reason
 from gradsight.trace.events import Checkpointed
+from gradsight.trace.graph import Node
 from gradsight.trace.trace import Trace
+
+_ADVICE: Final = "pass `use_reentrant=False`"
 
 
 @rule(Family.CUT, Severity.ERROR)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    advice = "pass `use_reentrant=False`"
-    for backward, diagnosis in untracked_losses(trace):
-        if diagnosis.why is Why.CHECKPOINT:
+    for backward, found in untracked_losses(trace):
+        if found.why is Why.CHECKPOINT:
             message = "`checkpoint` has dropped the graph, so this loss does not require grad"
-            yield Violation(backward.at, message, advice, diagnosis.causes[:1], raises=NO_GRAD_FN)
+            fixes = _fixes(code, found.node)
+            yield Violation(backward.at, message, _ADVICE, found.causes[:1], raises=NO_GRAD_FN, fixes=fixes)
     for event in trace.of(Checkpointed):
-        message = "no input of this `checkpoint` requires grad, so the parameters inside it get no gradient"
-        yield Violation(event.at, message, advice, [(event.at.span, cut_reason(event.node))])
+        yield Violation(
+            event.at,
+            "no input of this `checkpoint` requires grad, so the parameters inside it get no gradient",
+            _ADVICE,
+            [(event.at.span, cut_reason(event.node))],
+            fixes=_fixes(code, event.node),
+            witness=ValueIs(event.at.span, Quality.TRACKED),
+        )
+
+
+def _fixes(code: Code, checkpoint: Node) -> Fixes:
+    for title, edits in mendings(code.at(checkpoint.at.span)):
+        yield fix(title, edits)

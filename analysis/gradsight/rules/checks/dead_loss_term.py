@@ -38,23 +38,41 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import Why
+from gradsight.rules.editing.cuts import rejoining, suffix_chain
+from gradsight.rules.editing.variables import read, target_of, texts
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
-from gradsight.trace.graph import Cut
+from gradsight.source.spans import Span
+from gradsight.trace.graph import Cut, Node
+from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
 
 @rule(Family.CUT, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for backward, total, diagnosis in dead_terms(trace, code):
-        if diagnosis.why not in (Why.GRADIENT, Why.CHECKPOINT):
-            report = Violation(
+    for backward, total, found in dead_terms(trace, code):
+        if found.why not in (Why.GRADIENT, Why.CHECKPOINT):
+            yield Violation(
                 total.at,
                 "a term of this loss is cut from the graph, so it trains nothing",
                 "compute the term from the tracked tensors, and detach only a copy for logging",
-                [*diagnosis.causes, (backward.at.span, "this backward treats the term as a constant")],
-                variant=(diagnosis.node.cut or Cut.MODE).value,
+                [*found.causes, (backward.at.span, "this backward treats the term as a constant")],
+                doubt=found.doubt,
+                fixes=rejoining(trace, code, found, backward.at),
+                witness=ValueIs(_watched(code, found.node, total), Quality.TRACKED),
             )
-            yield diagnosis.attach(report)
+
+
+def _watched(code: Code, cut: Node, total: Node) -> Span:
+    """The cut expression. A fix deletes `x = x.detach()`, so there it is the next use of `x`."""
+    inner = code.at(cut.at.span)
+    outer = (suffix_chain(inner) or [inner])[0]
+    target = target_of(outer.statement)
+    if cut.cut is Cut.MODE or target is None or target.text not in texts(read(outer)):
+        return outer.span
+    users = (code.at(node.at.span).statement for node in ancestry([total]) if node.at.time > cut.at.time)
+    uses = (use for one in users if one != outer.statement for use in read(one) if use.same_as(target))
+    return next(uses, outer).span

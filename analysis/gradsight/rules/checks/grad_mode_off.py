@@ -38,36 +38,70 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.cuts import Why, diagnose, lost_parameters, untracked_losses
-from gradsight.rules.evidence import (
-    may_be_ruled_out,
-)
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.results.witness import Fault, FreeOf, NoError
+from gradsight.rules.cuts import Diagnosis, Why, diagnose, diagnose_paths, lost_parameters, untracked_losses
+from gradsight.rules.dead_paths import DeadPaths
+from gradsight.rules.editing.cuts import rejoining
+from gradsight.rules.editing.modes import guard_hook
+from gradsight.rules.evidence import may_be_ruled_out
+from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import (
-    NO_GRAD_FN,
-    WATCH_REFUSALS,
-    mode_name,
-    named,
-    quoted,
-)
+from gradsight.rules.wording import NO_GRAD_FN, WATCH_REFUSALS, mode_name, named, quoted
 from gradsight.trace.events import Backward, HookRegistered
-from gradsight.trace.graph import Node, Origin
+from gradsight.trace.graph import Origin
 from gradsight.trace.trace import Trace
 
 
-def _way_out(node: Node) -> str:
-    mode = node.at.mode
-    if mode.label == "inference_mode":
-        return "use `no_grad` in place of `inference_mode`, and `enable_grad` around this part"
-    return "compute this outside that mode, or inside `with torch.enable_grad():`"
+@rule(Family.MODES, Severity.ERROR)
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    for backward, found in (*untracked_losses(trace), *_opaque_losses(trace)):
+        if found.why is Why.MODE:
+            mode = found.node.at.mode
+            yield Violation(
+                backward.at,
+                f"this loss is computed under {mode_name(mode)}, so it does not require grad",
+                "use `no_grad` in place of `inference_mode`, and `enable_grad` around this part"
+                if mode.inference
+                else "compute this outside that mode, or inside `with torch.enable_grad():`",
+                found.causes,
+                raises=NO_GRAD_FN if found.node.requires_grad is False else "",
+                doubt=found.doubt,
+                fixes=rejoining(trace, code, found, backward.at),
+                witness=NoError(backward.at.span),
+            )
+    for hook in trace.of(HookRegistered):
+        if hook.node.requires_grad is False and (found := diagnose(hook.node)).why is Why.MODE:
+            mode, tensor = found.node.at.mode, quoted(code, code.receiver(hook.at.span))
+            if not may_be_ruled_out(hook.at, mode.since):
+                yield Violation(
+                    hook.at,
+                    f"{tensor} is computed under {mode_name(mode)}, so `{hook.method}()` raises",
+                    "call it only `if tensor.requires_grad`, or run this with gradients on",
+                    found.causes,
+                    raises=WATCH_REFUSALS[hook.method],
+                    fixes=_hook_fixes(trace, code, hook, found),
+                )
+    for backward, parameters, found in lost_parameters(trace):
+        at, verb = found.node.at, "runs" if len(parameters) == 1 else "run"
+        if found.why is Why.MODE and at.mode.span is not None:
+            in_forward = any(f.method == "forward" and f.started < at.mode.since for f in at.frame.chain())
+            yield Violation(
+                at,
+                f"{named(parameters)} only {verb} under {mode_name(at.mode)}, and will not be trained",
+                "compute this with gradients on, or freeze these parameters if they are meant to stay fixed",
+                [*found.causes, (backward.at.span, "this backward does not reach them")],
+                is_hint=in_forward and not any(at.mode.span in f.decorators for f in at.frame.chain()),
+                claims_absence=True,
+                doubt=found.doubt,
+                fixes=rejoining(trace, code, found, backward.at),
+                witness=FreeOf(Fault.IDLE),
+            )
 
 
-def _opaque_losses(trace: Trace) -> Iterator[Violation]:
-    """A loss that an unknown model and criterion computed with gradients off."""
+def _opaque_losses(trace: Trace) -> Iterator[tuple[Backward, Diagnosis]]:
+    """Losses that two nested unknown calls computed with gradients off. They might only pass a graph on."""
     for backward in trace.of(Backward):
-        root = backward.roots[0]
-        mode = root.at.mode
+        root, mode = backward.roots[0], backward.roots[0].at.mode
         if (
             root.origin is Origin.UNKNOWN
             and root.requires_grad is None
@@ -75,61 +109,12 @@ def _opaque_losses(trace: Trace) -> Iterator[Violation]:
             and mode.span
         ):
             nested = any(
-                source.origin is Origin.UNKNOWN and source.inputs and source.at.time > mode.since
-                for source in root.inputs
+                s.origin is Origin.UNKNOWN and s.inputs and s.at.time > mode.since for s in root.inputs
             )
-            if (
-                nested
-                and not may_be_ruled_out(backward.at, mode.since)
-                and not list(backward.at.conditions_since(mode.since))
-            ):
-                yield Violation(
-                    backward.at,
-                    f"this loss is computed under {mode_name(mode)}, so it has no graph",
-                    _way_out(root),
-                    [(mode.span, f"gradients are switched off by {mode_name(mode)}")],
-                    variant="backward",
-                )
+            if nested and not any(backward.at.conditions_since(mode.since)):
+                yield backward, diagnose_paths(DeadPaths([], {}), root)
 
 
-@rule(Family.MODES, Severity.ERROR)
-def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for backward, found in untracked_losses(trace):
-        if found.why is Why.MODE:
-            node, causes = found.node, found.causes
-            message = f"this loss is computed under {mode_name(node.at.mode)}, so it does not require grad"
-            yield found.attach(
-                Violation(backward.at, message, _way_out(node), causes, raises=NO_GRAD_FN, variant="backward")
-            )
-    yield from _opaque_losses(trace)
-    for watch in trace.of(HookRegistered):
-        if watch.node.requires_grad is False and (found := diagnose(watch.node)).why is Why.MODE:
-            if not may_be_ruled_out(watch.at, found.node.at.mode.since):
-                yield Violation(
-                    watch.at,
-                    f"{quoted(code, code.receiver(watch.at.span))} is computed under "
-                    f"{mode_name(found.node.at.mode)}, "
-                    f"so `{watch.method}()` raises",
-                    "call it only `if tensor.requires_grad`, or run this with gradients on",
-                    found.causes,
-                    raises=WATCH_REFUSALS[watch.method],
-                    variant="watch",
-                )
-    for backward, parameters, found in lost_parameters(trace):
-        node, causes = found.node, found.causes
-        if found.why is Why.MODE and (switch := node.at.mode.span) is not None:
-            in_forward = any(
-                f.method == "forward" and f.started < node.at.mode.since for f in node.at.frame.chain()
-            )
-            is_decorator = any(switch in frame.decorators for frame in node.at.frame.chain())
-            report = Violation(
-                node.at,
-                f"{named(parameters)} only run{'s' * (len(parameters) == 1)} under "
-                f"{mode_name(node.at.mode)}, and will not be trained",
-                "compute this with gradients on, or freeze these parameters if they are meant to stay fixed",
-                [*causes, (backward.at.span, "this backward does not reach them")],
-                variant="part",
-                is_hint=in_forward and not is_decorator,
-                claims_absence=True,
-            )
-            yield found.attach(report)
+def _hook_fixes(trace: Trace, code: Code, hook: HookRegistered, found: Diagnosis) -> Fixes:
+    yield guard_hook(code.at(hook.at.span))
+    yield from rejoining(trace, code, found, hook.at)

@@ -38,6 +38,7 @@ from collections.abc import Iterator
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import Diagnosis, Why, diagnose, diagnose_paths
 from gradsight.rules.dead_paths import dead_paths
+from gradsight.rules.editing.cuts import rejoining
 from gradsight.rules.evidence import (
     by_span,
     may_be_ruled_out,
@@ -143,5 +144,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             )
             earlier = [backward for backward in trace.of(Backward) if backward.at.time < read.at.time]
             cut = _cuts_before(trace, read, earlier[-1]) if variant == "unreached" else None
-            yield cut.attach(report) if cut else report
+            if cut is not None:
+                report = report._replace(doubt=cut.doubt, fixes=rejoining(trace, code, cut, earlier[-1].at))
+            yield report
             break

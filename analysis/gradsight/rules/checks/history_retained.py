@@ -41,67 +41,73 @@ in sight that runs backward is taken to be called for every step.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import islice
+import ast
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Quality, ValueIs
+from gradsight.rules.editing.totals import detaching_what_is_kept, kept_value
+from gradsight.rules.editing.variables import target_of
 from gradsight.rules.evidence import (
     by_span,
     depends_on_caller,
     entry_frame,
     reached_nodes,
 )
-from gradsight.rules.reporting import Cause, Family, Violation, rule
+from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.rounds import round_of
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Accumulation, Backward, Step, Store
+from gradsight.trace.graph import Node
 from gradsight.trace.paths import alternatives, ancestry
 from gradsight.trace.points import LoopPass, ProgramPoint
 from gradsight.trace.trace import Trace
 
-_SCALING: Final = frozenset({"mul", "truediv", "div", "add", "mean", "sum", "to", "cpu", "float"})
+_SCALING: Final = frozenset("mul truediv div add mean sum to cpu float scale".split())
 
 
 def _training_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:
-    """A loop over the parts of a loss may lie inside the one that trains."""
+    """The pass that runs the backward. A list may be filled in an inner loop over the parts of a loss."""
     found = round_of(trace, kept) if kept.list_created is not None else None
     return found[0] if found else kept.at.loop
 
 
 def _stepping_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:
-    """A loop over micro-batches lies inside the one that steps the optimizer."""
+    """The pass that steps the optimizer, which may lie around a loop over micro-batches."""
     trained = round_of(trace, kept)
     stepping = {loop.span for step in trace.of(Step) for loop in step.at.passes()} if trained else set()
     return next((loop for loop in kept.at.passes() if loop.span in stepping), _training_pass(trace, kept))
 
 
 def _in_one_call(first: ProgramPoint, second: ProgramPoint) -> bool:
-    """Of a method with no caller in sight, which is taken to be called for every step."""
+    """Whether both lie in one method with no known caller, which is taken to be called for every step."""
     return first.mode.assumed and entry_frame(first.frame) is entry_frame(second.frame)
+
+
+def _scalings(nodes: Iterable[Node], since: int) -> Iterator[Node]:
+    """The nodes, and those since that time of which they are multiples, sums or copies."""
+    return ancestry(
+        nodes,
+        lambda node, source, live: (
+            live is not False and node.operator in _SCALING and source.at.time >= since
+        ),
+    )
 
 
 def _was_backpropagated(trace: Trace, kept: Accumulation) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
     loop = _training_pass(trace, kept)
-    inside = [
-        b
-        for b in trace.of(Backward)
-        if b.accumulates
-        and b.retains_graph is False
-        and (any(p.started == loop.started for p in b.at.passes()) if loop else _in_one_call(b.at, kept.at))
-    ]
-    chain = set(
-        islice(
-            ancestry([kept.item], lambda node, _, live: live is not False and node.operator in _SCALING), 6
-        )
-    )
-    for backward in inside:
-        roots = ancestry(
-            backward.roots, lambda node, _, live: live is not False and node.operator in _SCALING | {"scale"}
-        )
-        if not chain.isdisjoint(node for node in islice(roots, 8) if node.scalar or node in backward.roots):
-            return True
+    since = loop.started if loop else entry_frame(kept.at.frame).started
+    item = set(_scalings([kept.item], since))
+    for backward in trace.of(Backward):
+        is_inside = loop in backward.at.passes() if loop else _in_one_call(backward.at, kept.at)
+        if is_inside and backward.accumulates and backward.retains_graph is False:
+            losses = (
+                node for node in _scalings(backward.roots, since) if node.scalar or node in backward.roots
+            )
+            if not item.isdisjoint(losses):
+                return True
     return False
 
 
@@ -173,7 +179,9 @@ def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     if not all(store.node and store.node.requires_grad and not store.node.is_leaf for store in stores):
         return False
     earlier = {store.node for store in stores if store.owner is last.owner and store is not last}
-    recent = islice(ancestry([last.node], lambda _, source, live: live is not False), 1, 16)
+    recent = ancestry(
+        last.node.inputs, lambda node, _, live: live is not False and node.at.time > first.at.time
+    )
     trains = any(first.at.time < b.at.time < last.at.time and not b.retains_graph for b in trace.of(Backward))
     is_needed = any(
         store.node in reached_nodes(trace) or store.node in trace.escaped_nodes for store in stores
@@ -181,32 +189,41 @@ def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     return trains and not is_needed and not earlier.isdisjoint(recent)
 
 
-def _passed_at(kept: Accumulation) -> list[Cause]:
-    call, loop = kept.at.frame.call, kept.at.loop
-    return [(call, "the tensor is passed here")] if call and loop and loop.frame is not kept.at.frame else []
+def _violation(code: Code, at: ProgramPoint, message: str, advice: str, is_list: bool = False) -> Violation:
+    call = at.frame.call if at.loop and at.loop.frame is not at.frame and not is_list else None
+    statement = code.at(at.span).statement
+    if call and not kept_value(statement):
+        statement = code.at(call).statement
+    target = target_of(statement)
+    watched = target if target and target.is_a((ast.Name, ast.Attribute)) else kept_value(statement)
+    return Violation(
+        at,
+        message,
+        advice,
+        [(at.span, ""), (call, "the tensor is passed here")] if call else (),
+        claims_absence=not is_list,
+        fixes=detaching_what_is_kept(statement),
+        witness=ValueIs(watched.span, Quality.UNTRACKED) if watched else None,
+    )
 
 
 @rule(Family.LIFETIME, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    advice = "take the number out with `.item()`, or use `.detach()`"
     for events in by_span(trace.of(Accumulation)):
         kept = events[-1]
-        advice = "take the number out with `.item()`, or use `.detach()`"
-        if kept.list_created is not None:
-            if _fills_lasting_list(trace, events):
-                yield Violation(
-                    kept.at,
-                    "this list keeps each step's loss together with its graph",
-                    advice,
-                    variant="list",
-                )
+        if _fills_lasting_list(trace, events):
+            message = "this list keeps each step's loss together with its graph"
+            yield _violation(code, kept.at, message, advice, is_list=True)
         elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
             is_needless = _was_backpropagated(trace, kept) or _is_idle_evaluation(trace, events)
             if is_needless and not _is_reset(trace, events):
-                message = "this total keeps the graph of every step, so memory grows"
-                causes = [(kept.at.span, ""), *_passed_at(kept)]
-                yield Violation(kept.at, message, advice, causes, variant="total", claims_absence=True)
+                yield _violation(
+                    code, kept.at, "this total keeps the graph of every step, so memory grows", advice
+                )
     for stores in by_span(trace.of(Store)):
         if _chained_attribute(trace, stores):
             message = "each value of this attribute keeps the graph of all earlier steps, so memory grows"
-            advice = "compute it from detached tensors, or under `no_grad`"
-            yield Violation(stores[-1].at, message, advice, variant="total", claims_absence=True)
+            yield _violation(
+                code, stores[-1].at, message, "compute it from detached tensors, or under `no_grad`"
+            )

@@ -33,15 +33,19 @@ Reported only where the operator certainly saves the tensor.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from typing import Final
 
 from gradsight.results.findings import Severity
+from gradsight.rules.editing.expressions import append
+from gradsight.rules.editing.modes import to_no_grad
 from gradsight.rules.evidence import (
     depends_on_caller,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
+from gradsight.source.spans import Span
 from gradsight.trace.events import InferenceUse
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
@@ -58,19 +62,21 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for use in trace.of(InferenceUse):
         if use.how == "saved" and depends_on_caller(trace, use.at):
             continue
-        made = next(
-            (node for node in ancestry([use.tensor.created]) if node.at.mode.inference), use.tensor.created
-        )
-        causes = [(made.at.span, "the tensor is made here")]
-        if made.at.mode.span is not None:
-            causes.insert(0, (made.at.mode.span, "tensors made in this mode can never take part in autograd"))
+        created = use.tensor.created
+        made = next((node for node in ancestry([created]) if node.at.mode.inference), created).at
+        causes = [(made.span, "the tensor is made here")]
+        if made.mode.span is not None:
+            causes.insert(0, (made.mode.span, "tensors made in this mode can never take part in autograd"))
         what, phrase = _FORMS[use.how]
         message = f"a tensor made under `inference_mode` {what}"
+        advice = "use `torch.no_grad()` there, or `.clone()` the tensor"
         yield Violation(
-            use.at,
-            message,
-            "use `torch.no_grad()` there, or `.clone()` the tensor",
-            causes,
-            raises=phrase,
-            variant=use.how,
+            use.at, message, advice, causes, raises=phrase, fixes=_fixes(code, use, made.mode.span)
         )
+
+
+def _fixes(code: Code, use: InferenceUse, switch: Span | None) -> Fixes:
+    yield to_no_grad(code.at(switch)) if switch else None
+    for operand in code.at(use.at.span).parts("args"):
+        if operand.is_a(ast.Name):
+            yield fix(f"Clone {operand.quoted}", append(operand, ".clone()"))

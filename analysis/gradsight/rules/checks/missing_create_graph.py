@@ -35,88 +35,106 @@ detached on purpose, is silent.
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Container, Iterator
 from typing import Final
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import Why, untracked_losses
+from gradsight.rules.editing.cuts import mendings
 from gradsight.rules.loss_terms import dead_terms
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import (
-    NO_GRAD_FN,
-    cut_reason,
-)
+from gradsight.rules.wording import NO_GRAD_FN, cut_reason
 from gradsight.trace.events import Backward
 from gradsight.trace.graph import Cut, Node
-from gradsight.trace.paths import ancestry, untracked_ancestry
+from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
 _ARITHMETIC: Final = frozenset(
     "add sub rsub mul truediv div neg pow square mean sum norm vector_norm getitem view reshape squeeze "
     "unsqueeze flatten cat stack mse_loss l1_loss".split()
 )
-_PENALTY: Final = re.compile(r"(pow|square) sub (norm|vector_norm|sqrt)")
-_WAY_OUT: Final = "pass `create_graph=True` to `autograd.grad`"
-
-
-def _mixed_in(backward: Backward) -> Iterator[Node]:
-    """Gradients with respect to inputs that enter the loss by plain arithmetic, as in a residual."""
-    roots = [root for root in backward.roots if root.requires_grad is not False]
-    nodes = list(ancestry(roots, lambda node, *_: node.operator in _ARITHMETIC and node.cut is None))
-    for gradient in nodes:
-        owner = gradient.inputs[-1].owner if gradient.cut is Cut.GRADIENT else None
-        if owner is not None and not (owner.is_parameter or owner.summary):
-            output, wrt = gradient.inputs[0], gradient.inputs[-1]
-            # A step along the gradient is made from it and the tensor that it belongs to.
-            is_step = any(
-                wrt in node.inputs and node.at.time > gradient.at.time and node.operator in ("add", "sub")
-                for node in nodes
-            )
-            if not is_step and wrt.is_leaf is not False and output not in backward.roots:
-                yield gradient
-
-
-def _returned_penalties(trace: Trace) -> Iterator[tuple[Node, Node]]:
-    """With no backward in sight: a result that is the squared distance of a gradient's norm from a target."""
-    if trace.of(Backward) and not any(backward.accumulates for backward in trace.of(Backward)):
-        for result in trace.escaped_nodes:
-            if result.scalar and result.requires_grad is False and result.at.mode.assumed:
-                nodes = list(islice(untracked_ancestry(result), 12))
-                gradient = next((node for node in nodes if node.cut is Cut.GRADIENT), None)
-                steps = " ".join(node.operator for node in nodes)
-                if gradient is not None and _PENALTY.search(steps):
-                    yield result, gradient
+_ADVICE: Final = "pass `create_graph=True` to `autograd.grad`"
 
 
 @rule(Family.CUT, Severity.ERROR)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for backward, diagnosis in untracked_losses(trace):
-        if diagnosis.why is Why.GRADIENT:
+    for backward, found in untracked_losses(trace):
+        if found.why is Why.GRADIENT:
             message = "this loss is computed from a gradient with no history, so it does not require grad"
-            causes = diagnosis.causes[:1]
-            yield diagnosis.attach(
-                Violation(backward.at, message, _WAY_OUT, causes, raises=NO_GRAD_FN, variant="whole")
+            fixes = _fixes(code, found.paths.suspects)
+            yield Violation(
+                backward.at,
+                message,
+                _ADVICE,
+                found.causes[:1],
+                raises=NO_GRAD_FN,
+                doubt=found.doubt,
+                fixes=fixes,
             )
-    constant = [
-        (backward, found.node) for backward, _, found in dead_terms(trace, code) if found.why is Why.GRADIENT
-    ]
-    constant += [(backward, gradient) for backward in trace.of(Backward) for gradient in _mixed_in(backward)]
-    for backward, gradient in constant:
+    for gradient, use in _constant_gradients(trace, code):
         yield Violation(
             gradient.at,
             "this gradient goes into a loss as a constant, so that part of the loss trains nothing",
-            _WAY_OUT,
-            [(gradient.at.span, cut_reason(gradient)), (backward.at.span, "the loss is differentiated here")],
-            variant="part",
+            _ADVICE,
+            [(gradient.at.span, cut_reason(gradient)), use],
+            fixes=_fixes(code, [gradient]),
+            witness=ValueIs(gradient.at.span, Quality.TRACKED),
         )
-    for result, gradient in _returned_penalties(trace):
-        yield Violation(
-            gradient.at,
-            "this gradient goes into a penalty as a constant, so the penalty trains nothing",
-            _WAY_OUT,
-            [(gradient.at.span, cut_reason(gradient)), (result.at.span, "the penalty is computed here")],
-            variant="part",
+
+
+def _constant_gradients(trace: Trace, code: Code) -> Iterator[tuple[Node, Cause]]:
+    """Each gradient with no history that a loss is made of, with the place that shows it to be a loss."""
+    terms = [
+        (backward, found.node) for backward, _, found in dead_terms(trace, code) if found.why is Why.GRADIENT
+    ]
+    for backward in trace.of(Backward):
+        roots = [root for root in backward.roots if root.requires_grad is not False]
+        terms += [(backward, gradient) for gradient in _input_gradients(roots, _ARITHMETIC)]
+    yield from ((gradient, (end.at.span, "the loss is differentiated here")) for end, gradient in terms)
+    if trace.of(Backward) and not any(backward.accumulates for backward in trace.of(Backward)):
+        for result in sorted(filter(_is_penalty, trace.escaped_nodes), key=lambda node: node.at.time):
+            for gradient in _input_gradients([result], _ARITHMETIC | {"sqrt"}):
+                yield gradient, (result.at.span, "this is a penalty on the gradient")
+
+
+def _input_gradients(results: list[Node], operators: Container[str]) -> Iterator[Node]:
+    """Gradients with respect to inputs that these operators alone lead to, as in a residual."""
+    nodes = list(ancestry(results, lambda node, *_: node.operator in operators and node.cut is None))
+    for gradient in (node for node in nodes if node.cut is Cut.GRADIENT):
+        output, wrt = gradient.inputs[0], gradient.inputs[-1]
+        is_input = (
+            wrt.owner and not (wrt.owner.is_parameter or wrt.owner.summary) and wrt.is_leaf is not False
         )
+        # A step along the gradient is made from it and the tensor that it belongs to.
+        steps = (
+            node for node in nodes if node.operator in ("add", "sub") and node.at.time > gradient.at.time
+        )
+        if is_input and output not in results and not any(wrt in step.inputs for step in steps):
+            yield gradient
+
+
+def _is_penalty(result: Node) -> bool:
+    """Whether a function with no known caller returns an average of squares. A norm is often just logged."""
+    if not result.scalar or result.requires_grad is not False or not result.at.mode.assumed:
+        return False
+    scalings = ("mean", "sum", "mul", "truediv", "div", "view", "reshape", "flatten")
+    behind = ancestry([result], lambda node, *_: node.operator in scalings)
+    return any(
+        node.operator in ("square", "mse_loss")
+        or (node.operator == "pow" and 2 in node.constants)
+        or (node.operator == "mul" and len(node.inputs) == 2 and node.inputs[0] is node.inputs[1])
+        for node in behind
+    )
+
+
+def _fixes(code: Code, cuts: list[Node]) -> Fixes:
+    """A second derivative needs the graph of the first as well."""
+    gradients = (
+        node for node in ancestry(cuts) if node.cut is Cut.GRADIENT and node.at.loop is cuts[0].at.loop
+    )
+    calls = map(code.at, dict.fromkeys(node.at.span for node in gradients))
+    edits = [edits for call in calls for _, edits in mendings(call)]
+    yield fix("Pass `create_graph=True`", *edits[:1])
+    yield fix("Pass `create_graph=True` to each", *edits)

@@ -31,7 +31,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.editing.expressions import append
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
@@ -52,4 +54,12 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "reduce it with `.mean()` or `.sum()`, or pass a gradient of the same shape",
                 [(maker(root).at.span, "this gives several elements")],
                 raises="grad can be implicitly created only for scalar outputs",
+                fixes=_fixes(code.at(backward.at.span)),
             )
+
+
+def _fixes(call: SyntaxNode) -> Fixes:
+    output = call.parts("args")[0] if call.name == "grad" and call.parts("args") else call.receiver
+    if output and call.is_call("backward", "grad"):
+        for reduction in ("mean", "sum"):
+            yield fix(f"Take the {reduction} first", append(output, f".{reduction}()"), intent=True)

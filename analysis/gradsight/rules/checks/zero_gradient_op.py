@@ -36,51 +36,44 @@ and that no backward reaches by any other path.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Final
 
 from gradsight.results.findings import Severity
-from gradsight.rules.evidence import (
-    is_fully_observed,
-    is_used_only_by_forward,
-    stepped_tensors,
-)
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing.expressions import as_operand, replace
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.evidence import is_fully_observed, is_used_only_by_forward, stepped_tensors
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import (
-    allocation_site,
-    named,
-    operator_name,
-)
+from gradsight.rules.wording import allocation_site, named, operator_name
 from gradsight.trace.events import Backward, ForwardResult
-from gradsight.trace.graph import Node, Tensor
+from gradsight.trace.graph import Tensor
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
-
-def _stuck(roots: list[Node], blocks: list[Node]) -> Iterator[tuple[Node, list[Tensor]]]:
-    around = ancestry(roots, lambda node, _, live: live is not False and not node.zero_gradient)
-    trained = {node.owner for node in around}
-    for block in blocks:
-        behind = (node.owner for node in ancestry([block], lambda _, source, live: live is True))
-        yield block, [tensor for tensor in behind if tensor and tensor not in trained and not tensor.escaped]
+_STEP_FUNCTIONS: Final = ("round", "floor", "ceil", "trunc", "sign")
 
 
 @rule(Family.CUT, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    ends: list[Backward | ForwardResult] = [*trace.of(Backward)] or [
-        r for r in trace.of(ForwardResult) if r.complete
-    ]
+    results = [result for result in trace.of(ForwardResult) if result.complete]
+    ends: Sequence[Backward | ForwardResult] = () if trace.partial else trace.of(Backward) or results
     blocks = [node for end in ends for node in end.reach if node.zero_gradient]
-    for block, behind in (
-        _stuck([root for end in ends for root in end.roots], blocks) if blocks and not trace.partial else ()
-    ):
+    roots = [root for end in ends for root in end.roots] if blocks else []
+    around = ancestry(roots, lambda node, _, live: live is not False and not node.zero_gradient)
+    trained = {node.owner for node in around}
+
+    def should_train(tensor: Tensor) -> bool:
         if trace.of(Backward):
-            stuck = [
-                tensor for tensor in behind if tensor in stepped_tensors(trace) and is_fully_observed(tensor)
-            ]
-        else:
-            stuck = [tensor for tensor in behind if is_used_only_by_forward(code, tensor)]
-        if stuck:
+            return tensor in stepped_tensors(trace) and is_fully_observed(tensor)
+        return not tensor.escaped and is_used_only_by_forward(code, tensor)
+
+    for block in blocks:
+        behind = (node.owner for node in ancestry([block], lambda _, source, live: live is True))
+        if stuck := [
+            tensor for tensor in behind if tensor and tensor not in trained and should_train(tensor)
+        ]:
             yield Violation(
                 block.at,
                 f"the gradient of {operator_name(block)} is zero everywhere, so {named(stuck)} will not be "
@@ -90,6 +83,20 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                     (block.at.span, "this passes zeros back"),
                     (allocation_site(stuck[0]), "its only path leads through it"),
                 ],
-                variant=block.operator,
                 claims_absence=True,
+                fixes=_straight_through(code.at(block.at.span)),
+                witness=FreeOf(Fault.IDLE),
             )
+
+
+def _straight_through(call: SyntaxNode) -> Fixes:
+    operand = call.parts("args")[0] if call.parts("args") else call.receiver
+    # The edit repeats the operand, which must then give the same values.
+    if (
+        call.is_call(*_STEP_FUNCTIONS)
+        and operand
+        and not operand.calls("rand", "randn", "rand_like", "randn_like")
+    ):
+        text = as_operand(operand)
+        edits = replace(call, f"({text} + ({call.text} - {text}).detach())")
+        yield fix("Pass the gradient straight through", edits, intent=True)

@@ -5,22 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from gradsight.results.findings import Finding, Fix
 from gradsight.results.witness import NoError, Witness
 from gradsight.rules.editing.nodes import Kind, SyntaxNode
-
-
-class CutSpot(NamedTuple):
-    """The syntax at a `CutPlace`."""
-
-    spot: SyntaxNode
-    calls: tuple[SyntaxNode, ...]
-    switch: SyntaxNode | None
-
-    def runs_in(self, code: Iterable[SyntaxNode]) -> bool:
-        return any(part.contains(spot) for part in code for spot in (self.spot, *self.calls))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +18,6 @@ class Clues:
     finding: Finding
     place: SyntaxNode
     related: tuple[SyntaxNode, ...]  # the root cause first
-    suspects: tuple[CutSpot, ...] = ()  # the cuts that may be the mistake, the likeliest first
-    meant: tuple[CutSpot, ...] = ()
 
     @property
     def cause(self) -> SyntaxNode:

@@ -20,12 +20,12 @@ from gradsight.rules.editing.expressions import (
     wrap,
     wrap_in_call,
 )
+from gradsight.rules.editing.modes import is_under_no_grad, under
 from gradsight.rules.editing.names import fresh_name, is_imported, spell
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, lines_of, move, remove
 from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.leaves import is_flagged, make_leaf, parameter_outside, without_flag
-from gradsight.rules.fixes.modes import is_under_no_grad, under
 from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib import import_module
+from itertools import chain
 from pkgutil import iter_modules
 
 from gradsight.results.findings import Finding, Fix
@@ -11,7 +12,7 @@ from gradsight.results.witness import NoError, Witness
 from gradsight.rules import fixes
 from gradsight.rules.catalogue import all_rules
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.fixes.clues import Clues, CutSpot, Proposer
+from gradsight.rules.fixes.clues import Clues, Proposer
 from gradsight.rules.reporting import Violation
 from gradsight.rules.syntax import Code
 from gradsight.source.errors import UnreadableSource
@@ -38,8 +39,8 @@ def propose(finding: Finding, violation: Violation | None, sources: SourceStore)
         return finding
     proposer = PROPOSERS[finding.rule]
     related = _spots((label.span for label in finding.related), sources)
-    suspects, meant = (_cuts(finding, is_meant, sources) for is_meant in (False, True))
-    return _with_candidates(finding, *proposer(Clues(finding, place, related, suspects, meant)))
+    witness, candidates = proposer(Clues(finding, place, related))
+    return _with_candidates(finding, witness, chain(violation.fixes if violation else (), candidates))
 
 
 def _with_candidates(finding: Finding, witness: Witness | None, candidates: Iterable[Fix | None]) -> Finding:
@@ -49,15 +50,7 @@ def _with_candidates(finding: Finding, witness: Witness | None, candidates: Iter
         if len(distinct) == _MOST_FIXES:
             break
     found = [fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values()]
-    return finding._replace(witness=witness, fixes=tuple(found), cuts=())
-
-
-def _cuts(finding: Finding, is_meant: bool, sources: SourceStore) -> tuple[CutSpot, ...]:
-    return tuple(
-        CutSpot(spot, _spots(cut.calls, sources), cut.switch and _spot(cut.switch, sources))
-        for cut in finding.cuts
-        if cut.is_meant is is_meant and (spot := _spot(cut.span, sources))
-    )
+    return finding._replace(witness=witness, fixes=tuple(found))
 
 
 def _spots(spans: Iterable[Span], sources: SourceStore) -> tuple[SyntaxNode, ...]:

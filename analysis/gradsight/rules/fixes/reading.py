@@ -9,14 +9,13 @@ from gradsight.results.findings import Fix
 from gradsight.results.witness import Quality, ValueIs, Witness
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import append, replace, set_keyword
+from gradsight.rules.editing.modes import guard_hook
 from gradsight.rules.editing.names import fresh_name
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import enclose, insert_after, insert_before, move
+from gradsight.rules.editing.totals import detaching_what_is_kept
 from gradsight.rules.fixes.clues import Clues, Proposal
-from gradsight.rules.fixes.cuts import rejoining
 from gradsight.rules.fixes.leaves import make_leaf, track
-from gradsight.rules.fixes.lifetime import detaching_what_is_kept
-from gradsight.rules.fixes.modes import guard_hook
 from gradsight.rules.fixes.parameters import updating_in_place
 from gradsight.rules.reporting import fix
 
@@ -79,7 +78,6 @@ def grad_never_computed(clues: Clues) -> Proposal:
         for clearing in clues.calls("zero_grad"):
             if clearing.statement in read.earlier:
                 yield fix("Read the gradient before `zero_grad`", move(read, before=clearing))
-        yield from rejoining(clues)
         loops = [loop for loop in read.loops if loop.is_a(ast.For) and loop.part("iter").calls("parameters")]
         if loops and loops[0].part("target").same_as(read.receiver):
             guarded = enclose(loops[0].parts("body"), f"if {read.text} is not None:")
@@ -103,7 +101,7 @@ def retain_or_hook_misuse(clues: Clues) -> Proposal:
         if clues.raises:
             if tensor.is_a(_VARIABLES) and not any("False" in spot.statement.text for spot in clues.related):
                 yield track(tensor)
-            yield from guard_hook(clues)
+            yield guard_hook(call)
             return
         if not tensor.is_a(_VARIABLES):
             name = fresh_name(call, "watched")
@@ -197,6 +195,6 @@ def needs_detach(clues: Clues) -> Proposal:
                     f"Detach {argument.quoted}", append(argument, ".detach()"), intent=_feeds_a_loss(place)
                 )
         for statement in dict.fromkeys(one for spot in clues.related for one in _keepers(spot)):
-            yield from detaching_what_is_kept(statement, stores=True)
+            yield from detaching_what_is_kept(statement)
 
     return clues.no_error, candidates() if clues.variant != "out" else ()

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from gradsight.results.findings import Fix
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, append, between, end_of, joined, rename, replace, wrap
+from gradsight.rules.editing.modes import under
 from gradsight.rules.editing.names import is_imported
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_before
 from gradsight.rules.fixes.clues import Clues, Proposal
 from gradsight.rules.fixes.leaves import is_flagged, without_flag
-from gradsight.rules.fixes.modes import under
 from gradsight.rules.reporting import fix
 from gradsight.source.spans import Edit
 

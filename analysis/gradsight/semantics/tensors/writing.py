@@ -10,7 +10,6 @@ from gradsight.domain.events import FlagWrite, InferenceUse, RefusedWrite, Step
 from gradsight.domain.graph import Node
 from gradsight.domain.points import TimeRange
 from gradsight.domain.tensors import WRITTEN, Grad, Tensor, ViewKind
-from gradsight.domain.tracing import gradient_sources
 from gradsight.semantics.host import Host, add_marks, mode_of
 from gradsight.semantics.tensors.state import (
     grad_of,
@@ -24,6 +23,7 @@ from gradsight.semantics.tensors.state import (
 from gradsight.semantics.tensors.sweeps import sets_every_parameter
 from gradsight.trace.events import WriteFault
 from gradsight.trace.graph import Origin, is_floating
+from gradsight.trace.paths import differentiated
 from gradsight.trace.tri import Tri, any_of, both, either
 
 _NEVER_VIEWS: Final = frozenset("add sub rsub mul truediv div neg pow clone sum mean cat stack".split())
@@ -58,7 +58,9 @@ def note_set_by_hand(cx: Host, tensor: Tensor) -> None:
 def note_update_by_hand(cx: Host, leaf: Tensor, sources: Sequence[Node]) -> None:
     """A write to a leaf of something computed from its own gradient is an optimizer's step."""
     grad = grad_of(cx, leaf)
-    if grad.read is not False and grad.filled is not None and leaf in gradient_sources(sources):
+    if grad.read is False or grad.filled is None:
+        return
+    if any(node.owner is leaf for node in differentiated(sources, grad.filled.time)):
         cx.log.add(Step(cx.now(), ((leaf, leaf.node, grad),), False, None))
         apply_gradients(cx, {leaf: True})
 

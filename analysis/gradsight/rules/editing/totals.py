@@ -1,0 +1,36 @@
+"""Edits that detach what a total, a list or an attribute keeps."""
+
+from __future__ import annotations
+
+import ast
+
+from gradsight.rules.editing.expressions import append
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.variables import read, target_of, texts
+from gradsight.rules.reporting import Fixes, fix
+
+
+def kept_value(statement: SyntaxNode) -> SyntaxNode | None:
+    """What a statement adds to a total or a list, or stores in an attribute or an item."""
+    target = target_of(statement)
+    if statement.is_a(ast.Expr) and statement.part("value").is_call("append"):
+        return next(iter(statement.part("value").parts("args")), None)
+    if target is None:
+        return None
+    value = statement.part("value")
+    if statement.is_a(ast.AugAssign):
+        return value.parts("elts")[0] if value.is_a(ast.List) and len(value.node.elts) == 1 else value
+    sides = [value.part("left"), value.part("right")] if value.is_a(ast.BinOp) else []
+    added = [side for side in sides if target.text not in texts(read(side))]
+    return added[0] if len(added) == 1 else None if target.is_a(ast.Name) else value
+
+
+def detaching_what_is_kept(statement: SyntaxNode) -> Fixes:
+    if (value := kept_value(statement)) is None:
+        return
+    first = value
+    while first.is_a(ast.BinOp):  # `loss * len(batch)`
+        first = first.part("left")
+    for node in dict.fromkeys([first, value, *value.parts("elts")]):
+        if not node.is_a((ast.Constant, ast.Tuple, ast.List, ast.Dict)):
+            yield fix(f"Detach {node.quoted}", append(node, ".detach()"))
