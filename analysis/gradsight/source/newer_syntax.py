@@ -23,7 +23,7 @@ _FORMS = (
     (
         13,
         "a default for a type parameter",
-        r"^\s*(?:(?:async\s+)?def|class|type)\s+\w+\s*\[[^()]*?=[^()]*?\]",
+        r"^\s*(?:(?:async\s+)?def|class|type)\s+\w+\s*\[(?:[^\[\]()=]|\[[^\[\]]*\])*=",
     ),
     (14, "a template string", r"""(?<![\w'"\\%{])(?i:t|rt|tr)["']"""),
     (14, "`except` with several types and no brackets", r"^\s*except\*?\s+[\w.]+(?:\s*,\s*[\w.]+)+\s*:"),
