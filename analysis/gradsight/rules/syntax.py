@@ -8,6 +8,7 @@ from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.trace.points import ProgramPoint
 
 
 @cached_on_file
@@ -40,6 +41,11 @@ class Code:
         """The `x` of `x.grad` or `x.backward()`."""
         found = self.at(span).receiver
         return found.span if found else span
+
+    def in_scope(self, at: ProgramPoint, scope: SyntaxNode) -> SyntaxNode | None:
+        """The place itself if it lies in the function or file, else the call there that leads to it."""
+        spans = (at.span, *(frame.call for frame in at.frame.chain() if frame.call))
+        return next((found for found in map(self.at, spans) if found.scope == scope), None)
 
     def attributes(self, within: Span, name: str) -> list[SyntaxNode]:
         """Each `x.name` in the span's file."""

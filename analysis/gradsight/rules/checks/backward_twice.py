@@ -42,6 +42,7 @@ from typing import Final, NamedTuple
 from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import NoError
 from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
+from gradsight.rules.editing.leaves import parameter_outside
 from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, lines_of, remove
 from gradsight.rules.editing.variables import (
@@ -55,7 +56,6 @@ from gradsight.rules.editing.variables import (
     uses_only_self,
 )
 from gradsight.rules.evidence import has_step_between, next_steps, trained_by
-from gradsight.rules.fixes.leaves import parameter_outside
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import constant_operands
 from gradsight.rules.syntax import Code

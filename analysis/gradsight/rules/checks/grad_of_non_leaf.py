@@ -34,8 +34,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import rebound_leaf
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.leaves import make_leaf
+from gradsight.rules.editing.nodes import VARIABLES, SyntaxNode
+from gradsight.rules.editing.statements import insert_after
+from gradsight.rules.editing.writes import updating_in_place
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     made_by,
@@ -76,6 +82,23 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             else "call `.retain_grad()` on it before backward, or make it a leaf",
             causes,
             raises="NoneType" if read.crash else "",
-            variant="converted" if made.conversion else "computed",
             on_cuda=on_cuda,
+            fixes=_fixes(code.at(code.receiver(read.at.span)), code.at(made.at.span).statement),
+            witness=ValueIs(read.at.span, Quality.PRESENT),
         )
+
+
+def _fixes(tensor: SyntaxNode, made: SyntaxNode) -> Fixes:
+    own = variables.definition(tensor) if tensor.is_a(VARIABLES) else None
+    origins = {one: target for one in (own, made) if one and (target := variables.target_of(one))}
+    if updates := [one for origin in origins for one in updating_in_place(origin, is_recorded=True)]:
+        yield from updates  # retaining the gradient would hide a graph that grows with every step
+        return
+    for origin, target in origins.items():
+        yield from make_leaf(origin)
+        if variable := target if target.is_a(VARIABLES) else tensor if origin == own else None:
+            call = f"{variable.text}.retain_grad()"
+            yield fix(f"Call `{call}`", insert_after(origin, call))
+            if origin.function_name:  # it may run in evaluation too
+                guarded = insert_after(origin, f"if {variable.text}.requires_grad:", f"\t{call}")
+                yield fix(f"Call `{call}` when it requires grad", guarded)

@@ -34,15 +34,21 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import diagnose
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.expressions import replace, set_keyword
+from gradsight.rules.editing.leaves import flag_earlier, track
+from gradsight.rules.editing.names import fresh_name
+from gradsight.rules.editing.nodes import VARIABLES
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
-from gradsight.trace.events import Backward
+from gradsight.trace.events import Backward, Target
+from gradsight.trace.graph import Origin
 from gradsight.trace.trace import Trace
 
 
@@ -62,7 +68,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                         "set `requires_grad` before computing the output, or leave this input out",
                         diagnosis.causes,
                         raises="does not require grad" if not backward.accumulates else "requires_grad=False",
-                        variant="untracked",
+                        fixes=_fixes(code, backward, target),
                     )
                 break
             if target.reached is False and backward.allows_unused is False and not backward.accumulates:
@@ -73,6 +79,28 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                     "pass the very tensor that the output was computed from",
                     [(made.at.span, "this tensor has no path to the output")],
                     raises="appears to not have been used in the graph",
-                    variant="unused",
+                    fixes=_fixes(code, backward, target),
                 )
                 break
+
+
+def _fixes(code: Code, backward: Backward, target: Target) -> Fixes:
+    call = code.at(backward.at.span)
+    if not call.is_call("grad"):
+        return
+    keyword = call.keyword("inputs")
+    for inputs in [keyword.part("value")] if keyword else call.parts("args")[1:2]:
+        value = variables.value_behind(inputs)
+        listed = value.parts("args")[0] if value.is_call("list", "tuple") and value.node.args else value
+        tensors = dict(zip(backward.targets, value.parts("elts") or [inputs], strict=False))
+        if listed.is_call("parameters") and target.node.requires_grad is False:
+            name = fresh_name(value, "parameter") if "p" in variables.texts(variables.read(listed)) else "p"
+            trainable = f"[{name} for {name} in {listed.text} if {name}.requires_grad]"
+            yield fix("Leave out the frozen parameters", replace(value, trainable))
+        elif (tensor := tensors.get(target)) and tensor.is_a(VARIABLES):
+            if target.node.requires_grad is False:
+                yield track(tensor)
+            elif target.node.origin is Origin.FLAG:
+                yield flag_earlier(code.at(target.node.at.span), tensor)
+    if target.node.requires_grad is not False:
+        yield fix("Pass `allow_unused=True`", set_keyword(call, "allow_unused", "True"), intent=True)

@@ -32,15 +32,22 @@ the function also runs backward.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from gradsight.results.findings import Severity
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.leaves import is_flagged, without_flag
+from gradsight.rules.editing.modes import under
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.writes import out_of_place, written
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
     read_tensors,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
@@ -92,6 +99,38 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             else "do this under `with torch.no_grad():`",
             [(maker(write.node).at.span, "it requires grad from here on")],
             raises="a leaf Variable that requires grad is being used in an in-place operation",
-            variant="buffer" if is_total else "parameter",
+            fixes=_fixes(code, write, is_total, is_doubtful),
             doubt="the gradient may be meant to flow through this write" * is_doubtful,
         )
+
+
+def _is_update(statement: SyntaxNode) -> bool:
+    """Whether it applies a gradient, or comes after a backward or a step in its loop."""
+    outer = [one for one in statement.outwards() if one.is_a(ast.stmt) and one.scope == statement.scope]
+    earlier = (before for one in outer if one.loops for before in one.earlier)
+    follows = any(variables.backwards(one) or one.calls("step") for one in earlier)
+    return follows or any(use.name == "grad" for use in variables.read(statement))
+
+
+def _fixes(code: Code, write: RefusedWrite, is_total: bool, is_doubtful: bool) -> Fixes:
+    place, origin = code.at(write.at.span), code.at(maker(write.node).at.span)
+    statement, in_forward = place.statement, write.at.frame.method == "forward"
+    tensor, is_update = written(statement), _is_update(statement)
+    is_computation = bool(write.sources) and not is_update
+    if tensor is None or (is_computation and (is_total or (in_forward and tensor.is_a(ast.Name)))):
+        # The write belongs in the graph.
+        if is_total and is_flagged(origin):
+            yield fix("Start from a plain tensor", without_flag(origin))
+        yield from out_of_place(place)
+        return
+    if is_doubtful:
+        yield from out_of_place(place)
+
+    def is_alike(other: SyntaxNode) -> bool:
+        same_kind = _is_update(other) if is_update else not any(variables.model_calls(other))
+        return written(other) is not None and same_kind
+
+    # What `forward` computes may need its gradient; a mask that was stored before does not.
+    is_fresh = any(s.requires_grad is not False or s.at.time > write.at.frame.started for s in write.sources)
+    edits = under([statement, *takewhile(is_alike, statement.later)], "no_grad")
+    yield fix("Write under `no_grad`", edits, intent=in_forward and is_computation and is_fresh)

@@ -35,8 +35,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.writes import out_of_place, with_copies
 from gradsight.rules.evidence import depends_on_caller
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     MODIFIED,
@@ -60,5 +62,10 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "use the out-of-place form, or `.clone()` the tensor before the change",
                 [(write.span, "it is changed here"), (broken.node.at.span, "it is saved here")],
                 raises=MODIFIED,
-                variant="output" if broken.saved is broken.node else "input",
+                fixes=_fixes(code.at(write.span), code.at(broken.node.at.span)),
             )
+
+
+def _fixes(write: SyntaxNode, saver: SyntaxNode) -> Fixes:
+    yield from out_of_place(write)
+    yield from with_copies(write, saver)

@@ -33,10 +33,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.writes import out_of_place, with_copies
 from gradsight.rules.evidence import (
     depends_on_caller,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import RefusedWrite, WriteFault
 from gradsight.trace.trace import Trace
@@ -60,5 +62,10 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             "use the out-of-place operator, or `.clone()` the view first",
             [(view.span, "the view is made here")],
             raises=phrase if is_certain else "",
-            variant=write.fault.value,
+            fixes=_fixes(code.at(write.at.span)),
         )
+
+
+def _fixes(write: SyntaxNode) -> Fixes:
+    yield from out_of_place(write)
+    yield from with_copies(write, write)

@@ -44,11 +44,17 @@ put in eval mode.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.expressions import as_operand, replace, wrap
+from gradsight.rules.editing.statements import insert_after, move
 from gradsight.rules.fixed_networks import is_kept_fixed
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
@@ -111,8 +117,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     explained |= {
         tensor
         for built in trace.of(ModuleBuilt)
-        for stray in built.unregistered
-        for tensor in stray.parameters
+        for entry in built.unregistered
+        for tensor in entry.parameters
     }
     explained |= {
         owner
@@ -138,8 +144,44 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             "give them to the optimizer, or freeze them with `requires_grad_(False)` if they are meant to "
             "stay fixed",
             [(allocation_site(first), "created after the optimizer" if late else "created here")],
-            variant="late" if late else "left out",
             is_hint=not (late or _looks_forgotten(trace, tensors, held, models)),
             claims_absence=True,
             doubt="" if late or is_declared else "the network may be meant to stay fixed",
+            fixes=_fixes(trace, code, event, first, is_late=late),
+            witness=FreeOf(Fault.IDLE),
         )
+
+
+def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_late: bool) -> Fixes:
+    optimizer = code.at(given.at.span)
+    # The largest part that no optimizer knows, which may be the tensor alone.
+    known = {part for event in trace.of(OptimizerGiven) for t, _, _ in event.held for part in t.holders()}
+    parts = list(takewhile(lambda holder: holder not in known, missing.holders()))
+    at = parts[-1].at if parts else missing.created.at
+    made = code.in_scope(at, optimizer.scope)
+    if (
+        made is None
+        or not optimizer.parts("args")
+        or not (parts or missing.created.label == "torch.nn.Parameter")
+    ):
+        return
+    beside = made.beside(optimizer)
+    if is_late and beside and beside.is_a(ast.Assign) and optimizer.precedes(beside):
+        yield fix("Build the optimizer afterwards", move(optimizer, after=beside))
+    # With several optimizers, only the author knows whose they are.
+    intent = len({event.optimizer.at.span for event in trace.of(OptimizerGiven)}) > 1
+    argument, variable = optimizer.parts("args")[0], variables.target_of(optimizer.statement)
+    for target, value in variables.bindings(made.statement):
+        is_returned = _root(missing) not in known and target.name == (parts[-1] if parts else missing).name
+        if not (value.contains(made) and (made.span == at.span or is_returned)):
+            continue
+        item = f"*{target.text}.parameters()" if parts else target.text
+        group, edits = f'{{"params": [{item}]}}', replace(argument, f"[*{as_operand(argument)}, {item}]")
+        if optimizer.precedes(target):
+            edits = (
+                insert_after(target, f"{variable.text}.add_param_group({group})") if variable else None
+            ) or []
+        elif argument.is_a(ast.List) and argument.node.elts:
+            last = argument.parts("elts")[-1]
+            edits = wrap(last, "", f", {group if last.is_a(ast.Dict) else item}")
+        yield fix(f"Give {target.quoted} to the optimizer", edits, intent=intent)

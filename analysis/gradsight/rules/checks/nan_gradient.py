@@ -32,16 +32,20 @@ requires grad, and is then reported only in a `forward` or where the code runs b
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
-from itertools import islice
-from typing import Final
+from typing import Final, NamedTuple
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing.expressions import append
+from gradsight.rules.editing.names import is_imported
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import (
     depends_on_caller,
     reached_nodes,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     operator_name,
@@ -59,6 +63,13 @@ _FLOORS: Final = frozenset({"max", "maximum", "clamp", "clamp_min"})
 _TESTS: Final = frozenset({"gt", "lt", "ge", "le", "ne", "eq"})
 
 
+class _Hazard(NamedTuple):
+    message: str
+    advice: str
+    causes: list[Cause]
+    singular: Node | None = None  # the operation whose input a fix can keep away from zero
+
+
 def _numbers(node: Node) -> list[float]:
     values = [part[1] if isinstance(part, tuple) else part for part in node.constants]
     return [value for value in values if isinstance(value, int | float)]
@@ -74,7 +85,9 @@ def _singular_input(node: Node) -> Node | None:
 
 
 def _branches(where: Node, watched: set[Node]) -> Iterator[Node]:
-    return islice(ancestry([where], lambda _, source, live: live is not False and source not in watched), 16)
+    """What `where` differentiates, as far back as the tested values."""
+    since = min(node.at.time for node in watched)
+    return ancestry([where], lambda _, s, live: live is not False and s not in watched and s.at.time >= since)
 
 
 def _is_zero_at(node: Node | None, limit: float, watched: set[Node]) -> bool:
@@ -108,8 +121,8 @@ def _unguarded_branch(where: Node) -> Node | None:
 
 def _uses_masked_nans(where: Node) -> Node | None:
     """The first operation that multiplies gradients by the very values whose NaNs `where` hides."""
-    tests = (node for node in islice(ancestry(where.inputs[:1]), 2) if node.operator in ("isnan", "isfinite"))
-    tested = next((node.inputs[0] for node in tests if node.inputs), None)
+    mask = ancestry(where.inputs[:1], lambda node, *_: node.operator in ("invert", "logical_not"))
+    tested = next((n.inputs[0] for n in mask if n.operator in ("isnan", "isfinite") and n.inputs), None)
     if tested is None or tested.requires_grad is not False:
         return None
     for node in _branches(where, {tested}):
@@ -139,7 +152,10 @@ def _is_self_distance(code: Code, root: Node) -> bool:
         if not node.inputs or (node := node.inputs[0]).operator not in operators:
             return False
     views = [side for side in node.inputs if side.operator in ("getitem", "unsqueeze") and side.inputs]
-    is_outer = all("None" in code.text(side.at.span) or side.operator == "unsqueeze" for side in views)
+    is_outer = all(
+        side.operator == "unsqueeze" or any(one.is_constant(None) for one in code.at(side.at.span).walk())
+        for side in views
+    )
     return len(views) == 2 and is_outer and views[0].inputs[0] is views[1].inputs[0]
 
 
@@ -150,71 +166,71 @@ def _is_differentiated(trace: Trace, node: Node) -> bool:
     return node.at.mode.assumed and (bool(node.requires_grad) or not depends_on_caller(trace, node.at))
 
 
+def _hazard(code: Code, node: Node) -> _Hazard | None:
+    operator, source = node.operator, node.inputs[0]
+    if operator == "where" and (branch := _unguarded_branch(node)):
+        return _Hazard(
+            f"`where` hides the bad values of {operator_name(branch)}, but their gradient is NaN",
+            "make the input safe first, for example with `.clamp(min=1e-12)`",
+            [(branch.at.span, "this branch is differentiated even where it is not chosen")],
+            branch,
+        )
+    if operator == "where" and (branch := _uses_masked_nans(node)):
+        return _Hazard(
+            f"`where` hides the NaNs, but {operator_name(branch)} passes them on to the gradient",
+            "replace the NaNs before they are used, for example with `nan_to_num`",
+            [(branch.at.span, "this is differentiated even where it is not chosen")],
+        )
+    if operator in _FLOORS and (root := _floored_norm(node)):
+        return _Hazard(
+            "this guards against a zero norm only after `sqrt`, whose gradient there is already NaN",
+            "clamp the sum of squares before the root",
+            [(root.at.span, "this is differentiated at zero")],
+            root,
+        )
+    if operator == "sqrt" and _is_self_distance(code, node):
+        message = "the distance of each point to itself is zero, where the gradient of `sqrt` is infinite"
+        return _Hazard(message, "add a small number before the root, or use `torch.cdist`", [], node)
+    if source.operator not in ("clamp", "clamp_min", "clip"):
+        return None
+    has_maximum = any(isinstance(c, tuple) and c[0] == "max" for c in source.constants[:2])
+    if operator == "sqrt" and _numbers(source)[:1] == [0] and not has_maximum:
+        message = "the input of `sqrt` is clamped to zero, where its gradient is infinite"
+        causes = [(source.at.span, "this lets exact zeros through")]
+        return _Hazard(message, "clamp to a small positive number", causes, node)
+    if operator in ("acos", "asin") and _numbers(source) == [-1, 1]:
+        message = f"the input of `{operator}` is clamped to ±1, where its gradient is infinite"
+        causes = [(source.at.span, "this lets exactly ±1 through")]
+        return _Hazard(message, "clamp to a slightly smaller range", causes)
+    return None
+
+
 @rule(Family.OTHER, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for event in trace.of(Operation):
         node = event.node
-        if not node.inputs:
-            continue
-        if node.requires_grad is False or not _is_differentiated(trace, node):
-            continue
-        if node.operator == "where" and (branch := _unguarded_branch(node)) is not None:
-            yield Violation(
-                event.at,
-                f"`where` hides the bad values of {operator_name(branch)}, but their gradient is NaN",
-                "make the input safe first, for example with `.clamp(min=1e-12)`",
-                [(branch.at.span, "this branch is differentiated even where it is not chosen")],
-                variant="where",
-                is_hint=not node.requires_grad,
-            )
-        elif node.operator == "where" and (branch := _uses_masked_nans(node)) is not None:
-            yield Violation(
-                event.at,
-                f"`where` hides the NaNs, but {operator_name(branch)} passes them on to the gradient",
-                "replace the NaNs before they are used, for example with `nan_to_num`",
-                [(branch.at.span, "this is differentiated even where it is not chosen")],
-                variant="missing values",
-            )
-        elif node.operator in _FLOORS and (branch := _floored_norm(node)) is not None:
-            yield Violation(
-                event.at,
-                "this guards against a zero norm only after `sqrt`, whose gradient there is already NaN",
-                "clamp the sum of squares before the root",
-                [(branch.at.span, "this is differentiated at zero")],
-                variant="floor",
-                is_hint=not node.requires_grad,
-            )
-        elif node.operator == "sqrt" and _is_self_distance(code, node):
-            yield Violation(
-                event.at,
-                "the distance of each point to itself is zero, where the gradient of `sqrt` is infinite",
-                "add a small number before the root, or use `torch.cdist`",
-                variant="distance",
-                is_hint=not node.requires_grad,
-            )
-        elif node.operator == "sqrt" and (source := node.inputs[0]).operator in (
-            "clamp",
-            "clamp_min",
-            "clip",
-        ):
-            if _numbers(source)[:1] == [0] and not any(
-                isinstance(c, tuple) and c[0] == "max" for c in source.constants[:2]
-            ):
+        if node.inputs and node.requires_grad is not False and _is_differentiated(trace, node):
+            if hazard := _hazard(code, node):
+                singular, is_masked = hazard.singular, node.operator == "where"
                 yield Violation(
                     event.at,
-                    "the input of `sqrt` is clamped to zero, where its gradient is infinite",
-                    "clamp to a small positive number",
-                    [(source.at.span, "this lets exact zeros through")],
-                    variant="clamp",
+                    hazard.message,
+                    hazard.advice,
+                    hazard.causes,
                     is_hint=not node.requires_grad,
+                    fixes=_fixes(code.at(singular.at.span), is_masked) if singular else (),
+                    witness=FreeOf(Fault.NOT_FINITE),
                 )
-        elif node.operator in ("acos", "asin") and node.inputs[0].operator in ("clamp", "clip"):
-            if _numbers(node.inputs[0]) == [-1, 1]:
-                yield Violation(
-                    event.at,
-                    f"the input of `{node.operator}` is clamped to ±1, where its gradient is infinite",
-                    "clamp to a slightly smaller range",
-                    [(node.inputs[0].at.span, "this lets exactly ±1 through")],
-                    variant="angle",
-                    is_hint=not node.requires_grad,
-                )
+
+
+def _fixes(singular: SyntaxNode, is_masked: bool) -> Fixes:
+    """In a branch of `where` that is masked anyway, the bound changes no result."""
+    operands = []
+    if singular.is_call("sqrt", "log", "rsqrt"):
+        receiver = singular.receiver
+        operands = [receiver] if receiver and not is_imported(receiver) else singular.parts("args")[:1]
+    elif singular.is_a(ast.BinOp) and isinstance(singular.node.op, ast.Pow):
+        operands = [singular.part("left")]
+    for operand in operands:
+        edits = append(operand, ".clamp(min=1e-12)")
+        yield fix(f"Keep {operand.quoted} away from zero", edits, intent=not is_masked)

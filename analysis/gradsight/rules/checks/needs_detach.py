@@ -31,21 +31,27 @@ the function also runs backward.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
-from itertools import islice
 from typing import Final
 
 from gradsight.results.findings import Severity
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.expressions import append
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.totals import detaching_what_is_kept
 from gradsight.rules.evidence import (
     depends_on_caller,
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     maker,
 )
+from gradsight.source.spans import Span
 from gradsight.trace.events import Accumulation, RequiresDetach, Store
+from gradsight.trace.graph import Node, Origin
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
@@ -79,10 +85,46 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if may_be_ruled_out(export.at, made.at.time):
             continue
         message, advice, phrase = _FORMS[export.how]
-        totals = {kept.total: kept.at.span for kept in trace.of(Accumulation)}
-        causes = [(made.at.span, "this requires grad" if made.is_leaf else "this is part of a graph")]
-        if total := next((node for node in islice(ancestry([made]), 6) if node in totals), None):
-            causes.insert(0, (totals[total], "this running total keeps the graph"))
-        if stored := next((store for store in trace.of(Store) if store.node is export.node), None):
-            causes.insert(0, (stored.at.span, "a tensor with its graph is stored here"))
-        yield Violation(export.at, message, advice, causes, raises=phrase, variant=export.how)
+        kept = _kept_at(trace, export.node)
+        causes = [*kept, (made.at.span, "this requires grad" if made.is_leaf else "this is part of a graph")]
+        fixes = _fixes(code, export, [span for span, _ in kept])
+        yield Violation(export.at, message, advice, causes, raises=phrase, fixes=fixes)
+
+
+def _kept_at(trace: Trace, node: Node) -> list[Cause]:
+    """Where the value, or what it merely rescales, was put aside with its graph."""
+    same = set(ancestry([node], lambda user, *_: user.origin is Origin.JOIN or len(user.inputs) == 1))
+    stores = [store.at.span for store in trace.of(Store) if store.node is node]
+    causes = [(span, "a tensor with its graph is stored here") for span in stores]
+    for kept in trace.of(Accumulation):
+        if kept.total in same:
+            causes.append((kept.at.span, "this running total keeps the graph"))
+        elif kept.total is None and kept.item in same:
+            causes.append((kept.at.span, "this list keeps the graph"))
+    return list(dict.fromkeys(causes))
+
+
+def _feeds_a_loss(array: SyntaxNode) -> bool:
+    """If it does, a detach ends the error and may leave a part of the loss that trains nothing."""
+    statement, scope = array.statement, array.scope
+    if statement.calls("step"):
+        return False  # an action for an environment
+    returns_tensors = array.function_name == "forward" or scope.calls("from_numpy")
+    ends = [*variables.backwards(scope), *(scope.walk(ast.Return) if returns_tensors else ())]
+    return any(statement in (end.statement, *variables.leading_up_to(end)) for end in ends)
+
+
+def _fixes(code: Code, export: RequiresDetach, kept: list[Span]) -> Fixes:
+    call = code.at(export.at.span)
+    if call.is_call("numpy") and (tensor := call.receiver):
+        tensor = (tensor.receiver if tensor.is_call("cpu") else None) or tensor
+        yield fix("Detach it first", append(tensor, ".detach()"), intent=_feeds_a_loss(call))
+    elif export.how != "out":
+        for span in kept:
+            yield from detaching_what_is_kept(code.at(span).statement)
+        is_direct = export.how == "numpy" or not kept  # rather than a module that holds the tensor
+        for argument in call.parts("args") if is_direct else ():
+            if not (argument.is_a((ast.Constant, ast.Starred)) or variables.is_list(argument)):
+                yield fix(
+                    f"Detach {argument.quoted}", append(argument, ".detach()"), intent=_feeds_a_loss(call)
+                )

@@ -44,54 +44,98 @@ followed.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from typing import Final
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Cause, Family, Violation, rule
+from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.expressions import between, end_of, replace
+from gradsight.rules.editing.modes import under
+from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
+from gradsight.rules.editing.statements import insert_after, lines_of, move, remove
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stepping import Idle, idle_optimizers, outermost_birth, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     named,
     quoted,
 )
+from gradsight.source.spans import Edit, Span
 from gradsight.trace.events import OptimizerGiven
 from gradsight.trace.graph import Object
+from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
-
-def _given_at(trace: Trace, optimizer: Object | None) -> list[Cause]:
-    events = (event for event in trace.of(OptimizerGiven) if event.optimizer is optimizer)
-    return [(event.at.span, "the optimizer is given the old parameters here") for event in islice(events, 1)]
+_GIVEN: Final = "the optimizer is given the old parameters here"
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    given: dict[Object | None, Span] = {e.optimizer: e.at.span for e in reversed(trace.of(OptimizerGiven))}
     for store, step, orphans in replacements(trace):
-        yield Violation(
-            store.at,
-            f"the optimizer still holds what {quoted(code, store.at.span, 'this attribute')} was before, so "
-            f"{named(orphans)} will not be trained",
-            "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
-            [
-                (store.at.span, "the replacement is not known to the optimizer"),
-                *_given_at(trace, step.optimizer),
-                (step.at.span, "this updates the old tensors"),
-            ],
-            variant="replaced",
-            claims_absence=True,
-        )
+        if built := given.get(step.optimizer):
+            yield Violation(
+                store.at,
+                f"the optimizer still holds what {quoted(code, store.at.span, 'this attribute')} was before, "
+                f"so {named(orphans)} will not be trained",
+                "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
+                [
+                    (store.at.span, "the replacement is not known to the optimizer"),
+                    (built, _GIVEN),
+                    (step.at.span, "this updates the old tensors"),
+                ],
+                claims_absence=True,
+                fixes=_keeping_up(code.at(built), code.at(store.at.span).statement, store.at),
+                witness=FreeOf(Fault.IDLE),
+            )
     for step, why in idle_optimizers(trace):
-        if why is Idle.OTHER_MODEL:
-            orphans = trained_by_nobody(trace)
+        if why is Idle.OTHER_MODEL and (built := given.get(step.optimizer)):
+            orphan = trained_by_nobody(trace)[0]
+            model = outermost_birth(orphan)
             yield Violation(
                 step.at,
                 "this optimizer holds none of the parameters that the loss reaches, such as "
-                f"`{orphans[0].full_name}`",
+                f"`{orphan.full_name}`",
                 "build the optimizer from the model that is trained, after that model exists",
-                [
-                    (outermost_birth(orphans[0]), "the parameters that get gradients are created here"),
-                    *_given_at(trace, step.optimizer),
-                ],
-                variant="other model",
+                [(model, "the parameters that get gradients are created here"), (built, _GIVEN)],
                 claims_absence=True,
+                fixes=_switching(code.at(built), code.at(model), intent=len(set(given.values())) > 1),
+                witness=FreeOf(Fault.IDLE),
             )
+
+
+def _keeping_up(optimizer: SyntaxNode, store: SyntaxNode, at: ProgramPoint) -> Fixes:
+    beside = store.beside(optimizer)
+    if beside and optimizer.precedes(beside) and not beside.is_a(LOOPS):
+        yield fix("Build the optimizer afterwards", move(optimizer, after=beside))
+    for target, value in variables.bindings(store):
+        data = next(iter(value.parts("args")), None) if value.is_call("Parameter") else None
+        data = value.receiver if value.is_call("requires_grad_") else data
+        if data and value.parent == store and at.frame.method not in ("forward", "__init__"):
+            opening = Edit(between(end_of(target.span), data.span), ".copy_(")
+            closing = Edit(between(end_of(data.span), end_of(value.span)), ")")
+            mode = [] if at.mode.records is False else under([store], "no_grad")
+            yield fix(f"Copy the new values into {target.quoted}", mode, [opening, closing])
+        elif (
+            not beside
+            and variables.reads(optimizer, target)
+            and variables.uses_only_self(optimizer.statement)
+        ):
+            if again := lines_of(optimizer.statement):
+                yield fix("Build the optimizer again", insert_after(store, *again))
+
+
+def _switching(optimizer: SyntaxNode, model: SyntaxNode, intent: bool) -> Fixes:
+    """Gives the optimizer the model that is trained."""
+    given, target = next(iter(optimizer.parts("args")), optimizer), variables.target_of(model.statement)
+    if not (target and given.is_call("parameters") and given.receiver and model.scope == optimizer.scope):
+        return
+    title = f"Give the optimizer {target.quoted}"
+    if given.receiver.same_as(target):
+        if optimizer.precedes(model):
+            yield fix("Build the optimizer afterwards", move(optimizer, after=model))
+    elif model.precedes(optimizer):
+        yield fix(title, replace(given.receiver, target.text), intent=intent)
+    elif lines := lines_of(optimizer.statement):
+        lines = [line.replace(given.text, f"{target.text}.parameters()") for line in lines]
+        yield fix(title, remove(optimizer, keep_comment=False), insert_after(model, *lines), intent=intent)

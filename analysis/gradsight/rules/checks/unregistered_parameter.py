@@ -53,17 +53,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import islice
+from typing import Final
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import NoError, Quality, ValueIs
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.expressions import replace, wrap_in_call
+from gradsight.rules.editing.leaves import is_flagged, parameter_outside, without_flag
+from gradsight.rules.editing.names import spell
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import (
     is_fully_observed,
-    is_used_only_in,
     may_be_ruled_out,
     reached_tensors,
     read_tensors,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     allocation_site,
@@ -73,100 +78,119 @@ from gradsight.rules.wording import (
 )
 from gradsight.trace.events import Step, Store
 from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.labels import MODULE
 from gradsight.trace.paths import ancestry, cuda_copy
 from gradsight.trace.trace import Trace
 
-
-def _lost_original(store: Store, made: Node) -> Tensor | None:
-    """The parameter that was made just now, only for this value to be computed from it."""
-    for node in islice(ancestry([made], lambda _, source, live: live is not False), 8):
-        tensor = node.owner
-        if (
-            tensor
-            and tensor.is_parameter
-            and not tensor.options
-            and tensor.created.at.frame is store.at.frame
-        ):
-            # It is the attribute itself only where nothing is copied.
-            in_place = tensor.holder is store.owner and tensor.name == store.name
-            if in_place or not (tensor.holder or tensor.optimizers or tensor.escaped):
-                return tensor
-    return None
-
-
-def _is_only_used_in_forward(code: Code, store: Store) -> bool:
-    """No list is made of it and no public method sees it, so nothing can give it to an optimizer."""
-    lines = [line for line in code.file(store.at.span).lines if f"self.{store.name}" in line]
-    listed = any("[" in line.partition("self.")[0] or ".append(" in line for line in lines)
-    names = (method.name.rpartition(".")[2] for method in store.owner.cls.methods)
-    inner = tuple(name for name in names if name.startswith(("_", "forward", "init_", "reset_")))
-    is_used_as_weight = any(".grad" in line or "optim" in line for line in lines)
-    return (
-        len(lines) > 1
-        and not (listed or is_used_as_weight)
-        and is_used_only_in(code, store.owner.cls, store.name, inner)
-    )
-
-
-def _plain_leaf(trace: Trace, code: Code, store: Store, tensor: Tensor) -> Iterator[Violation]:
-    if (
-        tensor.optimizers
-        or tensor in read_tensors(trace)
-        or not any(f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain())
-    ):
-        return
-    if tensor.created.at.time < store.owner.at.time:
-        return  # it belongs to whoever passed it in
-    trained_without_it = tensor in reached_tensors(trace) and trace.of(Step) and is_fully_observed(tensor)
-    if trained_without_it or (tensor not in reached_tensors(trace) and _is_only_used_in_forward(code, store)):
-        yield Violation(
-            store.at,
-            f"{quoted(code, store.at.span)} requires grad but is not an `nn.Parameter`, "
-            "so it will not be trained",
-            "wrap it in `nn.Parameter`",
-            [(allocation_site(tensor), "this is a plain tensor, which `parameters()` leaves out")],
-            variant="plain",
-            claims_absence=True,
-        )
+_OPERATORS: Final = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute, ast.Call, ast.keyword)
+_COLLECTORS: Final = ("grad", "append", "add", "insert", "setattr")
 
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for store in trace.of(Store):
         tensor, node = store.value, store.node
-        if not isinstance(tensor, Tensor) or node is None or not store.owner.is_a("torch.nn.Module"):
+        if not isinstance(tensor, Tensor) or node is None or not store.owner.is_a(MODULE):
             continue
         moved = cuda_copy(node) if tensor.is_parameter is not False or node.is_leaf is not True else None
         made = node if node.is_leaf is False and node.origin is not Origin.JOIN else moved
-        name = quoted(code, store.at.span, "this attribute")
+        leaf = (moved.inputs[0].owner if moved else None) or tensor
         if store.over_parameter and (tensor.is_parameter is False or moved):
-            if isinstance(code.at(store.at.span).node, ast.Call) and may_be_ruled_out(
-                store.at, store.owner.at.time
-            ):
-                continue  # a `setattr` behind a test of what the name stands for
-            on_cuda = tensor.is_parameter is not False
-            yield Violation(
-                store.at,
-                f"{name} is a parameter, and cannot be given a plain tensor{' on CUDA' * on_cuda}",
-                "change it in place under `no_grad`, or wrap the value in `nn.Parameter`",
-                [((moved or maker(node)).at.span, "this gives a plain tensor")],
-                raises="" if on_cuda else "as parameter",
-                variant="overwritten",
-                on_cuda=on_cuda,
-            )
-        elif made is not None and (original := _lost_original(store, made)) is not None:
+            yield from _overwritten(code, store, moved or maker(node), tensor.is_parameter is not False)
+        elif made is not None and (original := _lost_original(trace, store, made)) is not None:
             on_cuda = made is not node
-            yield Violation(
-                store.at,
-                f"{name} holds a copy of the parameter{' on CUDA' * on_cuda} and will not be trained",
-                "convert first, then wrap in `nn.Parameter`"
-                if made.conversion
-                else "compute first, then wrap in `nn.Parameter`",
+            yield _unregistered(
+                code,
+                store,
+                f"holds a copy of the parameter{' on CUDA' * on_cuda} and will not be trained",
+                f"{'convert' if made.conversion else 'compute'} first, then wrap in `nn.Parameter`",
                 [(made.at.span, made_by(made)), (original.created.at.span, "the parameter is created here")],
-                variant="converted" if made.conversion else "computed",
-                on_cuda=on_cuda,
-            )
-        elif tensor.is_parameter is False and node.requires_grad and node.is_leaf:
-            yield from _plain_leaf(trace, code, store, tensor)
-        elif moved is not None and (leaf := moved.inputs[0].owner) and leaf.is_parameter is False:
-            yield from _plain_leaf(trace, code, store, leaf) if not tensor.optimizers else ()
+            )._replace(on_cuda=on_cuda)
+        elif leaf.is_parameter is False and (moved or (node.requires_grad and node.is_leaf)):
+            if not tensor.optimizers and _is_meant_as_parameter(trace, code, store, leaf):
+                yield _unregistered(
+                    code,
+                    store,
+                    "requires grad but is not an `nn.Parameter`, so it will not be trained",
+                    "wrap it in `nn.Parameter`",
+                    [(allocation_site(leaf), "this is a plain tensor, which `parameters()` leaves out")],
+                )._replace(claims_absence=True)
+
+
+def _overwritten(code: Code, store: Store, made: Node, on_cuda: bool) -> Iterator[Violation]:
+    place = code.at(store.at.span)
+    if place.is_a(ast.Call) and may_be_ruled_out(store.at, store.owner.at.time):
+        return  # a `setattr` behind a test of what the name stands for
+    yield Violation(
+        store.at,
+        f"{quoted(code, store.at.span, 'this attribute')} is a parameter, and cannot be given a plain "
+        f"tensor{' on CUDA' * on_cuda}",
+        "change it in place under `no_grad`, or wrap the value in `nn.Parameter`",
+        [(made.at.span, "this gives a plain tensor")],
+        raises="" if on_cuda else "as parameter",
+        on_cuda=on_cuda,
+        # A new parameter would escape an optimizer that exists by then, and would cut a computed value off.
+        fixes=_fixes(place, intent=store.at.frame.method != "__init__"),
+        witness=NoError(place.span),
+    )
+
+
+def _unregistered(code: Code, store: Store, fault: str, advice: str, causes: list[Cause]) -> Violation:
+    place = code.at(store.at.span)
+    return Violation(
+        store.at,
+        f"{quoted(code, store.at.span, 'this attribute')} {fault}",
+        advice,
+        causes,
+        fixes=_fixes(place, intent=False),
+        witness=ValueIs(place.span, Quality.REGISTERED) if place.is_a(ast.Attribute) else None,
+    )
+
+
+def _lost_original(trace: Trace, store: Store, made: Node) -> Tensor | None:
+    """The parameter that this call has made only for the stored value to be computed from it."""
+    frame = store.at.frame
+    for node in ancestry([made], lambda _, source, live: live is not False and source.at.frame is frame):
+        tensor = node.owner
+        if tensor and tensor.is_parameter and not tensor.options and tensor.created.at.frame is frame:
+            # It is the attribute itself only where nothing is copied.
+            in_place = tensor.holder is store.owner and tensor.name == store.name
+            is_used = tensor.holder or tensor.optimizers or tensor.escaped or tensor in read_tensors(trace)
+            if in_place or not is_used:
+                return tensor
+    return None
+
+
+def _is_operand(use: SyntaxNode) -> bool:
+    """Whether the expression is computed with, rather than handed on or asked for its gradient."""
+    user = use.parent or use
+    if user.is_a((ast.List, ast.Tuple)):
+        return user.parent is not None and user.parent.is_call("cat", "stack")
+    return user.is_a((*_OPERATORS, ast.AugAssign)) and user.name not in _COLLECTORS
+
+
+def _is_meant_as_parameter(trace: Trace, code: Code, store: Store, leaf: Tensor) -> bool:
+    """Whether the constructor made the leaf, and nothing updates it or could."""
+    in_constructor = any(f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain())
+    is_own = in_constructor and leaf.created.at.time >= store.owner.at.time
+    if not is_own or leaf.optimizers or leaf in read_tensors(trace):
+        return False
+    if leaf in reached_tensors(trace):
+        return bool(trace.of(Step)) and is_fully_observed(leaf)
+    uses = [use for use in code.attributes(store.at.span, store.name) if isinstance(use.node.ctx, ast.Load)]
+    return bool(uses) and all(use.inside(ast.ClassDef) and _is_operand(use) for use in uses)
+
+
+def _fixes(place: SyntaxNode, intent: bool) -> Fixes:
+    for target, value in variables.bindings(place.statement):
+        if target != place:
+            continue
+        name, imports = spell(value, "torch.nn.Parameter")
+        if value.calls("Parameter"):
+            yield fix("Convert first, then wrap in `Parameter`", parameter_outside(value), intent=intent)
+        elif value.is_call("Variable") and is_flagged(value):
+            yield fix("Wrap it in `Parameter`", imports, replace(value.part("func"), name), intent=intent)
+        else:
+            opening, closing = wrap_in_call(value, name)
+            edits = [opening, *(without_flag(value) or ()), closing]
+            yield fix("Wrap it in `Parameter`", imports, edits, intent=intent)

@@ -34,58 +34,58 @@ def joined(*parts: Edits) -> Edits:
     return edits
 
 
-def replace(spot: SyntaxNode, text: str) -> list[Edit]:
-    return [Edit(spot.span, text)]
+def replace(syntax: SyntaxNode, text: str) -> list[Edit]:
+    return [Edit(syntax.span, text)]
 
 
-def wrap(spot: SyntaxNode, before: str, after: str) -> list[Edit]:
-    edits = [Edit(start_of(spot.span), before), Edit(end_of(spot.span), after)]
+def wrap(syntax: SyntaxNode, before: str, after: str) -> list[Edit]:
+    edits = [Edit(start_of(syntax.span), before), Edit(end_of(syntax.span), after)]
     return [edit for edit in edits if edit.text]
 
 
-def wrap_in_call(spot: SyntaxNode, function: str) -> list[Edit]:
-    if spot.is_a(ast.Tuple) and not spot.text.startswith("("):
-        return wrap(spot, f"{function}((", "))")
-    call = spot.parent if spot.parent and spot.parent.is_a(ast.Call) else None
-    if spot.is_a(ast.GeneratorExp) and call and end_of(call.span) == end_of(spot.span):
-        return wrap(spot, f"({function}", ")")  # it shares the call's parentheses
-    return wrap(spot, f"{function}(", ")")
+def wrap_in_call(syntax: SyntaxNode, function: str) -> list[Edit]:
+    if syntax.is_a(ast.Tuple) and not syntax.text.startswith("("):
+        return wrap(syntax, f"{function}((", "))")
+    call = syntax.parent if syntax.parent and syntax.parent.is_a(ast.Call) else None
+    if syntax.is_a(ast.GeneratorExp) and call and end_of(call.span) == end_of(syntax.span):
+        return wrap(syntax, f"({function}", ")")  # it shares the call's parentheses
+    return wrap(syntax, f"{function}(", ")")
 
 
-def as_operand(spot: SyntaxNode) -> str:
+def as_operand(syntax: SyntaxNode) -> str:
     """Its text, fit to stand before a dot or beside an operator."""
-    return spot.text if spot.is_a((*_ATOMS, ast.Constant)) else f"({spot.text})"
+    return syntax.text if syntax.is_a((*_ATOMS, ast.Constant)) else f"({syntax.text})"
 
 
-def append(spot: SyntaxNode, suffix: str) -> list[Edit]:
+def append(syntax: SyntaxNode, suffix: str) -> list[Edit]:
     """`x` to `x.detach()`."""
-    if spot.is_a(_ATOMS):
-        return wrap(spot, "", suffix)
-    if spot.parent and spot.parent.is_a(ast.Attribute) and (dot := _dot(spot.parent)):
+    if syntax.is_a(_ATOMS):
+        return wrap(syntax, "", suffix)
+    if syntax.parent and syntax.parent.is_a(ast.Attribute) and (dot := _dot(syntax.parent)):
         return [Edit(start_of(dot), suffix)]  # it has its parentheses already
-    return wrap(spot, "(", ")" + suffix)
+    return wrap(syntax, "(", ")" + suffix)
 
 
-def name_span(spot: SyntaxNode) -> Span:
+def name_span(syntax: SyntaxNode) -> Span:
     """Of the last word of a name, an attribute or what a call calls."""
-    span = (spot.part("func") if spot.is_a(ast.Call) else spot).span
-    return span._replace(line=span.end_line, column=span.end_column - len(spot.name))
+    span = (syntax.part("func") if syntax.is_a(ast.Call) else syntax).span
+    return span._replace(line=span.end_line, column=span.end_column - len(syntax.name))
 
 
-def rename(spot: SyntaxNode, name: str) -> list[Edit]:
-    return [Edit(name_span(spot), name)]
+def rename(syntax: SyntaxNode, name: str) -> list[Edit]:
+    return [Edit(name_span(syntax), name)]
 
 
-def _dot(spot: SyntaxNode) -> Span | None:
-    word = name_span(spot)
+def _dot(syntax: SyntaxNode) -> Span | None:
+    word = name_span(syntax)
     dot = word._replace(column=word.column - 1, end_column=word.column)
-    return dot if dot.column >= 1 and spot.source.text_at(dot) == "." else None
+    return dot if dot.column >= 1 and syntax.source.text_at(dot) == "." else None
 
 
-def drop_suffix(spot: SyntaxNode) -> Edits:
+def drop_suffix(syntax: SyntaxNode) -> Edits:
     """`x.detach()` or `x.data` to `x`."""
-    dot = _dot(spot)
-    return None if dot is None else [Edit(between(dot, end_of(spot.span)), "")]
+    dot = _dot(syntax)
+    return None if dot is None else [Edit(between(dot, end_of(syntax.span)), "")]
 
 
 def unwrap(call: SyntaxNode, suffix: str = "") -> Edits:
@@ -106,7 +106,7 @@ def unwrap(call: SyntaxNode, suffix: str = "") -> Edits:
 
 
 def _arguments(call: SyntaxNode) -> list[SyntaxNode]:
-    return sorted([*call.parts("args"), *call.parts("keywords")], key=lambda spot: spot.span)
+    return sorted([*call.parts("args"), *call.parts("keywords")], key=lambda syntax: syntax.span)
 
 
 def set_keyword(call: SyntaxNode, name: str, value: str) -> Edits:

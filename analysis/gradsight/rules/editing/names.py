@@ -15,13 +15,13 @@ def _imports(near: SyntaxNode) -> dict[str, str]:
     """What each visible name stands for."""
     bound = {}
     for scope in (SyntaxNode.top(near.source), near.scope):
-        for spot in scope.walk((ast.Import, ast.ImportFrom)):
-            if scope.is_a(ast.Module) and near.scope.is_a(ast.Module) and near.precedes(spot):
+        for syntax in scope.walk((ast.Import, ast.ImportFrom)):
+            if scope.is_a(ast.Module) and near.scope.is_a(ast.Module) and near.precedes(syntax):
                 continue
-            for alias in spot.node.names:
-                if spot.is_a(ast.ImportFrom):
+            for alias in syntax.node.names:
+                if syntax.is_a(ast.ImportFrom):
                     bound[alias.asname or alias.name] = (
-                        f"{'.' * spot.node.level}{spot.node.module}.{alias.name}"
+                        f"{'.' * syntax.node.level}{syntax.node.module}.{alias.name}"
                     )
                 else:
                     top = alias.name.partition(".")[0]
@@ -48,11 +48,11 @@ def spell(near: SyntaxNode, dotted: str) -> tuple[str, Edits]:
     return dotted, None
 
 
-def is_imported(spot: SyntaxNode) -> bool:
+def is_imported(syntax: SyntaxNode) -> bool:
     """Whether a dotted name such as `F.relu` starts from an import."""
-    while (receiver := spot.receiver) is not None and not spot.is_a(ast.Call):
-        spot = receiver
-    return spot.is_a(ast.Name) and spot.name in _imports(spot)
+    while (receiver := syntax.receiver) is not None and not syntax.is_a(ast.Call):
+        syntax = receiver
+    return syntax.is_a(ast.Name) and syntax.name in _imports(syntax)
 
 
 @cached_in_search

@@ -15,6 +15,7 @@ from gradsight.source.spans import Span
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
+VARIABLES = (ast.Name, ast.Attribute)
 _END = attrgetter("end_lineno", "end_col_offset")
 Kind = type | tuple[type, ...]
 
@@ -89,15 +90,15 @@ class SyntaxNode:
         return iter(found)
 
     def outwards(self) -> Iterator[SyntaxNode]:
-        spot: SyntaxNode | None = self
-        while spot is not None:
-            yield spot
-            spot = spot.parent
+        syntax: SyntaxNode | None = self
+        while syntax is not None:
+            yield syntax
+            syntax = syntax.parent
 
     def inside(self, kind: Kind) -> SyntaxNode | None:
         """The nearest of that kind around it, itself included."""
         count_visits(1)
-        return next((spot for spot in self.outwards() if spot.is_a(kind)), None)
+        return next((syntax for syntax in self.outwards() if syntax.is_a(kind)), None)
 
     def contains(self, other: SyntaxNode) -> bool:
         return self in other.outwards()
@@ -119,10 +120,19 @@ class SyntaxNode:
         return self.inside(FUNCTIONS) or SyntaxNode.top(self.source)
 
     @property
+    def function_name(self) -> str:
+        """Of the function around it; empty at the top level."""
+        return str(getattr(self.scope.node, "name", ""))
+
+    @property
     def loops(self) -> list[SyntaxNode]:
         """Those around it in its own scope, innermost first."""
         scope = self.scope
-        return [spot for spot in self.outwards() if spot.is_a(LOOPS) and spot != self and spot.scope == scope]
+        return [
+            syntax
+            for syntax in self.outwards()
+            if syntax.is_a(LOOPS) and syntax != self and syntax.scope == scope
+        ]
 
     @property
     def siblings(self) -> list[SyntaxNode]:
@@ -153,7 +163,7 @@ class SyntaxNode:
     def beside(self, other: SyntaxNode) -> SyntaxNode | None:
         """The statement around it that shares a block with the other's statement."""
         block = other.siblings
-        return next((spot for spot in self.outwards() if spot in block), None)
+        return next((syntax for syntax in self.outwards() if syntax in block), None)
 
     @property
     def name(self) -> str:
@@ -164,8 +174,8 @@ class SyntaxNode:
     @property
     def receiver(self) -> SyntaxNode | None:
         """`x` in `x.name` and `x.name(...)`."""
-        spot = self.part("func") if self.is_a(ast.Call) else self
-        return spot.part("value") if spot.is_a(ast.Attribute) else None
+        syntax = self.part("func") if self.is_a(ast.Call) else self
+        return syntax.part("value") if syntax.is_a(ast.Attribute) else None
 
     def is_call(self, *names: str) -> bool:
         return self.is_a(ast.Call) and self.name in names
@@ -199,12 +209,12 @@ def _counted(block: list[SyntaxNode]) -> list[SyntaxNode]:
 def _below(root: SyntaxNode, kind: Kind, into_functions: bool) -> list[SyntaxNode]:
     found, pending = [], [root]
     while pending:
-        spot = pending.pop()
-        if isinstance(spot.node, kind):
-            found.append(spot)
+        syntax = pending.pop()
+        if isinstance(syntax.node, kind):
+            found.append(syntax)
         pending += [
-            spot.child(node)
-            for node in reversed(list(ast.iter_child_nodes(spot.node)))
+            syntax.child(node)
+            for node in reversed(list(ast.iter_child_nodes(syntax.node)))
             if into_functions or not isinstance(node, (*FUNCTIONS, ast.ClassDef))
             if not isinstance(node, ast.expr_context)
         ]
@@ -213,14 +223,14 @@ def _below(root: SyntaxNode, kind: Kind, into_functions: bool) -> list[SyntaxNod
 
 @cached_in_search
 def _calls(root: SyntaxNode, names: tuple[str, ...]) -> list[SyntaxNode]:
-    return [spot for spot in _below(root, ast.Call, False) if spot.name in names]
+    return [syntax for syntax in _below(root, ast.Call, False) if syntax.name in names]
 
 
 @cached_in_search
 def _places_in(parent: SyntaxNode) -> dict[ast.AST, tuple[list[SyntaxNode], int]]:
     """The block of each of its statements, and the index there."""
     blocks = map(parent.parts, ("body", "orelse", "finalbody"))
-    return {spot.node: (block, index) for block in blocks for index, spot in enumerate(block)}
+    return {syntax.node: (block, index) for block in blocks for index, syntax in enumerate(block)}
 
 
 def _children_near(parent: SyntaxNode, line: int, column: int) -> Iterator[SyntaxNode]:

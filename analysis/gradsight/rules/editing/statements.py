@@ -46,7 +46,7 @@ def _has_own_lines(statement: SyntaxNode) -> bool:
 
 def _can_shift(statements: Sequence[SyntaxNode]) -> bool:
     """Indenting would change a string that spans lines."""
-    strings = (spot.node for one in statements for spot in one.walk((ast.Constant, ast.JoinedStr), True))
+    strings = (syntax.node for one in statements for syntax in one.walk((ast.Constant, ast.JoinedStr), True))
     one_cell = len({statement.span.cell for statement in statements}) == 1
     return (
         one_cell and all(map(_has_own_lines, statements)) and all(n.lineno == n.end_lineno for n in strings)
@@ -62,10 +62,10 @@ def _unit_of_file(source: SourceFile) -> str:
     return _first_unit(SyntaxNode.top(source).children()) or "    "
 
 
-def _first_unit(spots: Iterable[SyntaxNode]) -> str | None:
-    for spot in spots:
-        body = getattr(spot.node, "body", None) if spot.is_a(ast.stmt) else None
-        if body and (unit := _indent(spot.child(body[0])).removeprefix(_indent(spot))):
+def _first_unit(nodes: Iterable[SyntaxNode]) -> str | None:
+    for syntax in nodes:
+        body = getattr(syntax.node, "body", None) if syntax.is_a(ast.stmt) else None
+        if body and (unit := _indent(syntax.child(body[0])).removeprefix(_indent(syntax))):
             return unit
     return None
 
@@ -78,9 +78,9 @@ def _text(lines: Sequence[str], near: SyntaxNode) -> list[str]:
     ]
 
 
-def insert_before(spot: SyntaxNode, *lines: str) -> Edits:
+def insert_before(syntax: SyntaxNode, *lines: str) -> Edits:
     """Above the comments that lead up to the statement."""
-    statement = spot.statement
+    statement = syntax.statement
     if not _has_own_lines(statement):
         return None
     source, line = statement.source, statement.first_line
@@ -90,8 +90,8 @@ def insert_before(spot: SyntaxNode, *lines: str) -> Edits:
     return [Edit(_point(source, line, 0), "".join(f"{text}\n" for text in _text(lines, statement)))]
 
 
-def insert_after(spot: SyntaxNode, *lines: str) -> Edits:
-    statement = spot.statement
+def insert_after(syntax: SyntaxNode, *lines: str) -> Edits:
+    statement = syntax.statement
     if not _has_own_lines(statement):
         return None
     source, line = statement.source, statement.node.end_lineno
@@ -113,8 +113,8 @@ def lines_of(statement: SyntaxNode) -> list[str] | None:
     return result
 
 
-def remove(spot: SyntaxNode, keep_comment: bool = True) -> Edits:
-    statement = spot.statement
+def remove(syntax: SyntaxNode, keep_comment: bool = True) -> Edits:
+    statement = syntax.statement
     parent, source = statement.parent, statement.source
     if len(statement.siblings) == 1 and parent is not None and not parent.is_a(ast.Module):
         is_bare_if = parent.is_a(ast.If) and not parent.node.orelse and "#" not in parent.text
@@ -136,12 +136,12 @@ def remove(spot: SyntaxNode, keep_comment: bool = True) -> Edits:
     return [Edit(_range(source, first - 1, len(source.lines[first - 2]), last, end), "")]
 
 
-def move(spot: SyntaxNode, *, before: SyntaxNode | None = None, after: SyntaxNode | None = None) -> Edits:
-    lines = lines_of(spot.statement)
-    if lines is None or any(anchor and anchor.scope != spot.scope for anchor in (before, after)):
+def move(syntax: SyntaxNode, *, before: SyntaxNode | None = None, after: SyntaxNode | None = None) -> Edits:
+    lines = lines_of(syntax.statement)
+    if lines is None or any(anchor and anchor.scope != syntax.scope for anchor in (before, after)):
         return None
     placed = insert_before(before, *lines) if before else insert_after(after, *lines) if after else None
-    return joined(remove(spot, keep_comment=False), placed)
+    return joined(remove(syntax, keep_comment=False), placed)
 
 
 def _code_lines(statements: Sequence[SyntaxNode]) -> list[int]:

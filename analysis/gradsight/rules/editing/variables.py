@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from gradsight.rules.editing.budget import cached_in_search, count_visits
 from gradsight.rules.editing.names import is_imported
-from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode, unparsed
+from gradsight.rules.editing.nodes import FUNCTIONS, VARIABLES, SyntaxNode, unparsed
 
 ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
-_VARIABLES = (ast.Name, ast.Attribute)
 
 
 def target_of(statement: SyntaxNode) -> SyntaxNode | None:
@@ -21,20 +20,28 @@ def target_of(statement: SyntaxNode) -> SyntaxNode | None:
     return statement.part("target") if statement.is_a(ASSIGNMENTS) and statement.node.value else None
 
 
-def assigned(spot: SyntaxNode) -> list[SyntaxNode]:
-    return [part for part in spot.walk(_VARIABLES) if isinstance(part.node.ctx, ast.Store)]
+def assigned(syntax: SyntaxNode) -> list[SyntaxNode]:
+    return [part for part in syntax.walk(VARIABLES) if isinstance(part.node.ctx, ast.Store)]
 
 
-def read(spot: SyntaxNode) -> list[SyntaxNode]:
+def read(syntax: SyntaxNode) -> list[SyntaxNode]:
     return [
         part
-        for part in spot.walk(_VARIABLES)
+        for part in syntax.walk(VARIABLES)
         if isinstance(part.node.ctx, ast.Load) or (part.parent and part.parent.is_a(ast.AugAssign))
     ]
 
 
-def texts(spots: Iterable[SyntaxNode]) -> set[str]:
-    return {spot.text for spot in spots}
+def reads(area: SyntaxNode, variable: SyntaxNode) -> bool:
+    return any(map(variable.same_as, read(area)))
+
+
+def assigns(area: SyntaxNode, variable: SyntaxNode) -> bool:
+    return any(map(variable.same_as, assigned(area)))
+
+
+def texts(nodes: Iterable[SyntaxNode]) -> set[str]:
+    return {syntax.text for syntax in nodes}
 
 
 @cached_in_search
@@ -75,26 +82,26 @@ def bindings(statement: SyntaxNode) -> list[tuple[SyntaxNode, SyntaxNode]]:
     return list(zip(targets, values, strict=True)) if len(targets) == len(values) > 0 else [(target, value)]
 
 
-def value_behind(spot: SyntaxNode) -> SyntaxNode:
+def value_behind(syntax: SyntaxNode) -> SyntaxNode:
     """The expression that a variable was given, else the expression itself."""
-    origin = definition(spot) if spot.is_a(_VARIABLES) else None
+    origin = definition(syntax) if syntax.is_a(VARIABLES) else None
     return next(
-        (value for target, value in (bindings(origin) if origin else ()) if target.same_as(spot)), spot
+        (value for target, value in (bindings(origin) if origin else ()) if target.same_as(syntax)), syntax
     )
 
 
-def local_names(spot: SyntaxNode) -> set[str]:
-    scope = spot.scope
+def local_names(syntax: SyntaxNode) -> set[str]:
+    scope = syntax.scope
     if not scope.is_a(FUNCTIONS):
         return set()
     return {argument.node.arg for argument in scope.walk(ast.arg)} | texts(assigned(scope))
 
 
-def uses_only_self(spot: SyntaxNode) -> bool:
+def uses_only_self(syntax: SyntaxNode) -> bool:
     """Whether the expression would mean the same in another method of its class."""
-    arguments = spot.scope.node.args.args if spot.scope.is_a(FUNCTIONS) else []
-    names = texts(spot.walk(ast.Name))
-    return bool(arguments) and arguments[0].arg == "self" and not names & (local_names(spot) - {"self"})
+    arguments = syntax.scope.node.args.args if syntax.scope.is_a(FUNCTIONS) else []
+    names = texts(syntax.walk(ast.Name))
+    return bool(arguments) and arguments[0].arg == "self" and not names & (local_names(syntax) - {"self"})
 
 
 def leading_up_to(consumer: SyntaxNode) -> list[SyntaxNode]:
@@ -108,9 +115,9 @@ def leading_up_to(consumer: SyntaxNode) -> list[SyntaxNode]:
     return chain[::-1]
 
 
-def model_calls(spot: SyntaxNode) -> Iterator[SyntaxNode]:
+def model_calls(syntax: SyntaxNode) -> Iterator[SyntaxNode]:
     """Calls of the program's own callables, such as `net(x)` or `self.head(x)`."""
-    for call in spot.walk(ast.Call):
+    for call in syntax.walk(ast.Call):
         callee = call.part("func")
         is_own = callee.is_a(ast.Name) or (callee.receiver is not None and callee.receiver.text == "self")
         if (
@@ -137,20 +144,20 @@ def _appended_to(top: SyntaxNode) -> set[str]:
     return {call.receiver.name for call in calls if call.name == "append" and call.receiver}
 
 
-def is_list(spot: SyntaxNode) -> bool:
+def is_list(syntax: SyntaxNode) -> bool:
     """It is written as one, or the file appends to something of its name."""
-    grown = _appended_to(SyntaxNode.top(spot.source))
-    is_variable = spot.is_a(_VARIABLES)
-    return value_behind(spot).is_a((ast.List, ast.Tuple, ast.ListComp)) or (
-        is_variable and spot.name in grown
+    grown = _appended_to(SyntaxNode.top(syntax.source))
+    is_variable = syntax.is_a(VARIABLES)
+    return value_behind(syntax).is_a((ast.List, ast.Tuple, ast.ListComp)) or (
+        is_variable and syntax.name in grown
     )
 
 
-def backwards(spot: SyntaxNode) -> list[SyntaxNode]:
-    return spot.calls("backward", "grad", "manual_backward")
+def backwards(syntax: SyntaxNode) -> list[SyntaxNode]:
+    return syntax.calls("backward", "grad", "manual_backward")
 
 
 def function_behind(name: SyntaxNode) -> SyntaxNode | None:
     """The function of that name that is defined in the same scope."""
-    blocks = (block for spot in name.outwards() if spot.is_a(ast.stmt) for block in spot.earlier)
+    blocks = (block for syntax in name.outwards() if syntax.is_a(ast.stmt) for block in syntax.earlier)
     return next((one for one in blocks if one.is_a(FUNCTIONS) and one.node.name == name.text), None)

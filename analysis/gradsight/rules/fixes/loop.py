@@ -12,8 +12,8 @@ from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import rename, replace, wrap, wrap_in_call
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, lift, move, remove
+from gradsight.rules.editing.writes import updating_in_place
 from gradsight.rules.fixes.clues import Clues, Proposal
-from gradsight.rules.fixes.parameters import updating_in_place
 from gradsight.rules.reporting import fix
 
 _CLIPS = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
@@ -130,7 +130,7 @@ def update_missing(clues: Clues) -> Proposal:
     def candidates() -> Iterator[Fix | None]:
         yield from _calling(clues)
         for statement in clues.statements(ast.Assign):
-            yield from updating_in_place(statement)
+            yield from updating_in_place(statement, True)
         steps = clues.calls("step")
         if steps and not any(one.calls("backward") for one in _before(steps[0])):
             yield from _adding_backward(steps[0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 
 from gradsight.results.findings import Fix
 from gradsight.rules.editing import variables
@@ -20,8 +19,8 @@ from gradsight.rules.editing.expressions import (
     wrap_in_call,
 )
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
-from gradsight.rules.editing.statements import insert_before
-from gradsight.rules.reporting import fix
+from gradsight.rules.editing.statements import insert_before, move
+from gradsight.rules.reporting import Fixes, fix
 from gradsight.source.spans import Edit
 
 
@@ -59,23 +58,26 @@ def parameter_outside(value: SyntaxNode) -> Edits:
     return joined([opening], unwrap(call), [Edit(end_of(value.span), closing)])
 
 
-def make_leaf(statement: SyntaxNode) -> Iterator[Fix | None]:
+def make_leaf(statement: SyntaxNode) -> Fixes:
     """For an assignment whose value is computed from a leaf that nothing else can reach."""
     target = variables.target_of(statement)
     if target is None or statement.is_a(ast.AugAssign):
         return
     value = statement.part("value")
     yield fix("Convert first, then wrap in `Parameter`", parameter_outside(value))
-    if not is_flagged(value) and not value.calls("Parameter"):
-        title = f"Make {target.quoted} the leaf"
-        if not value.is_call("requires_grad_"):
-            yield fix(title, *_flag_last(value))
-        if target.text in variables.texts(variables.read(value)):  # `x = x.to(device)`
-            yield fix(title, append(value, ".detach().requires_grad_()"))
+    if not (is_flagged(value) or value.calls("Parameter") or value.is_call("requires_grad_")):
+        yield fix(f"Make {target.quoted} the leaf", without_flag(value), append(value, ".requires_grad_()"))
 
 
-def _flag_last(value: SyntaxNode) -> tuple[Edits, Edits]:
-    return without_flag(value), append(value, ".requires_grad_()")
+def flag_earlier(flag: SyntaxNode, variable: SyntaxNode) -> Fix | None:
+    """Moves a statement that sets `requires_grad` to before the first computation with the variable."""
+    users = [
+        one
+        for one in flag.earlier
+        if one.is_a(variables.ASSIGNMENTS) or any(variables.model_calls(one))
+        if variables.reads(one, variable) and not variables.assigns(one, variable)
+    ]
+    return fix("Set `requires_grad` before the forward pass", move(flag, before=users[0])) if users else None
 
 
 def track(variable: SyntaxNode) -> Fix | None:
@@ -91,12 +93,12 @@ def track(variable: SyntaxNode) -> Fix | None:
     if not variable.is_a(ast.Name):
         return None
     for owner in (*variable.loops, variable.scope):
-        if owner.is_a(ast.For) and variable.text in variables.texts(variables.assigned(owner.part("target"))):
+        if owner.is_a(ast.For) and variables.assigns(owner.part("target"), variable):
             if owner.part("iter").calls("parameters", "named_parameters"):
                 return None
         elif not (owner.is_a(FUNCTIONS) and variable.text in variables.local_names(variable)):
             continue
-        body = [one for one in owner.parts("body") if variable.text in variables.texts(variables.read(one))]
+        body = [one for one in owner.parts("body") if variables.reads(one, variable)]
         users = [one for one in body if origin is None or origin.precedes(one)]
         return fix(title, insert_before(users[0], f"{variable.text}.requires_grad_()")) if users else None
     return None
