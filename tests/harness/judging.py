@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from gradsight.results.coverage import is_step_hint
 from gradsight.results.findings import Finding, Severity
 from tests.harness.markdown import Case
 from tests.harness.program import UNDECIDED, Analysis, analyse
@@ -20,6 +21,7 @@ def gradsight_problems(case: Case, analysis: Analysis) -> list[str]:
     problems = list(_compare_findings(case, analysis, case.expected | case.pinned_rules, analysis.alarms))
     if case.hints or "hints" in case.flags:
         hints = [finding for finding in analysis.findings if finding.severity is Severity.HINT]
+        hints = [hint for hint in hints if not is_step_hint(hint)]  # most cases leave their model unknown
         problems += _compare_findings(case, analysis, case.hints, hints)
     named = {place for finding in analysis.findings for place in analysis.places(finding)}
     problems += [_at(case, place, "no finding points to this cause") for place in sorted(case.causes - named)]

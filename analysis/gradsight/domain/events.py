@@ -228,6 +228,13 @@ class ScalerCall(Event):
 
 
 @dataclass(slots=True, eq=False, repr=False)
+class Handed(Event):
+    objects: tuple[Instance, ...]
+    definitions: tuple[Site, ...]
+    has_graph: bool
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Exhausted(Event):
     created: ProgramPoint
     consumed: ProgramPoint
@@ -298,6 +305,7 @@ class EventLog:
     parameters: list[Tensor] = field(default_factory=list)
     escaped_nodes: set[Node] = field(default_factory=set)  # handed to code that is not followed
     escapes: int = 0  # how often that has happened
+    unknown_calls: dict[str, Site] = field(default_factory=dict)
     options: set[str] = field(default_factory=set)  # command-line options that have their default
     options_tested: set[str] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded

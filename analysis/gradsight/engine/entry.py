@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ast
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from gradsight.engine.freezing import freeze
 from gradsight.engine.horizon import horizon_of
 from gradsight.engine.merging import distinct_findings
 from gradsight.engine.observers import FactObserver
-from gradsight.engine.reports import Detail, EngineOptions, EntryReport
+from gradsight.engine.reports import Detail, EngineOptions, EntryReport, EntryStep
 from gradsight.engine.runs import Runner, on_deep_stack
 from gradsight.interp.context import Stop
+from gradsight.results.coverage import PossibleCaller
 from gradsight.results.crashes import CrashHandler, contained, reraise
 from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind, TensorFacts
 from gradsight.results.findings import Finding
@@ -19,8 +21,11 @@ from gradsight.rules.editing.budget import SearchExhausted, limited_search
 from gradsight.rules.reporting import Violation
 from gradsight.rules.running import run_rules
 from gradsight.rules.syntax import Code
+from gradsight.rules.training_steps import training_steps
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.trace.trace import Trace
+from gradsight.views.callers import callee_of, possible_callers
 from gradsight.views.facts import explanations
 from gradsight.views.parameters import backward_reaches
 
@@ -78,14 +83,23 @@ def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> E
     horizon = horizon_of(file, file.tree_line(*place)) if options.stands_alone else None
     stop = Stop(horizon, observer.is_finished) if horizon else None
     rows: list[EntryExplanation] = []
-    for log, entry, _, sees_every_path in runner.runs(observer, stop):
-        if observer.has_observations:
+    callers: list[PossibleCaller] = []
+    code = Code(runner.sources)
+    for log, entry, top_level, sees_every_path in runner.runs(observer, stop):
+        if top_level or observer.has_observations:
             observer.flush(log)
-            rows += explanations(freeze(log), Code(runner.sources), entry)
+            trace = freeze(log)
+            rows += explanations(trace, code, entry)
+            callers += possible_callers(trace, code) if top_level else ()
         if rows and entry is EntryKind.PROGRAM:  # nothing later would count against these
             rows = _with_option_defaults(rows, log.options_tested, unconfirmed=not sees_every_path)
             break
-    return EntryReport(runner.file.path, (), runner.reads, tuple(rows))
+    return EntryReport(runner.file.path, (), runner.reads, tuple(rows), callers=tuple(callers))
+
+
+def _entry_steps(trace: Trace, code: Code, entry: EntryKind) -> Iterator[EntryStep]:
+    for at, lost in training_steps(trace, code):
+        yield EntryStep(at.span, entry, lost is None, callee_of(at) if entry is EntryKind.NO_CALLER else None)
 
 
 def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> EntryReport:
@@ -96,16 +110,21 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     findings: dict[Finding, Violation] = {}
     rows: list[EntryExplanation] = []
     backwards: dict[Span, BackwardReach] = {}
+    steps: dict[EntryStep, None] = {}
+    callers: dict[PossibleCaller, None] = {}
     tested: set[str] = set()
     code = Code(sources)
     for log, entry, top_level, sees_every_path in runner.runs(observer):
         tested |= log.options_tested
         if observer is not None:
             observer.flush(log)
-        if not log.events:
+        if not (log.events or (top_level and log.unknown_calls)):
             continue
         trace = freeze(log)
         findings |= run_rules(trace, code, top_level, sees_every_path, runner.on_crash)
+        with contained(runner.on_crash, "the count of training steps"):
+            steps.update(dict.fromkeys(_entry_steps(trace, code, entry)))
+            callers.update(dict.fromkeys(possible_callers(trace, code) if top_level else ()))
         if observer is not None:
             with contained(runner.on_crash, "the explanations"):
                 rows += explanations(trace, code, entry)
@@ -117,6 +136,11 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
         runner.reads,
         tuple(_with_option_defaults(rows, tested)),
         tuple(backwards.values()),
+        steps=tuple(steps),
+        callers=tuple(callers),
+        has_relative_imports=any(
+            type(each) is ast.ImportFrom and each.level for each in runner.file.tree.body
+        ),
     )
 
 

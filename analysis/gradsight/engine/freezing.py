@@ -268,6 +268,7 @@ def freeze(log: logged.EventLog) -> Trace:
         frozenset(log.options_tested),
         log.partial,
         log.stopped,
+        MappingProxyType({method: freezer.span(source) for method, source in log.unknown_calls.items()}),
     )
     freezer.finish()
     return trace

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
+from gradsight.engine.coverage import LostCalls
 from gradsight.engine.reports import EntryReport
 from gradsight.results.explanations import (
+    LOST_CALLER,
+    NO_CALLER,
     BackwardReach,
     EntryExplanation,
     Explanation,
@@ -18,7 +21,7 @@ from gradsight.results.findings import Finding, Severity
 from gradsight.source.spans import Span
 from gradsight.trace.tri import agreed, any_of
 
-_GRAVITY: Final = {Severity.ERROR: 0, Severity.WARNING: 1, Severity.HINT: 2}
+_SEVERITY_ORDER: Final = {Severity.ERROR: 0, Severity.WARNING: 1, Severity.HINT: 2}
 # These name the mistake itself, where another rule shows one of its consequences.
 _ROOT_RULES: Final = frozenset(
     {"unregistered-parameter", "graph-cut-masked", "dead-loss-term", "layer-built-in-forward"}
@@ -29,7 +32,7 @@ def _preference(finding: Finding) -> tuple[object, ...]:
     entry = finding.entry
     return (
         finding.rule not in _ROOT_RULES or finding.severity is Severity.HINT,
-        _GRAVITY[finding.severity],
+        _SEVERITY_ORDER[finding.severity],
         finding.device is not None,
         bool(entry and entry.definition),
         (entry.path != finding.primary.span.path, entry.path, entry.definition) if entry else (),
@@ -79,23 +82,32 @@ def _combined(all_facts: list[TensorFacts]) -> TensorFacts:
     return first if disagree or not first.contexts else first._replace(contexts=())
 
 
+def _with_lost_caller(facts: TensorFacts, counted: list[EntryExplanation], calls: LostCalls) -> TensorFacts:
+    """Says why no caller was found, where a program shows that."""
+    call = next(filter(None, (calls.of(explained.callee) for explained in counted)), None)
+    if call is None:
+        return facts
+    assumes = tuple(LOST_CALLER if text == NO_CALLER else text for text in facts.assumes)
+    return facts._replace(why=(*facts.why, call.why), assumes=assumes)
+
+
 def merge_explanations(reports: Sequence[EntryReport]) -> list[Explanation]:
     """Sorted by place, one for each."""
     by_place: dict[tuple[Span, bool], list[EntryExplanation]] = {}
     for report in sorted(reports, key=lambda report: report.path):
         for explained in report.explanations:
-            by_place.setdefault((explained.explanation.span, explained.explanation.is_target), []).append(
-                explained
-            )
-    rows = []
+            row = explained.explanation
+            by_place.setdefault((row.span, row.is_target), []).append(explained)
+    rows, calls = [], LostCalls(reports)
     for _, explanations in sorted(by_place.items(), key=lambda item: item[0]):
         best = min(explained.entry for explained in explanations)
         counted = [explained for explained in explanations if explained.entry == best]
-        shown = [explained.explanation for explained in counted if explained.shown]
-        if shown:
+        if shown := [explained.explanation for explained in counted if explained.shown]:
             row = shown[0]
-            tensors = [facts for s in counted if isinstance(facts := s.explanation.facts, TensorFacts)]
-            rows.append(row._replace(facts=_combined(tensors)) if isinstance(row.facts, TensorFacts) else row)
+            if isinstance(row.facts, TensorFacts):
+                tensors = [facts for s in counted if isinstance(facts := s.explanation.facts, TensorFacts)]
+                row = row._replace(facts=_with_lost_caller(_combined(tensors), counted, calls))
+            rows.append(row)
     return rows
 
 

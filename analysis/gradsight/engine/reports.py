@@ -6,8 +6,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gradsight.resolve.description import Lookups
-from gradsight.results.explanations import BackwardReach, EntryExplanation
+from gradsight.results.coverage import Callee, PossibleCaller
+from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind
 from gradsight.results.findings import Finding
+from gradsight.source.spans import Span
 
 
 class Detail(IntEnum):
@@ -30,6 +32,15 @@ class EngineOptions(NamedTuple):
     stands_alone: bool = False  # no file imports the one glanced at, so its own text shows all its callers
 
 
+class EntryStep(NamedTuple):
+    """A training step as one entry point saw it."""
+
+    span: Span
+    entry: EntryKind
+    followed: bool
+    callee: Callee | None = None  # the entry point, where it has no caller
+
+
 class EntryReport(NamedTuple):
     path: str
     findings: tuple[Finding, ...] = ()
@@ -37,3 +48,6 @@ class EntryReport(NamedTuple):
     explanations: tuple[EntryExplanation, ...] = ()
     backwards: tuple[BackwardReach, ...] = ()
     lookups: Lookups | None = None  # in the environment
+    steps: tuple[EntryStep, ...] = ()
+    callers: tuple[PossibleCaller, ...] = ()  # those of its top level
+    has_relative_imports: bool = False  # so it runs only with `-m`

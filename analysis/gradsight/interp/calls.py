@@ -25,6 +25,7 @@ from gradsight.domain.values import (
     Instance,
     Items,
     Iterator,
+    Kind,
     PossiblyUnbound,
     Scope,
     Series,
@@ -53,6 +54,7 @@ from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator
+from gradsight.semantics.tensors.state import may_be_tensor
 from gradsight.semantics.unseen_calls import call_unknown
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.trace.paths import ancestry
@@ -63,6 +65,11 @@ _CONTAINER_METHODS: Final = ("list.", "tuple.", "dict.", "len")  # they look no 
 def eval_call(cx: Context, node: ast.Call) -> Value:
     callee, arguments = cx.eval(node.func), evaluate_arguments(cx, node)
     site = cx.site = site_of(cx, node)
+    if type(callee) is Unknown and callee.kind is Kind.ANY and callee.source is not None:
+        if callee.attribute is not None:
+            cx.log.unknown_calls.setdefault(callee.attribute[1], callee.source)
+        elif any(map(may_be_tensor, arguments.positional)):
+            cx.log.unknown_calls.setdefault("forward", callee.source)
     return with_source(call(cx, callee, arguments), site, callee)
 
 

@@ -68,7 +68,7 @@ def _guarded(cx: Context, action: Callable[[], object]) -> None:
 
 
 def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
-    reason = f"it depends on the argument `{parameter.arg}`, and no caller is known"
+    reason = f"it depends on the argument `{parameter.arg}`"
     default = function.defaults.get(parameter.arg)
     kind = kind_of(default) if isinstance(default, Const) else None
     annotation: Value | None = None
@@ -98,9 +98,7 @@ def _arguments(cx: Context, function: Function, skipped: int) -> Arguments:
     arguments = Arguments(positional, {a.arg: _argument(cx, function, a) for a in signature.kwonlyargs})
     arguments.more_keywords = signature.kwarg is not None
     if signature.vararg is not None:
-        arguments.more_positional = Items(
-            (unknown(cx, "it is an argument, and no caller is known"),), False, 0
-        )
+        arguments.more_positional = Items((unknown(cx, "it is an argument"),), False, 0)
     return arguments
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import Enum, IntEnum
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
+from gradsight.results.coverage import Callee
 from gradsight.results.findings import Label
 from gradsight.source.spans import Span
 from gradsight.trace.tri import Tri, agreed
@@ -18,6 +19,10 @@ def combined_answer(answers: Iterable[Answer]) -> Answer:
     if "varies" in seen or {True, False} <= seen:
         return "varies"
     return agreed(seen)
+
+
+NO_CALLER: Final = "no caller is known, so gradients are taken to be on and modules to be as constructed"
+LOST_CALLER: Final = "its caller is not followed, so gradients are taken to be on and modules as constructed"
 
 
 class GradPresence(str, Enum):
@@ -102,6 +107,7 @@ class EntryExplanation(NamedTuple):
     explanation: Explanation
     entry: EntryKind
     shown: bool = True  # False when the value is not known to be a tensor; it then only weakens other facts
+    callee: Callee | None = None  # the entry point, where a fact is unknown for want of its caller
 
 
 class BackwardReach(NamedTuple):

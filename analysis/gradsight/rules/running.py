@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gradsight.results.coverage import STEP_VARIANT
 from gradsight.results.crashes import CrashHandler
 from gradsight.results.findings import Entry, Finding, Label, Severity
 from gradsight.rules.catalogue import all_checkers
@@ -56,7 +57,7 @@ def _run_rule(
     for report in checker.check(trace, code):
         expected = report.at.catching and report.raises
         key = (report.span or report.at.span, report.variant, report.raises, next(iter(report.causes), None))
-        if report.at.by_framework and checker.family in _ABOUT_THE_CALL:
+        if report.at.by_framework and checker.family in _ABOUT_THE_CALL and report.variant != STEP_VARIANT:
             continue
         if expected or key in seen or (report.claims_absence and not sees_every_path):
             continue

@@ -8,6 +8,7 @@ from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import quoted
 from gradsight.source.spans import Span
+from gradsight.trace.graph import Node
 
 
 def is_argument(code: Code, source: Span) -> bool:
@@ -39,3 +40,17 @@ def source_message(code: Code, source: Span) -> str:
     target = _assigned_to(expression)
     subject = quoted(code, target.span, "the value") if target else "the value"
     return f"{subject} comes from {quoted(code, origin.span, 'here')}"
+
+
+def node_cause(code: Code, node: Node) -> tuple[Span, str]:
+    """The root cause of an unknown node."""
+    if node.source is not None:
+        return node.source, source_message(code, node.source)
+    return node.at.span, node.label or "this is not followed"
+
+
+def handed_message(code: Code, place: Span, subject: str = "it") -> str:
+    """Such as "it is handed to `fit`, which is not followed"."""
+    call = code.at(place)
+    callee = quoted(code, call.part("func").span, "") if call.is_a(ast.Call) else ""
+    return f"{subject} is handed to {f'{callee}, which' if callee else 'code that'} is not followed"

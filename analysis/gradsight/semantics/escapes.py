@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any, Final
 
-from gradsight.domain.events import FlagWrite, Store
+from gradsight.domain.events import FlagWrite, Handed, Store
 from gradsight.domain.graph import Node
 from gradsight.domain.points import TimeRange
 from gradsight.domain.tensors import RETAINS, Tensor
@@ -14,6 +14,7 @@ from gradsight.domain.values import (
     ITEMS,
     REST,
     Bound,
+    Class,
     Const,
     Definition,
     Dict,
@@ -182,8 +183,7 @@ def havoc_contents(cx: Host, value: Value, reason: str) -> None:
 
 def havoc(cx: Host, values: list[Value], reason: str) -> list[Node]:
     """Hands the values to code that is not followed. Returns the nodes that it may compute from."""
-    for value in values:
-        _note_handed(cx, value)
+    _note_handed(cx, [member for value in values for member in _with_members(value)])
     return havoc_reachable(cx, values, reason)
 
 
@@ -218,15 +218,26 @@ def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
     return nodes
 
 
-def _note_handed(cx: Host, value: Value, depth: int = 0) -> None:
-    if type(value) is Instance:
-        add_marks(cx, value, HANDED)
-    elif type(value) is Union or type(value) is PossiblyUnbound:
+def _with_members(value: Value, depth: int = 0) -> Iterable[Value]:
+    if type(value) is Union or type(value) is PossiblyUnbound:
         for option in options_of(present(value)):
-            _note_handed(cx, option, depth)
+            yield from _with_members(option, depth)
     elif depth < 2 and (type(value) is List or type(value) is Tuple or type(value) is Dict):
         for member in value.slots.values() if isinstance(value, Dict) else value.items.values:
-            _note_handed(cx, member, depth + 1)
+            yield from _with_members(member, depth + 1)
+    else:
+        yield value.function if type(value) is Bound else value
+
+
+def _note_handed(cx: Host, values: list[Value]) -> None:
+    objects = tuple(value for value in values if type(value) is Instance)
+    for instance in objects:
+        add_marks(cx, instance, HANDED)
+    callees = (*values, *(base for instance in objects for base in instance.cls.mro))
+    definitions = tuple(one.site for one in callees if isinstance(one, Function | Class) and one.site)
+    has_graph = any(type(value) is Tensor and value.node.is_leaf is False for value in values)
+    if objects or definitions or has_graph:
+        cx.log.add(Handed(cx.now(), objects, definitions, has_graph))
 
 
 def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:

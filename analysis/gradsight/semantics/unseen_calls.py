@@ -97,6 +97,7 @@ def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
             None,
             True,
         )
+        node.source = owner.source
         tensor = Tensor(cx.heap.epoch, node, UNKNOWN_META)
         tensor.is_parameter, tensor.escaped, tensor.summary = None, True, True
         tensor.slots[GRAD] = UNKNOWN_GRAD

@@ -275,6 +275,15 @@ class ScalerCall(Event):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Handed(Event):
+    """Values are given to code that is not followed."""
+
+    objects: tuple[Object, ...]
+    definitions: tuple[Span, ...]  # the headers of the workspace's functions and classes that it may call
+    has_graph: bool  # one is a tensor on which it may run backward
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Exhausted(Event):
     """An iterator over parameters is used again."""
 

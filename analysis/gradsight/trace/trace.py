@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from gradsight.source.spans import Span
 from gradsight.trace.events import Event
 from gradsight.trace.graph import Node, Tensor
 
@@ -24,6 +25,8 @@ class Trace:
     options_tested: frozenset[str]  # the command-line options whose default decided something
     partial: bool  # some of the program was not followed, so "never happens" cannot be concluded
     stopped: bool  # nor when the run ended early for a hover, though all that it saw is exact
+    # For each method that is called on a value of unknown class, where the first such value comes from.
+    unknown_calls: Mapping[str, Span] = field(default_factory=dict)
 
     def of(self, kind: type[E]) -> Sequence[E]:
         return cast("Sequence[E]", self.events.get(kind.__name__, ()))

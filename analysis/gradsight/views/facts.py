@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from gradsight.results.explanations import (
+    NO_CALLER,
     CallContext,
     EntryExplanation,
     EntryKind,
@@ -21,7 +22,7 @@ from gradsight.rules.evidence import reached_nodes, reached_tensors
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import mode_name
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward
+from gradsight.trace.events import Backward, NotFollowed
 from gradsight.trace.graph import Node, Origin, Tensor
 from gradsight.trace.observations import (
     ModuleContents,
@@ -33,6 +34,7 @@ from gradsight.trace.observations import (
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace, derived
 from gradsight.trace.tri import Tri, agreed, any_of, both, either
+from gradsight.views.callers import callee_of
 from gradsight.views.parameters import module_facts, optimizer_facts
 from gradsight.views.reasons import change_of, reasons
 
@@ -40,9 +42,7 @@ _GRAD_PRESENCE: Final = {True: GradPresence.SET, False: GradPresence.NONE, None:
 _ENTRY_ASSUMES: Final[dict[EntryKind, tuple[str, ...]]] = {
     EntryKind.PROGRAM: (),
     EntryKind.OTHER_OPTIONS: ("this runs only with command-line options other than the defaults",),
-    EntryKind.NO_CALLER: (
-        "no caller is known, so gradients are taken to be on and modules to be as constructed",
-    ),
+    EntryKind.NO_CALLER: (NO_CALLER,),
 }
 
 
@@ -106,7 +106,8 @@ def _tensor_facts(
     trace: Trace, code: Code, samples: Sequence[TensorObserved], entry: EntryKind
 ) -> TensorFacts:
     if trace.partial and any(sample.at.frame.name for sample in samples):
-        why = Label(samples[0].at.span, "unknown: the analysis ran out of steps")
+        stop = next(iter(trace.of(NotFollowed)), samples[0])
+        why = Label(stop.at.span, "unknown: the analysis ran out of steps")
         return TensorFacts(None, None, why=(why,))
     nodes = [sample.node for sample in samples]
     return TensorFacts(
@@ -153,8 +154,14 @@ def explanations(trace: Trace, code: Code, entry: EntryKind) -> Iterator[EntryEx
     for sample in trace.of(TensorObserved):
         tensors.setdefault((sample.at.span, sample.role is Role.TARGET), []).append(sample)
     for (span, is_target), samples in tensors.items():
-        row = Explanation(code.text(span), span, is_target, _tensor_facts(trace, code, samples, entry))
-        yield EntryExplanation(row, entry, any(sample.is_tensor for sample in samples))
+        state = _tensor_facts(trace, code, samples, entry)
+        lacks_caller = entry is EntryKind.NO_CALLER and state.requires_grad is None
+        yield EntryExplanation(
+            Explanation(code.text(span), span, is_target, state),
+            entry,
+            any(sample.is_tensor for sample in samples),
+            callee_of(samples[0].at) if lacks_caller else None,
+        )
     for (span, is_target), facts in _object_facts(trace).items():
         if (span, is_target) not in tensors:
             yield EntryExplanation(Explanation(code.text(span), span, is_target, facts), entry)

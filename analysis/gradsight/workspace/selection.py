@@ -19,6 +19,7 @@ from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Result
+from gradsight.workspace.step_hints import settled_findings
 
 _Key = tuple[Span, str]
 
@@ -42,7 +43,7 @@ class Selector:
         def wanted(findings: Iterable[Finding]) -> list[Finding]:
             return self._configured(f for f in findings if self._concerns(f) and not suppressions.silence(f))
 
-        found = [wanted(result.report.findings) for result in results]
+        found = list(map(wanted, settled_findings([result.report for result in results])))
         about_files = wanted(problem for result in results for problem in result.problems)
         for result in results:
             if complete and not result.problems and result.report.path in self.named:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, NamedTuple
 
+from gradsight.engine.coverage import count_steps
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.project.baseline import write_baseline
@@ -16,6 +17,7 @@ from gradsight.project.edit_policy import EditPolicy
 from gradsight.project.file_rules import unreadable_finding
 from gradsight.project.settings import Options, Settings
 from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
+from gradsight.results.coverage import StepCount
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
 from gradsight.source.content import decode_content, size_limit_mb
@@ -40,6 +42,7 @@ class Analysis(NamedTuple):
     failures: tuple[Failure, ...] = ()
     baselined: int = 0  # how many findings a baseline hid
     merged_away: tuple[Finding, ...] = ()  # other places where the root cause of a finding shows
+    steps: StepCount = StepCount()  # in `files`, or run by them
 
 
 class Workspace:
@@ -172,6 +175,7 @@ class Workspace:
             tuple(failures),
             selection.baselined,
             selection.merged_away,
+            count_steps(reports, named),
         )
 
     def _edit_policy(self, files: list[str]) -> EditPolicy:

@@ -1,8 +1,12 @@
 """The analysis could not follow part of the program, so that part is not checked.
 
-The hint stands where the analysis stopped, and says why: an exit, an error or an endless loop that has code
-after it, or a program that takes more steps than the analysis allows. Without it, "no findings" would read
-as a clean result for code that nobody looked at.
+Without this hint, "no findings" would read as a clean result for code that nobody looked at. It stands:
+
+- on a training step whose parameters could not be judged: the model's class is not known, its code is not
+  followed, or the model, the optimizer or the loss went through a call that is not followed. The hint points
+  to that place, and names the `gradsight run` command that watches the step instead;
+- where the analysis stopped: at an exit, an error or an endless loop that has code after it, or in a program
+  that takes more steps than the analysis allows.
 
 ## Wrong
 
@@ -28,7 +32,12 @@ if weight.sum() < 0:
 
 ## Limits
 
-In a package, only for programs and functions that train. Code after a `return`, code that a known condition
+A training step is an optimizer's `step()`, a `backward()` whose gradients are applied by hand, or in a
+program with neither, the last call that is handed an optimizer. A library that makes its own optimizer and is
+not modelled trains unnoticed. The summary of `check` counts the steps even where the hint is ignored.
+
+A stop is reported in a package only for programs and functions that train.
+Code after a `return`, code that a known condition
 rules out, and code that an expected error skips get no hint. Nor does the code after a call that certainly
 raises: that call counts as one that is not followed, and the rest is checked.
 """
@@ -38,10 +47,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
+from gradsight.results.coverage import STEP_VARIANT, run_advice
 from gradsight.results.findings import Severity
 from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.training_steps import training_steps
+from gradsight.source.spans import Span
 from gradsight.trace.events import EndingKind, NotFollowed
+from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 _DEAD_CODE: Final = "if that code is meant to run, make it reachable; otherwise remove it"
@@ -61,12 +74,29 @@ _WORDING: Final = {
 }
 
 
-@rule(Family.HINTS, Severity.HINT)
+def _calls_to(at: ProgramPoint) -> list[Span]:
+    """The place itself, then the calls that lead there."""
+    return [at.span, *(frame.call for frame in at.frame.chain() if frame.call is not None)]
+
+
+def _unfollowed_steps(trace: Trace, code: Code) -> Iterator[Violation]:
+    for at, lost in training_steps(trace, code):
+        if lost is None:
+            continue
+        causes = [lost]
+        if trace.path not in (at.span.path, lost[0].path):
+            own = [span for span in _calls_to(at) if span.path == trace.path]
+            causes += [(span, "the program gets there from here") for span in own[:1]]
+        message = "this training step could not be followed, so it is not known whether its parameters train"
+        yield Violation(at, message, run_advice(), causes, variant=STEP_VARIANT, is_hint=True)
+
+
+@rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    yield from _unfollowed_steps(trace, code)
     for event in trace.of(NotFollowed):
         headline, label, advice = _WORDING[event.kind]
-        calls = (frame.call for frame in event.at.frame.chain() if frame.call is not None)
-        sites = [event.at.span, *calls, *([event.unchecked] if event.unchecked else [])]
+        sites = [*_calls_to(event.at), *([event.unchecked] if event.unchecked else [])]
         own = next((site for site in sites if site.path == trace.path), event.at.span)
         causes: list[Cause] = [(event.at.span, label)]
         if event.unchecked is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from gradsight.results.coverage import is_step_hint
 from gradsight.results.findings import Severity
 from gradsight.workspace.snapshot import Analysis
 from gradsight_server.cli.formats.report import Report
@@ -41,9 +42,12 @@ def statistics(report: Report) -> str:
 
 
 def summary(analysis: Analysis) -> str:
-    counts = Counter(finding.severity for finding in analysis.findings)
+    counts = Counter(finding.severity for finding in analysis.findings if not is_step_hint(finding))
     found = ", ".join(counted(counts[level], level.value) for level in Severity if counts[level])
     text = f"Checked {counted(len(analysis.files), 'file')}: {found or 'no findings'}."
+    total, unfollowed = analysis.steps
+    if unfollowed:
+        text += f" {unfollowed} of {counted(total, 'training step')} could not be followed."
     if analysis.baselined:
         text += f" The baseline hides {analysis.baselined}."
     if analysis.failures:
