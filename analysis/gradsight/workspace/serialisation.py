@@ -10,7 +10,7 @@ from cattrs.preconf.json import make_converter
 
 T = TypeVar("T")
 
-_converter = make_converter(detailed_validation=False)
+_converter = make_converter(detailed_validation=False, unstruct_collection_overrides={frozenset: sorted})
 
 
 def to_json(value: object) -> str:
