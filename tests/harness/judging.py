@@ -35,7 +35,13 @@ def gradsight_problems(case: Case, analysis: Analysis) -> list[str]:
 
 def torch_problems(case: Case, analysis: Analysis | None) -> list[str]:
     """With an analysis, also checks that torch raises wherever gradsight reports an error."""
-    run = run_on_torch(case.files, watch=case.states, survive=case.expected, proof=case.proof)
+    run = run_on_torch(
+        case.files,
+        watch=case.states,
+        survive=case.expected,
+        proof=case.proof,
+        libraries="libraries" in case.flags,
+    )
     problems = list(_compare_states(case, run))
     in_proof = {place for raised in run.raised if _breaks_the_caller(raised) for place in raised.places}
     accounted = set(case.expected) | case.causes | (in_proof if case.expected else set())

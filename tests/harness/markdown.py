@@ -16,7 +16,7 @@ _HEADING_OR_BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _MARKER = re.compile(r"# (expect:|hint:|state:|cause\b|TODO: gives)([^#]*)")
-_FLAGS = {"hints", "no-cuda", "no-run", "packages"}
+_FLAGS = {"hints", "libraries", "no-cuda", "no-run", "packages"}
 
 
 @dataclass

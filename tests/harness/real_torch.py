@@ -14,7 +14,9 @@ from pathlib import Path
 
 from tests.harness.program import ENTRY, FACTS, UNDECIDED, Files, State, written
 from tests.harness.syntax import Place, statement_start
+from tests.libraries.environment import PYTHON
 
+_PRELOADED = ("accelerate", "lightning")
 PROOF = "__proof__.py"
 
 
@@ -53,15 +55,17 @@ def run_on_torch(
     setup: str = "",
     proof: str = "",
     isolated: bool = True,
+    libraries: bool = False,
 ) -> Run:
     """Runs `setup`, then main.py, then `proof` in main.py's namespace.
 
     The statements in `watch` have their state recorded, and the run goes on when one in `survive` raises.
     A single file that changes nothing global can be run with `isolated` off, which saves a fork.
+    With `libraries` it runs in the second environment.
     """
     files = {**({ENTRY: files} if isinstance(files, str) else files), PROOF: proof}
     scripts = [name for name in (ENTRY, PROOF) if name in files]
-    worker = _worker(isolated)
+    worker = _worker(isolated, libraries)
     with written(files) as folder:
         request = {"folder": str(folder), "scripts": scripts, "watch": [*watch], "survive": [*survive]}
         print(json.dumps({**request, "setup": setup}), file=worker.stdin, flush=True)
@@ -81,14 +85,15 @@ def run_on_torch(
 
 
 @functools.cache
-def _worker(isolated: bool) -> subprocess.Popen[str]:
+def _worker(isolated: bool, libraries: bool) -> subprocess.Popen[str]:
+    python, preloaded = (PYTHON, _PRELOADED) if libraries else (sys.executable, ())
     worker = subprocess.Popen(
-        [sys.executable, "-m", "tests.harness.torch_worker", "isolated" if isolated else "shared"],
+        [python, "-m", "tests.harness.torch_worker", "isolated" if isolated else "shared", *preloaded],
         cwd=Path(__file__).parents[2],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
+        env={**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"},
     )
     atexit.register(worker.communicate)
     return worker

@@ -152,4 +152,6 @@ def serve(isolated: bool) -> None:
 
 
 if __name__ == "__main__":
+    for module in sys.argv[2:]:
+        importlib.import_module(module)
     serve(isolated=sys.argv[1] == "isolated")

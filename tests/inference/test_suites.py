@@ -13,7 +13,7 @@ CASES = {
     for path in sorted(SUITES.rglob("*.md"))
     for case in read_suite(path)
 }
-RUNNABLE = {name: case for name, case in CASES.items() if "no-run" not in case.flags}
+RUNNABLE = {name: case for name, case in CASES.items() if not {"no-run", "libraries"} & set(case.flags)}
 
 
 def report(case: Case, problems: list[str]) -> None:

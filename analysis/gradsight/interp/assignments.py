@@ -75,7 +75,8 @@ def assign(cx: Context, target: ast.expr, value: Value) -> None:
             cx.store(owner, target.attr, value)
             if target.attr in ("data", "grad"):
                 return
-        _give_name(site, value)
+        if not cx.activation.scope.file.is_model:
+            _give_name(site, value)
         if cx.activation.watched and cx.observer is not None:
             cx.observer.see(cx, site, value, True)
     elif isinstance(target, ast.Tuple | ast.List):

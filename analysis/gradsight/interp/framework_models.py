@@ -12,10 +12,21 @@ from typing import Final, cast
 import gradsight
 from gradsight.domain.events import EventLog
 from gradsight.domain.points import Frame
-from gradsight.domain.values import NONE, Class, External, Function, Instance, Value
+from gradsight.domain.values import (
+    NONE,
+    REST,
+    Class,
+    Definition,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Value,
+    present,
+)
 from gradsight.interp.context import PLACE, Context
 from gradsight.interp.scopes import as_if_at_import, load_name, module_scope
-from gradsight.semantics.host import Arguments, Host, as_str, boolean
+from gradsight.semantics.host import Arguments, Host, as_str, boolean, unknown
 from gradsight.semantics.modelling import HELPERS, return_of, user_function
 from gradsight.semantics.registry import MODELLED_IN_PYTHON, function, required
 from gradsight.source.file import SourceFile, parse_source
@@ -69,7 +80,7 @@ def driver_of(cx: Context, instance: Instance) -> Value | None:
 @function(f"{HELPERS}.driven_by")
 def _driven_by(host: Host, arguments: Arguments) -> Value:
     activation = cast(Context, host).activation
-    if activation.function is not None and activation.scope.file.is_model:
+    if activation.function is not None and activation.scope.file.is_model and not activation.frame.framework:
         name, framework = activation.function.name, as_str(required(arguments, 0)) or ""
         activation.frame = Frame(name, host.site, activation.frame, None, None, host.clock, framework)
     return NONE
@@ -86,7 +97,34 @@ function(f"{HELPERS}.place_at")(lambda cx, arguments: _place(cast(Context, cx), 
 function(f"{HELPERS}.place_at_return")(lambda cx, arguments: _place(cast(Context, cx), arguments, True))
 
 
+@function(f"{HELPERS}.place_at_creation")
+def _place_at_creation(host: Host, arguments: Arguments) -> Value:
+    if type(made := required(arguments, 0)) is Instance:
+        cast(Context, host).activation.scope.slots[PLACE] = made.at.site
+    return NONE
+
+
 @function(f"{HELPERS}.is_unreached")
 def _is_unreached(host: Host, arguments: Arguments) -> Value:
     hook = user_function(host.load(required(arguments, 0), as_str(required(arguments, 1)) or ""))
     return boolean(host, type(hook) is Function and hook.node not in cast(Context, host).program.reached)
+
+
+@function(f"{HELPERS}.arguments_of_caller")
+def _arguments_of_caller(host: Host, arguments: Arguments) -> Value:
+    """By name. One that a subclass's `__init__` also has is unknown, since that one's value would count."""
+    activation, given = cast(Context, host).activation, Dict(host.heap.epoch)
+    if activation.function is None:
+        return given
+    signature, variables = activation.function.node.args, activation.scope.slots
+    for parameter in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs)[1:]:
+        given.slots[parameter.arg] = present(variables.get(parameter.arg) or unknown(host))
+    if signature.kwarg is not None and type(more := variables.get(signature.kwarg.arg)) is Dict:
+        given.slots.update({name: value for name, value in more.slots.items() if name is not REST})
+    for outer in list(activation.frame.chain())[1:]:
+        if outer.receiver is activation.frame.receiver and outer.definition is not None:
+            shadowing = cast(Definition, outer.definition.node).args
+            for parameter in (*shadowing.args, *shadowing.kwonlyargs):
+                if parameter.arg in given.slots:
+                    given.slots[parameter.arg] = unknown(host, "a subclass may give it another value")
+    return given

@@ -44,11 +44,18 @@ def operator_name(node: Node) -> str:
 
 
 def mode_name(mode: Mode) -> str:
-    if mode.label in ("framework", "backward", "checkpoint", "Function.forward"):
-        return {"framework": "a hook that runs without gradients", "backward": "a backward pass"}.get(
-            mode.label, f"`{mode.label}`"
-        )
+    if mode.label == "framework":
+        return f"the trainer's `{'inference_mode' if mode.inference else 'no_grad'}`"
+    if mode.label == "backward":
+        return "a backward pass"
     return f"`{mode.label}(False)`" if mode.label == "set_grad_enabled" else f"`{mode.label or 'no_grad'}`"
+
+
+def leaving_inference(mode: Mode) -> str:
+    """How to get `no_grad`, inside which gradients can be switched on again."""
+    if mode.label == "framework":
+        return "give the `Trainer` `inference_mode=False`"
+    return "use `no_grad` in place of `inference_mode`"
 
 
 def cut_reason(node: Node) -> str:

@@ -24,8 +24,8 @@ from gradsight.semantics.autograd.backward import Request, run_backward
 from gradsight.semantics.autograd.modes import Switch, under
 from gradsight.semantics.autograd.walk import walk
 from gradsight.semantics.escapes import mark_outliving, reachable
-from gradsight.semantics.host import Arguments, Host, add_marks
-from gradsight.semantics.registry import MODULE, required
+from gradsight.semantics.host import Host, add_marks
+from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.state import provenance, tensor_of
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.trace.tri import Tri
@@ -37,7 +37,6 @@ class Hook(NamedTuple):
     unless_defined: tuple[str, ...] = ()  # with one of these members, the class runs backward in its own way
 
 
-_MANUAL: Final = "manual backward"  # marks an object that runs backward itself
 FRAMEWORK_HOOKS: Final[dict[str, dict[str, Hook]]] = {}  # by base class, then by method
 
 
@@ -77,7 +76,7 @@ def _mode_in(cx: Host, instance: Instance, hook: Hook) -> Tri:
 
 def run_hook(cx: Host, instance: Instance, hook: Hook, call: Callable[[], Value]) -> Value:
     result = under(cx, Switch("framework", cx.site, _mode_in(cx, instance, hook)), call)
-    is_manual = _MANUAL in instance.marks or any(cx.has(instance, name) for name in hook.unless_defined)
+    is_manual = any(cx.has(instance, name) for name in hook.unless_defined)
     if hook.backpropagates and not is_manual:
         losses = [loss for option in options_of(result) if (loss := tensor_of(cx, _loss(option)))]
         if len(losses) == 1:
@@ -103,9 +102,3 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
         )
         walked = walk(roots)
         cx.log.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified))
-
-
-def backward_of_loss(cx: Host, framework: Instance, arguments: Arguments) -> Value:
-    """A framework's method that stands for `loss.backward(...)`."""
-    add_marks(cx, framework, _MANUAL)
-    return cx.call(cx.load(required(arguments, 0, "loss"), "backward"), arguments.after(1).without("loss"))

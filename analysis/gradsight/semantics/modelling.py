@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Container
+from functools import partial
 from typing import Final
 
 from gradsight.domain.points import Site
 from gradsight.domain.values import (
+    FALSE,
     NONE,
     Bound,
     Class,
@@ -19,17 +21,33 @@ from gradsight.domain.values import (
     Function,
     Instance,
     Kind,
+    PossiblyUnbound,
     Tuple,
     Unknown,
     Value,
     Wrapper,
     external,
     options_of,
+    present,
 )
 from gradsight.semantics.escapes import opaque_result
-from gradsight.semantics.host import Arguments, Host, as_int, as_str, boolean, counter, flag, scalar, unknown
+from gradsight.semantics.host import (
+    Arguments,
+    Host,
+    add_marks,
+    as_int,
+    as_str,
+    boolean,
+    counter,
+    flag,
+    invoke,
+    perhaps,
+    scalar,
+    unknown,
+)
 from gradsight.semantics.plain_calls import report_result
-from gradsight.semantics.registry import function, required
+from gradsight.semantics.registry import CLASSES, MODELLED_IN_PYTHON, function, required
+from gradsight.semantics.sequences import items_of
 from gradsight.semantics.unseen_calls import note_unfollowed_call
 from gradsight.trace.tri import Tri, agreed
 
@@ -78,6 +96,42 @@ def _is_known(cx: Host, arguments: Arguments) -> Value:
     return boolean(cx, not any(type(option) is Unknown for option in options_of(required(arguments, 0))))
 
 
+function(f"{HELPERS}.is_certain")(lambda cx, arguments: boolean(cx, bool(cx.truth(required(arguments, 0)))))
+
+
+@function(f"{HELPERS}.for_each_option")
+def _for_each_option(cx: Host, arguments: Arguments) -> Value:
+    """Calls the function with each value that the first argument may have, on a path of its own."""
+    action = required(arguments, 1)
+    return cx.alternatives([partial(invoke, cx, action, one) for one in options_of(required(arguments, 0))])
+
+
+@function(f"{HELPERS}.call_on_each")
+def _call_on_each(cx: Host, arguments: Arguments) -> Value:
+    """Calls a method of each object. Rules would take a `for` over callbacks for a loop of the program."""
+
+    def call(receiver: Value) -> None:
+        cx.call(cx.load(receiver, _text(arguments, 1)), arguments.after(2))
+
+    for item in items_of(cx, required(arguments, 0)).values:
+        perhaps(cx, None if type(item) is PossiblyUnbound else True, partial(call, present(item)))
+    return NONE
+
+
+@function(f"{HELPERS}.runs_as_modelled")
+def _runs_as_modelled(cx: Host, arguments: Arguments) -> Value:
+    """Whether it is an instance of that class, with no unmodelled class of a library before that one."""
+    value, name = required(arguments, 0), _text(arguments, 1)
+    if type(value) is not Instance or not value.is_a(name):
+        return FALSE
+    before = value.cls.mro[: value.cls.mro.index(external(name))]
+    return boolean(cx, all(type(base) is Class or _is_declared(base.name) for base in before))
+
+
+def _is_declared(name: str) -> bool:
+    return name in CLASSES or name in MODELLED_IN_PYTHON or name in ("abc.ABC", "typing.Generic")
+
+
 @function(f"{HELPERS}.is_older")
 def _is_older(cx: Host, arguments: Arguments) -> Value:
     version = as_int(arguments.get(1)) or 0, as_int(arguments.get(2)) or 0
@@ -93,7 +147,7 @@ function(f"{HELPERS}.is_installed")(
 def _mark(cx: Host, arguments: Arguments) -> Value:
     for option in options_of(required(arguments, 0)):
         if type(option) is Instance:
-            option.marks.add(_text(arguments, 1))
+            add_marks(cx, option, _text(arguments, 1))
     return NONE
 
 

@@ -30,7 +30,12 @@ _REWRITES: Final = tuple(
         (r"^torch\.utils\.data\.[a-z_]+\.(\w+)$", r"torch.utils.data.\1"),
         (r"^torch\.distributions\.[a-z_]+\.([A-Z]\w*|kl_divergence)$", r"torch.distributions.\1"),
         (r"^torch\.nn\.utils\.(?:clip_grad|convert_parameters)\.(\w+)$", r"torch.nn.utils.\1"),
-        (r"^(?:lightning\.pytorch|pytorch_lightning)\.(?:[a-z_]+\.)*([A-Z]\w*)$", r"lightning.\1"),
+        (
+            r"^(?:lightning\.(?:pytorch|fabric)|pytorch_lightning|lightning_fabric)\.(?:[a-z_]+\.)*"
+            r"([A-Z]\w*|seed_everything|grad_norm|rank_zero_(?:only|debug|info|warn))$",
+            r"lightning.\1",
+        ),
+        (r"^accelerate\.(?:[a-z_]+\.)+(Accelerator|set_seed|get_logger)$", r"accelerate.\1"),
         (r"^transformers\.(?:[a-z_]+\.)+(Trainer|PreTrainedModel)$", r"transformers.\1"),
         (r"^tqdm\.(?:auto|autonotebook|notebook|std)\.(\w+)$", r"tqdm.\1"),
         (r"^functorch\.(\w+)$", r"torch.func.\1"),

@@ -46,7 +46,7 @@ from gradsight.rules.editing.modes import guard_hook
 from gradsight.rules.evidence import may_be_ruled_out
 from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import NO_GRAD_FN, WATCH_REFUSALS, mode_name, named, quoted
+from gradsight.rules.wording import NO_GRAD_FN, WATCH_REFUSALS, leaving_inference, mode_name, named, quoted
 from gradsight.trace.events import Backward, HookRegistered
 from gradsight.trace.graph import Origin
 from gradsight.trace.trace import Trace
@@ -60,7 +60,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             yield Violation(
                 backward.at,
                 f"this loss is computed under {mode_name(mode)}, so it does not require grad",
-                "use `no_grad` in place of `inference_mode`, and `enable_grad` around this part"
+                f"{leaving_inference(mode)}, and put `enable_grad` around this part"
                 if mode.inference
                 else "compute this outside that mode, or inside `with torch.enable_grad():`",
                 found.causes,

@@ -45,6 +45,7 @@ from gradsight.rules.evidence import (
 )
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.wording import leaving_inference
 from gradsight.source.spans import Span
 from gradsight.trace.events import InferenceUse
 from gradsight.trace.paths import ancestry
@@ -69,7 +70,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             causes.insert(0, (made.mode.span, "tensors made in this mode can never take part in autograd"))
         what, phrase = _FORMS[use.how]
         message = f"a tensor made under `inference_mode` {what}"
-        advice = "use `torch.no_grad()` there, or `.clone()` the tensor"
+        advice = f"{leaving_inference(made.mode)}, or `.clone()` the tensor"
         yield Violation(
             use.at, message, advice, causes, raises=phrase, fixes=_fixes(code, use, made.mode.span)
         )

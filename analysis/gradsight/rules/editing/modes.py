@@ -8,7 +8,7 @@ from typing import Final
 
 from gradsight.results.findings import Fix
 from gradsight.rules.dead_paths import DeadPaths, call_stack
-from gradsight.rules.editing.expressions import Edits, joined, replace, start_of
+from gradsight.rules.editing.expressions import Edits, joined, replace, set_keyword, start_of
 from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import enclose, hoist, insert_before, lift
@@ -50,6 +50,10 @@ def guard_hook(call: SyntaxNode) -> Fix | None:
 
 
 def to_no_grad(switch: SyntaxNode) -> Fix | None:
+    if switch.name == "Trainer":
+        return fix(
+            "Give the `Trainer` `inference_mode=False`", set_keyword(switch, "inference_mode", "False")
+        )
     if switch.name != "inference_mode" or switch.parts("args"):
         return None
     name, imports = spell(switch, "torch.no_grad")
@@ -92,6 +96,8 @@ def reenabling(trace: Trace, code: Code, paths: DeadPaths, needed: ProgramPoint)
     """Fixes that turn gradients on for the suspected cuts. One that also undoes a meant cut needs intent."""
     modes = {cut.at.mode.span: cut.at.mode for cut in paths.suspects if cut.cut in (Cut.MODE, None)}
     for span, mode in modes.items():
+        if span is not None and mode.label == "framework" and mode.inference and mode.enabled:
+            yield to_no_grad(code.at(span))
         if span is None or (switch := code.at(span)).name not in _SWITCHES:
             continue
         suspects, meant = _places(paths.suspects, span), _places(paths.to_keep, span)

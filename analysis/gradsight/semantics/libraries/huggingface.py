@@ -1,20 +1,16 @@
-"""transformers and accelerate."""
+"""transformers."""
 
 from __future__ import annotations
 
 import re
 from typing import Final
 
-from gradsight.domain.values import NONE, Const, Device, Instance, Kind, Tuple, Value
-from gradsight.semantics.autograd.modes import may_save_copies
-from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook, backward_of_loss
+from gradsight.domain.values import Instance, Kind, Value
+from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook
 from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
 from gradsight.semantics.nn.layers import MAY_LOAD_FROZEN, module_around
-from gradsight.semantics.nn.modules import AUTOCAST, WRAPPED
-from gradsight.semantics.optim.optimizers import clip
 from gradsight.semantics.plain_calls import report_result
-from gradsight.semantics.registry import MODULE, declare_class, getter, method, package, required
-from gradsight.semantics.tensors.devices import device_named
+from gradsight.semantics.registry import MODULE, declare_class, method, package
 from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS
 
 OUTPUT_FIELDS.update({"loss", "logits", "last_hidden_state", "pooler_output"})
@@ -23,12 +19,10 @@ TRAINER: Final = declare_class("transformers.Trainer", is_open=True)
 FRAMEWORK_HOOKS[TRAINER] = {
     "compute_loss": Hook(gradients=True, backpropagates=True, unless_defined=("training_step",))
 }
-ACCELERATOR: Final = declare_class("accelerate.Accelerator", is_open=True)
 
 
 # With any of these in a keyword, the result may be frozen or may not be a model.
 _SPECIAL_LOADING: Final = ("bit", "quant", "adapter", "gguf", "loading_info")
-_MIXED: Final = "mixed precision"
 
 
 def _pretrained(cx: Host, owner: str, arguments: Arguments, from_files: bool) -> Value:
@@ -60,41 +54,3 @@ def _transformers(cx: Host, name: str, arguments: Arguments) -> Value | None:
 method(Instance, "transformers.PreTrainedModel", "generate", "save_pretrained")(
     lambda cx, _, arguments: report_result(cx, "generate", arguments.values(), Kind.BATCH)
 )
-method(Instance, ACCELERATOR, "unwrap_model")(lambda cx, _, arguments: required(arguments, 0, "model"))
-method(
-    Instance, ACCELERATOR, "print", "log", "wait_for_everyone", "save", "save_state", "no_sync", "accumulate"
-)(lambda cx, *_: unknown(cx, kind=Kind.PLAIN))
-method(Instance, ACCELERATOR, "autocast")(lambda cx, _, arguments: may_save_copies(cx, arguments))
-method(Instance, ACCELERATOR, "clip_grad_norm_", "clip_grad_value_")(
-    lambda cx, _, arguments: clip(cx, arguments)
-)
-method(Instance, ACCELERATOR, "backward")(backward_of_loss)
-getter(Instance, ACCELERATOR, "device")(lambda cx, _: Device(device_named(cx, unknown(cx, kind=Kind.STR))))
-
-
-@method(Instance, ACCELERATOR, "__init__")
-def _construct(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
-    if arguments.open or as_str(arguments.get(2, "mixed_precision") or Const("no")) != "no":
-        add_marks(cx, accelerator, _MIXED)
-    return NONE
-
-
-def _prepared(cx: Host, accelerator: Instance, value: Value) -> Value:
-    if type(value) is Instance and value.is_a(MODULE):
-        add_marks(cx, value, WRAPPED)
-        if _MIXED in accelerator.marks:
-            add_marks(cx, value, AUTOCAST)
-    return value
-
-
-method(Instance, ACCELERATOR, "prepare_model")(
-    lambda cx, accelerator, arguments: _prepared(cx, accelerator, required(arguments, 0, "model"))
-)
-
-
-@method(Instance, ACCELERATOR, "prepare")
-def _prepare(cx: Host, accelerator: Instance, arguments: Arguments) -> Value:
-    items = arguments.items()
-    for value in items.values:
-        _prepared(cx, accelerator, value)
-    return items.values[0] if items.exact and len(items.values) == 1 else Tuple(items)

@@ -108,7 +108,7 @@ def _instance_is(value: Instance, wanted: Value) -> Tri:
     if wanted in value.cls.mro:
         return True
     if type(wanted) is Class:
-        return None if value.cls.open and value.cls.site is None else False
+        return None if value.cls.open and None in (value.cls.site, wanted.site) else False
     if type(wanted) is not External:
         return None
     if wanted.name in _CONCRETE or wanted.name in (TENSOR, PARAMETER):
