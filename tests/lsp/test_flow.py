@@ -22,6 +22,11 @@ def test_a_flow_has_its_boxes_and_cuts_at_their_places(editor, project):
     assert flow_at(editor, uri, "extra\n")["flow"]["title"] == "extra"
 
 
+def test_a_flow_says_what_it_assumes(editor, project):
+    uri = editor.open(project / "a.py", "import torch\ndef step(x):\n    x.sum().backward()\n")
+    assert "no caller" in flow_at(editor, uri, "x.sum().backward")["flow"]["assumes"][0]
+
+
 def test_a_line_without_a_tensor_says_so_or_gives_way_to_the_last_backward(editor, project):
     uri = editor.open(project / "a.py", CUT)
     missing = flow_at(editor, uri, "import")

@@ -51,6 +51,8 @@ export interface Edge {
 export interface Flow {
   title: string;
   summary: string;
+  /** What the picture takes for granted. */
+  assumes: string[];
   /** The node that the flow leads to. */
   target: string;
   nodes: Box[];

@@ -152,7 +152,7 @@ function page(webview: vscode.Webview, assets: vscode.Uri): string {
 </head>
 <body>
   <header>
-    <div><h1 id="title"></h1><p id="summary"></p></div>
+    <div><h1 id="title"></h1><p id="summary"></p><p id="assumes"></p></div>
     <nav>
       <button id="zoom-out" title="Zoom out" aria-label="Zoom out">−</button>
       <button id="zoom-in" title="Zoom in" aria-label="Zoom in">+</button>

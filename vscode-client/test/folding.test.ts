@@ -16,6 +16,7 @@ const note = { severity: "warning", rule: "graph-cut", message: "cut" } as const
 const flow: Flow = {
   title: "",
   summary: "",
+  assumes: [],
   target: "loss",
   nodes: [
     box("__proto__"),

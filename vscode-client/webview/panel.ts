@@ -78,6 +78,7 @@ window.addEventListener("message", ({ data: { flow, problem, fresh } }: MessageE
   if (flow || fresh) {
     byId("title").textContent = flow?.title ?? "Gradient flow";
     byId("summary").textContent = flow?.summary ?? "";
+    byId("assumes").textContent = flow?.assumes.length ? `Assumes: ${flow.assumes.join("; ")}` : "";
   }
   if (flow) {
     render(flow, flow.target);

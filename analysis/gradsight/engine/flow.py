@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Final
 
 from gradsight.engine.freezing import freeze
 from gradsight.engine.observers import FlowObserver
@@ -15,7 +16,9 @@ from gradsight.rules.syntax import Code
 from gradsight.source.store import SourceStore
 from gradsight.views.flow.builder import build_diagram
 from gradsight.views.flow.diagram import Diagram
-from gradsight.views.flow.subjects import Rank, rank, subjects_in
+from gradsight.views.flow.subjects import Rank, SubjectKind, rank, subjects_in
+
+_LISTED: Final = (SubjectKind.TARGET, SubjectKind.BACKWARD)
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ def _search(runner: Runner, query: Query) -> FlowSearch:
         observer.flush(run.log)
         trace = freeze(run.log)
         subjects = list(subjects_in(trace, query.path))
-        search.anchors.update(each.anchor(code) for each in subjects if each.is_target or each.backwards)
+        search.anchors.update(each.anchor(code) for each in subjects if each.kind in _LISTED)
         ranked = {found: subject for subject in subjects if (found := rank(subject, query))}
         if ranked and (best := max(ranked), -run.entry) > search.score:
             search.diagram = build_diagram(ranked[best], trace, code, run.entry)

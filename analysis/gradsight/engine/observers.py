@@ -215,7 +215,7 @@ class FlowObserver:
         self._tracked: set[Site] = set()  # the expressions that have given a value that requires grad
 
     def watches(self, file: SourceFile, part: Located | None = None) -> bool:
-        return True
+        return not file.is_model
 
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
         binds = is_target or type(site.node) is ast.arg

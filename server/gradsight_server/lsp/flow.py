@@ -83,6 +83,7 @@ def _drawing(flow: Flow, document: Document, report: FileReport) -> Json:
     return {
         "title": flow.title,
         "summary": flow.summary,
+        "assumes": list(flow.assumes),
         "target": flow.target,
         "nodes": [box(node) for node in flow.nodes],
         "groups": [box(group) | {"open": group.open} for group in flow.groups],

@@ -248,7 +248,7 @@ def build_diagram(subject: Subject, trace: Trace, code: Code, entry: EntryKind) 
         state = builder.reach.of_value(roots[0])
         target = builder.vertex("roots", code.text(subject.span), subject.span, builder.root, state, 1 << 62)
         builder.end_at(target, _Trail(dict.fromkeys(ends, True)))
-    target.covers.add(subject.span)
+    target.covers.add(subject.backwards[0].at.span if subject.backwards else subject.span)
     return Diagram(subject.anchor(code), builder.root, target, builder.links, _assumptions(trace, entry))
 
 
@@ -259,7 +259,8 @@ def _root_name(subject: Subject, node: Node, names: Names, code: Code) -> Name:
         text = code.text(subject.span)
         is_named_here = name is not None and (name.span == subject.span or name.text == text)
         return name if name and is_named_here else Name(text, subject.span, node.at.frame, False)
-    span, frame = code.receiver(subject.span), subject.backwards[0].at.frame
-    if span == subject.span or code.at(span).name == "autograd":  # the call does not spell out its root
+    call = subject.backwards[0].at
+    span, frame = code.receiver(call.span), call.frame
+    if call.by_framework or span == call.span or code.at(span).name == "autograd":  # no root is spelled out
         span, frame = node.at.span, node.at.frame
     return name or Name(code.text(span), span, frame, False)
