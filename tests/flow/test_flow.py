@@ -196,7 +196,7 @@ def test_a_model_file_is_understood_through_its_importer():
 def test_it_says_what_it_takes_for_granted():
     parser = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--cut', action='store_true')\n"
     source = f"{LEAF}{parser}loss = (w.detach() if p.parse_args().cut else w).sum()\nloss.backward()"
-    assert flow_of(source).assumes == ("the command-line options have their defaults",)
+    assert flow_of(source).assumes == ("the command-line options have their defaults (`--cut`)",)
     assert "no caller" in flow_of(f"{IMPORTS}def step(x):\n    x.sum().backward()").assumes[0]
     assert flow_of(program("gan")).assumes == ()
 

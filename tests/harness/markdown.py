@@ -46,6 +46,8 @@ def parse_suite(text: str, name: str = "suite") -> list[Case]:
             cases.append(Case(match["title"], f"{name}:{line}"))
         elif match["language"] in ("py", "python"):
             _add_block(cases[-1], match["words"].split(), match["code"])
+        elif match["language"] in ("yaml", "json", "toml") and match["words"].strip():
+            cases[-1].files[match["words"].strip()] = match["code"]
     return [case for case in cases if case.files]
 
 

@@ -13,8 +13,10 @@ from pathlib import Path
 from gradsight.engine.entry import analyse_entry
 from gradsight.engine.merging import merge_explanations, merge_findings
 from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.resolve.launch import Launch
 from gradsight.results.explanations import Explanation, TensorFacts
 from gradsight.results.findings import Finding, Severity
+from gradsight.source.content import CONFIG_SUFFIXES
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 from tests.harness.syntax import Place, statement_start, statements, subjects_of
@@ -73,9 +75,16 @@ def analyse(
     files = {ENTRY: files} if isinstance(files, str) else files
     assert not packages or PACKAGES.is_dir(), "run `make test-packages` first"
     with written(files) as folder:
-        paths = [str(folder / name) for name in files]
+        paths = [str(folder / name) for name in files if not name.endswith(CONFIG_SUFFIXES)]
         python = str(PACKAGES) if packages else sys.prefix
-        options = EngineOptions((str(folder),), python, cuda=cuda, detail=detail, focus=frozenset(paths))
+        options = EngineOptions(
+            (str(folder),),
+            python,
+            cuda=cuda,
+            detail=detail,
+            focus=frozenset(paths),
+            launch=Launch((str(folder),)),
+        )
         sources = SourceStore()
         reports = [analyse_entry(path, sources, options) for path in paths]
     return Analysis(files, folder, merge_findings(reports), merge_explanations(reports))

@@ -85,6 +85,8 @@ def project(init="from . import small", registry=TABLE, small=DECORATED, line=""
 
 
 FOLLOWED = {
+    "pkgutil": project(WALK),
+    "__import__": project("", line="__import__('zoo.small')"),
     "a submodule": project(),
     "a name": project("from .small import small"),
     "a star": project("from .small import *"),
@@ -96,8 +98,7 @@ FOLLOWED = {
     "a subclass hook": project(registry=HOOK, small=SUBCLASS.format(", key='small'")),
 }
 UNKNOWN = {
-    "pkgutil": project(WALK),
-    "__import__": project("", line="__import__('zoo.small')"),
+    "a walk": project(WALK.replace("iter_modules", "walk_packages")),
     "a metaclass": project(registry=METACLASS, small=SUBCLASS.format("")),
     "an undecided import": project("import os\nif os.getpid():\n    from . import small"),
 }

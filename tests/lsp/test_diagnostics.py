@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pygls.uris import to_fs_path
 
+from tests.cli.project import Project
+from tests.configs import programs
 from tests.lsp.editor import CAPABILITIES, PUBLISH, source
 from tests.lsp.programs import NON_LEAF, NON_LEAF_RULE
 
@@ -85,6 +87,14 @@ def test_a_file_is_understood_through_a_caller_that_is_not_open(editor, project)
     assert "(train.py:6)" in at_cause["message"]
     editor.open(project / "train.py", TRAIN)
     editor.diagnostics(model)
+
+
+def test_a_config_file_that_the_program_reads_is_watched(editor, project):
+    Project(project).write(programs.FILES)
+    train = editor.open(project / "train.py", programs.TRAIN)
+    editor.diagnostics(train)
+    changed_on_disk(editor, project / "conf/model/net.yaml", programs.BROKEN)
+    editor.diagnostics(train, "graph-cut")
 
 
 def test_watched_files_and_the_configuration_are_reread(editor, project):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from zipfile import ZipFile
 
 CLIENT = Path(__file__).resolve().parent.parent
 LIBS = CLIENT / "python" / "libs"
@@ -20,10 +21,25 @@ def pip(*arguments: str | Path) -> None:
     )
 
 
+def build_pure_yaml(wheels: Path) -> None:
+    """PyYAML's wheels are per platform for an optional C extension, which gradsight does not use."""
+    with tempfile.TemporaryDirectory() as scratch:
+        pip("download", "--no-deps", "--only-binary", ":all:", "--dest", scratch, "PyYAML")
+        (native,) = Path(scratch).glob("*.whl")
+        name, version = native.name.split("-")[:2]
+        with ZipFile(native) as source, ZipFile(wheels / f"{name}-{version}-py3-none-any.whl", "w") as pure:
+            for member in source.namelist():
+                if member.endswith("/WHEEL"):
+                    pure.writestr(member, "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+                elif ".dist-info/" in member or (member.startswith("yaml/") and member.endswith(".py")):
+                    pure.writestr(member, source.read(member))
+
+
 def main() -> None:
     shutil.rmtree(LIBS, ignore_errors=True)
     with tempfile.TemporaryDirectory() as wheels:
         pip("wheel", "--no-deps", "--wheel-dir", wheels, CLIENT.parent)
+        build_pure_yaml(Path(wheels))
         pip(
             *("install", "--target", LIBS, "--no-compile", "--no-warn-conflicts", "--only-binary", ":all:"),
             *("--platform", "any", "--implementation", "py", "--python-version", "3.10"),

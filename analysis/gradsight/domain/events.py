@@ -11,6 +11,7 @@ from gradsight.domain.points import ProgramPoint, Site, TimeRange
 from gradsight.domain.tensors import Grad, Tensor
 from gradsight.domain.values import Class, Const, Instance, List, Value
 from gradsight.trace.events import EndingKind, WriteFault
+from gradsight.trace.options import Option
 from gradsight.trace.tri import Tri
 
 
@@ -306,8 +307,8 @@ class EventLog:
     escaped_nodes: set[Node] = field(default_factory=set)  # handed to code that is not followed
     escapes: int = 0  # how often that has happened
     unknown_calls: dict[str, Site] = field(default_factory=dict)
-    options: set[str] = field(default_factory=set)  # command-line options that have their default
-    options_tested: set[str] = field(default_factory=set)  # those whose default decided something
+    options: set[Option] = field(default_factory=set)  # the options that have their default
+    options_tested: set[Option] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
     stopped: bool = False  # nor when the run ended early for a hover, though all that it saw is exact
     ending: Ending | None = None  # of the path that ended last

@@ -12,6 +12,7 @@ from gradsight.domain.graph import Node
 from gradsight.domain.heap import Cell
 from gradsight.domain.points import ProgramPoint, Site
 from gradsight.source.file import SourceFile
+from gradsight.trace.options import Option
 
 
 class Value:
@@ -44,13 +45,14 @@ FALSE: Final = Const(False)
 
 
 class OptionDefault(Const):
-    """The default of a command-line option, so that facts can say that they rest on it."""
+    """The default of an option, or text made from defaults, so that facts can say that they rest on it."""
 
-    __slots__ = ("option",)
+    __slots__ = ("is_verbatim", "options")
 
-    def __init__(self, value: Any, option: str) -> None:
+    def __init__(self, value: Any, options: tuple[Option, ...], is_verbatim: bool = True) -> None:
         self.value = value
-        self.option = option
+        self.options = options
+        self.is_verbatim = is_verbatim  # it is exactly the value of the first option
 
 
 class Kind(Enum):
@@ -236,12 +238,13 @@ REST: Final = Value()  # the key under which a dict keeps what was stored under 
 class Dict(Cell, Value):
     """Slots are the entries. Keys are constants, tuples of keys, or values with identity."""
 
-    __slots__ = ("factory",)
+    __slots__ = ("factory", "instance")
 
     def __init__(self, epoch: int, factory: Value | None = None) -> None:
         self.epoch = epoch
         self.slots = {}
         self.factory = factory  # of a defaultdict
+        self.instance: Instance | None = None  # of a subclass of `dict`: its class and its attributes
 
 
 class Series(NamedTuple):

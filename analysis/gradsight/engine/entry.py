@@ -24,6 +24,7 @@ from gradsight.rules.syntax import Code
 from gradsight.rules.training_steps import training_steps
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.trace.options import Option, option_assumptions
 from gradsight.trace.trace import Trace
 from gradsight.views.callers import callee_of, possible_callers
 from gradsight.views.facts import explanations
@@ -33,7 +34,7 @@ _NO_SEARCH: Final = "the search for fixes stopped before this one, as the file h
 
 
 def _with_option_defaults(
-    rows: list[EntryExplanation], options: set[str], unconfirmed: bool = False
+    rows: list[EntryExplanation], options: set[Option], unconfirmed: bool = False
 ) -> list[EntryExplanation]:
     """A fact rests on the options' defaults when the run without them does not confirm it."""
     general = {
@@ -42,8 +43,6 @@ def _with_option_defaults(
         if explained.entry is EntryKind.OTHER_OPTIONS
         and isinstance((row := explained.explanation).facts, TensorFacts)
     }
-    names = ", ".join(f"`{option}`" for option in sorted(options)[:6]) + (", …" if len(options) > 6 else "")
-    assumption = f"the command-line options have their defaults{f' ({names})' if names else ''}"
     result = []
     for explained in rows:
         row = explained.explanation
@@ -52,7 +51,7 @@ def _with_option_defaults(
             differs = unconfirmed or general.get((row.span, row.is_target), flags) != flags
             if flags != (None, None) and differs:
                 explained = explained._replace(
-                    explanation=row._replace(facts=facts._replace(assumes=(assumption,)))
+                    explanation=row._replace(facts=facts._replace(assumes=option_assumptions(options)))
                 )
         result.append(explained)
     return result
@@ -85,7 +84,7 @@ def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> E
     rows: list[EntryExplanation] = []
     callers: list[PossibleCaller] = []
     code = Code(runner.sources)
-    for log, entry, top_level, sees_every_path in runner.runs(observer, stop):
+    for log, entry, top_level, sees_every_path, *_ in runner.runs(observer, stop):
         if top_level or observer.has_observations:
             observer.flush(log)
             trace = freeze(log)
@@ -112,16 +111,19 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     backwards: dict[Span, BackwardReach] = {}
     steps: dict[EntryStep, None] = {}
     callers: dict[PossibleCaller, None] = {}
-    tested: set[str] = set()
+    tested: set[Option] = set()
+    selected: set[Option] = set()
     code = Code(sources)
-    for log, entry, top_level, sees_every_path in runner.runs(observer):
-        tested |= log.options_tested
+    for log, entry, top_level, sees_every_path, selectors, novelty in runner.runs(observer):
+        tested |= log.options_tested if novelty is None else set()
+        selected |= selectors
         if observer is not None:
             observer.flush(log)
         if not (log.events or (top_level and log.unknown_calls)):
             continue
         trace = freeze(log)
-        findings |= run_rules(trace, code, top_level, sees_every_path, runner.on_crash)
+        found = run_rules(trace, code, top_level, sees_every_path, runner.on_crash)
+        findings |= found if novelty is None else novelty.admitted(found, sources)
         with contained(runner.on_crash, "the count of training steps"):
             steps.update(dict.fromkeys(_entry_steps(trace, code, entry)))
             callers.update(dict.fromkeys(possible_callers(trace, code) if top_level else ()))
@@ -134,7 +136,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
         runner.file.path,
         _with_fixes(findings, sources, runner.on_crash),
         runner.reads,
-        tuple(_with_option_defaults(rows, tested)),
+        tuple(_with_option_defaults(rows, tested, unconfirmed=bool(selected))),
         tuple(backwards.values()),
         steps=tuple(steps),
         callers=tuple(callers),

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gradsight.resolve.description import Lookups
+from gradsight.resolve.launch import Launch
 from gradsight.results.coverage import Callee, PossibleCaller
 from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind
 from gradsight.results.findings import Finding
@@ -30,6 +31,7 @@ class EngineOptions(NamedTuple):
     # For a quick hover: only this cell and line are explained, and the analysis stops once it has an answer.
     glance: tuple[int, int] | None = None
     stands_alone: bool = False  # no file imports the one glanced at, so its own text shows all its callers
+    launch: Launch = Launch()
 
 
 class EntryStep(NamedTuple):

@@ -17,6 +17,7 @@ from gradsight.domain.values import (
 )
 from gradsight.interp.context import Context
 from gradsight.semantics.host import Arguments, unknown
+from gradsight.semantics.python.dicts import as_dict
 from gradsight.semantics.sequences import bounded, items_of, some_item
 
 
@@ -37,7 +38,7 @@ def _add_keywords(cx: Context, arguments: Arguments, mapping: Value) -> None:
         arguments.more_keywords = True
         cx.lose_track(mapping)
         return
-    for key, value in mapping.slots.items():
+    for key, value in as_dict(cx, mapping).slots.items():
         if type(key) is not str:
             arguments.more_keywords = True
             cx.lose_track(value)

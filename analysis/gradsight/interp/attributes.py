@@ -11,6 +11,7 @@ from gradsight.domain.joins import Joiner, kind_of
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     NONE,
+    REST,
     Bound,
     Class,
     Const,
@@ -35,18 +36,26 @@ from gradsight.domain.values import (
 )
 from gradsight.interp.context import Context
 from gradsight.interp.framework_models import modelled
+from gradsight.interp.module_members import has_member
 from gradsight.interp.paths import for_each_option
-from gradsight.interp.scopes import Module, module_attribute, scope_of
+from gradsight.interp.scopes import module_attribute, scope_of
 from gradsight.interp.truth import resolved
 from gradsight.semantics.autograd.gradients import store_gradient
 from gradsight.semantics.dispatch import member_of
 from gradsight.semantics.escapes import SETTINGS, havoc, note_new_part, pure_result
-from gradsight.semantics.host import Arguments, as_str, invoke, is_none, scalar, unknown
+from gradsight.semantics.host import Arguments, Module, as_str, invoke, is_none, scalar, unknown
 from gradsight.semantics.names import canonical
 from gradsight.semantics.nn.containers import keep_in_order
 from gradsight.semantics.nn.registration import INCOMPLETE, MEMBERS, note_store
 from gradsight.semantics.operators.predict import plain_result
-from gradsight.semantics.python.builtins import attributes_of
+from gradsight.semantics.python.mappings import (
+    ENTRIES_ARE_ATTRIBUTES,
+    attributes_of,
+    entry,
+    has_attribute,
+    set_attributes,
+)
+from gradsight.semantics.python.reflection import names_of
 from gradsight.semantics.python.typetests import class_of
 from gradsight.semantics.registry import FUNCTIONS, GETTERS, MODULE
 from gradsight.semantics.tensors.applying import apply_operator
@@ -128,10 +137,28 @@ def _instance_attribute(cx: Context, instance: Instance, name: str) -> Value:
         if (getter := GETTERS.get(f"{ancestor.name}.{name}")) is not None and type(ancestor) is External:
             return getter(cx, instance)
     if name == "__dict__":
-        return attributes_of(cx, Arguments([instance]))
+        return attributes_of(cx, instance)
     if not name.startswith("__") and (fallback := class_member(cls.mro, "__getattr__")) is not None:
         return invoke(cx, fallback, instance, Const(name))
     return _missing(cx, instance, name)
+
+
+def _mapping_attribute(cx: Context, table: Dict, instance: Instance, name: str) -> Value:
+    """Of an object whose class derives from `dict`."""
+    is_aliased, cls = ENTRIES_ARE_ATTRIBUTES in instance.slots, instance.cls
+    if name == "__dict__":
+        return table if is_aliased else attributes_of(cx, instance)
+    if (own := (table if is_aliased else instance).slots.get(name)) is not None:
+        return present(own)
+    if (member := class_member(cls.mro, name)) is not None:
+        return _bind(cx, member, table, cls, name)
+    if not name.startswith("__") and (fallback := class_member(cls.mro, "__getattr__")) is not None:
+        return invoke(cx, fallback, table, Const(name))
+    return (
+        entry(cx, table, Const(name))
+        if is_aliased and REST in table.slots
+        else _plain_attribute(cx, table, name)
+    )
 
 
 def _missing(cx: Context, instance: Instance, name: str) -> Value:
@@ -164,7 +191,8 @@ def _tensor_attribute(cx: Context, tensor: Tensor, name: str) -> Value:
 
 def _super_attribute(cx: Context, proxy: Super, name: str) -> Value:
     receiver = proxy.receiver
-    cls = receiver.cls if type(receiver) is Instance else receiver if type(receiver) is Class else proxy.after
+    typed = receiver.instance if type(receiver) is Dict else receiver
+    cls = typed.cls if type(typed) is Instance else typed if type(typed) is Class else proxy.after
     later = cls.mro[cls.mro.index(proxy.after) + 1 :] if proxy.after in cls.mro else proxy.after.mro[1:]
     # An ancestor that is not modelled may stand before the one that has the member.
     member = class_member(later, name)
@@ -238,6 +266,10 @@ def load(cx: Context, owner: Value, name: str) -> Value:
         return _instance_attribute(cx, owner, name)
     if type(owner) is Tensor:
         return _tensor_attribute(cx, owner, name)
+    if type(owner) is Dict and owner.instance is not None:
+        return _mapping_attribute(cx, owner, owner.instance, name)
+    if name == "__dict__" and (type(owner) is Module or type(owner) is External):
+        return names_of(cx, owner)
     if type(owner) is External:
         return modelled(cx, _external_attribute(owner.name, name)) if len(owner.name) < 200 else unknown(cx)
     if type(owner) is Unknown and owner.kind is not Kind.STR:
@@ -287,6 +319,10 @@ def has(cx: Context, owner: Value, name: str) -> Tri:
         )
     if type(owner) is Tensor:
         return True if f"torch.Tensor.{name}" in GETTERS or member_of("torch.Tensor", name) else None
+    if type(owner) is Dict and owner.instance is not None:
+        return class_member(owner.instance.cls.mro, name) is not None or has_attribute(owner, name)
+    if type(owner) is Module:
+        return has_member(cx, owner, name)
     if isinstance(owner, Const):
         return hasattr(owner.value, name)
     if type(owner) is Class:
@@ -311,8 +347,12 @@ def _store_in_instance(cx: Context, instance: Instance, name: str, value: Value)
 
 
 def store(cx: Context, owner: Value, name: str, value: Value) -> None:
-    if type(owner) is Instance:
+    if type(owner) is Instance and name == "__dict__":
+        set_attributes(cx, owner, value)
+    elif type(owner) is Instance:
         _store_in_instance(cx, owner, name, value)
+    elif type(owner) is Dict and owner.instance is not None:
+        invoke(cx, class_member(owner.instance.cls.mro, "__setattr__") or NONE, owner, Const(name), value)
     elif type(owner) is Tensor and name == "grad":
         store_gradient(cx, owner, value)
     elif type(owner) is Tensor:

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Final
 
 from gradsight.domain.values import (
+    NONE,
     Class,
     External,
     Function,
     Instance,
     Value,
+    Wrapper,
 )
 from gradsight.interp.attributes import class_member
 from gradsight.interp.context import Context
@@ -23,6 +25,7 @@ from gradsight.semantics.host import Arguments
 from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.nn.unregistered import IN_FULL, note_built
+from gradsight.semantics.python.mappings import DICT, new_mapping
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
 from gradsight.semantics.registry import MODULE
 
@@ -39,6 +42,10 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
             cx, f"`{cls.name}` is constructed in a way that is not followed", arguments.values()
         )
     initialiser = class_member(cls.mro, "__init__")
+    if DICT in cls.ancestors and not (cls.open or MODULE in cls.ancestors or type(initialiser) is Wrapper):
+        table = new_mapping(cx, cls)  # not for a dataclass, whose initialiser is a `Wrapper`
+        cx.call(initialiser or NONE, arguments.with_positional([table, *arguments.positional]))
+        return table
     if MODULE in cls.ancestors and not is_entry(cx, cls) and cx.program.effort.skips_module(cls, initialiser):
         opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
         trainable = cls.site is not None and certainly_has_weights(*cls.site)

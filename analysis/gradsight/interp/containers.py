@@ -24,7 +24,6 @@ from gradsight.domain.values import (
     Union,
     Unknown,
     Value,
-    external,
     present,
 )
 from gradsight.interp.attributes import class_member, note_crash, usable_options
@@ -41,8 +40,9 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
-from gradsight.semantics.python.builtins import folded
+from gradsight.semantics.python.folding import folded
 from gradsight.semantics.python.iteration import counting
+from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import collected, listed, part_of, remaining, stream
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.members import rows_of
@@ -87,16 +87,16 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
             part = owner.slots[index] = part_of(cx, owner)
             part.epoch = owner.epoch
         return present(owner.slots[index])
+    if type(owner) is Instance or (type(owner) is Dict and owner.instance is not None):
+        return invoke_method(cx, owner, "__getitem__", index)
     if type(owner) in (List, Tuple, Dict):
         return call_external(cx, f"{type(owner).__name__.lower()}.__getitem__", Arguments([owner, index]))
-    if type(owner) is Instance:
-        return invoke_method(cx, owner, "__getitem__", index)
     if type(owner) is Class or (
         type(owner) is External and owner.name.startswith(("typing.", "torch.utils.data."))
     ):
         return owner  # a generic type
-    if type(owner) is External and owner.name == "torchvision.models.__dict__":
-        return external("torchvision.models.model")
+    if type(owner) is External and f"{owner.name}.__getitem__" in FUNCTIONS and "." in owner.name:
+        return invoke_method(cx, owner, "__getitem__", index)  # as `sys.argv[1]`
     if type(owner) is Range:
         return owner if type(index) is Slice else counter(cx, None)
     if kind_of(owner) is Kind.STR:

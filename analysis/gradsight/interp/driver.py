@@ -23,6 +23,7 @@ from gradsight.interp import (
     expressions,
     imports,
     loops,
+    module_members,
     operators,
     paths,
     scopes,
@@ -50,8 +51,10 @@ from gradsight.semantics.host import (
     MODE,
     UNSEEN_PARAMETERS,
     Arguments,
+    Module,
     PathEnded,
 )
+from gradsight.semantics.run_options import RunOptions
 from gradsight.semantics.tensors.state import CPU, created
 from gradsight.source.file import SourceFile
 from gradsight.trace.tri import Tri
@@ -117,10 +120,10 @@ class Interpreter:
         observer: Observer | None,
         cancelled: Callable[[], bool] | None,
         cuda: bool,
-        follows_defaults: bool,
+        options: RunOptions,
     ) -> None:
         self.program, self.installed, self.observer, self.cancelled = program, installed, observer, cancelled
-        self.follows_defaults = follows_defaults
+        self.options = options
         self.heap = Heap()
         self.heap.epoch = _FIRST_EPOCH
         self.world = Cell(0)
@@ -246,3 +249,12 @@ class Interpreter:
 
     def add_import_path(self, folder: str) -> None:
         self.program.resolver.add_search_path(folder)
+
+    def load_name(self, name: str) -> Value:
+        return scopes.load_name(self, name)
+
+    def own_module(self) -> Module:
+        return module_members.own_module(self)
+
+    def definitions(self, module: Value) -> dict[str, Value]:
+        return module_members.definitions(self, module)

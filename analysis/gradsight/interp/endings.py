@@ -135,7 +135,7 @@ def resumes_after_ending(
     file = activation.scope.file
     rest = [later for later in body[body.index(statement) + 1 :] if _is_worth_checking(file, later)]
     # With the options' defaults a program may well refuse to run; the run without them gets further.
-    is_certain = ending.at.path_condition is None and not (cx.follows_defaults and cx.log.options)
+    is_certain = ending.at.path_condition is None and not (cx.options.follows_defaults and cx.log.options)
     is_doubtful = is_certain and ending.kind.is_failure
     if is_doubtful:
         _note_skipped(cx, ending, [s for s in _branches_of(statement) if _is_worth_checking(file, s)])

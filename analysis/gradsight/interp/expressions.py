@@ -12,8 +12,10 @@ from gradsight.interp.context import Context, site_of
 from gradsight.interp.truth import negation
 from gradsight.semantics.host import Arguments, boolean, counter, new_list, scalar, unknown
 from gradsight.semantics.python import dicts
-from gradsight.semantics.python.builtins import LONGEST_TEXT, MOST_BITS
+from gradsight.semantics.python.folding import LONGEST_TEXT, MOST_BITS
 from gradsight.semantics.python.lists import new_set
+from gradsight.semantics.python.paths import text_of
+from gradsight.semantics.selection import derived
 from gradsight.semantics.sequences import bounded, items_of
 from gradsight.trace.tri import all_of
 
@@ -86,12 +88,14 @@ def eval_dict(cx: Context, node: ast.Dict) -> Value:
 
 def eval_formatted(cx: Context, node: ast.JoinedStr) -> Value:
     parts: list[str | None] = []
-    for part in node.values:
-        value = cx.eval(part.value if type(part) is ast.FormattedValue else part)
+    values = [
+        text_of(cx.eval(part.value if type(part) is ast.FormattedValue else part)) for part in node.values
+    ]
+    for part, value in zip(node.values, values, strict=True):
         plain = type(part) is not ast.FormattedValue or (part.conversion == -1 and part.format_spec is None)
         parts.append(str(value.value) if plain and isinstance(value, Const) else None)
     text = "".join(part or "" for part in parts)
-    return scalar(cx, Kind.STR) if None in parts or len(text) > LONGEST_TEXT else Const(text)
+    return scalar(cx, Kind.STR) if None in parts or len(text) > LONGEST_TEXT else derived(Const(text), values)
 
 
 def eval_slice(cx: Context, node: ast.Slice) -> Value:

@@ -11,13 +11,15 @@ import os
 from importlib.util import resolve_name
 from typing import Final
 
-from gradsight.domain.values import Value
+from gradsight.domain.values import NONE, List, Tuple, Value
 from gradsight.interp.context import Context
 from gradsight.interp.registries import note_code_left_out
-from gradsight.interp.scopes import MOST_STARS, Module, bind_alias, bind_import, imported_module, scope_of
+from gradsight.interp.scopes import MOST_STARS, bind_alias, bind_import, imported_module, scope_of
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import call_external
-from gradsight.semantics.host import Arguments, as_str
+from gradsight.semantics.host import Arguments, Module, as_str, flag
+from gradsight.semantics.python.paths import modules_in
+from gradsight.semantics.selection import note_selector
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.store import UnreadableSource
 
@@ -120,11 +122,24 @@ def _requested_module(arguments: Arguments) -> str | None:
         return None
 
 
+def _package_modules(cx: Context, arguments: Arguments) -> Value | None:
+    folders = arguments.get(0, "path")
+    if len(arguments.values()) > 1 or not isinstance(folders, List | Tuple) or len(folders.items.values) != 1:
+        return None
+    return modules_in(cx, folders.items.values[0])
+
+
 def import_dynamically(cx: Context, function: str, arguments: Arguments) -> Value:
-    name = _requested_module(arguments) if function == "importlib.import_module" else None
-    if name is None:
+    if function == "pkgutil.iter_modules" and (listed := _package_modules(cx, arguments)) is not None:
+        return listed
+    name = _requested_module(arguments) if function in ("importlib.import_module", "__import__") else None
+    if name is None or "level" in arguments.keywords or len(arguments.positional) > 4:
         note_code_left_out(cx)
-    elif type(module := imported_module(cx, name, 0, cx.activation.scope.file.path)) is Module:
+        return call_external(cx, function, arguments)
+    importer = cx.activation.scope.file.path
+    if type(module := imported_module(cx, name, 0, importer)) is Module:
         _run_side_effects(cx, name, 0, [])
-        return module
-    return call_external(cx, function, arguments)
+    note_selector(cx, arguments.get(0, "name") or NONE, module)
+    if function == "__import__" and not flag(cx, arguments, 3, "fromlist", False):
+        return imported_module(cx, name.partition(".")[0], 0, importer)
+    return module

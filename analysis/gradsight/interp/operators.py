@@ -42,7 +42,7 @@ from gradsight.semantics.host import (
     unknown,
 )
 from gradsight.semantics.operators.predict import knows
-from gradsight.semantics.python.builtins import folded, from_python
+from gradsight.semantics.python.folding import folded, from_python
 from gradsight.semantics.python.lists import doubtful, repeated, same_kind
 from gradsight.semantics.sequences import items_of, part_of
 from gradsight.semantics.tensors.applying import apply_operator
@@ -92,7 +92,7 @@ def _fold(cx: Context, name: str, left: Const, right: Const) -> Value | None:
         if not simple:
             return scalar(cx, Kind.STR)
     try:
-        return from_python(cx, _FOLDS[name](a, b))
+        return from_python(cx, _FOLDS[name](a, b), (left, right))
     except (ArithmeticError, TypeError, ValueError, KeyError):
         return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Final
@@ -12,14 +13,14 @@ from gradsight.domain.heap import ABSENT
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import Frame, Mode
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Union, Value, external
+from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Tuple, Union, Value, external
 from gradsight.interp.context import Activation, Budget, Context
 from gradsight.interp.module_outline import defines_subclass_hook, outline_of
 from gradsight.interp.registries import note_code_left_out, open_registries, open_registry
 from gradsight.interp.truth import resolved
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import is_modelled
-from gradsight.semantics.host import MODE, unknown
+from gradsight.semantics.host import MODE, Module, unknown
 from gradsight.semantics.names import canonical
 from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
@@ -31,18 +32,14 @@ _STEPS_OF_ALL_IMPORTS: Final = 100_000
 _DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
 
 
-class Module(Value):
-    """A module or package of the workspace."""
-
-    __slots__ = ("found",)
-
-    def __init__(self, found: WorkspaceModule) -> None:
-        self.found = found
-
-
 def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
     scope = cx.program.modules[file.path] = Scope(cx.heap.epoch, file, None)
     scope.slots.update(__name__=Const(name), __file__=Const(file.path))
+    folder, base = os.path.split(file.path)
+    if base == "__init__.py":
+        scope.slots.update(__package__=Const(name), __path__=Tuple.of(Const(folder)))
+    elif "." in name:
+        scope.slots["__package__"] = Const(name.rpartition(".")[0])
     return scope
 
 

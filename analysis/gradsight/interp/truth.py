@@ -32,7 +32,7 @@ def note_tested(cx: Context, value: Value) -> None:
     if type(value) is MissingGrad:
         value.read.guarded = True
     elif type(value) is OptionDefault:
-        cx.log.options_tested.add(value.option)
+        cx.log.options_tested.update(value.options)
 
 
 def _any_item(items: Items) -> Tri:

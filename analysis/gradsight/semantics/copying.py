@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from gradsight.domain.events import RequiresDetach
 from gradsight.domain.tensors import GRAD, UNKNOWN_GRAD, Tensor
 from gradsight.domain.values import (
@@ -19,6 +21,7 @@ from gradsight.domain.values import (
     Value,
 )
 from gradsight.semantics.host import Arguments, Host, mode_of, new_list, unknown
+from gradsight.semantics.python.mappings import separate_attributes
 from gradsight.semantics.registry import NotModelled, function, required
 from gradsight.semantics.tensors.state import created, cut_node, grad_of, node_of
 from gradsight.trace.graph import Cut
@@ -72,6 +75,9 @@ class _Copier:
         cx.charge(1 + len(value.slots) // 2)
         for key, held in list(value.slots.items()):
             twin.slots[key] = self.copy(held) if isinstance(held, Value) else held
+        if type(value) is Dict and type(twin) is Dict and value.instance is not None:
+            twin.instance = cast(Instance, self.copy(value.instance))
+            separate_attributes(twin)
         return twin
 
     def _place(self, original: Tensor | Instance, twin: Tensor | Instance) -> None:
@@ -133,6 +139,11 @@ def _copy(cx: Host, arguments: Arguments) -> Value:
             else Instance(cx.heap.epoch, value.cls, cx.now())
         )
         shallow.slots.update(value.slots)
+        if type(value) is Dict and type(shallow) is Dict and value.instance is not None:
+            shallow.instance = Instance(cx.heap.epoch, value.instance.cls, cx.now())
+            shallow.instance.slots.update(value.instance.slots)
+            shallow.instance.marks = value.instance.marks
+            separate_attributes(shallow)
         return shallow
     if type(value) is Unknown and value.kind is Kind.ANY:
         raise NotModelled

@@ -106,6 +106,8 @@ def reachable(
         elif type(value) is Instance or type(value) is Dict:
             if into_optimizers or isinstance(value, Dict) or not value.is_a(OPTIMIZER):
                 pending += [slot for slot in value.slots.values() if isinstance(slot, Value)]
+            if type(value) is Dict and value.instance is not None:
+                pending += [slot for slot in value.instance.slots.values() if isinstance(slot, Value)]
         elif type(value) is List or type(value) is Tuple:
             pending += value.items.values
         elif type(value) is PossiblyUnbound:
@@ -155,7 +157,7 @@ def havoc_contents(cx: Host, value: Value, reason: str) -> None:
             extra = PossiblyUnbound(unknown(cx, reason))
             heap.write(value, ITEMS, items._replace(values=(*items.values, extra), closed=False))
     elif type(value) is Dict:
-        if REST not in value.slots:
+        if REST not in value.slots and not (value.instance and SETTINGS in value.instance.marks):
             heap.write(value, REST, unknown(cx, reason))
     elif type(value) is Iterator:
         heap.write(value, POSITION, None)

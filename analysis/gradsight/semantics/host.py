@@ -23,7 +23,9 @@ from gradsight.domain.values import (
     Unknown,
     Value,
 )
+from gradsight.resolve.imports import WorkspaceModule
 from gradsight.resolve.installed import InstalledTypes
+from gradsight.semantics.run_options import RunOptions
 from gradsight.trace.tri import Tri
 
 # Slots of `Host.world`.
@@ -36,6 +38,15 @@ HIDDEN_BACKWARD: Final = "hidden backward"  # a Stamp: code that is not followed
 
 class PathEnded(Exception):
     """This path raises or exits, so it gives no value."""
+
+
+class Module(Value):
+    """A module or package of the workspace."""
+
+    __slots__ = ("found",)
+
+    def __init__(self, found: WorkspaceModule) -> None:
+        self.found = found
 
 
 class Arguments:
@@ -90,7 +101,7 @@ class Host(Machine, Protocol):
     dropped: object  # the expression of the statement being run, if its value is not used
     installed: InstalledTypes
     cuda: Value  # what `torch.cuda.is_available()` gives
-    follows_defaults: bool  # whether command-line options have their default values
+    options: RunOptions
 
     def call(self, function: Value, arguments: Arguments) -> Value: ...
     def load(self, owner: Value, name: str) -> Value: ...
@@ -106,6 +117,12 @@ class Host(Machine, Protocol):
         """Runs each path from the present state, and joins the states and results."""
 
     def add_import_path(self, folder: str) -> None: ...
+    def load_name(self, name: str) -> Value: ...
+    def own_module(self) -> Module:
+        """The module whose code is running."""
+
+    def definitions(self, module: Value) -> dict[str, Value]:
+        """The public names of a module of the workspace. Any other value has none."""
 
 
 def mode_of(cx: Host) -> Mode:

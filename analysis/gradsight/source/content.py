@@ -14,6 +14,9 @@ from gradsight.source.notebook import Cells, read_cells
 
 Content = str | Cells  # a script's text with its own line ends, or a notebook's cells
 
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_MOST_LISTED = 1000
+
 
 class Loaded(NamedTuple):
     content: Content
@@ -52,6 +55,17 @@ def read_bytes(path: str) -> bytes:
         raise UnreadableSource((error.strerror or str(error)).lower()) from error
     except ValueError as error:
         raise UnreadableSource("its path is not valid") from error
+
+
+def list_folder(folder: str) -> tuple[str, ...]:
+    """Its subfolders, Python files and config files. A folder that cannot be listed, or is huge, has none."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [e.name for e in entries if e.name.endswith((".py", *CONFIG_SUFFIXES)) or e.is_dir()]
+    except (OSError, ValueError):
+        return ()
+    names = [name for name in names if not name.startswith((".", "__pycache__"))]
+    return tuple(sorted(names)) if len(names) <= _MOST_LISTED else ()
 
 
 def decode_content(path: str, data: bytes) -> Content:

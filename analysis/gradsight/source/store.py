@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from gradsight.source.content import Content, Loaded, decode_content, read_bytes
+from gradsight.source.content import Content, Loaded, decode_content, list_folder, read_bytes
 from gradsight.source.errors import UnreadableSource
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class SourceStore:
         self._unsaved = dict(unsaved or {})
         self._parsed = parsed or ParsedFiles()
         self._present: dict[str, bool] = {}
+        self._listed: dict[str, tuple[str, ...]] = {}
         self._loaded: dict[str, Loaded | UnreadableSource] = {}
         self._refused: dict[str, UnreadableSource] = {}
         self._in_use: WeakValueDictionary[str, SourceFile] = WeakValueDictionary()
@@ -97,8 +98,15 @@ class SourceStore:
             raise loaded.with_traceback(None)
         return loaded.content
 
+    def listing(self, folder: str) -> tuple[str, ...]:
+        if folder not in self._listed:
+            self._listed[folder] = list_folder(folder)
+        return self._listed[folder]
+
     def digest(self, path: str) -> str:
-        """Changes whenever `exists` or `read` would answer otherwise."""
+        """Changes whenever `exists` or `read` would answer otherwise; with a final separator, `listing`."""
+        if path.endswith(os.sep):
+            return Loaded.of("/".join(self.listing(os.path.dirname(path)))).digest
         if not self.exists(path):
             return "folder" if os.path.isdir(path) else "absent"
         loaded = self._load(path)

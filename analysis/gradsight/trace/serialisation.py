@@ -10,12 +10,12 @@ from types import MappingProxyType
 from typing import Any
 
 from gradsight.source.spans import Span
-from gradsight.trace import events, gradients, graph, observations, points
+from gradsight.trace import events, gradients, graph, observations, options, points
 from gradsight.trace.trace import Trace
 
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
-    for module in (events, gradients, graph, observations, points)
+    for module in (events, gradients, graph, observations, options, points)
     for kind in (Span, Trace, *vars(module).values())
     if isinstance(kind, type) and kind.__module__.startswith("gradsight.")
 }

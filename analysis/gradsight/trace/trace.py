@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from gradsight.source.spans import Span
 from gradsight.trace.events import Event
 from gradsight.trace.graph import Node, Tensor
+from gradsight.trace.options import Option
 
 E = TypeVar("E", bound=Event)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,7 +23,7 @@ class Trace:
     events: Mapping[str, tuple[Event, ...]]  # in order, by the name of their class
     parameters: tuple[Tensor, ...]
     escaped_nodes: frozenset[Node]  # handed to code that is not followed
-    options_tested: frozenset[str]  # the command-line options whose default decided something
+    options_tested: frozenset[Option]  # the options whose default decided something
     partial: bool  # some of the program was not followed, so "never happens" cannot be concluded
     stopped: bool  # nor when the run ended early for a hover, though all that it saw is exact
     # For each method that is called on a value of unknown class, where the first such value comes from.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradsight.project.destinations import is_diverted, refuse_diverted
 from gradsight.project.discovery import SUFFIXES
-from gradsight.source.content import Content, is_notebook, read_bytes
+from gradsight.source.content import CONFIG_SUFFIXES, Content, is_notebook, list_folder, read_bytes
 from gradsight.source.decoding import decode, split_lines
 from gradsight.source.editing import old_and_new_bytes, save_files
 from gradsight.source.errors import UnreadableSource
@@ -13,6 +13,7 @@ from gradsight.source.notebook import cell_code, lines_in_file, read_cells
 from gradsight.source.store import SourceStore, Unsaved
 
 __all__ = [
+    "CONFIG_SUFFIXES",
     "SUFFIXES",
     "Excerpts",
     "SourceStore",
@@ -21,6 +22,7 @@ __all__ = [
     "changed_files",
     "is_diverted",
     "is_notebook",
+    "list_folder",
     "notebook_lines",
     "old_and_new_bytes",
     "refuse_diverted",

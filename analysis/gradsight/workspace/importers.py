@@ -16,12 +16,14 @@ from gradsight.source.store import SourceStore
 _IMPORT = re.compile(r"import\b[ \t]*(?:\(([^)]*)\)|((?:\\\n|[^\n#;])*))")
 _BEFORE_IMPORT = re.compile(r"(?:^|[;:])\s*(?:from\s*(\.*)\s*([\w.]*)\s*)?$")
 _IMPORTED_NAME = re.compile(r"(?:^|,)[\s\\]*([\w.]+)")
+_MOST_HYDRA_PROGRAMS = 4  # with more, running them all for one file would take too long
 
 
 class _Imports(NamedTuple):
     # Paths without a suffix: whole for a relative import, else the tail that the import names.
     modules: frozenset[str] = frozenset()
     alters_path: bool = False
+    starts_hydra: bool = False  # its config may name any module of the project
 
 
 class ImportIndex:
@@ -37,13 +39,16 @@ class ImportIndex:
         roots: Collection[str],
         sources: SourceStore,
     ) -> set[str]:
-        """The candidates that import a target, directly or through other candidates."""
+        """The candidates that import a target, directly, through other candidates or by a Hydra config."""
         by_name: defaultdict[str, list[tuple[str, str, bool]]] = defaultdict(list)
+        found: set[str] = set()
+        hydra_programs = set()
         for path in candidates:
             imports = self._imports(path, sources)
+            if imports.starts_hydra:
+                hydra_programs.add(path)
             for module in imports.modules:
                 by_name[os.path.basename(module)].append((path, module, imports.alters_path))
-        found: set[str] = set()
         pending = [path for path in targets if path.endswith(".py")]
         while pending:
             target = pending.pop().removesuffix(".py").removesuffix(os.sep + "__init__")
@@ -51,7 +56,7 @@ class ImportIndex:
                 if path not in found and _may_mean(module, target, path, roots, alters_path):
                     found.add(path)
                     pending.append(path)
-        return found
+        return found | hydra_programs if len(hydra_programs) <= _MOST_HYDRA_PROGRAMS else found
 
     def _imports(self, path: str, sources: SourceStore) -> _Imports:
         if path in sources.unsaved:
@@ -82,7 +87,7 @@ def _scan(path: str, content: Content) -> _Imports:
         if before := _BEFORE_IMPORT.search(lead):
             names = _IMPORTED_NAME.findall(re.sub(r"#.*", "", match[1] or match[2] or ""))
             modules.update(_modules(path, len(before[1] or ""), before[2] or "", names))
-    return _Imports(frozenset(modules), "sys.path" in text)
+    return _Imports(frozenset(modules), "sys.path" in text, "hydra" in modules and "hydra.main" in text)
 
 
 def _modules(path: str, level: int, package: str, names: list[str]) -> Iterator[str]:

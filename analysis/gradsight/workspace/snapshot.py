@@ -17,6 +17,7 @@ from gradsight.project.edit_policy import EditPolicy
 from gradsight.project.file_rules import unreadable_finding
 from gradsight.project.settings import Options, Settings
 from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
+from gradsight.resolve.launch import Launch
 from gradsight.results.coverage import StepCount
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
@@ -191,6 +192,8 @@ class Workspace:
             if any(inside.startswith(os.path.join(path, "")) for path in given):
                 continue  # all of it is named already
             targets = {path for path in files if path.startswith(inside) and path.endswith(".py")}
+            if targets and (script := settings.probe.script) and self.sources.exists(script):
+                found.add(script)  # it may reach them through a config, with no import
             if targets:
                 unsaved = (path for path in self.sources.unsaved if path.startswith(inside))
                 candidates = {*self._files_of(settings), *unsaved}.difference(files)
@@ -216,8 +219,14 @@ class Workspace:
             cache_folder=self._cache_folder(os.path.dirname(path)),
             detail=detail,
             focus=frozenset() if detail is Detail.FINDINGS else named,
+            launch=self._launch(path, settings),
         )
         return Job(path, options)
+
+    def _launch(self, path: str, settings: Settings) -> Launch:
+        around = [folder for folder in self.options.named if path.startswith(os.path.join(folder, ""))]
+        probe, launch = settings.probe, Launch((settings.root, *([] if settings.marked_root else around)))
+        return launch._replace(cwd=probe.cwd, args=probe.args) if probe.script in (None, path) else launch
 
     def _cache_folder(self, source_folder: str) -> str | None:
         if self.options.cache and source_folder not in self._cache_folders:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from gradsight.workspace.errors import UsageError
+from gradsight.workspace.files import list_folder
 from gradsight.workspace.settings import Options
 from gradsight.workspace.snapshot import Analysis, Workspace
 from gradsight_server.cli.terminal import emit, is_terminal, note
 
 _POLL_SECONDS = 0.3
 
-_Stamps = dict[str, tuple[int, int] | None]
+_Stamps = dict[str, tuple[int, int] | tuple[str, ...] | None]
 
 
 def watch(paths: list[str], options: Options, check: Callable[[], Analysis]) -> NoReturn:
@@ -50,6 +51,9 @@ def _project_state(paths: list[str], options: Options) -> _Stamps | str:
 def _stamps(paths: Iterable[str]) -> _Stamps:
     stamps: _Stamps = dict.fromkeys(paths)
     for path in stamps:
+        if path.endswith(os.sep):  # the analysis has listed this folder
+            stamps[path] = list_folder(path)
+            continue
         with contextlib.suppress(OSError):
             status = os.stat(path)
             # A folder's time changes when the report is written into it.

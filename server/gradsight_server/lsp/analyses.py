@@ -56,6 +56,12 @@ class Analyses:
         if debounce:
             self._quiet_from = time.monotonic() + _DEBOUNCE_SECONDS
 
+    async def depends_on(self, paths: set[str]) -> bool:
+        """Whether a report has read one of these config files or folders. It waits for those under way."""
+        tasks = list(self._revision.reports.values()) if self._revision else []
+        reports = [await asyncio.shield(task) for task in tasks]
+        return any(report is not None and not paths.isdisjoint(report.results.configs) for report in reports)
+
     async def settled(self) -> None:
         """Waits for a pause in the typing."""
         while (wait := self._quiet_from - time.monotonic()) > 0:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import os
+
 from lsprotocol import types
 
+from gradsight.workspace.files import CONFIG_SUFFIXES
 from gradsight.workspace.settings import CONFIG_NAMES
 from gradsight_server.lsp.diagnostics import Publisher
+from gradsight_server.lsp.documents import path_of
 from gradsight_server.lsp.preferences import SECTION, folders, lookup
 from gradsight_server.lsp.session import Session
 
-_WATCHED = ("*.py", "*.ipynb", ".gitignore", *CONFIG_NAMES)
+_WATCHED = ("*.py", "*.ipynb", ".gitignore", *CONFIG_NAMES, *(f"*{suffix}" for suffix in CONFIG_SUFFIXES))
+
+
+def _is_data(path: str) -> bool:
+    return path.endswith(CONFIG_SUFFIXES) and os.path.basename(path) not in CONFIG_NAMES
 
 
 def register(session: Session, publisher: Publisher) -> None:
@@ -48,8 +56,19 @@ def register(session: Session, publisher: Publisher) -> None:
         closed(params.notebook_document.uri)
 
     @feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
-    def did_change_files(_: types.DidChangeWatchedFilesParams) -> None:
-        publisher.changed(debounce=True)
+    def did_change_files(params: types.DidChangeWatchedFilesParams) -> None:
+        """A training run may write JSON all the time, so only a config that was read counts."""
+        paths = {path_of(change.uri) or "" for change in params.changes}
+        if not all(map(_is_data, paths)):
+            publisher.changed(debounce=True)
+            return
+        listed = (path_of(c.uri) or "" for c in params.changes if c.type != types.FileChangeType.Changed)
+        paths.update(os.path.join(os.path.dirname(path), "") for path in listed)
+        session.in_background(recheck_if_read(paths))
+
+    async def recheck_if_read(paths: set[str]) -> None:
+        if await session.analyses.depends_on(paths):
+            publisher.changed(debounce=True)
 
     @feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
     def did_change_settings(params: types.DidChangeConfigurationParams) -> None:

@@ -15,6 +15,7 @@ from gradsight.domain.values import (
     Const,
     Descriptor,
     Device,
+    Dict,
     Function,
     Instance,
     Items,
@@ -47,6 +48,8 @@ def _parts(value: object) -> Iterable[object]:
             return (*value.mro, *value.slots.values())
         case Function():
             return (*value.defaults.values(), *value.slots.values())
+        case Dict():
+            return (value.instance, *value.slots.values())
         case Cell():
             return value.slots.values()
         case Items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gradsight.domain.values import Kind, Value
+from gradsight.domain.values import Kind, Value, external
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
 from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around
@@ -50,6 +50,9 @@ def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
     if last == "get_model" or (".detection." in name and last.startswith(_DETECTORS)):
         return module_around(cx, name, None, arguments)
     return None
+
+
+function("torchvision.models.__getattr__")(lambda *_: external("torchvision.models.model"))
 
 
 @function("timm.create_model", "timm.models.create_model")

@@ -15,6 +15,7 @@ from gradsight.domain.values import (
     Items,
     Kind,
     List,
+    OptionDefault,
     PossiblyUnbound,
     Tuple,
     Union,
@@ -23,13 +24,37 @@ from gradsight.domain.values import (
     options_of,
     present,
 )
-from gradsight.semantics.host import Arguments, Host, boolean, given, invoke, new_list, unknown
+from gradsight.semantics.host import Arguments, Host, boolean, given, invoke, invoke_method, new_list, unknown
 from gradsight.semantics.python.lists import length_of
 from gradsight.semantics.registry import function, method, required
+from gradsight.semantics.selection import is_code, name_to_try, note_lookup
 from gradsight.semantics.sequences import another, item_at, items_of, iterator_over, part_of
 from gradsight.trace.tri import Tri
 
 _ENTRIES_PER_STEP: Final = 16
+NOT_A_DICT: Final = "collections.abc.MutableMapping"  # an ancestor of classes that only act as one
+
+
+def as_dict(cx: Host, table: Dict) -> Dict:
+    """The entries as a reader gets them, which differs where a library computes them on access."""
+    if table.instance is None or not table.instance.is_a(NOT_A_DICT):
+        return table
+    result = invoke_method(cx, table, "__entries__") if cx.has(table, "__entries__") else table
+    return result if type(result) is Dict else table
+
+
+def _registry_key(cx: Host, target: Dict, key: Value) -> Value:
+    """Notes that an option picks one of the workspace's classes or functions from the dict."""
+
+    def members() -> dict[str, Value]:
+        return {name: present(held) for name, held in target.slots.items() if type(name) is str}
+
+    if type(key) is OptionDefault and key.value in target.slots:
+        if any(map(is_code, members().values())):
+            note_lookup(cx, key, present(target.slots[key.value]), members, is_registry=True)
+    elif (type(key) is Unknown or type(key) is Union) and any(map(is_code, members().values())):
+        return name_to_try(cx, key, members, is_registry=True)
+    return key
 
 
 def key_of(value: Value) -> Hashable:
@@ -96,7 +121,7 @@ def assign(cx: Host, target: Dict, key: Value, value: Value) -> None:
 
 @method(Dict, "dict", "__getitem__")
 def _get_item(cx: Host, target: Dict, arguments: Arguments) -> Value:
-    key = required(arguments, 0)
+    key = _registry_key(cx, target, required(arguments, 0))
     found = lookup(cx, target, key)
     if found is None and target.factory is not None:
         found = invoke(cx, target.factory)
@@ -114,7 +139,7 @@ def _set_item(cx: Host, target: Dict, arguments: Arguments) -> Value:
 
 @method(Dict, "dict", "get")
 def _get(cx: Host, target: Dict, arguments: Arguments) -> Value:
-    key, default = required(arguments, 0), arguments.get(1, "default") or NONE
+    key, default = _registry_key(cx, target, required(arguments, 0)), arguments.get(1, "default") or NONE
     found = lookup(cx, target, key)
     if found is None:
         return default
@@ -142,7 +167,7 @@ def _pop(cx: Host, target: Dict, arguments: Arguments) -> Value:
 def entries(cx: Host, target: Dict, pick: Callable[[Value, Value], Value]) -> Items:
     cx.charge(len(target.slots) // _ENTRIES_PER_STEP)
     values: list[Value] = []
-    for key, held in list(target.slots.items()):
+    for key, held in list(as_dict(cx, target).slots.items()):
         entry = pick(_key_value(cx, key), present(held))
         values.append(PossiblyUnbound(entry) if type(held) is PossiblyUnbound and key is not REST else entry)
     items = Items.of(values, REST not in target.slots)
@@ -162,7 +187,7 @@ method(Dict, "dict", "__contains__")(lambda cx, target, args: boolean(cx, has_ke
 def merge_into(cx: Host, target: Dict, source: Value) -> None:
     if type(source) is Dict:
         cx.charge(len(source.slots) // _ENTRIES_PER_STEP)
-        for key, held in list(source.slots.items()):
+        for key, held in list(as_dict(cx, source).slots.items()):
             if key is REST:
                 assign(cx, target, unknown(cx), present(held))
             elif type(held) is PossiblyUnbound and key in target.slots:

@@ -1,4 +1,4 @@
-"""Command-line options. One run follows their defaults, and another takes them as unknown."""
+"""The value of an option. One run follows the defaults, and another takes the options as unknown."""
 
 from __future__ import annotations
 
@@ -6,126 +6,108 @@ from typing import Final
 
 from gradsight.domain.joins import kind_of
 from gradsight.domain.values import (
-    FALSE,
     NONE,
-    TRUE,
-    Class,
     Const,
-    External,
-    Instance,
+    Dict,
+    Items,
     Kind,
+    List,
     OptionDefault,
+    Slice,
     Tuple,
     Union,
     Value,
+    present,
 )
-from gradsight.semantics.escapes import SETTINGS
-from gradsight.semantics.host import Arguments, Host, add_marks, as_str, is_none, mark_escaped, unknown
-from gradsight.semantics.nn.registration import INCOMPLETE
-from gradsight.semantics.python.builtins import exit_program
-from gradsight.semantics.python.records import NAMESPACE, default_of, fields_of
-from gradsight.semantics.registry import NotModelled, declare_class, function, method, new_instance, required
+from gradsight.semantics.host import Arguments, Host, as_int, is_none, new_list, unknown
+from gradsight.semantics.python.folding import from_python
+from gradsight.semantics.python.paths import is_path, new_path, text_of
+from gradsight.semantics.registry import function, required
+from gradsight.semantics.run_options import PROBE_ARGS
+from gradsight.semantics.selection import OPTION
+from gradsight.trace.options import Option
 
-PARSER: Final = declare_class("argparse.ArgumentParser")
-_SUBCOMMAND: Final = "subcommand"
-_KINDS: Final = {"int": Kind.INT, "float": Kind.FLOAT, "str": Kind.STR, "bool": Kind.BOOL}
+_ARGV: Final = Option("sys.argv")
+IN_CODE: Final = Option("", "the config")  # the root of a config whose defaults are written in Python
 
 
-def option_value(cx: Host, option: str, default: Value | None, kind: Kind) -> Value:
-    if cx.follows_defaults and default is not None:
+def plain_kind(value: Value | None) -> Kind:
+    kind = kind_of(value) if value is not None else None
+    return kind if kind is not None and kind is not Kind.ANY else Kind.PLAIN
+
+
+def as_default(option: Option, default: Value) -> Value:
+    if not isinstance(default, Const):
+        return default
+    earlier = default.options if type(default) is OptionDefault else ()
+    return OptionDefault(default.value, tuple(dict.fromkeys((option, *earlier))))
+
+
+def option_value(cx: Host, option: Option, default: Value | None, kind: Kind | None = None) -> Value:
+    """With no default, the option must be given, and is unknown in every run."""
+    if default is not None and is_path(default):
+        return new_path(cx, option_value(cx, option, text_of(default), Kind.STR))
+    run = cx.options
+    if option in run.assigned:
+        return OptionDefault(run.assigned[option], (option,))
+    if default is not None and (run.follows_defaults or option in run.pinned):
         cx.log.options.add(option)
-        return OptionDefault(default.value, option) if isinstance(default, Const) else default
-    chosen = unknown(cx, f"it depends on the option `{option}`", kind)
+        if type(default) is List and default.items.exact:
+            return new_list(cx, Items.of(as_default(option, item) for item in default.items.values))
+        return as_default(option, default)
+    chosen = unknown(cx, f"it depends on the option {option}", kind or plain_kind(default))
+    chosen.slots[OPTION] = option
     return Union((NONE, chosen)) if is_none(default) else chosen
 
 
-@method(Instance, PARSER, "__init__")
-def _construct(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    parser.slots["options"] = new_instance(cx, NAMESPACE)
-    return NONE
+def _inner(option: Option, key: object) -> Option:
+    return option._replace(name=f"{option.name}.{key}" if option.name else str(key))
 
 
-def _options(parser: Instance) -> Instance:
-    options = parser.slots.get("options")
-    if type(options) is not Instance:
-        raise NotModelled
-    return options
+def config_value(cx: Host, data: object, option: Option) -> Value:
+    """Parsed data, in which each scalar is an option. Keys and the lengths of lists are fixed."""
+    if isinstance(data, dict):
+        cx.charge(1 + len(data) // 16)
+        table = Dict(cx.heap.epoch)
+        for key, inner in data.items():
+            if type(key) is str and key.startswith("_") and key.endswith("_") and type(inner) in (str, bool):
+                table.slots[key] = as_default(_inner(option, key), Const(inner))  # `_target_` is structure
+            elif key is None or isinstance(key, str | int | float):
+                table.slots[key] = config_value(cx, inner, _inner(option, key))
+        return table
+    if isinstance(data, list | tuple):
+        cx.charge(1 + len(data) // 16)
+        items = Items.of(config_value(cx, inner, _inner(option, index)) for index, inner in enumerate(data))
+        return Tuple(items) if isinstance(data, tuple) else new_list(cx, items)
+    if type(data) is str and ("${" in data or data == "???"):
+        return from_python(cx, data) or unknown(cx, kind=Kind.STR)  # OmegaConf gives these their meaning
+    return option_value(cx, option, from_python(cx, data))
 
 
-@method(Instance, PARSER, "add_argument")
-def _add_argument(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    flags, settings = [as_str(value) or "" for value in arguments.positional], arguments.keywords
-    option = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
-    name = as_str(settings.get("dest")) or option.lstrip("-").replace("-", "_")
-    action, converter = settings.get("action"), settings.get("type")
-    implied = {"store_true": FALSE, "store_false": TRUE}.get(as_str(action) or "")
-    default: Value | None = settings.get("default", implied or NONE)
-    kind = _KINDS.get(converter.name, Kind.PLAIN) if type(converter) is External else Kind.PLAIN
-    if implied is not None:
-        kind = Kind.BOOL
-    elif "nargs" in settings or action is not None:
-        kind = Kind.PLAIN
-    converted = converter is not None and kind is not Kind.STR and as_str(default) is not None
-    demanded = cx.truth(settings.get("required", FALSE)) is not False or not option.startswith("-")
-    if converted or demanded or arguments.open or _SUBCOMMAND in parser.marks:
-        default = None
-    if name and not (name in _options(parser).slots and "default" not in settings):
-        cx.heap.write(_options(parser), name, option_value(cx, option, default, kind))
-    return unknown(cx, kind=Kind.PLAIN)
+def make_overridable(cx: Host, table: Dict, keeps_defaults: bool, path: Option) -> None:
+    """The command line, or a file that is not known, may change any constant in the config."""
+    for key, held in list(table.slots.items()):
+        value, option = present(held), _inner(path, key)
+        if type(value) is Dict and len(option.name) < 200:  # a dict may hold itself
+            cx.charge(1)
+            make_overridable(cx, value, keeps_defaults, option)
+        elif type(value) in (Const, List, Tuple) or (type(value) is OptionDefault and not keeps_defaults):
+            default = value if keeps_defaults else None
+            cx.heap.write(table, key, option_value(cx, option, default, plain_kind(value)))
 
 
-@method(Instance, PARSER, "set_defaults")
-def _set_defaults(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    for name, value in arguments.keywords.items():
-        default = None if _SUBCOMMAND in parser.marks else value
-        kind = kind_of(value) or (Kind.PLAIN if isinstance(value, Const) else Kind.ANY)
-        cx.heap.write(_options(parser), name, option_value(cx, f"--{name}", default, kind))
-    if arguments.open:
-        mark_escaped(cx, parser)
-    return NONE
+@function("sys.argv.__len__")
+def _argument_count(cx: Host, arguments: Arguments) -> Value:
+    return option_value(cx, _ARGV, Const(1 + len(cx.options.args)))
 
 
-method(Instance, PARSER, "add_argument_group", "add_mutually_exclusive_group")(lambda cx, parser, _: parser)
-method(Instance, PARSER, "print_help", "print_usage", "register")(lambda *_: NONE)
-
-
-@method(Instance, PARSER, "add_subparsers", "add_parser")
-def _subparser(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    child = new_instance(cx, PARSER, options=_options(parser))
-    add_marks(cx, child, _SUBCOMMAND)
-    return child
-
-
-@method(Instance, PARSER, "error", "exit")
-def _error(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    return exit_program(cx, arguments)
-
-
-@method(Instance, PARSER, "parse_args")
-def _parse_args(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    words = arguments.get(0, "args")
-    if parser.escaped or (words is not None and cx.truth(words) is not False):
-        return unknown(cx, kind=Kind.PLAIN)
-    parsed = new_instance(cx, NAMESPACE)
-    parsed.slots.update(_options(parser).slots)
-    parsed.marks |= {SETTINGS, INCOMPLETE}
-    return parsed
-
-
-@method(Instance, PARSER, "parse_known_args")
-def _parse_known_args(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    return Tuple.of(_parse_args(cx, parser, arguments), unknown(cx, kind=Kind.PLAIN))
-
-
-@function("tyro.cli")
-def _options_from_dataclass(cx: Host, arguments: Arguments) -> Value:
-    cls = required(arguments, 0)
-    if type(cls) is not Class or not cls.fields:
-        raise NotModelled
-    values = {}
-    for name in fields_of(cls):
-        default = default_of(cx, cls, name)
-        values[name] = option_value(
-            cx, f"--{name}", default, (kind_of(default) if default else None) or Kind.PLAIN
-        )
-    return cx.call(cls, Arguments((), values))
+@function("sys.argv.__getitem__")
+def _argument(cx: Host, arguments: Arguments) -> Value:
+    index, words = required(arguments, 0), (cx.options.files.entry, *cx.options.args)
+    if type(index) is Slice:
+        return option_value(cx, _ARGV, cx.subscript(new_list(cx, Items.of(map(Const, words))), index))
+    if (position := as_int(index)) is None or position < 1:
+        return unknown(cx, kind=Kind.STR)
+    if position < len(words):
+        return option_value(cx, Option(f"sys.argv[{position}]", PROBE_ARGS), Const(words[position]))
+    return option_value(cx, Option(f"sys.argv[{position}]"), None, Kind.STR)

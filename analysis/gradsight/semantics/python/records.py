@@ -11,6 +11,7 @@ from gradsight.domain.values import (
     Dict,
     Instance,
     Items,
+    Kind,
     Tuple,
     Value,
     Wrapper,
@@ -25,12 +26,19 @@ from gradsight.semantics.sequences import items_of, some_item
 
 NAMED_TUPLE: Final = declare_class("typing.NamedTuple")
 NAMESPACE: Final = declare_class("argparse.Namespace")
+_IS_DATACLASS: Final = "__dataclass_fields__"
 _FIELD: Final = declare_class("dataclasses.Field")
 
 
 def fields_of(cls: Class) -> tuple[str, ...]:
     classes = [ancestor for ancestor in reversed(cls.mro) if isinstance(ancestor, Class)]
     return tuple(dict.fromkeys(name for ancestor in classes for name in ancestor.fields))
+
+
+def is_dataclass(value: Value) -> bool:
+    """Of a class or an instance."""
+    cls = value.cls if type(value) is Instance else value
+    return type(cls) is Class and any(type(base) is Class and _IS_DATACLASS in base.slots for base in cls.mro)
 
 
 def default_of(cx: Host, cls: Class, name: str) -> Value | None:
@@ -79,6 +87,8 @@ def _dataclass(cx: Host, arguments: Arguments) -> Value:
     cls = arguments.get(0)
     if cls is None:
         return external("dataclasses.dataclass")
+    if type(cls) is Class:
+        cx.heap.write(cls, _IS_DATACLASS, unknown(cx, kind=Kind.PLAIN))
     if type(cls) is Class and "__init__" not in cls.slots:
         cx.heap.write(cls, "__init__", Wrapper(_initialise, ()))
     return cls

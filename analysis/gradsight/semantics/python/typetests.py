@@ -28,7 +28,8 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.semantics.host import Arguments, Host, boolean, unknown
-from gradsight.semantics.registry import function, required
+from gradsight.semantics.python.dicts import NOT_A_DICT
+from gradsight.semantics.registry import CLASSES, function, required
 from gradsight.semantics.tensors.constructors import PARAMETER
 from gradsight.semantics.tensors.conversions import TENSOR
 from gradsight.semantics.tensors.operands import dtype_name
@@ -101,7 +102,8 @@ def _builtin_is(own: str, value: Value, name: str) -> Tri:
         return (
             None if (last.endswith("Tensor") and own == TENSOR) or (last, own) == ("Size", "tuple") else False
         )
-    return False if name in _CONCRETE else None
+    is_mapping_class = "dict" in CLASSES.get(name, ()) and name != "collections.OrderedDict"
+    return False if name in _CONCRETE or is_mapping_class else None
 
 
 def _instance_is(value: Instance, wanted: Value) -> Tri:
@@ -130,6 +132,11 @@ def is_instance(value: Value, wanted: Value) -> Tri:
         return True
     if type(value) is Instance:
         return _instance_is(value, wanted)
+    if type(value) is Dict and value.instance is not None:
+        if wanted is external("dict") or wanted is external("typing.Dict"):
+            return not value.instance.is_a(NOT_A_DICT)
+        if wanted in value.instance.cls.mro:
+            return True
     if type(value) is Tuple and type(wanted) is Class:
         return value.cls is not None and wanted in value.cls.mro
     own = type_name(value)
@@ -142,6 +149,8 @@ def is_instance(value: Value, wanted: Value) -> Tri:
             else None
         )
     if type(value) is Unknown and value.kind is Kind.FLOAT:
+        if type(wanted) is External and wanted.name in ("dict", "list", "tuple", "str"):
+            return False
         return None if type(wanted) is External and not wanted.name.startswith("torch.") else False
     return None
 
@@ -163,6 +172,8 @@ def _issubclass(cx: Host, arguments: Arguments) -> Value:
 
 
 def class_of(cx: Host, value: Value) -> Value:
+    if type(value) is Dict and value.instance is not None:
+        value = value.instance
     if type(value) is Instance:
         return value.cls if value.cls.site is not None or value.cls.open else value.cls.mro[1]
     if type(value) is Tuple and value.cls is not None:

@@ -16,6 +16,7 @@ from gradsight.rules.wording import allocation_site, mode_name
 from gradsight.source.spans import Span
 from gradsight.trace.graph import Cut, Node, Object, Origin, Tensor
 from gradsight.trace.labels import short_name
+from gradsight.trace.options import option_assumptions
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 from gradsight.trace.tri import either
@@ -225,8 +226,8 @@ def _assumptions(trace: Trace, entry: EntryKind) -> tuple[str, ...]:
     if entry is EntryKind.NO_CALLER:
         return ("no caller is known, so gradients are taken to be on",)
     if entry is EntryKind.OTHER_OPTIONS:
-        return ("the command-line options are not the defaults",)
-    return ("the command-line options have their defaults",) if trace.options_tested else ()
+        return ("the options are not the defaults",)
+    return option_assumptions(trace.options_tested) if trace.options_tested else ()
 
 
 def build_diagram(subject: Subject, trace: Trace, code: Code, entry: EntryKind) -> Diagram:

@@ -1,0 +1,1 @@
+"""Hydra: the config that it composes, and the objects that it builds from one."""

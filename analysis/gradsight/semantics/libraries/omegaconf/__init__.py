@@ -1,0 +1,1 @@
+"""OmegaConf: its config trees, their interpolations, and its functions."""
