@@ -7,7 +7,7 @@ from typing import Final
 from gradsight.domain.graph import Node
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import Kind, List, PossiblyUnbound, Tuple, Value
-from gradsight.semantics.host import Arguments, Host, unknown
+from gradsight.semantics.host import Arguments, Host, given, invoke_method, unknown
 from gradsight.semantics.plain_calls import library_result
 from gradsight.semantics.registry import package
 from gradsight.semantics.tensors.members import as_number, to_array
@@ -37,6 +37,10 @@ def _array_function(cx: Host, name: str, arguments: Arguments) -> Value:
     stem = name.removeprefix("numpy.").removeprefix("matplotlib.pyplot.")
     if stem == "float64" and type(tensor := arguments.get(0)) is Tensor and tensor.meta.scalar is not False:
         return as_number(cx, tensor, name, Kind.PLAIN)  # as a subclass of `float`, it tries that first
+    # numpy leaves this one to the tensor.
+    if stem == "squeeze" and type(tensor := arguments.get(0)) is Tensor and not arguments.open:
+        axis = given(arguments.get(1, "axis"))
+        return invoke_method(cx, tensor, "squeeze", *([axis] if axis else []))
     first = arguments.positional[: 2 if stem in ("plot", "scatter", "dot") else 1]
     if stem in CONVERT_ANY or (stem in CONVERT_LISTS and first and type(first[0]) in (List, Tuple)):
         if nodes := [node for value in first for node in _converted(cx, name, value)]:
