@@ -51,7 +51,9 @@ def _with_option_defaults(
             differs = unconfirmed or general.get((row.span, row.is_target), flags) != flags
             if flags != (None, None) and differs:
                 explained = explained._replace(
-                    explanation=row._replace(facts=facts._replace(assumes=option_assumptions(options)))
+                    explanation=row._replace(
+                        facts=facts._replace(assumes=facts.assumes + option_assumptions(options))
+                    )
                 )
         result.append(explained)
     return result
@@ -77,7 +79,7 @@ def _with_fixes(
         return tuple(map(with_fixes, findings))
 
 
-def _glance(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:
+def _quick_hover(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:
     observer, file = FactObserver(options.focus, True, place), runner.file
     horizon = horizon_of(file, file.tree_line(*place)) if options.stands_alone else None
     stop = Stop(horizon, observer.is_finished) if horizon else None
@@ -158,8 +160,8 @@ def analyse_entry(
     The report lacks what belongs to each part whose crash `on_crash` takes without raising.
     """
     runner = Runner(path, sources, options, cancelled, on_crash)
-    place = options.glance
+    place = options.hover_line
     report = on_deep_stack(
-        lambda: _glance(runner, options, place) if place else _analyse(runner, sources, options)
+        lambda: _quick_hover(runner, options, place) if place else _analyse(runner, sources, options)
     )
     return report._replace(lookups=runner.installed.lookups())

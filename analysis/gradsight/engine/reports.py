@@ -29,8 +29,8 @@ class EngineOptions(NamedTuple):
     detail: Detail = Detail.FINDINGS
     focus: frozenset[str] = frozenset()  # the files to explain
     # For a quick hover: only this cell and line are explained, and the analysis stops once it has an answer.
-    glance: tuple[int, int] | None = None
-    stands_alone: bool = False  # no file imports the one glanced at, so its own text shows all its callers
+    hover_line: tuple[int, int] | None = None
+    stands_alone: bool = False  # no file imports the hovered one, so its own text shows all its callers
     launch: Launch = Launch()
 
 

@@ -123,7 +123,7 @@ class Workspace:
         named, importers = frozenset({path}), self._importers([path], {path})
         jobs = (self._job(entry, Detail.EXPRESSIONS, named) for entry in named | importers)
         narrowed = [
-            Job(job.path, job.options._replace(glance=(cell, line), stands_alone=not importers))
+            Job(job.path, job.options._replace(hover_line=(cell, line), stands_alone=not importers))
             for job in jobs
         ]
         outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run(narrowed)
