@@ -50,10 +50,9 @@ def _with_option_defaults(
             flags = facts.requires_grad, facts.is_leaf
             differs = unconfirmed or general.get((row.span, row.is_target), flags) != flags
             if flags != (None, None) and differs:
+                assumes = facts.assumes + option_assumptions(options)
                 explained = explained._replace(
-                    explanation=row._replace(
-                        facts=facts._replace(assumes=facts.assumes + option_assumptions(options))
-                    )
+                    explanation=row._replace(facts=facts._replace(assumes=assumes))
                 )
         result.append(explained)
     return result
