@@ -1,11 +1,12 @@
 """However a result was come by, it is the same."""
 
+import json
 import random
 from pathlib import Path
 
 import pytest
 
-from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.engine.reports import Detail, EngineOptions, EntryReport
 from gradsight.project.settings import Options
 from gradsight.results.cancellation import Cancelled
 from gradsight.workspace.jobs import Job, Result, run_job
@@ -96,6 +97,11 @@ def test_a_result_survives_storage(tmp_path):
     result = run_job(job, MemoryCache().sources({path: text}), None, raise_crashes=True)
     assert result.report.findings and result.report.explanations and result.problems
     assert from_json(to_json(result), Result) == result
+
+
+def test_a_set_is_stored_in_order():
+    names = [f"{number:02}.py" for number in range(20)]
+    assert json.loads(to_json(EntryReport("a.py", reads=frozenset(names))))["reads"] == names
 
 
 def test_findings_of_many_kinds_survive_storage():
