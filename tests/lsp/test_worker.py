@@ -57,6 +57,7 @@ def test_the_worker_ends_when_the_server_is_killed(project):
     client.initialize([project], {})
     worker_of(client)
     client.process.kill()
+    client.process.wait()
     log = client.process.stderr
     # Both write to this pipe, so it ends only when both have.
     assert subprocess.run(["cat"], stdin=log, capture_output=True, timeout=TIMEOUT).stdout == b""
