@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradsight.interp import effort
+from gradsight.interp import inlining
 from tests.harness.program import analyse
 from tests.harness.real_torch import run_on_torch
 
@@ -125,7 +125,7 @@ def test_torch_raises_there_too(name):
 
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_a_registry_is_unknown_where_the_imports_are_too_large_to_run(name, monkeypatch):
-    monkeypatch.setattr(effort, "_MOST_IMPORTED_TEXT", 0)
+    monkeypatch.setattr(inlining, "_MOST_IMPORTED_STATEMENTS", 0)
     assert found(analyse(ALL[name])) == [("needs-detach", ("main.py", 7))]
 
 

@@ -294,6 +294,13 @@ class NotFollowed(Event):
     unchecked: Site | None
 
 
+@dataclass(slots=True, eq=False, repr=False)
+class CallOverBudget(Event):
+    name: str
+    definition: Site
+    of_module: bool
+
+
 E = TypeVar("E", bound=Event)
 
 

@@ -101,7 +101,7 @@ class _Samples:
 
     values: list[Tensor | Unknown] = field(default_factory=list)
     events: list[TensorObserved] = field(default_factory=list)
-    states: set[object] = field(default_factory=set)
+    states: dict[object, int] = field(default_factory=dict)  # with the time at which each was first seen
 
     def are_final(self) -> bool:
         """Later code may show that an unknown value is a tensor, or whether a backward fills its `.grad`."""
@@ -178,9 +178,18 @@ class FactObserver:
             event.has_grad, event.retains_grad = has_grad, tensor.slots.get(RETAINS, False)
         if is_new and is_target and self.sees_expressions:
             event.assignment_began = cx.assignment_began
-        samples.states.add(state)
+        samples.states.setdefault(state, at.time)
         samples.values.append(value)
         samples.events.append(event)
+
+    def discard_since(self, time: int) -> None:
+        for place, samples in list(self._tensors.items()):
+            while samples.events and samples.events[-1].at.time > time:
+                samples.states = {state: seen for state, seen in samples.states.items() if seen <= time}
+                del samples.events[-1], samples.values[-1]
+            if not samples.events:
+                del self._tensors[place]
+        self._objects = {place: event for place, event in self._objects.items() if event.at.time <= time}
 
     @property
     def has_observations(self) -> bool:
@@ -235,6 +244,11 @@ class FlowObserver:
                 self._tracked.add(site)
         elif type(value) is Unknown and may_be_tensor(value):
             self._seen.append((_header(cx, site, is_target), value))
+
+    def discard_since(self, time: int) -> None:
+        while self._seen and (at := self._seen[-1][0][0]).time > time:
+            self._seen.pop()
+            self._tracked.discard(at.site)
 
     def flush(self, log: EventLog) -> None:
         """Moves the observations into the log of the entry point that has just ended."""

@@ -14,8 +14,8 @@ from gradsight.engine.reports import EngineOptions
 from gradsight.engine.variants import Coverage, Novelty, Variant
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
-from gradsight.interp.effort import Effort
 from gradsight.interp.entries import run_entries
+from gradsight.interp.inlining import InliningPolicy
 from gradsight.resolve.config_files import ConfigFiles
 from gradsight.resolve.imports import ImportResolver
 from gradsight.resolve.installed import InstalledTypes
@@ -91,8 +91,8 @@ class Runner:
     def new_program(self, stop: Stop | None = None) -> Program:
         marker = os.path.join(os.path.dirname(self.file.path), "__init__.py")
         self.resolver.looked_for.add(marker)
-        effort = Effort(self.file, self.sources.exists(marker))
-        return Program(self.sources, self.resolver, effort, self.on_crash, stop)
+        policy = InliningPolicy(self.file, self.sources.exists(marker))
+        return Program(self.sources, self.resolver, policy, self.on_crash, stop)
 
     def entries(
         self, program: Program, options: RunOptions, observer: Observer | None = None

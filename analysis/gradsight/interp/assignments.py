@@ -100,12 +100,20 @@ def _note_total(cx: Context, item: Node | None, previous: Node | None, result: V
         cx.log.add(Accumulation(cx.now(), item, total, previous))
 
 
-def _note_sum(cx: Context, sum_: ast.BinOp, target: str, total: Node, value: Value) -> None:
+def _is_same_place(left: ast.expr, right: ast.expr) -> bool:
+    if type(left) is ast.Attribute and type(right) is ast.Attribute:
+        return left.attr == right.attr and _is_same_place(left.value, right.value)
+    if type(left) is ast.Subscript and type(right) is ast.Subscript:
+        return _is_same_place(left.value, right.value) and ast.dump(left.slice) == ast.dump(right.slice)
+    return type(left) is ast.Name and type(right) is ast.Name and left.id == right.id
+
+
+def _note_sum(cx: Context, sum_: ast.BinOp, target: ast.expr, total: Node, value: Value) -> None:
     """Of `t = t + x`, and of a moving average such as `t = 0.1 * x + 0.9 * t`."""
     for index, side in enumerate((sum_.left, sum_.right)):
         is_scaled = type(side) is ast.BinOp and type(side.op) is ast.Mult
         factors = (side.left, side.right) if isinstance(side, ast.BinOp) and is_scaled else (side,)
-        if any(cx.site.at(factor).text == target for factor in factors):
+        if any(_is_same_place(factor, target) for factor in factors):
             previous: Node | None = total.inputs[index] if len(total.inputs) > 1 else None
             if previous is not None and is_scaled:
                 previous = next((node for node in previous.inputs if node.requires_grad), None)
@@ -121,7 +129,7 @@ def run_assign(cx: Context, node: ast.Assign) -> bool:
         total, site = provenance(cx, value), site_of(cx, node)
         if total is not None and total.inputs and total.requires_grad is not False:
             cx.site = site
-            _note_sum(cx, sum_, site.at(node.targets[0]).text, total, value)
+            _note_sum(cx, sum_, node.targets[0], total, value)
     for target in node.targets:
         assign(cx, target, value)
     return True

@@ -11,14 +11,16 @@ from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import NONE, Const, Instance, Iterator, Kind, List, Tuple, Union, Unknown, Value
 from gradsight.interp.branches import Condition, branch, condition
 from gradsight.interp.context import Context, Exit, site_of
-from gradsight.interp.endings import ANY_ERROR, last_name
+from gradsight.interp.endings import ANY_ERROR
 from gradsight.interp.paths import enter_condition, gather, with_cleanup
 from gradsight.interp.scopes import store_name
 from gradsight.semantics.host import MODE, PathEnded, invoke_method, mode_of, unknown
 from gradsight.semantics.python.functions import GENERATED_MANAGER, SUPPRESS
 from gradsight.semantics.python.typetests import is_instance
+from gradsight.source.usage import last_name
 from gradsight.trace.tri import Tri, all_of, any_of, both
 
+_EXPECTING_ERRORS: Final = frozenset({"raises", "assertRaises", "assertRaisesRegex", "assert_raises"})
 # Handlers for these say nothing about the errors that gradient bugs raise.
 _UNRELATED: Final = frozenset(
     "KeyboardInterrupt StopIteration ImportError ModuleNotFoundError OSError IOError FileNotFoundError "
@@ -66,7 +68,7 @@ def run_with(cx: Context, node: ast.With | ast.AsyncWith, index: int = 0) -> boo
     item = node.items[index]
     manager, site = cx.eval(item.context_expr), site_of(cx, item.context_expr)
     called = item.context_expr.func if type(item.context_expr) is ast.Call else None
-    expects_error = "raises" in last_name(called).lower() or (
+    expects_error = last_name(called) in _EXPECTING_ERRORS or (
         type(manager) is Instance and manager.is_a(SUPPRESS)
     )
 

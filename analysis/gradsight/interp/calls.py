@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from gradsight.domain.heap import DEAD
@@ -18,7 +19,6 @@ from gradsight.domain.values import (
     NONE,
     Bound,
     Class,
-    Definition,
     Descriptor,
     External,
     Function,
@@ -35,6 +35,7 @@ from gradsight.domain.values import (
     Value,
     Wrapper,
 )
+from gradsight.interp.allowances import within_allowance
 from gradsight.interp.arguments import bind, evaluate_arguments
 from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.construction import construct
@@ -42,21 +43,25 @@ from gradsight.interp.context import PLACE, Activation, Context, site_of
 from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.interp.summaries.forward_passes import is_worth_recording, run_or_repeat
+from gradsight.interp.traits import is_generator, trains
 from gradsight.interp.unfollowed import (
     DEEPEST_CALL,
     exceeded_limit,
     is_entry,
+    opaque_call,
+    over_budget,
+    result_over_budget,
     result_without_following,
 )
 from gradsight.semantics.autograd.custom import note_direct_call
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
+from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator
 from gradsight.semantics.tensors.state import may_be_tensor
 from gradsight.semantics.unseen_calls import call_unknown
-from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.trace.paths import ancestry
 
 _CONTAINER_METHODS: Final = ("list.", "tuple.", "dict.", "len")  # they look no deeper than one level
@@ -123,25 +128,6 @@ def _super(cx: Context, arguments: Arguments) -> Value:
     return proxy
 
 
-@cached_on_file
-def _is_generator(file: SourceFile, node: Definition) -> bool:
-    if not any(node.lineno <= line <= (node.end_lineno or line) for line in _yield_lines(file)):
-        return False
-    pending: list[ast.AST] = list(node.body) if isinstance(node.body, list) else []
-    while pending:
-        child = pending.pop()
-        if isinstance(child, ast.Yield | ast.YieldFrom):
-            return True
-        if not isinstance(child, Definition):
-            pending += ast.iter_child_nodes(child)
-    return False
-
-
-@cached_on_file
-def _yield_lines(file: SourceFile) -> tuple[int, ...]:
-    return tuple(number for number, line in enumerate(file.lines, 1) if "yield" in line)
-
-
 def _run_body(
     cx: Context,
     function: Function,
@@ -155,7 +141,7 @@ def _run_body(
         frame, scope.slots[PLACE] = outer.frame, site
     watched = cx.observer is not None and cx.observer.watches(scope.file, node)
     activation = cx.activation = Activation(scope, frame, function, watched, on_yield=on_yield)
-    cx.program.reached.add(node)
+    cx.program.reached[node] = None
     try:
         if watched and cx.observer is not None and cx.observer.sees_expressions:
             for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
@@ -188,8 +174,16 @@ def _generator(cx: Context, function: Function, scope: Scope, receiver: Value | 
         def keep(value: Value) -> None:
             cx.heap.write(produced, ITEMS, bounded(cx, produced.items.plus(Items.of([value]))))
 
+        def run() -> Value:
+            drive(keep)
+            return produced
+
         began = cx.clock
-        drive(keep)
+        if scope.file.is_model or _must_finish(cx, function):
+            run()
+        elif within_allowance(cx, function.name, function.site, False, run) is None:
+            given = Arguments([value for value in scope.slots.values() if isinstance(value, Value)])
+            return cx.series(opaque_call(cx, function, given, over_budget(cx, function.name)))
         # It has run ahead of its consumer, so what that changes in between says nothing about these nodes.
         made = [tensor.node for tensor in reachable(cx, [produced]) if type(tensor) is Tensor]
         for node in ancestry(
@@ -203,6 +197,24 @@ def _generator(cx: Context, function: Function, scope: Scope, receiver: Value | 
     return generator
 
 
+def _is_main_call(cx: Context) -> bool:
+    """Whether the script's last statement makes the call, which leaves no later code to save steps for."""
+    if cx.activation.frame.call is not None or cx.site.file is not cx.program.policy.entry:
+        return False
+    last = cx.site.file.tree.body[-1]
+    while type(last) is ast.If:
+        last = last.body[-1]
+    return isinstance(last, ast.Expr | ast.Raise) and cx.site.node in ast.walk(last)
+
+
+def _must_finish(cx: Context, function: Function) -> bool:
+    """Whether the call gets no allowance of its own. If it trains, its callers lose theirs."""
+    if cx.program.policy.is_program and (trains(function.scope.file, function.node) or _is_main_call(cx)):
+        cx.budget.keep_running_calls()
+        return True
+    return is_entry(cx, function)
+
+
 def call_function(cx: Context, function: Function, arguments: Arguments) -> Value:
     cx.spend()
     if (assumed := result_without_following(cx, function, arguments)) is not None:
@@ -210,19 +222,23 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
     if function.owner is not None and FUNCTION in function.owner.ancestors and not is_entry(cx, function):
         note_direct_call(cx, function)
     receiver = arguments.get(0) if function.owner is not None else None
-    if _is_generator(function.scope.file, function.node):
+    file = function.scope.file
+    if is_generator(file, function.node):
         return _generator(cx, function, bind(cx, function, arguments), receiver)
 
-    def run() -> Value:
+    def follow() -> Value:
         return _run_body(cx, function, bind(cx, function, arguments), receiver, None)
 
-    spent = cx.budget.spent
-    try:
-        if not function.scope.file.is_model and is_worth_recording(cx, function, arguments):
-            return run_or_repeat(cx, function, arguments, run)
+    if file.is_model:
+        return follow()
+    is_recorded = is_worth_recording(cx, function, arguments)
+    run = partial(run_or_repeat, cx, function, arguments, follow) if is_recorded else follow
+    # A constructor is abandoned together with its object, since half an object is worse than none.
+    if _must_finish(cx, function) or function.name.endswith(".__init__"):
         return run()
-    finally:
-        cx.program.effort.spent[function.node] += cx.budget.spent - spent
+    is_forward = function.name.endswith(".forward") and is_module(receiver)
+    result = within_allowance(cx, function.name, function.site, is_forward, run)
+    return result or result_over_budget(cx, function, arguments)
 
 
 def eval_yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:

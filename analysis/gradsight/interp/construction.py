@@ -5,21 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Final
 
-from gradsight.domain.values import (
-    NONE,
-    Class,
-    External,
-    Function,
-    Instance,
-    Value,
-    Wrapper,
-)
+from gradsight.domain.values import NONE, Class, External, Function, Instance, Value, Wrapper
+from gradsight.interp.allowances import within_allowance
 from gradsight.interp.attributes import class_member
 from gradsight.interp.context import Context
-from gradsight.interp.effort import certainly_has_weights
-from gradsight.interp.unfollowed import (
-    is_entry,
-)
+from gradsight.interp.traits import certainly_has_weights
+from gradsight.interp.unfollowed import is_entry, is_unrelated, opaque_call, over_budget
 from gradsight.semantics.escapes import opaque_result
 from gradsight.semantics.host import Arguments
 from gradsight.semantics.nn.layers import summarised_module
@@ -41,23 +32,28 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
         return opaque_result(
             cx, f"`{cls.name}` is constructed in a way that is not followed", arguments.values()
         )
-    initialiser = class_member(cls.mro, "__init__")
+    initialiser, instantiate = class_member(cls.mro, "__init__"), partial(_instantiate, cx, cls, arguments)
     if DICT in cls.ancestors and not (cls.open or MODULE in cls.ancestors or type(initialiser) is Wrapper):
         table = new_mapping(cx, cls)  # not for a dataclass, whose initialiser is a `Wrapper`
         cx.call(initialiser or NONE, arguments.with_positional([table, *arguments.positional]))
         return table
-    if MODULE in cls.ancestors and not is_entry(cx, cls) and cx.program.effort.skips_module(cls, initialiser):
-        opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
-        trainable = cls.site is not None and certainly_has_weights(*cls.site)
-        summary = summarised_module(cx, cls.name, trainable or None, loaded=False)
-        summary.slots[IN_FULL] = partial(_instantiate, cx, cls, arguments)
-        return summary
-    if type(initialiser) is Function and MODULE not in cls.ancestors and not is_entry(cx, cls):
-        if not initialiser.scope.file.is_model and cx.program.effort.skips_constructor(initialiser):
-            return opaque_result(
-                cx, f"`{cls.name}` is analysed by itself, and not again here", arguments.values()
-            )
-    return _instantiate(cx, cls, arguments)
+    if type(initialiser) is not Function or initialiser.scope.file.is_model or is_entry(cx, cls):
+        return instantiate()
+    if MODULE in cls.ancestors:
+        built = within_allowance(cx, cls.name, initialiser.site, True, instantiate)
+        return built or _symbolic_module(cx, cls, arguments)
+    if not is_unrelated(cx, initialiser, arguments):
+        if built := within_allowance(cx, cls.name, initialiser.site, False, instantiate):
+            return built
+    return opaque_call(cx, initialiser, arguments, over_budget(cx, cls.name))
+
+
+def _symbolic_module(cx: Context, cls: Class, arguments: Arguments) -> Instance:
+    opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
+    trainable = cls.site is not None and certainly_has_weights(*cls.site)
+    module = summarised_module(cx, cls.name, trainable or None, loaded=False)
+    module.slots[IN_FULL] = partial(_instantiate, cx, cls, arguments)
+    return module
 
 
 def _instantiate(cx: Context, cls: Class, arguments: Arguments) -> Instance:

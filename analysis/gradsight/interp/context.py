@@ -10,7 +10,8 @@ from typing import Final, NamedTuple, Protocol, cast
 from gradsight.domain.heap import Snapshot
 from gradsight.domain.points import Frame, PathCondition, Site
 from gradsight.domain.values import Class, Function, Scope, Value
-from gradsight.interp.effort import Effort
+from gradsight.interp.budget import Budget
+from gradsight.interp.inlining import InliningPolicy
 from gradsight.interp.summaries.reads import NameReads
 from gradsight.interp.summaries.recording import CallHistory
 from gradsight.resolve.imports import ImportResolver
@@ -51,10 +52,8 @@ class Observer(Protocol):
 
     def watches(self, file: SourceFile, part: Located | None = None) -> bool: ...
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None: ...
-
-
-class OutOfSteps(Exception):
-    """Even without following calls, the entry point takes too long."""
+    def discard_since(self, time: int) -> None:
+        """Drops what it saw in a call that has been abandoned."""
 
 
 class Stop(NamedTuple):
@@ -69,41 +68,18 @@ class Stopped(BaseException):
 
 
 @dataclass(slots=True)
-class Budget:
-    """Counts steps, not seconds, so that results are the same on every machine."""
-
-    limit: int
-    spent: int = 0
-    next_check: int = 64  # of the limit and of cancellation
-    extension: int = 0  # to the hard limit, for the code after statements that were given up
-    resumptions: int = 0
-
-    def resume(self) -> None:
-        self.resumptions += 1
-        self.extension = max(self.extension, self.spent + self.limit // 16 - 2 * self.limit)
-
-    @property
-    def overdrawn(self) -> bool:
-        return self.spent > 2 * self.limit + self.extension
-
-    @property
-    def exhausted(self) -> bool:
-        return self.spent > self.limit
-
-
-@dataclass(slots=True)
 class Program:
     """What the entry points of one file share."""
 
     sources: SourceStore
     resolver: ImportResolver
-    effort: Effort
+    policy: InliningPolicy
     on_crash: CrashHandler
     stop: Stop | None = None
     left_code_out: bool = False  # some import or call of the workspace's code was not followed
     has_subclass_hooks: bool = False
     modules: dict[str, Scope] = field(default_factory=dict)
-    reached: set[ast.AST] = field(default_factory=set)
+    reached: dict[ast.AST, None] = field(default_factory=dict)  # definitions, in the order of first calls
     executed: set[ast.AST] = field(default_factory=set)  # statements
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)

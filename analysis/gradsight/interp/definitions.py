@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Final
 
 from gradsight.domain.events import ClassDefined
-from gradsight.domain.points import Site
 from gradsight.domain.values import (
     Class,
     Const,
@@ -25,9 +24,12 @@ from gradsight.domain.values import (
 from gradsight.interp.context import Activation, Context, site_of
 from gradsight.interp.registries import note_code_left_out, open_registries
 from gradsight.interp.scopes import store_name
+from gradsight.interp.traits import looks_like_module
 from gradsight.semantics.dispatch import ancestry_of, is_modelled, modelled_ancestors
 from gradsight.semantics.host import Arguments, PathEnded, invoke, unknown
 from gradsight.semantics.registry import MODULE
+from gradsight.source.file import SourceFile
+from gradsight.source.usage import last_name
 
 _UNKNOWN_BASE: Final = external("a base class that is not known")
 _SUBCLASS_HOOK: Final = "__init_subclass__"
@@ -104,13 +106,14 @@ def _ancestors(cx: Context, bases: list[Value]) -> tuple[tuple[Class | External,
     return tuple(reversed(dict.fromkeys(reversed(order)))), is_open
 
 
-def _shows_a_module(definition: Site, ancestors: tuple[Class | External, ...]) -> bool:
+def _is_taken_for_module(
+    file: SourceFile, node: ast.ClassDef, ancestors: tuple[Class | External, ...]
+) -> bool:
     """Its base is not known, and it is written as only a module would be."""
     known = (base.name for base in ancestors if type(base) is External)
     if any(name.startswith("torch.") or modelled_ancestors(name) for name in known):
         return False
-    text = "\n".join(definition.file.lines[definition.node.lineno : definition.node.end_lineno])
-    return "nn.Parameter(" in text or ("def forward(self" in text and "nn." in text)
+    return looks_like_module(file, node)
 
 
 def _run_subclass_hooks(cx: Context, node: ast.ClassDef, cls: Class) -> None:
@@ -135,13 +138,17 @@ def _inherited(ancestors: tuple[Class | External, ...], name: str) -> Value | No
     return next((base.slots[name] for base in ancestors if type(base) is Class and name in base.slots), None)
 
 
+def _is_class_variable(annotation: ast.expr) -> bool:
+    return last_name(annotation.value if type(annotation) is ast.Subscript else annotation) == "ClassVar"
+
+
 def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     bases = [cx.eval(base) for base in node.bases]
     if any(type(base) is External and base.name.startswith("enum.") for base in bases):
         store_name(cx, node.name, unknown(cx, kind=Kind.PLAIN))
         return True
     ancestors, is_open = _ancestors(cx, bases)
-    if is_open and _shows_a_module(site_of(cx, node), ancestors):
+    if is_open and _is_taken_for_module(cx.activation.scope.file, node, ancestors):
         ancestors = (*ancestors, _UNKNOWN_BASE, external(MODULE))
     cls = Class(cx.heap.epoch, node.name, ancestors, is_open)
     cls.site = site_of(cx, node)
@@ -149,7 +156,7 @@ def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
         statement.target.id
         for statement in node.body
         if type(statement) is ast.AnnAssign and type(statement.target) is ast.Name
-        if "ClassVar" not in cls.site.at(statement.annotation).text
+        if not _is_class_variable(statement.annotation)
     )
     outer = cx.activation
     body = Scope(cx.heap.epoch, outer.scope.file, outer.scope, is_class=True)

@@ -30,18 +30,18 @@ from gradsight.interp import (
     statements,
     truth,
 )
+from gradsight.interp.allowances import check_limits
+from gradsight.interp.budget import Budget
 from gradsight.interp.context import (
     Activation,
-    Budget,
     Context,
     Observer,
-    OutOfSteps,
     Program,
     Stopped,
     site_of,
 )
-from gradsight.interp.effort import is_about_torch
 from gradsight.interp.summaries.reads import NameReads
+from gradsight.interp.traits import uses_torch
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.cancellation import Cancelled
 from gradsight.semantics.escapes import havoc_reachable
@@ -164,12 +164,9 @@ class Interpreter:
             self._check_budget()
 
     def _check_budget(self) -> None:
-        budget = self.budget
-        budget.next_check = budget.spent + 64
         if self.cancelled is not None and self.cancelled():
             raise Cancelled
-        if budget.overdrawn:
-            raise OutOfSteps
+        check_limits(self)
 
     def charge(self, steps: int) -> None:
         self.budget.spent += steps
@@ -187,9 +184,8 @@ class Interpreter:
     def run(self, body: list[ast.stmt]) -> bool:
         if not body:
             return True
-        file = self.activation.scope.file
-        if not (file.is_model or is_about_torch(file)):
-            self.program.effort.without_torch += len(body)
+        if self.activation.function is not None and not uses_torch(self.activation.scope.file):
+            self.program.policy.steps_without_torch += len(body)
         budget, stop = self.budget, self.program.stop
         heap, world, executed = self.heap, self.world.slots, self.program.executed
         for statement in body:

@@ -15,15 +15,17 @@ from typing import Final
 from gradsight.domain.events import Ending, NotFollowed
 from gradsight.domain.points import Mode, Site
 from gradsight.domain.values import Definition, Dict, Instance
-from gradsight.interp.context import Context, OutOfSteps, site_of
-from gradsight.interp.effort import is_about_torch
+from gradsight.interp.budget import OutOfSteps
+from gradsight.interp.context import Context, site_of
 from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import load_name, store_name
+from gradsight.interp.traits import uses_torch
 from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import MODE, unknown
 from gradsight.semantics.python.builtins import exit_kind
 from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.usage import last_name
 from gradsight.trace.events import EndingKind
 
 ANY_ERROR: Final = "*"  # among the handlers: a block that expects whatever is raised in it
@@ -32,12 +34,6 @@ _FAREWELLS: Final = frozenset({"print", "exit", "quit", "_exit"})
 _MOST_INNER_RESUMPTIONS: Final = 4  # of one entry point; later ones give up a whole top-level statement
 _MOST_RESUMPTIONS: Final = 8
 _REASON: Final = "it is used by a statement that could not be followed to its end"
-
-
-def last_name(node: ast.expr | None) -> str:
-    """`KeyError` in `errors.KeyError(name)`."""
-    node = node.func if type(node) is ast.Call else node
-    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
 
 
 def run_raise(cx: Context, node: ast.Raise) -> bool:
@@ -116,7 +112,7 @@ def _branches_of(statement: ast.stmt) -> Iterator[ast.stmt]:
 
 
 def _note_skipped(cx: Context, ending: Ending, statements: Sequence[ast.stmt]) -> None:
-    if statements and cx.program.effort.is_program and not cx.activation.scope.file.is_model:
+    if statements and cx.program.policy.reports_endings and not cx.activation.scope.file.is_model:
         skipped = cx.log.dead_ends.setdefault(ending.at.site, (ending, {}))[1]
         skipped.update(dict.fromkeys(site_of(cx, statement) for statement in statements))
 
@@ -154,7 +150,7 @@ def note_interruption(cx: Context, error: Exception, site: Site) -> None:
     cx.log.partial = True
     if isinstance(error, OutOfSteps | RecursionError):
         kind = EndingKind.OUT_OF_STEPS if isinstance(error, OutOfSteps) else EndingKind.TOO_DEEP
-        if cx.log.interruption is None and cx.program.effort.is_program:
+        if cx.log.interruption is None and cx.program.policy.reports_endings:
             cx.log.interruption = Ending(cx.now()._replace(site=site), kind)
     else:
         place = f"{os.path.basename(site.file.path)}:{site.node.lineno}"
@@ -179,7 +175,7 @@ def report_endings(cx: Context) -> None:
     log, program = cx.log, cx.program
     if not (log.interruption or log.dead_ends):
         return
-    if not any(is_about_torch(scope.file) for scope in program.modules.values()):
+    if not any(uses_torch(scope.file) for scope in program.modules.values()):
         return
     if log.interruption is not None:
         log.add(NotFollowed(log.interruption.at, log.interruption.kind, None))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Final, TypeVar
 
 from gradsight.domain.events import EventLog
 from gradsight.domain.heap import Snapshot
@@ -32,26 +31,26 @@ from gradsight.domain.values import (
     Value,
 )
 from gradsight.domain.values import Iterator as AbstractIterator
-from gradsight.interp.context import Activation, Budget, Context, Stopped
-from gradsight.interp.effort import is_about_torch
+from gradsight.interp.budget import Budget
+from gradsight.interp.context import Activation, Context, Stopped
 from gradsight.interp.endings import note_interruption, report_endings
 from gradsight.interp.framework_models import driver_of
+from gradsight.interp.inlining import DEFINITION_STEPS, TOP_LEVEL_STEPS
 from gradsight.interp.scopes import run_top_level
+from gradsight.interp.traits import later_methods, touches_flags, uses_torch
+from gradsight.interp.unfollowed import havoc_mutable_attributes
 from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.escapes import havoc, havoc_contents, havoc_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
-from gradsight.semantics.nn.registration import IS_MODULE, is_module
+from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
-from gradsight.source.file import Located, SourceFile, cached_on_file
+from gradsight.source.usage import parts_of, usage_of
 
-TOP_LEVEL_STEPS: Final = 60_000
-TRAINING_STEPS: Final = 15_000
-DEFINITION_STEPS: Final = 6_000
+D = TypeVar("D", bound=Function | Class)
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
-_SELF_STORE: Final = re.compile(r"\bself\.(\w+)\s*(?:[-+*/|&]?=(?!=)|,.*=)")
 
 
 def _guarded(cx: Context, action: Callable[[], object]) -> None:
@@ -113,9 +112,8 @@ def _call(
             cx.series(result)
         return result
 
-    cx.program.reached.add(function.node)
-    steps = TRAINING_STEPS if cx.program.effort.affords_a_long_run else DEFINITION_STEPS
-    cx.budget, cx.site = Budget(steps), function.site
+    cx.program.reached[function.node] = None
+    cx.budget, cx.site = Budget(cx.program.policy.steps_of_definition), function.site
     cx.activation = Activation(function.scope, Frame(""))
     hook = hook_of(instance, function.name.rpartition(".")[2]) if instance else None
     if hook is not None and instance is not None:
@@ -124,7 +122,7 @@ def _call(
         _guarded(
             cx, lambda: note_result(cx, call(), instance if function.name.endswith(".forward") else None)
         )
-    cx.program.effort.long_runs += cx.budget.spent > DEFINITION_STEPS
+    cx.program.policy.long_runs += cx.budget.spent > DEFINITION_STEPS
 
 
 def _construct(cx: Context, cls: Class) -> Instance | None:
@@ -158,41 +156,22 @@ def _apply(cx: Context, cls: Class, forward: Function) -> None:
     if not (forward.node.args.vararg or forward.node.args.kwarg):
         _guarded(cx, apply)
         if forward.defaults:
-            cx.program.reached.discard(forward.node)  # its other arguments may take it elsewhere
+            cx.program.reached.pop(forward.node, None)  # its other arguments may take it elsewhere
 
 
-@cached_on_file
-def _habits(file: SourceFile, cls: Located) -> tuple[list[str], bool]:
-    """The attributes that its methods store after construction, and whether they mention `requires_grad`."""
-    methods = (
-        m
-        for m in getattr(cls, "body", ())
-        if isinstance(m, ast.FunctionDef | ast.AsyncFunctionDef) and m.name != "__init__"
-    )
-    text = "\n".join(line for m in methods for line in file.lines[m.lineno - 1 : m.end_lineno])
-    return _SELF_STORE.findall(text), "requires_grad" in text
-
-
-def _age(cx: Context, instance: Instance) -> None:
+def _havoc_since_construction(cx: Context, instance: Instance) -> None:
     """Other methods may have run since the constructor, in any order."""
     reason = "another method may have changed it"
-    habits = [_habits(*base.site) for base in instance.cls.mro if type(base) is Class and base.site]
-    for name in {name: None for stored, _ in habits for name in stored}:
-        held = instance.slots.get(name)
-        if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
-            cx.heap.write(instance, name, unknown(cx, reason))
+    havoc_mutable_attributes(cx, instance, reason)
+    sites = [base.site for base in instance.cls.mro if type(base) is Class and base.site]
+    sets_flags = any(touches_flags(file, method) for file, cls in sites for method in later_methods(cls))
     training = scalar(cx, Kind.BOOL)
     for value in reachable(cx, [instance]):
         if (type(value) is List and not value.items.values) or (type(value) is Dict and not value.slots):
             havoc_contents(cx, value, reason)
         elif type(value) is Instance and "training" in value.slots:
             cx.heap.write(value, "training", training)
-        elif (
-            type(value) is Tensor
-            and value.is_parameter
-            and not value.node.requires_grad
-            and any(sets_flags for _, sets_flags in habits)
-        ):
+        elif type(value) is Tensor and value.is_parameter and not value.node.requires_grad and sets_flags:
             havoc_flag(cx, value, reason)
 
 
@@ -217,7 +196,7 @@ def _drive(cx: Context, cls: Class, instance: Instance) -> None:
         cx.heap.rewind(built)
 
 
-def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> None:
+def _run_class(cx: Context, cls: Class) -> None:
     reached, defined = cx.program.reached, cx.program.defined
     instance = None if FUNCTION in cls.ancestors else _construct(cx, cls)
     forward = next((method for method in cls.methods if method.name.endswith(".forward")), None)
@@ -225,10 +204,10 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
         start = cx.heap.snapshot()
         _apply(cx, cls, forward)
         cx.heap.rewind(start)
-    methods = sorted((m for m in cls.methods if m.node not in reached), key=order)  # type: ignore[arg-type]
+    methods = _callers_first([m for m in cls.methods if m.node not in reached])
     mark_outliving(cx, [instance] if instance else [])
     if methods and instance is not None:
-        _age(cx, instance)
+        _havoc_since_construction(cx, instance)
         cx.heap.write(cx.world, HIDDEN_BACKWARD, TimeRange.of(cx.now()))
         _drive(cx, cls, instance)
     for method in methods:
@@ -247,12 +226,12 @@ def _run_class(cx: Context, cls: Class, order: Callable[[Function], object]) -> 
         cx.heap.rewind(built)
 
 
-def _run_definition(cx: Context, definition: Function | Class, order: Callable[[Function], object]) -> None:
+def _run_definition(cx: Context, definition: Function | Class) -> None:
     if isinstance(definition, Function):
         decorated = cx.program.defined[definition.node][1]
         _call(cx, definition, definition if type(decorated) is Unknown else decorated, 0)
     elif any(method.node not in cx.program.reached for method in definition.methods):
-        _run_class(cx, definition, order)
+        _run_class(cx, definition)
 
 
 def _unreached(cx: Context, path: str) -> list[Function | Class]:
@@ -269,24 +248,36 @@ def _unreached(cx: Context, path: str) -> list[Function | Class]:
     return found
 
 
-def _is_mentioned_twice(text: str, name: str) -> bool:
-    found, position = 0, text.find(name)
-    while position >= 0 and found < 2:
-        end = position + len(name)
-        found += not any(
-            side.isalnum() or side == "_" for side in text[position - 1 : position] + text[end : end + 1]
-        )
-        position = text.find(name, end)
-    return found == 2
+def _callers_first(definitions: list[D]) -> list[D]:
+    """A definition tells more when a caller reaches it. Classes and `forward` come before the rest."""
+    users: dict[str, list[D]] = {definition.name.rpartition(".")[2]: [] for definition in definitions}
+    for definition in definitions:
+        file, node = definition.site or (None, None)
+        for usage in (usage_of(file, part) for part in parts_of(node)) if file and node else ():
+            for name in users.keys() & usage.names.keys() | users.keys() & usage.attributes:
+                users[name].append(definition)
+    ordered: list[D] = []
+    visited: set[D] = set()
+
+    def visit(definition: D) -> None:
+        if definition not in visited:
+            visited.add(definition)
+            for user in users[definition.name.rpartition(".")[2]]:
+                visit(user)
+            ordered.append(definition)
+
+    for definition in definitions:
+        visit(definition)
+    return sorted(ordered, key=lambda one: type(one) is not Class and not one.name.endswith(".forward"))
 
 
 def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
     """Gives the facts of each entry point, and whether it is the top level, before the next one runs."""
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
-    cx.program.effort.begin(file.tree)
+    cx.program.policy.begin(file.tree)
     _guarded(cx, lambda: run_top_level(cx))
-    waiting = _unreached(cx, file.path) if is_about_torch(file) and not cx.log.stopped else []
+    waiting = _unreached(cx, file.path) if uses_torch(file) and not cx.log.stopped else []
     functions = [
         f
         for d in waiting
@@ -304,27 +295,16 @@ def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
     _guarded(cx, lambda: havoc(cx, list(functions), "it may have changed before this function is called"))
     cx.heap.write(cx.world, MODE, Mode(assumed=True))
     havoc_unseen_gradients(cx)
-    text = "\n".join(file.lines)
-
-    def order(definition: Function | Class) -> tuple[bool, bool, bool]:
-        """Those that nothing in the file calls go first, since they may reach the others."""
-        name = definition.name.rpartition(".")[2]
-        return (
-            name != "forward" and type(definition) is not Class,
-            _is_mentioned_twice(text, name),
-            name.startswith("_"),
-        )
-
     while waiting:
-        for definition in sorted(waiting, key=order):
+        for definition in _callers_first(waiting):
             node = definition.site.node if definition.site else None
             if node is None or node in cx.program.reached:
                 continue
             start, cx.log = cx.heap.checkpoint(), EventLog(file.path)
-            cx.program.effort.begin(node)
-            cx.program.reached.add(node)
+            cx.program.policy.begin(node)
+            cx.program.reached[node] = None
             cx.site = definition.site or cx.site
-            _guarded(cx, partial(_run_definition, cx, definition, order))
+            _guarded(cx, partial(_run_definition, cx, definition))
             report_endings(cx)
             yield cx.log, False
             cx.heap.roll_back(start)

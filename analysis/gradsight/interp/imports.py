@@ -21,14 +21,14 @@ from gradsight.semantics.host import Arguments, Module, as_str, flag
 from gradsight.semantics.python.paths import modules_in
 from gradsight.semantics.selection import note_selector
 from gradsight.source.file import SourceFile, cached_on_file
-from gradsight.source.store import UnreadableSource
+from gradsight.source.usage import last_name
 
 DYNAMIC_IMPORTS: Final = ("importlib.", "pkgutil.", "runpy.", "imp.", "__import__", "exec")
 
 
 @cached_on_file
 def _type_only_imports(file: SourceFile) -> set[ast.AST]:
-    guarded = (s for s in file.tree.body if type(s) is ast.If and "TYPE_CHECKING" in ast.dump(s.test))
+    guarded = (s for s in file.tree.body if type(s) is ast.If and last_name(s.test) == "TYPE_CHECKING")
     return {statement for block in guarded for statement in block.body}
 
 
@@ -39,27 +39,22 @@ def _gathers_a_library(file: SourceFile) -> bool:
 
 
 def _run_now(cx: Context, module: WorkspaceModule) -> bool:
-    program, effort = cx.program, cx.program.effort
+    program, policy = cx.program, cx.program.policy
     if module.path is None or module.path in program.modules:
         return True
     # The entry file's own package would import that file again, before it has defined anything.
-    if module.folder is not None and effort.entry.path.startswith(os.path.join(module.folder, "")):
+    if module.folder is not None and policy.entry.path.startswith(os.path.join(module.folder, "")):
         return False
-    try:
-        if not effort.affords_an_import(len(program.sources.content(module.path))):
-            return False
-    except UnreadableSource:
-        return False
-    without_torch = effort.without_torch  # that allowance is for the code that the program calls
-    scope = scope_of(cx, module)
-    effort.without_torch = without_torch
+    scope = scope_of(cx, module) if policy.affords_imports() else None
+    if scope is not None:
+        policy.count_import(scope.file)
     return scope is not None
 
 
 def _run_side_effects(cx: Context, name: str, level: int, members: list[str]) -> None:
     """Of the module, of the packages around it, and of the members that are modules themselves."""
     file, resolver = cx.activation.scope.file, cx.program.resolver
-    if not cx.program.effort.thorough:
+    if not cx.program.policy.is_program:
         note_code_left_out(cx)
         return
     parts = name.split(".") if name else []

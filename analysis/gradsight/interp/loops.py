@@ -92,7 +92,7 @@ class _Loop:
         trains = len(self.cx.log.of(Backward)) > self.backwards
         if done < series.distinct:
             is_long_table = series.distinct > _LONGEST_UNROLLED and done >= _MOST_TRAINING_PASSES
-            if is_long_table and not self.cx.program.effort.thorough:
+            if is_long_table and not self.cx.program.policy.is_program:
                 return False
             return not (
                 trains and series.distinct > 2 * _MOST_TRAINING_PASSES and done >= _MOST_TRAINING_PASSES

@@ -31,15 +31,15 @@ def _bound_names(statement: ast.stmt) -> list[str]:
     return own + [name for child in inner for name in _bound_names(child)]
 
 
-def _can_wait(statement: ast.stmt, thorough: bool) -> bool:
+def _can_wait(statement: ast.stmt, is_program: bool) -> bool:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return not (statement.decorator_list and thorough)
+        return not (statement.decorator_list and is_program)
     if isinstance(statement, ast.ImportFrom):
         # A plain module may be imported for what it does.
         in_package = statement.level > 0 or "." in (statement.module or "")
-        return not thorough and in_package and statement.names[0].name != "*"
+        return not is_program and in_package and statement.names[0].name != "*"
     if isinstance(statement, ast.Assign):
-        return not thorough and len(statement.targets) == 1 and type(statement.targets[0]) is ast.Name
+        return not is_program and len(statement.targets) == 1 and type(statement.targets[0]) is ast.Name
     return False
 
 
@@ -55,14 +55,23 @@ def defines_subclass_hook(file: SourceFile) -> bool:
 
 
 @cached_on_file
-def outline_of(file: SourceFile, thorough: bool) -> Outline:
+def outline_of(file: SourceFile, is_program: bool) -> Outline:
     """Only a name that is bound once can wait, since the order of statements does not matter to it."""
     bound = [(statement, _bound_names(statement)) for statement in file.tree.body]
     counts = Counter(name for _, names in bound for name in names)
     outline = Outline({}, [])
     for statement, names in bound:
-        if _can_wait(statement, thorough) and all(counts[name] == 1 for name in names):
+        if _can_wait(statement, is_program) and all(counts[name] == 1 for name in names):
             outline.waiting.update(dict.fromkeys(names, statement))
         else:
             outline.eager.append(statement)
     return outline
+
+
+@cached_on_file
+def _top_level_names(file: SourceFile) -> set[str]:
+    return {name for statement in file.tree.body for name in _bound_names(statement)}
+
+
+def may_define(file: SourceFile, name: str) -> bool:
+    return not _top_level_names(file).isdisjoint((name, "*"))

@@ -24,6 +24,7 @@ from gradsight.interp.context import Context
 from gradsight.semantics.host import unknown
 from gradsight.semantics.registry import MODULE
 from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.usage import statements_of
 
 _ADDING: Final = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
 _DEEPEST_HOLDER: Final = 2  # a table in an object in a class
@@ -37,13 +38,9 @@ class _Writes(NamedTuple):
 
 @cached_on_file
 def _writes_in(file: SourceFile) -> _Writes:
-    """By its functions. Only statements are visited, which is many times faster than a whole walk."""
+    """By its functions."""
     writes = _Writes(set(), set())
-    pending: list[tuple[ast.AST, bool]] = [(statement, False) for statement in file.tree.body]
-    for node, in_function in pending:
-        inside = in_function or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-            pending += [(inner, inside) for inner in getattr(node, block, ())]
+    for node, in_function in statements_of(file):
         if type(node) is ast.Global:
             writes.rebound.update(node.names)
         elif in_function and isinstance(node, ast.Assign | ast.Expr | ast.Return):
@@ -93,5 +90,5 @@ def note_code_left_out(cx: Context) -> None:
     if not cx.program.left_code_out:
         cx.program.left_code_out = True
         for scope in cx.program.modules.values():
-            if scope.file is not cx.program.effort.entry:
+            if scope.file is not cx.program.policy.entry:
                 open_registries(cx, scope)

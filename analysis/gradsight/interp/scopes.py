@@ -14,9 +14,11 @@ from gradsight.domain.joins import Joiner
 from gradsight.domain.points import Frame, Mode
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Tuple, Union, Value, external
-from gradsight.interp.context import Activation, Budget, Context
-from gradsight.interp.module_outline import defines_subclass_hook, outline_of
+from gradsight.interp.budget import Budget
+from gradsight.interp.context import Activation, Context
+from gradsight.interp.module_outline import defines_subclass_hook, may_define, outline_of
 from gradsight.interp.registries import note_code_left_out, open_registries, open_registry
+from gradsight.interp.traits import is_plain_table
 from gradsight.interp.truth import resolved
 from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import is_modelled
@@ -24,9 +26,11 @@ from gradsight.semantics.host import MODE, Module, unknown
 from gradsight.semantics.names import canonical
 from gradsight.source.file import SourceFile
 from gradsight.source.store import UnreadableSource
+from gradsight.source.usage import usage_of
 
 MOST_STARS: Final = 24  # searching more would load a whole library for one name
 _NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor})
+_LARGEST_EAGER_TABLE: Final = 24  # nodes of its syntax tree
 _IMPORT_STEPS: Final = 20_000
 _STEPS_OF_ALL_IMPORTS: Final = 100_000
 _DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
@@ -45,10 +49,10 @@ def module_scope(cx: Context, file: SourceFile, name: str) -> Scope:
 
 def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object]) -> None:
     """Runs part of a module as if that had happened before anything else, and so on every path."""
-    heap, world = cx.heap, cx.world.slots
+    heap, world, policy = cx.heap, cx.world.slots, cx.program.policy
     saved = cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
-    annotated = len(heap.annotations)
+    annotated, without_torch = len(heap.annotations), policy.steps_without_torch
     heap.epoch //= 2  # older than every snapshot that is waiting
     scope = cx.program.modules[file.path]
     cx.activation = Activation(
@@ -59,7 +63,8 @@ def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object])
     try:
         action()
     finally:
-        cx.program.effort.importing += cx.budget.spent
+        policy.import_steps += cx.budget.spent + cx.budget.wasted
+        policy.steps_without_torch = without_torch  # those are for the code that the program calls
         cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:], heap.annotations[annotated:]
@@ -68,10 +73,10 @@ def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object])
 
 
 def _run_module(cx: Context, scope: Scope) -> None:
-    outline = outline_of(scope.file, cx.program.effort.thorough or cx.activation.watched)
+    outline = outline_of(scope.file, cx.program.policy.is_program or cx.activation.watched)
     scope.waiting = dict(outline.waiting)
     cx.run(outline.eager)
-    if not cx.program.effort.thorough:
+    if not cx.program.policy.is_program:
         note_code_left_out(cx)
     elif cx.program.has_subclass_hooks or defines_subclass_hook(scope.file):
         cx.program.has_subclass_hooks = True  # so defining a class may register it
@@ -83,11 +88,16 @@ def _run_module(cx: Context, scope: Scope) -> None:
         open_registries(cx, scope)
 
 
+def _is_long_table(file: SourceFile, statement: ast.stmt) -> bool:
+    is_long = type(statement) is ast.Assign and usage_of(file, statement).size > _LARGEST_EAGER_TABLE
+    return is_long and is_plain_table(file, statement)
+
+
 def run_top_level(cx: Context) -> None:
-    """Of the entry file."""
+    """Of the entry file. In a library, a long table of settings is built only if it is used."""
     scope, body = cx.activation.scope, cx.activation.scope.file.tree.body
-    tables = [s for s in body if type(s) is ast.Assign and cx.program.effort.can_wait(s)]
-    if tables and not cx.activation.watched:
+    can_wait = not (cx.program.policy.is_program or cx.activation.watched)
+    if tables := [s for s in body if can_wait and _is_long_table(scope.file, s)]:
         scope.waiting = {name: s for name, s in outline_of(scope.file, False).waiting.items() if s in tables}
         body = [statement for statement in body if statement not in scope.waiting.values()]
     cx.run(body)
@@ -101,7 +111,7 @@ def _define_now(cx: Context, scope: Scope, name: str) -> None:
         bind_alias(cx, scope, statement, alias)
     elif cx.heap.epoch >= _DEEPEST_IMPORT:
         as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
-        if cx.program.left_code_out and scope.file is not cx.program.effort.entry:
+        if cx.program.left_code_out and scope.file is not cx.program.policy.entry:
             open_registry(cx, scope, name)
 
 
@@ -110,7 +120,7 @@ def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
     if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
         return None
     if found.path not in cx.program.modules:
-        if cx.program.effort.importing > _STEPS_OF_ALL_IMPORTS:
+        if cx.program.policy.import_steps > _STEPS_OF_ALL_IMPORTS:
             return None
         try:
             file = cx.program.sources.read(found.path)
@@ -137,17 +147,18 @@ def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = No
 
 
 def _may_define(cx: Context, module: WorkspaceModule, name: str) -> bool:
-    """By its text, which is far cheaper than parsing it."""
+    """The tree decides. A file that does not even spell the name is spared the parse."""
+    sources = cx.program.sources
     try:
-        text = cx.program.sources.content(module.path) if module.path else ""
+        text = sources.content(module.path) if module.path else ""
+        return (name in text or "import *" in text) and may_define(sources.read(module.path or ""), name)
     except UnreadableSource:
         return False
-    return name in text or "import *" in text
 
 
 def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
     seen.add(scope)
-    if len(scope.stars) > MOST_STARS * (4 if cx.program.effort.thorough else 1):
+    if len(scope.stars) > MOST_STARS * (4 if cx.program.policy.is_program else 1):
         return None
     for star in reversed(scope.stars):
         if type(star) is External:
@@ -177,7 +188,7 @@ def load_name(cx: Context, name: str) -> Value:
         scope = scope.parent
     if hasattr(builtins, name) and (name == "__import__" or not name.startswith("__")):
         return external(name)
-    return unknown(cx, f"`{name}` is not defined in sight")
+    return unknown(cx, f"`{name}` is not defined in any code that was read")
 
 
 def eval_name(cx: Context, node: ast.Name) -> Value:
@@ -211,7 +222,11 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
             if cx.name_reads is not None:
                 cx.name_reads[scope, name] = value
             return value
-    return Module(child) if child else unknown(cx, f"`{module.found.name}.{name}` is not defined in sight")
+    return (
+        Module(child)
+        if child
+        else unknown(cx, f"`{module.found.name}.{name}` is not defined in any code that was read")
+    )
 
 
 def imported_module(cx: Context, name: str, level: int, importer: str) -> Value:

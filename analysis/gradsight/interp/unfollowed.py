@@ -11,17 +11,19 @@ from gradsight.domain.values import (
     Class,
     Definition,
     Function,
+    Instance,
     Value,
 )
-from gradsight.interp.context import Context, OutOfSteps
-from gradsight.interp.effort import only_initialises
-from gradsight.interp.endings import note_interruption
+from gradsight.interp.context import Context
 from gradsight.interp.registries import note_code_left_out
-from gradsight.semantics.escapes import havoc_contents, opaque_result
-from gradsight.semantics.host import Arguments, mode_of
-from gradsight.semantics.nn.registration import is_module
+from gradsight.interp.traits import mutable_attributes, only_initialises, uses_torch
+from gradsight.semantics.escapes import opaque_result
+from gradsight.semantics.host import Arguments, add_marks, mode_of, unknown
+from gradsight.semantics.nn.registration import is_module, modules, tensors
 from gradsight.semantics.registry import MODULE
+from gradsight.semantics.tensors.state import node_of, provenance, undecided_node
 from gradsight.semantics.unseen_calls import forward_pass, note_unfollowed_call
+from gradsight.source.usage import last_name
 
 DEEPEST_CALL: Final = 120
 _MOST_RECURSION: Final = 6
@@ -29,9 +31,6 @@ _LONGEST_RECURSION: Final = 4000  # on the run's clock; one that branches is exp
 
 
 def exceeded_limit(cx: Context, function: Function) -> str | None:
-    if cx.budget.exhausted:
-        note_interruption(cx, OutOfSteps(), cx.site)
-        return "the analysis ran out of steps before this call"
     earlier, depth, frame = [], 0, cx.activation.frame
     while frame.parent is not None:
         if frame.definition is not None and frame.definition.node is function.node:
@@ -55,12 +54,12 @@ def _is_placeholder(node: Definition) -> bool:
         isinstance(node.body, list)
         and len(node.body) <= 2
         and type(node.body[-1]) is ast.Raise
-        and ("NotImplemented" in ast.dump(node.body[-1]))
+        and last_name(node.body[-1].exc) in ("NotImplementedError", "NotImplemented")
     )
 
 
 def _is_empty_hook(cx: Context, function: Function) -> bool:
-    """With no caller in sight, the object may be of a subclass that fills it in."""
+    """With no known caller, the object may be of a subclass that fills it in."""
     body, owner = function.node.body, function.owner
     if owner is None or MODULE in owner.ancestors or not mode_of(cx).assumed or not isinstance(body, list):
         return False
@@ -79,37 +78,70 @@ def _is_unused(cx: Context) -> bool:
     return node is cx.dropped or getattr(getattr(node, "func", None), "attr", "") == "apply"
 
 
-def _explored_elsewhere(cx: Context, function: Function, arguments: Arguments) -> Value | None:
-    has_tensors = any(type(value) is Tensor or is_module(value) for value in arguments.values())
-    builds = function.name.endswith(".__init__")  # half an object would be worse than none
-    if builds or is_entry(cx, function) or not cx.program.effort.skips_function(function, has_tensors):
-        return None
-    reason = f"`{function.name}` is analysed by itself, and not again for this call"
+def is_unrelated(cx: Context, function: Function, arguments: Arguments) -> bool:
+    """Whether the call has nothing to do with torch, and such code has had all the steps that it gets."""
+    if uses_torch(function.scope.file) or cx.program.policy.affords_code_without_torch():
+        return False
+    return not any(type(value) is Tensor or is_module(value) for value in arguments.values())
+
+
+def over_budget(cx: Context, name: str) -> str:
+    """The reason that a hover gives."""
+    if cx.program.policy.is_program:
+        return f"`{name}` takes too many steps to follow"
+    return f"`{name}` is analysed by itself, and not again for this call"
+
+
+def opaque_call(cx: Context, function: Function, arguments: Arguments, reason: str) -> Value:
+    """It may change what it is given, and the globals and closures that it uses."""
     note_code_left_out(cx)
-    if function.name.endswith(".forward"):
-        return forward_pass(cx, reason, arguments.after(1).values())
+    values = arguments.values()
+    note_unfollowed_call(cx, function.name.rpartition(".")[2], values)
+    policy = cx.program.policy
+    sees_state = policy.is_program or function.scope.file is policy.entry or function.scope.parent is not None
+    return opaque_result(cx, reason, [function, *values] if sees_state else values)
+
+
+def havoc_mutable_attributes(cx: Context, instance: Instance, reason: str) -> None:
+    """Forgets the attributes that its methods may store. Layers and parameters are taken to stay."""
+    for base in instance.cls.mro:
+        for name in mutable_attributes(*base.site) if type(base) is Class and base.site else ():
+            held = instance.slots.get(name)
+            if not (is_module(held) or (type(held) is Tensor and held.is_parameter)):
+                cx.heap.write(instance, name, unknown(cx, reason))
+
+
+def _opaque_forward(cx: Context, module: Instance, arguments: Arguments, reason: str) -> Value:
+    """The output may depend on the inputs and on each parameter. No flag changes."""
+    for part in modules(module).names:
+        add_marks(cx, part, "called")
+        havoc_mutable_attributes(cx, part, reason)
+    from_inputs = provenance(cx, forward_pass(cx, reason, arguments.after(1).values()))
+    parameters = [node_of(cx, parameter) for parameter in tensors(module).names]
+    return unknown(cx, reason, node=undecided_node(cx, reason, [*filter(None, [from_inputs]), *parameters]))
+
+
+def result_over_budget(cx: Context, function: Function, arguments: Arguments) -> Value:
+    reason, first = over_budget(cx, function.name), arguments.get(0)
+    if function.name.endswith(".forward") and type(first) is Instance and is_module(first):
+        return _opaque_forward(cx, first, arguments, reason)
     if only_initialises(function.scope.file, function.node):
         if _is_unused(cx):
             return NONE
-        if function.name.endswith("_") and type(filled := arguments.get(0)) is Tensor:
-            return filled
-    return _opaque(cx, function, arguments, reason)
-
-
-def _opaque(cx: Context, function: Function, arguments: Arguments, reason: str) -> Value:
-    if function.scope.file is cx.program.effort.entry or function.scope.parent is not None:
-        havoc_contents(cx, function, reason)  # the globals and closures that it may write
-    note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
-    return opaque_result(cx, reason, arguments.values())
+        if function.name.endswith("_") and type(first) is Tensor:  # torch's mark of an in-place function
+            return first
+    return opaque_call(cx, function, arguments, reason)
 
 
 def result_without_following(cx: Context, function: Function, arguments: Arguments) -> Value | None:
     """None if the call is to be followed."""
     if (reason := exceeded_limit(cx, function)) is not None:
-        note_code_left_out(cx)
-        return _opaque(cx, function, arguments, reason)
+        return opaque_call(cx, function, arguments, reason)
     if function.scope.file.is_model:
         return None
     if _is_placeholder(function.node) or _is_empty_hook(cx, function):
-        return _opaque(cx, function, arguments, f"`{function.name}` is left to a subclass")
-    return _explored_elsewhere(cx, function, arguments)
+        note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
+        return opaque_result(cx, f"`{function.name}` is left to a subclass", arguments.values())
+    if is_unrelated(cx, function, arguments) and not function.name.endswith(".__init__"):
+        return None if is_entry(cx, function) else result_over_budget(cx, function, arguments)
+    return None

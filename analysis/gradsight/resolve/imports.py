@@ -39,6 +39,7 @@ class ImportResolver:
         self._files: dict[str, bool] = {}
         self._top_level: dict[str, WorkspaceModule | None] = {}
         self._children: dict[tuple[WorkspaceModule, str], WorkspaceModule | None] = {}
+        self._packages: dict[str, WorkspaceModule] = {}  # by folder
         self._entry_folder = os.path.dirname(entry)
         top = self._outside_packages(self._entry_folder)
         roots = (top, *source_roots)
@@ -117,10 +118,12 @@ class ImportResolver:
         return None
 
     def _package_at(self, folder: str) -> WorkspaceModule:
-        top = self._outside_packages(os.path.dirname(folder))
-        name = os.path.relpath(folder, top).replace(os.sep, ".")
-        init = os.path.join(folder, "__init__.py")
-        return WorkspaceModule(name, init if self._is_file(init) else None, folder)
+        if folder not in self._packages:
+            top = self._outside_packages(os.path.dirname(folder))
+            name = os.path.relpath(folder, top).replace(os.sep, ".")
+            init = os.path.join(folder, "__init__.py")
+            self._packages[folder] = WorkspaceModule(name, init if self._is_file(init) else None, folder)
+        return self._packages[folder]
 
     def _outside_packages(self, folder: str) -> str:
         """The nearest folder, from this one upwards, that is not itself a package."""

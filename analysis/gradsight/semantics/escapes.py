@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Final
 
 from gradsight.domain.events import FlagWrite, Handed, Store
 from gradsight.domain.graph import Node
@@ -16,7 +15,6 @@ from gradsight.domain.values import (
     Bound,
     Class,
     Const,
-    Definition,
     Dict,
     Function,
     Instance,
@@ -37,7 +35,7 @@ from gradsight.semantics.host import HIDDEN_BACKWARD, Host, add_marks, mark_esca
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import SUMMARY, node_of, provenance, set_node, undecided_node
-from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.usage import usage_of
 from gradsight.trace.graph import Origin, is_floating
 from gradsight.trace.labels import HANDED
 from gradsight.trace.tri import any_of
@@ -47,31 +45,6 @@ SETTINGS: Final = "settings"  # marks an instance that is only read, such as par
 _CALLBACKS: Final = (Function, Bound, Wrapper)
 
 
-@cached_on_file
-def _outer_names(file: SourceFile, node: Definition) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names that a function reads from outside, and those that it assigns there."""
-    read, local, outer = {}, set(), {}
-    pending: list[Any] = [node]
-    for child in pending:  # three times as fast as `ast.walk`
-        kind = type(child)
-        if kind is ast.Name:
-            if type(child.ctx) is ast.Load:
-                read[child.id] = True
-            else:
-                local.add(child.id)
-        elif kind is ast.Attribute:
-            pending.append(child.value)
-        elif kind is list:
-            pending += child
-        elif kind is ast.arg:
-            local.add(child.arg)
-        elif kind is ast.Global or kind is ast.Nonlocal:
-            outer.update(dict.fromkeys(child.names))
-        elif kind is not ast.Constant and isinstance(child, ast.AST):
-            pending += [getattr(child, field, None) for field in child._fields]
-    return tuple(name for name in read if name not in local or name in outer), tuple(outer)
-
-
 def _holder(scope: Scope | None, name: str) -> Scope | None:
     while scope is not None and name not in scope.slots:
         scope = scope.parent
@@ -79,7 +52,7 @@ def _holder(scope: Scope | None, name: str) -> Scope | None:
 
 
 def _captured(function: Function) -> list[Value]:
-    names = _outer_names(function.scope.file, function.node)[0]
+    names = usage_of(function.scope.file, function.node).free_names
     return [scope.slots[name] for name in names if (scope := _holder(function.scope, name))]
 
 
@@ -175,7 +148,7 @@ def havoc_contents(cx: Host, value: Value, reason: str) -> None:
             cx.charge(1)
             havoc_contents(cx, wrapped, reason)
     elif type(value) is Function:
-        for name in _outer_names(value.scope.file, value.node)[1]:
+        for name in usage_of(value.scope.file, value.node).outer:
             if scope := _holder(value.scope, name):
                 heap.write(scope, name, unknown(cx, reason))
         for held in _captured(value):

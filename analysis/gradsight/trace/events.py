@@ -341,3 +341,12 @@ class NotFollowed(Event):
 
     kind: EndingKind
     unchecked: Span | None  # the first statement that never ran; None if the rest ran with less detail
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CallOverBudget(Event):
+    """A program's call took too many steps. A symbolic module or an unknown value stands for its result."""
+
+    name: str  # "Net" for a constructor, or "Net.forward"
+    definition: Span
+    of_module: bool  # it builds or runs a module

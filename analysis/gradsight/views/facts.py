@@ -22,7 +22,7 @@ from gradsight.rules.evidence import reached_nodes, reached_tensors
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import mode_name
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward, NotFollowed
+from gradsight.trace.events import Backward, CallOverBudget, NotFollowed
 from gradsight.trace.graph import Node, Origin, Tensor
 from gradsight.trace.observations import (
     ModuleContents,
@@ -105,6 +105,10 @@ def _node_to_explain(nodes: Sequence[Node]) -> Node:
 def _tensor_facts(
     trace: Trace, code: Code, samples: Sequence[TensorObserved], entry: EntryKind
 ) -> TensorFacts:
+    for call in trace.of(CallOverBudget):
+        if any(frame.definition == call.definition for one in samples for frame in one.at.frame.chain()):
+            why = Label(call.at.span, f"unknown: this call of `{call.name}` takes too many steps to follow")
+            return TensorFacts(None, None, why=(why,))
     if trace.partial and any(sample.at.frame.name for sample in samples):
         stop = next(iter(trace.of(NotFollowed)), samples[0])
         why = Label(stop.at.span, "unknown: the analysis ran out of steps")

@@ -33,7 +33,7 @@ def is_worth_recording(cx: Context, function: Function, arguments: Arguments) ->
     loop = cx.loop
     while loop.parent is not None:
         loop = loop.parent
-    return cx.program.effort.thorough and all(frame.method != "forward" for frame in loop.frame.chain())
+    return cx.program.policy.is_program and all(frame.method != "forward" for frame in loop.frame.chain())
 
 
 def _is_operand(value: Value) -> bool:
@@ -87,6 +87,9 @@ class _Witness:
 
     def watches(self, file: SourceFile, part: Located | None = None) -> bool:
         return self.observer.watches(file, part)
+
+    def discard_since(self, time: int) -> None:
+        self.observer.discard_since(time)
 
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
         self.observer.see(cx, site, value, is_target)

@@ -53,7 +53,7 @@ from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_steps import training_steps
 from gradsight.source.spans import Span
-from gradsight.trace.events import EndingKind, NotFollowed
+from gradsight.trace.events import CallOverBudget, EndingKind, NotFollowed
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -91,9 +91,23 @@ def _unfollowed_steps(trace: Trace, code: Code) -> Iterator[Violation]:
         yield Violation(at, message, run_advice(), causes, variant=STEP_VARIANT, is_hint=True)
 
 
+def _over_budget(trace: Trace, call: CallOverBudget) -> Violation:
+    outcome = "its layers are not looked at here" if call.of_module else "what it does here is unknown"
+    return Violation(
+        call.at,
+        f"`{call.name}` takes too many steps to follow, so {outcome}",
+        run_advice(),
+        [(call.definition, "this is not followed")],
+        span=next((span for span in _calls_to(call.at) if span.path == trace.path), call.at.span),
+        is_hint=True,
+        claims_absence=True,
+    )
+
+
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     yield from _unfollowed_steps(trace, code)
+    yield from (_over_budget(trace, call) for call in trace.of(CallOverBudget))
     for event in trace.of(NotFollowed):
         headline, label, advice = _WORDING[event.kind]
         sites = [*_calls_to(event.at), *([event.unchecked] if event.unchecked else [])]
