@@ -200,23 +200,18 @@ class GradsUsed(Event):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step(GradsUsed):
-    optimizer: Value | None
+    optimizer: Instance | None
     by_scaler: bool = False
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Clear(GradsUsed):
-    by: Value
+    by: Instance
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Clip(GradsUsed):
-    pass
-
-
-@dataclass(slots=True, eq=False, repr=False)
-class GradsHidden(Event):
-    pass
+    only_measures: bool
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -311,6 +306,7 @@ class EventLog:
     path: str
     events: dict[type[Event], list[Event]] = field(default_factory=dict)
     parameters: list[Tensor] = field(default_factory=list)
+    unlisted: dict[Instance, Tensor] = field(default_factory=dict)  # see `semantics/optim/unlisted.py`
     escaped_nodes: set[Node] = field(default_factory=set)  # handed to code that is not followed
     escapes: int = 0  # how often that has happened
     unknown_calls: dict[str, Site] = field(default_factory=dict)

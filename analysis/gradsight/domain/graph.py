@@ -19,6 +19,7 @@ class Node(Cell):
     """One state of a tensor. An in-place write or a new flag gives the tensor a new node."""
 
     __slots__ = (
+        "assumption",
         "at",
         "constants",
         "conversion",
@@ -62,6 +63,7 @@ class Node(Cell):
         self.live: tuple[Tri, ...] = (False,) * len(inputs) if live is None else live
         self.grad_fn: str | None = None
         self.cut: Cut | None = None
+        self.assumption = ""  # what its own flags take for granted
         self.saved: tuple[tuple[Cell, Node], ...] = ()  # storages that backward certainly needs unchanged
         self.frees: Tri = False
         self.zero_gradient = False
@@ -80,6 +82,7 @@ class Node(Cell):
         """The same operation on other inputs. It has saved nothing yet."""
         node = Node(epoch, self.origin, self.label, at, self.requires_grad, self.is_leaf, inputs, self.live)
         node.grad_fn, node.cut, node.frees = self.grad_fn, self.cut, self.frees
+        node.assumption = self.assumption
         node.zero_gradient, node.conversion, node.constants = (
             self.zero_gradient,
             self.conversion,

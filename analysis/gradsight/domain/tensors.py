@@ -85,6 +85,7 @@ class Tensor(Cell, Value):
         "optimizers",
         "options",
         "outlives",
+        "parts",
         "storage",
         "summary",
         "view",
@@ -102,6 +103,7 @@ class Tensor(Cell, Value):
         self.is_parameter: Tri = False
         self.inference: Tri = node.at.mode.inference
         self.summary = False  # it stands for all the parameters of a module that is not followed
+        self.parts: tuple[Tensor, ...] = ()  # of such a group: those of the children, once they are used
         # A join is a tensor of its own: writes to it are exact, and weak for its options, and back.
         self.options: tuple[Tensor, ...] = ()
         self.width = 1  # how many tensors it may be
@@ -134,6 +136,9 @@ class Tensor(Cell, Value):
                 found[tensor] = None
                 pending += tensor.options
         return list(found)
+
+    def all_parts(self) -> list[Tensor]:
+        return [group for part in self.parts for group in (part, *part.all_parts())]
 
     def relatives(self) -> list[Tensor]:
         """The other tensors that may be this same object."""

@@ -80,8 +80,10 @@ class Unknown(Cell, Value):
         "attribute",
         "from_caller",
         "inside",
+        "is_new",
         "kind",
         "least",
+        "module",
         "negates",
         "node",
         "reason",
@@ -102,6 +104,9 @@ class Unknown(Cell, Value):
         self.inside: Value | None = None  # the known object that it is some part of
         self.negates: Value | None = None
         self.tensor: Cell | None = None  # its identity as a Tensor, once it is used as one
+        # Likewise as a module. For the result of `x.to(device)` this is `x`, since a module returns itself.
+        self.module: Instance | Unknown | None = None
+        self.is_new = False  # a call returned it, and only code that is followed has had it since
 
     def __repr__(self) -> str:
         return f"Unknown({self.kind.value}, {self.reason!r})"
@@ -132,6 +137,13 @@ class PossiblyUnbound(Value):
 
     def __init__(self, value: Value) -> None:
         self.value: Value = value.value if type(value) is PossiblyUnbound else value
+
+
+def module_of(value: Unknown) -> Instance | None:
+    """The symbolic module that the value has become."""
+    while type(value.module) is Unknown:
+        value = value.module
+    return value.module if type(value.module) is Instance else None
 
 
 def present(value: Value) -> Value:

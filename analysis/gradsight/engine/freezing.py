@@ -17,7 +17,7 @@ from gradsight.source.spans import Span
 from gradsight.trace import events
 from gradsight.trace import observations as observed
 from gradsight.trace.gradients import GradState
-from gradsight.trace.graph import Class, Conversion, Method, Node, Object, Tensor
+from gradsight.trace.graph import Assumption, Class, Conversion, Method, Node, Object, Origin, Tensor
 from gradsight.trace.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, TimeRange
 from gradsight.trace.trace import Trace
 
@@ -26,6 +26,7 @@ Fields = dict[str, Any]
 _UNKNOWN_CLASS: Final = Class("", None, frozenset(), True, (), frozenset())
 _PLAIN: Final = (type(None), bool, int, float, str)
 _TWINS: Final = {**vars(events), **vars(observed)}  # by name, the frozen form of each record of the log
+_MOST_ASSUMPTIONS: Final = 8  # that a node inherits; a reader needs no more
 _new: Final = object.__new__
 
 
@@ -60,11 +61,21 @@ def _is_replaced(tensor: tensors.Tensor) -> bool:
     return held is not tensor and type(held) is tensors.Tensor and tensor not in held.candidates()
 
 
+def _inherited_assumptions(node: Node) -> tuple[Assumption, ...]:
+    if node.requires_grad is None or node.cut is not None or node.origin is Origin.FLAG:
+        return ()
+    sure = [source.assumes for source, live in node.edges() if live]
+    if sure and node.origin is not Origin.JOIN:
+        return min(sure, key=len)  # one tracked input is enough
+    return tuple(assumption for source in node.inputs for assumption in source.assumes)[:_MOST_ASSUMPTIONS]
+
+
 class _Freezer:
     """A record is allocated when first met and filled later, so cycles and long chains need no recursion."""
 
     def __init__(self) -> None:
         self._records: dict[int, Any] = {}  # by the identity of the original, which the log keeps alive
+        self._assuming: dict[Node, Assumption] = {}
         self._spans: dict[object, Span] = {}
         self._waiting: list[tuple[Any, Any, Callable[[Any], Fields]]] = []
         self._at: points.ProgramPoint | None = None  # of the event that is being frozen
@@ -97,6 +108,11 @@ class _Freezer:
         while self._waiting:
             original, record, describe = self._waiting.pop()
             record.__dict__.update(describe(original))
+        if self._assuming:
+            nodes = [record for record in self._records.values() if type(record) is Node]
+            for node in sorted(nodes, key=lambda node: node.at.time):
+                own = (self._assuming[node],) if node in self._assuming else ()
+                vars(node)["assumes"] = tuple(dict.fromkeys(_inherited_assumptions(node) + own))
 
     def of(self, value: Any) -> Any:
         if (convert := self._converters.get(type(value))) is not None:
@@ -148,6 +164,8 @@ class _Freezer:
 
     def _node(self, node: graph.Node) -> Fields:
         keywords = getattr(node.at.site.node, "keywords", None)
+        if node.assumption:
+            self._assuming[self.node(node)] = Assumption(node.assumption, self.span(node.at.site))
         return {
             "origin": node.origin,
             "label": node.label,

@@ -58,6 +58,7 @@ from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
 from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.nn.symbolic import symbolic_source
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator
 from gradsight.semantics.tensors.state import may_be_tensor
@@ -75,6 +76,12 @@ def eval_call(cx: Context, node: ast.Call) -> Value:
             cx.log.unknown_calls.setdefault(callee.attribute[1], callee.source)
         elif any(map(may_be_tensor, arguments.positional)):
             cx.log.unknown_calls.setdefault("forward", callee.source)
+    if (
+        type(callee) is Unknown
+        and type(node.func) is ast.Attribute
+        and (origin := symbolic_source(callee.inside))
+    ):
+        cx.log.unknown_calls.setdefault(node.func.attr, origin)
     return with_source(call(cx, callee, arguments), site, callee)
 
 

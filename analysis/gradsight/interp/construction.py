@@ -13,8 +13,8 @@ from gradsight.interp.traits import certainly_has_weights
 from gradsight.interp.unfollowed import is_entry, is_unrelated, opaque_call, over_budget
 from gradsight.semantics.escapes import opaque_result
 from gradsight.semantics.host import Arguments
-from gradsight.semantics.nn.layers import summarised_module
 from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.nn.symbolic import summarised_module
 from gradsight.semantics.nn.unregistered import IN_FULL, note_built
 from gradsight.semantics.python.mappings import DICT, new_mapping
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple

@@ -33,20 +33,15 @@ from gradsight.interp.paths import for_each_option
 from gradsight.interp.truth import note_tested
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import havoc, note_new_part
-from gradsight.semantics.host import (
-    Arguments,
-    counter,
-    invoke_method,
-    scalar,
-    unknown,
-)
+from gradsight.semantics.host import Arguments, counter, invoke_method, scalar, unknown
+from gradsight.semantics.nn.symbolic import is_output, item_of_module
 from gradsight.semantics.python.folding import folded
 from gradsight.semantics.python.iteration import counting
 from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import collected, listed, part_of, remaining, stream
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.members import rows_of
-from gradsight.semantics.tensors.state import provenance
+from gradsight.semantics.tensors.state import as_tensor, provenance
 
 
 def contains(cx: Context, container: Value, item: Value) -> Value:
@@ -72,6 +67,13 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         if type(usable) is Union:
             return for_each_option(cx, usable, lambda option: subscript(cx, option, index))
         owner = usable
+    if type(owner) is Unknown and is_output(owner) and type(index) in (Slice, Tuple):
+        owner = as_tensor(cx, owner)
+    elif type(owner) is Instance or (
+        type(owner) is Unknown and owner.inside is not None and owner.tensor is None
+    ):
+        if (child := item_of_module(cx, owner, index)) is not None:
+            return child
     if (
         type(owner) is Unknown
         and isinstance(owner.tensor, Tensor)

@@ -9,7 +9,6 @@ from typing import Any, Final
 from gradsight.domain.events import EventLog
 from gradsight.domain.heap import Cell, Heap
 from gradsight.domain.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, Site
-from gradsight.domain.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META
 from gradsight.domain.values import FALSE, Const, Kind, Series, Unknown, Value
 from gradsight.interp import (
     assignments,
@@ -49,13 +48,14 @@ from gradsight.semantics.host import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
     MODE,
-    UNSEEN_PARAMETERS,
+    UNLISTED,
     Arguments,
     Module,
     PathEnded,
 )
+from gradsight.semantics.optim.unlisted import new_unlisted
 from gradsight.semantics.run_options import RunOptions
-from gradsight.semantics.tensors.state import CPU, created
+from gradsight.semantics.tensors.state import CPU
 from gradsight.source.file import SourceFile
 from gradsight.trace.tri import Tri
 
@@ -141,8 +141,7 @@ class Interpreter:
         self.site = Site(file, ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
         watched = observer is not None and observer.watches(file)
         self.activation = Activation(scopes.module_scope(self, file, "__main__"), Frame(""), watched=watched)
-        unseen = self.world.slots[UNSEEN_PARAMETERS] = created(self, "", UNKNOWN_META, None)
-        unseen.slots[GRAD], unseen.summary = UNKNOWN_GRAD, True
+        self.world.slots[UNLISTED] = new_unlisted(self)
 
     def now(self) -> ProgramPoint:
         self.clock += 1

@@ -20,9 +20,9 @@ from gradsight.interp.context import Context, site_of
 from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import load_name, store_name
 from gradsight.interp.traits import uses_torch
-from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import MODE, unknown
+from gradsight.semantics.optim.unlisted import havoc_unlisted
 from gradsight.semantics.python.builtins import exit_kind
 from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.usage import last_name
@@ -87,7 +87,7 @@ def _havoc(cx: Context, statement: ast.stmt, mode: Mode) -> None:
     cx.heap.write(cx.world, MODE, mode)
     names = dict.fromkeys(node.id for node in ast.walk(statement) if type(node) is ast.Name)
     havoc(cx, [load_name(cx, name) for name in names], _REASON)
-    havoc_unseen_gradients(cx)
+    havoc_unlisted(cx)
     note_code_left_out(cx)
     for node in _own_nodes(statement):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):

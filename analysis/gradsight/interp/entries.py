@@ -39,12 +39,12 @@ from gradsight.interp.inlining import DEFINITION_STEPS, TOP_LEVEL_STEPS
 from gradsight.interp.scopes import run_top_level
 from gradsight.interp.traits import later_methods, touches_flags, uses_torch
 from gradsight.interp.unfollowed import havoc_mutable_attributes
-from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.escapes import havoc, havoc_contents, havoc_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
 from gradsight.semantics.nn.registration import IS_MODULE
+from gradsight.semantics.optim.unlisted import havoc_unlisted
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
 from gradsight.source.usage import parts_of, usage_of
@@ -294,7 +294,7 @@ def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
     cx.log = EventLog(file.path)
     _guarded(cx, lambda: havoc(cx, list(functions), "it may have changed before this function is called"))
     cx.heap.write(cx.world, MODE, Mode(assumed=True))
-    havoc_unseen_gradients(cx)
+    havoc_unlisted(cx)
     while waiting:
         for definition in _callers_first(waiting):
             node = definition.site.node if definition.site else None

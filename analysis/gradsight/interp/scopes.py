@@ -13,7 +13,7 @@ from gradsight.domain.heap import ABSENT
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import Frame, Mode
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Tuple, Union, Value, external
+from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Tuple, Union, Unknown, Value, external, module_of
 from gradsight.interp.budget import Budget
 from gradsight.interp.context import Activation, Context
 from gradsight.interp.module_outline import defines_subclass_hook, may_define, outline_of
@@ -24,12 +24,12 @@ from gradsight.resolve.imports import WorkspaceModule
 from gradsight.semantics.dispatch import is_modelled
 from gradsight.semantics.host import MODE, Module, unknown
 from gradsight.semantics.names import canonical
+from gradsight.source.errors import UnreadableSource
 from gradsight.source.file import SourceFile
-from gradsight.source.store import UnreadableSource
 from gradsight.source.usage import usage_of
 
 MOST_STARS: Final = 24  # searching more would load a whole library for one name
-_NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor})
+_NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor, Unknown})
 _LARGEST_EAGER_TABLE: Final = 24  # nodes of its syntax tree
 _IMPORT_STEPS: Final = 20_000
 _STEPS_OF_ALL_IMPORTS: Final = 100_000
@@ -184,7 +184,7 @@ def load_name(cx: Context, name: str) -> Value:
                 cx.name_reads[scope, name] = value
             if type(value) is Tensor or type(value) is Union:
                 return value if value.choice is None else resolved(cx, value)
-            return value
+            return (type(value) is Unknown and value.module is not None and module_of(value)) or value
         scope = scope.parent
     if hasattr(builtins, name) and (name == "__import__" or not name.startswith("__")):
         return external(name)

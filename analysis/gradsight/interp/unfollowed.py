@@ -96,7 +96,7 @@ def opaque_call(cx: Context, function: Function, arguments: Arguments, reason: s
     """It may change what it is given, and the globals and closures that it uses."""
     note_code_left_out(cx)
     values = arguments.values()
-    note_unfollowed_call(cx, function.name.rpartition(".")[2], values)
+    note_unfollowed_call(cx, values)
     policy = cx.program.policy
     sees_state = policy.is_program or function.scope.file is policy.entry or function.scope.parent is not None
     return opaque_result(cx, reason, [function, *values] if sees_state else values)
@@ -140,7 +140,7 @@ def result_without_following(cx: Context, function: Function, arguments: Argumen
     if function.scope.file.is_model:
         return None
     if _is_placeholder(function.node) or _is_empty_hook(cx, function):
-        note_unfollowed_call(cx, function.name.rpartition(".")[2], arguments.values())
+        note_unfollowed_call(cx, arguments.values())
         return opaque_result(cx, f"`{function.name}` is left to a subclass", arguments.values())
     if is_unrelated(cx, function, arguments) and not function.name.endswith(".__init__"):
         return None if is_entry(cx, function) else result_over_budget(cx, function, arguments)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward, Clear, Event, FlagWrite, Grad, GradRead, GradsUsed, Step
+from gradsight.trace.events import Backward, Clear, Event, FlagWrite, GradRead, Step
 from gradsight.trace.graph import Class, Node, Object, Tensor
 from gradsight.trace.points import Frame, ProgramPoint
 from gradsight.trace.trace import Trace, derived
@@ -79,11 +79,6 @@ def is_fully_observed(tensor: Tensor) -> bool:
     return not (tensor.escaped or tensor.outlives)
 
 
-def is_unseen(tensor: Tensor) -> bool:
-    """Whether it is the stand-in for the parameters of models that are not followed."""
-    return tensor.summary and not tensor.created.label
-
-
 @derived
 def cleared_by(trace: Trace) -> set[Object]:
     return {clear.by for clear in trace.of(Clear)}
@@ -136,12 +131,3 @@ def is_used_only_by_forward(code: Code, parameter: Tensor) -> bool:
                 code, holder.cls, name or "", methods
             )
     return False
-
-
-def judged_grads(event: GradsUsed) -> list[Grad]:
-    """Those of the trainable tensors. The unseen parameters speak for all that are not known."""
-    return [
-        grad
-        for tensor, node, grad in event.grads
-        if node.requires_grad is not False and (event.complete or not (tensor.summary and tensor.escaped))
-    ]

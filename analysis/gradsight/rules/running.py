@@ -11,14 +11,23 @@ from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
 from gradsight.rules.reporting import Checker, Family, Violation
 from gradsight.rules.syntax import Code
-from gradsight.trace.trace import Trace
+from gradsight.trace.events import Event
+from gradsight.trace.trace import Trace, derived
 
 _ON_CUDA = "on the CPU nothing is copied, so the program works there"
 _ABOUT_THE_CALL = (Family.LOOP, Family.HINTS)  # they fault the call itself, so never one of a framework
 
 
-def _finding(name: str, checker: Checker, report: Violation, entry: Entry) -> Finding:
-    severity = Severity.HINT if report.is_hint else Severity.ERROR if report.raises else Severity.WARNING
+@derived
+def _events_by_time(trace: Trace) -> dict[int, Event]:
+    return {event.at.time: event for events in trace.events.values() for event in events}
+
+
+def _finding(name: str, checker: Checker, report: Violation, entry: Entry, trace: Trace) -> Finding:
+    event = _events_by_time(trace).get(report.at.time)
+    assumes = event.assumes if event else ()
+    is_error = report.raises and not assumes
+    severity = Severity.HINT if report.is_hint else Severity.ERROR if is_error else Severity.WARNING
     place = report.span or report.at.span
     labels = list(dict.fromkeys(Label(site, message) for site, message in report.causes))
     own = next((label.message for label in labels if label.span == place), report.label)
@@ -30,6 +39,8 @@ def _finding(name: str, checker: Checker, report: Violation, entry: Entry) -> Fi
             if is_none
             else f'torch raises "{report.raises}"'
         )
+    if assumes:
+        notes.append("this assumes that " + " and that ".join(dict.fromkeys(one.text for one in assumes[:2])))
     if report.on_cuda:
         notes.append(_ON_CUDA)
     return Finding(
@@ -63,7 +74,7 @@ def _run_rule(
             continue
         seen.add(key)
         definition = "" if top_level else entry_frame(report.at.frame).name
-        yield _finding(name, checker, report, Entry(trace.path, definition)), report
+        yield _finding(name, checker, report, Entry(trace.path, definition), trace), report
 
 
 def run_rules(

@@ -5,11 +5,13 @@ from __future__ import annotations
 from enum import Enum
 
 from gradsight.rules.cuts import lost_parameters
-from gradsight.rules.evidence import is_fully_observed, reached_tensors, read_tensors
+from gradsight.rules.evidence import entry_frame, is_fully_observed, reached_tensors, read_tensors
+from gradsight.rules.training_loops import judged_grads, optimizer_steps
 from gradsight.rules.wording import allocation_site
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, OptimizerGiven, Step, Store
 from gradsight.trace.graph import Object, Tensor
+from gradsight.trace.points import Frame
 from gradsight.trace.trace import Trace, derived
 
 
@@ -66,18 +68,26 @@ class Idle(Enum):
 @derived
 def idle_optimizers(trace: Trace) -> list[tuple[Step, Idle]]:
     """Optimizers none of whose steps has a gradient to apply, where no other rule gives the reason."""
-    by_optimizer: dict[Object, list[Step]] = {}
-    for step in trace.of(Step):
-        if step.optimizer is not None and step.optimizer.is_known:
-            by_optimizer.setdefault(step.optimizer, []).append(step)
+    by_optimizer: dict[tuple[Object, Frame | None], list[Step]] = {}
+    for step in optimizer_steps(trace):
+        if step.optimizer is not None:
+            # Each method that no known code calls is judged by itself.
+            entry = entry_frame(step.at.frame) if step.at.mode.assumed and not step.complete else None
+            by_optimizer.setdefault((step.optimizer, entry), []).append(step)
     explained = {tensor for lost in lost_parameters(trace) for tensor in lost.parameters}
     explained |= {tensor for store, _, _ in replacements(trace) for tensor in store.replaced}
     found = []
-    for optimizer, steps in by_optimizer.items():
+    for (optimizer, _), steps in () if trace.partial else by_optimizer.items():
+        if any(tensor.is_unlisted for tensor, _, _ in steps[0].grads):
+            states = [grad for step in steps for grad in judged_grads(step)]
+            is_empty = all(grad.fresh is False and not grad.applied for grad in states)
+            if is_empty and not all(grad.discarded for grad in states):
+                found.append((steps[0], Idle.NO_BACKWARD))
+            continue
         grads = [
             (t, grad) for step in steps for t, node, grad in step.grads if node.requires_grad is not False
         ]
-        if not grads or not all(step.complete for step in steps) or optimizer.outlives or trace.partial:
+        if not grads or not all(step.complete for step in steps) or optimizer.outlives:
             continue
         if any(
             grad.fresh is not False or tensor in explained or not tensor.node.is_leaf

@@ -15,7 +15,8 @@ from gradsight.semantics.distributions import DISTRIBUTION
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.names import DTYPE_NAMES, canonical
-from gradsight.semantics.nn.layers import build_layer, module_around
+from gradsight.semantics.nn.layers import build_layer
+from gradsight.semantics.nn.symbolic import module_around
 from gradsight.semantics.operators import predict as operators
 from gradsight.semantics.operators.layers import is_layer, layer_bases
 from gradsight.semantics.plain_calls import is_callback
@@ -186,5 +187,5 @@ def call_external(cx: Host, name: str, arguments: Arguments) -> Value:
         return pure_result(cx, reason, values)
     if not values and name.startswith("torch."):
         return unknown(cx, reason)
-    note_unfollowed_call(cx, name.rpartition(".")[2], values)
+    note_unfollowed_call(cx, values)
     return opaque_result(cx, reason, values)

@@ -42,6 +42,8 @@ from gradsight.trace.tri import any_of
 
 _FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
+RESULTS: Final = ("results",)  # of an unknown value: what the calls that it was handed to have returned
+_MOST_RESULTS: Final = 8
 _CALLBACKS: Final = (Function, Bound, Wrapper)
 
 
@@ -76,6 +78,8 @@ def reachable(
                 pending.append(value.tensor)
             if value.inside is not None:
                 pending.append(value.inside)
+            if value.module is not None:
+                pending.append(value.module)
         elif type(value) is Instance or type(value) is Dict:
             if into_optimizers or isinstance(value, Dict) or not value.is_a(OPTIMIZER):
                 pending += [slot for slot in value.slots.values() if isinstance(slot, Value)]
@@ -182,7 +186,9 @@ def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
     for value in everything:
         if type(value) is Instance and value.is_a(MODULE) and everything is direct:
             cx.heap.write(value, _FORGOTTEN, changes)
-        if type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
+        if type(value) is Unknown:
+            value.is_new = False
+        elif type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
             mark_escaped(cx, value)
     for value in values:
         havoc_contents(cx, value, reason)
@@ -221,6 +227,10 @@ def opaque_result(cx: Host, reason: str, values: list[Value]) -> Value:
     # The result may be the module, a part of it or a wrapper, through which it can be changed later.
     if modules := [value for value in values if type(value) is Instance and value.is_a(MODULE)]:
         result.inside = Tuple.of(*modules)
+    result.is_new = True
+    for value in values:
+        if type(value) is Unknown and value.kind is Kind.ANY and value.node is None:
+            value.slots[RESULTS] = (*value.slots.get(RESULTS, ())[-_MOST_RESULTS:], result)
     return result
 
 

@@ -32,7 +32,7 @@ from gradsight.trace.tri import Tri
 MODE: Final = "mode"
 DEFAULT_DTYPE: Final = "default dtype"
 DEFAULT_DEVICE: Final = "default device"
-UNSEEN_PARAMETERS: Final = "unseen parameters"  # one Tensor for those of all models that are not followed
+UNLISTED: Final = "unlisted"  # a Tensor: the gradients of an optimizer that has not been met yet
 HIDDEN_BACKWARD: Final = "hidden backward"  # a Stamp: code that is not followed may have run one
 
 

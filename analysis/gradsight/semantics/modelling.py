@@ -87,7 +87,7 @@ function(f"{HELPERS}.report")(lambda cx, arguments: report_result(cx, "a logger"
 @function(f"{HELPERS}.not_followed")
 def _not_followed(cx: Host, arguments: Arguments) -> Value:
     values = arguments.after(1).values()
-    note_unfollowed_call(cx, "", values)
+    note_unfollowed_call(cx, values)
     return opaque_result(cx, _text(arguments, 0), values)
 
 

@@ -15,6 +15,7 @@ from gradsight.domain.values import (
     PossiblyUnbound,
     Unknown,
     Value,
+    module_of,
 )
 from gradsight.semantics.escapes import havoc, mark_altered, note_new_part
 from gradsight.semantics.host import (
@@ -23,6 +24,7 @@ from gradsight.semantics.host import (
     unknown,
 )
 from gradsight.semantics.nn.registration import IS_MODULE
+from gradsight.semantics.nn.symbolic import as_module, is_output, receiver_name
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import part_of
@@ -32,7 +34,7 @@ from gradsight.semantics.tensors.state import (
     as_tensor,
     may_be_tensor,
 )
-from gradsight.trace.graph import Origin
+from gradsight.trace.graph import SYMBOLIC, Origin
 
 # Tensor methods that strings, collections, modules, loggers or data frames have too.
 AMBIGUOUS_METHODS: Final = frozenset(
@@ -40,15 +42,12 @@ AMBIGUOUS_METHODS: Final = frozenset(
     "indices items keys log map multiply new next put register_hook requires_grad_ resize rename round "
     "select set size sort split sub take to type update values where dim map_ share_memory_".split()
 )
-_MODULE_MEMBERS: Final = (
-    "parameters",
-    "named_parameters",
-    "children",
-    "modules",
-    "load_state_dict",
-    "eval",
+_MODULE_MEMBERS: Final = frozenset(
+    """parameters named_parameters children named_children modules named_modules buffers named_buffers eval
+    register_forward_hook register_forward_pre_hook register_full_backward_hook get_submodule""".split()
 )
 ALL_TRAINABLE: Final = "all trainable"  # marks a library's model in which every `.weight` is trained as built
+_MAPPING_METHODS: Final = frozenset("copy count get index indices items keys update values".split())
 _TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
 _PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
 
@@ -78,6 +77,8 @@ def _is_tensor_member(owner: Unknown, name: str) -> bool:
         "register_hook",
     ):
         return True
+    if name in AMBIGUOUS_METHODS and is_output(owner):
+        return name not in _MAPPING_METHODS
     if name in AMBIGUOUS_METHODS:
         # What an untracked batch does to itself stays untracked either way.
         return name in ("requires_grad_", "register_hook") and owner.kind is Kind.BATCH
@@ -92,7 +93,7 @@ def _is_in_module(value: Unknown) -> bool:
         value = value.attribute[0]
         if _is_module(value) or "train" in value.slots:
             return True
-    return False
+    return type(value.inside) is Instance and SYMBOLIC in value.inside.marks
 
 
 def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
@@ -110,6 +111,9 @@ def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
 
 
 def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
+    module = as_module(cx, owner, receiver_name(cx)) if name in _MODULE_MEMBERS else module_of(owner)
+    if module is not None:
+        return cx.load(module, name)
     stored: Value | None = owner.slots.get(name)
     if stored is not None:
         return stored.value if type(stored) is PossiblyUnbound else stored
@@ -149,10 +153,17 @@ def _remember(owner: Unknown, name: str, value: Value) -> Value:
 def _is_module(value: Unknown) -> bool:
     if value.tensor is not None:
         return False
-    return value.slots.get(IS_MODULE) is TRUE or not value.slots.keys().isdisjoint(_MODULE_MEMBERS)
+    return (
+        value.slots.get(IS_MODULE) is TRUE
+        or not _MODULE_MEMBERS.isdisjoint(value.slots)
+        or "load_state_dict" in value.slots
+    )
 
 
 def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
+    if (module := module_of(owner)) is not None:
+        cx.store(module, name, value)
+        return
     if name == "requires_grad" and _is_module(owner):
         cx.log.add(IneffectiveFlagWrite(cx.now(), owner, name, cx.truth(value), None))
         return

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.domain.events import FlagWrite, IneffectiveFlagWrite, MissingGrad
+from gradsight.domain.events import FlagWrite, IneffectiveFlagWrite, MissingGrad, OptimizerGiven, Step
 from gradsight.domain.graph import Node
-from gradsight.domain.joins import kind_of
 from gradsight.domain.points import TimeRange
-from gradsight.domain.tensors import GRAD, UNKNOWN_GRAD, UNKNOWN_META, Tensor
+from gradsight.domain.tensors import Grad, Tensor
 from gradsight.domain.values import (
     NONE,
     TRUE,
     TRUTH,
     Bound,
     Const,
+    Dict,
     Function,
     Instance,
     Items,
@@ -27,23 +27,27 @@ from gradsight.domain.values import (
     Unknown,
     Value,
     Wrapper,
+    module_of,
+    present,
 )
 from gradsight.semantics.autograd.backward import backward_on_number
-from gradsight.semantics.autograd.gradients import havoc_unseen_gradients
 from gradsight.semantics.escapes import SETTINGS, havoc, opaque_result, pure_result, reachable
 from gradsight.semantics.host import (
     HIDDEN_BACKWARD,
-    UNSEEN_PARAMETERS,
     Arguments,
     Host,
     invoke_method,
+    mark_escaped,
+    mode_of,
     scalar,
     unknown,
 )
-from gradsight.semantics.nn.registration import IS_MODULE, is_module
+from gradsight.semantics.nn.registration import IS_MODULE, is_module, tensors
+from gradsight.semantics.nn.symbolic import as_module, assume_trainable, receiver_name
 from gradsight.semantics.operators.predict import knows
-from gradsight.semantics.optim.optimizers import clear_gradients, take_step
-from gradsight.semantics.optim.scaler import scaler_behind
+from gradsight.semantics.optim.optimizers import as_optimizer, is_optimizer, take_step
+from gradsight.semantics.optim.scaler import as_scaler, scaler_behind
+from gradsight.semantics.optim.unlisted import havoc_unlisted, update_unlisted
 from gradsight.semantics.plain_calls import (
     is_callback,
     is_used,
@@ -60,12 +64,8 @@ from gradsight.semantics.tensors.state import (
     provenance,
     tensor_of,
     undecided_node,
-    update_grad,
 )
-from gradsight.semantics.unseen_attributes import (
-    AMBIGUOUS_METHODS,
-)
-from gradsight.trace.graph import Origin
+from gradsight.semantics.unseen_attributes import AMBIGUOUS_METHODS
 
 _MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
 _LOGGING: Final = frozenset(
@@ -75,38 +75,20 @@ _READ_ONLY: Final = _LOGGING | frozenset(
     "size dim numel keys items values get train eval state_dict startswith endswith lower upper split "
     "strip replace set_epoch get_last_lr __len__".split()
 )
+_IS_BUILT: Final = ("is built",)  # by a class or factory that was itself looked up at run time
+_IS_CALLED: Final = ("is called",)
 _IS_ENGINE: Final = ("is an engine",)
+_SCALED_BY: Final = ("scaled by",)  # of the result of `x.scale(loss)`: `x` and the loss
 _TRAINER_MEMBERS: Final = ("step", "zero_grad", "parameters", "train", "param_groups")
-_MAY_CLEAR: Final = re.compile(r"zero|reset|clear|grad|hook|call|event|fire|trigger|run|optim|^on_|^$")
 
 
-def _parameters(cx: Host, owner: Unknown, named: bool) -> Value:
-    inside = owner.inside
-    summary = inside.slots.get(SUMMARY) if type(inside) is Instance else None
-    if summary is None and inside is not None:
-        havoc(cx, [inside], "some of its parameters were reached in a way that is not followed")
-
-    def parameter() -> Value:
-        if summary is not None:
-            return summary  # type: ignore[no-any-return]
-        node = Node(
-            cx.heap.epoch,
-            Origin.UNKNOWN,
-            "it is a parameter of a module that is not known",
-            cx.now(),
-            None,
-            True,
-        )
-        node.source = owner.source
-        tensor = Tensor(cx.heap.epoch, node, UNKNOWN_META)
-        tensor.is_parameter, tensor.escaped, tensor.summary = None, True, True
-        tensor.slots[GRAD] = UNKNOWN_GRAD
-        return tensor
-
-    item = Tuple.of(scalar(cx, Kind.STR), parameter()) if named else parameter()
-    return iterator_over(
-        cx, Items((item if summary is None else PossiblyUnbound(item),), False, 0), "parameters"
-    )
+def _parameters(cx: Host, owner: Unknown, named: bool) -> Value | None:
+    """Of a part of a symbolic module that has no group of its own, such as `model.layers[index]`."""
+    if type(owner.inside) is not Instance or SUMMARY not in owner.inside.slots:
+        return None
+    groups = (tensor for tensor in tensors(owner.inside).names if tensor.summary)
+    items = (Tuple.of(scalar(cx, Kind.STR), group) if named else group for group in groups)
+    return iterator_over(cx, Items(tuple(map(PossiblyUnbound, items)), False, 0), "parameters")
 
 
 def _submodules(cx: Host, owner: Unknown, arguments: Arguments, named: bool) -> Value | None:
@@ -119,6 +101,10 @@ def _submodules(cx: Host, owner: Unknown, arguments: Arguments, named: bool) -> 
 
 
 def _backward(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
+    if _SCALED_BY in owner.slots:
+        scaler, loss = owner.slots[_SCALED_BY]
+        scaled = invoke_method(cx, as_scaler(cx, scaler, has_scaled=True), "scale", loss)
+        return cx.call(cx.load(scaled, "backward"), arguments)
     if owner.kind is Kind.FLOAT and owner.node is not None:
         backward_on_number(cx, owner)
         return NONE
@@ -141,14 +127,26 @@ def _backward_by_engine(cx: Host, engine: Unknown, value: Value) -> Value | None
 def _step(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
     if arguments.values() or owner.kind is not Kind.ANY or _IS_ENGINE in owner.slots:
         return None  # an engine's step may clear the gradients too
-    take_step(cx, owner)
+    take_step(cx, as_optimizer(cx, owner))
     return NONE
 
 
 def _zero_grad(cx: Host, owner: Unknown, arguments: Arguments) -> Value:
     if owner.inside is not None:
         havoc(cx, [owner.inside], "some part of it, which is not known, was cleared")
-    return clear_gradients(cx, owner, {}, False, None)
+    is_model = IS_MODULE in owner.slots or _IS_CALLED in owner.slots or "train" in owner.slots
+    receiver = (is_model and as_module(cx, owner, receiver_name(cx))) or as_optimizer(cx, owner)
+    return cx.call(cx.load(receiver, "zero_grad"), arguments)
+
+
+def _scale(cx: Host, owner: Unknown, arguments: Arguments) -> Value | None:
+    """Other objects have a `scale` too. A backward on the result shows that this one is a scaler."""
+    if owner.kind is not Kind.ANY or len(values := arguments.values()) != 1 or not may_be_tensor(values[0]):
+        return None
+    result = unfollowed_result(cx, "scale", values)
+    assert isinstance(result, Unknown)
+    result.slots[_SCALED_BY] = owner, values[0]
+    return result
 
 
 def _moved(cx: Host, owner: Unknown, name: str, arguments: Arguments) -> Value:
@@ -163,6 +161,7 @@ def _moved(cx: Host, owner: Unknown, name: str, arguments: Arguments) -> Value:
             and name in ("to", "cuda", "cpu", "float")
         ):
             return cx.call(cx.load(as_tensor(cx, owner), name), arguments)
+        moved.module = owner
         return moved
     if owner.tensor is not None and owner.tensor.slots["node"].requires_grad is not False:
         return cx.call(cx.load(as_tensor(cx, owner), name), arguments)
@@ -175,6 +174,7 @@ _METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] =
     "backward": _backward,
     "step": _step,
     "zero_grad": _zero_grad,
+    "scale": _scale,
     "parameters": lambda cx, owner, _: _parameters(cx, owner, False),
     "children": lambda cx, owner, arguments: _submodules(cx, owner, arguments, False),
     "named_children": lambda cx, owner, arguments: _submodules(cx, owner, arguments, True),
@@ -187,7 +187,7 @@ _METHODS: Final[dict[str, Callable[[Host, Unknown, Arguments], Value | None]]] =
 def _is_trainer_part(value: Value) -> bool:
     """Whether it has been used as a model or an optimizer, or may hold one."""
     if type(value) is Unknown:
-        return not value.slots.keys().isdisjoint(_TRAINER_MEMBERS)
+        return module_of(value) is not None or not value.slots.keys().isdisjoint(_TRAINER_MEMBERS)
     if type(value) is Union:
         return any(map(_is_trainer_part, value.options))
     if type(value) is Instance:
@@ -195,30 +195,35 @@ def _is_trainer_part(value: Value) -> bool:
     return type(value) in (Bound, Wrapper, Function)
 
 
-def _only_reports(callee: Value | None, name: str, values: list[Value]) -> bool:
+def _is_measurement(value: Value) -> bool:
+    """A number from a tensor, or text that is put together at run time."""
+    if type(value) is Dict:
+        return any(_is_measurement(present(held)) for held in value.slots.values() if type(held) is not Dict)
+    return type(value) is Unknown and value.kind in (Kind.FLOAT, Kind.STR)
+
+
+def _only_reports(callee: Value | None, values: list[Value]) -> bool:
     """A call such as `writer.add_scalar("loss", value, step)`, whose receiver shows no sign of training."""
     receiver = callee.attribute[0] if type(callee) is Unknown and callee.attribute else None
-    if receiver is None and type(callee) is Unknown and callee.inside is not None:
+    if type(callee) is Unknown and callee.inside is not None and receiver is None:
         return False  # a method of the trainer itself
-    if _MAY_CLEAR.search(name) or (receiver is not None and _is_trainer_part(receiver)):
-        return False
-    shown = (Kind.STR, Kind.FLOAT, Kind.INT) if receiver is not None else (Kind.STR,)
-    return any(kind_of(value) in shown for value in values)
+    return not (receiver is not None and _is_trainer_part(receiver)) and any(map(_is_measurement, values))
 
 
-def note_unfollowed_call(cx: Host, name: str, values: list[Value], callee: Value | None = None) -> bool:
-    """Forgets what the call may do to the gradients of unseen models. Tells whether it is a forward pass."""
-    takes_tensors = any(map(may_be_tensor, values))
-    trains = any(map(_is_trainer_part, values)) or "backward" in name or "step" in name
-    if not trains and cx.site.node is cx.dropped and _only_reports(callee, name, values):
+def note_unfollowed_call(cx: Host, values: list[Value], callee: Value | None = None) -> bool:
+    """Records what the call may do to unlisted gradients. Returns whether it may be a forward pass."""
+    is_dropped = cx.site.node is cx.dropped
+    is_own_method = type(callee) is Unknown and callee.inside is not None and callee.attribute is None
+    if any(map(_is_trainer_part, values)) or (is_dropped and is_own_method):
+        havoc_unlisted(cx)
         return False
-    if trains or not takes_tensors:
-        havoc_unseen_gradients(cx)
+    if not any(map(may_be_tensor, values)):
+        if not (is_dropped and _only_reports(callee, values)):
+            havoc_unlisted(cx)
         return False
-    if cx.site.node is cx.dropped:
-        update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda grad: grad.after_unseen_backward())
-        return False
-    return True
+    if is_dropped or type(callee) is not Unknown or callee.attribute is not None or is_own_method:
+        update_unlisted(cx, Grad.after_unseen_backward)
+    return not is_dropped
 
 
 def _computed_node(cx: Host, reason: str, sources: list[Node]) -> Node:
@@ -282,12 +287,34 @@ def _call_plain(cx: Host, callee: Unknown, name: str, values: list[Value]) -> Va
     return library_result(cx, label, [callee, *values], kind)
 
 
+def _called_module(cx: Host, callee: Unknown, arguments: Arguments) -> Instance | None:
+    """The symbolic module that is being called, if the callee is one."""
+    called = getattr(cx.site.node, "func", None)
+    name = cx.site.at(called).text if isinstance(called, ast.Name | ast.Attribute) else None
+    original = callee
+    while type(original.module) is Unknown:
+        original = original.module
+    is_used_as_one = original.slots.get(IS_MODULE) is TRUE or "zero_grad" in original.slots
+    module = as_module(cx, callee, name) if is_used_as_one else module_of(callee)
+    if module is not None and is_optimizer(original):
+        mark_escaped(cx, as_optimizer(cx, original))  # it was taken for one when it was cleared
+    # Beside a model that is being trained, such an object is as likely a transform, a metric or a loss.
+    is_only_candidate = not any((cx.log.of(OptimizerGiven), cx.log.of(Step), mode_of(cx).assumed))
+    if _IS_BUILT in original.slots and is_only_candidate and any(map(_is_data, arguments.values())):
+        module = as_module(cx, callee, name)
+        group = module.slots[SUMMARY] if module is not None else None
+        if module is not None and group and group.node is group.created:
+            assume_trainable(cx, module)
+    return module
+
+
 def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
+    if (module := _called_module(cx, callee, arguments)) is not None:
+        return cx.call(module, arguments)
     owner, name = callee.attribute or (None, "")
     values = arguments.values()
     if owner is not None:
-        is_plain_step = name == "step" and not values
-        if not is_plain_step and (scaler := scaler_behind(cx, owner, name)) is not None:
+        if (scaler := scaler_behind(cx, owner, name, values)) is not None:
             return cx.call(cx.load(scaler, name), arguments)
         if name in _METHODS and (result := _METHODS[name](cx, owner, arguments)) is not None:
             return result
@@ -313,18 +340,28 @@ def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
         return owner if name in ("train", "eval") else part_of(cx, owner, reason)
     if _runs_part_of_model(cx, callee, values):
         return pure_result(cx, reason, [callee, *values])
-    for value in values if "assert" in callee.reason + name else ():
+    for value in values if name.startswith("assert") or callee.inside is not None else ():
         if type(value) is MissingGrad:  # a test may expect the None
             value.read.guarded = True
     _note_called(cx, callee)
+    callee.slots[_IS_CALLED] = TRUE
     hidden = [unknown(cx)] if arguments.more_keywords else []
-    is_forward = note_unfollowed_call(cx, name, values + hidden, callee)
+    is_forward = note_unfollowed_call(cx, values + hidden, callee)
     if is_forward and callee.from_caller and all(may_be_tensor(v) or isinstance(v, Const) for v in values):
         # What a caller passes in, and is called on tensors, is taken for a model.
         return forward_pass(cx, reason, values)
-    result = opaque_result(cx, reason, [callee, *values])
-    if is_forward and type(result) is Unknown and result.node is None:
+    # A method is given its object too.
+    result = opaque_result(
+        cx,
+        reason,
+        [callee, *values, *([owner] if owner and owner.is_new and name != "load_state_dict" else [])],
+    )
+    parts = [value for value in values if type(value) is Unknown and _IS_BUILT in value.slots]
+    computes = is_forward and any(may_be_tensor(value) and value not in parts for value in values + hidden)
+    if type(result) is Unknown and computes and result.node is None:
         result.node = _computed_node(cx, reason, [])
+    elif type(result) is Unknown and not (computes or owner or callee.from_caller):
+        result.slots[_IS_BUILT] = TRUE
     return result
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradsight.source.spans import Span
 from gradsight.trace.gradients import GradState
-from gradsight.trace.graph import Class, Node, Object, Tensor
+from gradsight.trace.graph import Assumption, Class, Node, Object, Tensor
 from gradsight.trace.points import ProgramPoint, TimeRange
 from gradsight.trace.tri import Tri
 
@@ -42,6 +42,18 @@ class EndingKind(Enum):
 @dataclass(frozen=True, eq=False, repr=False)
 class Event:
     at: ProgramPoint
+
+    @property
+    def assumes(self) -> tuple[Assumption, ...]:
+        """What the flags of the nodes that it names rest on."""
+        found: list[Assumption] = []
+        values = list(vars(self).values())
+        for value in values:
+            if isinstance(value, Node):
+                found += value.assumes
+            elif isinstance(value, tuple):
+                values += value
+        return tuple(dict.fromkeys(found))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -257,12 +269,7 @@ class Clear(GradsUsed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clip(GradsUsed):
-    pass
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GradsHidden(Event):
-    """Code that is not followed may have used or cleared the gradients of models that are not known."""
+    only_measures: bool = False  # its limit is infinite
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from gradsight.trace.tri import Tri, agreed, both, either
 
-P = TypeVar("P")  # a program point, in the producer's own form
+
+class Timed(Protocol):
+    @property
+    def time(self) -> int: ...
+
+
+P = TypeVar("P", bound=Timed)  # a program point, in the producer's own form
+
+
+def _later(left: P | None, right: P | None) -> P | None:
+    return left if right is None or (left is not None and left.time >= right.time) else right
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,8 @@ class GradState(Generic[P]):
     tracked: Tri = False  # it was made with `create_graph`
     read: Tri = False  # since the last backward
     discarded: Tri = False  # the last clearing threw a fresh gradient away
-    filled: P | None = None  # the last backward
+    # The last backward, step and clearing on any path.
+    filled: P | None = None
     stepped: P | None = None
     cleared: P | None = None
     time: int = 0  # of the last change
@@ -71,7 +82,10 @@ class GradState(Generic[P]):
 
     def join(self, other: GradState[P]) -> GradState[P]:
         """What holds on both paths."""
-        newer, older = (self, other) if self.time >= other.time else (other, self)
         a, b, c, d, e, f, g, h = map(agreed, zip(self.flags, other.flags))
-        points = newer.filled or older.filled, newer.stepped or older.stepped, newer.cleared or older.cleared
-        return GradState(a, b, c, d, e, f, g, h, *points, older.time)
+        points = (
+            _later(self.filled, other.filled),
+            _later(self.stepped, other.stepped),
+            _later(self.cleared, other.cleared),
+        )
+        return GradState(a, b, c, d, e, f, g, h, *points, min(self.time, other.time))

@@ -12,6 +12,7 @@ from gradsight.trace.points import ProgramPoint
 from gradsight.trace.tri import Tri
 
 _BINARY: Final = frozenset({"add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod", "and", "or"})
+SYMBOLIC: Final = "symbolic"  # marks an object that is known only by how the program uses it
 _FLOATING: Final = ("float", "bfloat", "complex")
 
 
@@ -44,6 +45,13 @@ class Conversion(NamedTuple):
 
     change: str  # "float32 to float64"
     needs_cuda: bool  # it copies only on a machine with a GPU
+
+
+class Assumption(NamedTuple):
+    """What the analysis takes for granted about code that it cannot read."""
+
+    text: str  # "`model` has trainable parameters"
+    span: Span
 
 
 def is_floating(dtype: str | None) -> Tri:
@@ -80,6 +88,7 @@ class Node:
     owner: Tensor | None
     name: str | None  # the first target that it was assigned to
     source: Span | None = None  # where the unknown value that it stems from entered the program
+    assumes: tuple[Assumption, ...] = ()  # all that its flags rest on
 
     @property
     def operator(self) -> str:
@@ -105,6 +114,11 @@ class Tensor:
     escaped: bool  # code that is not followed has seen it
     outlives: bool  # code that runs after this entry point can see it
     replaced: bool = False  # its module ends with another tensor under its name, as a tied weight does
+
+    @property
+    def is_unlisted(self) -> bool:
+        """Whether it stands for the parameters of an optimizer that could not be listed."""
+        return self.summary and not self.created.label
 
     def candidates(self) -> list[Tensor]:
         """Itself, and every tensor that it may be."""
@@ -158,7 +172,7 @@ class Object:
 
     @property
     def is_known(self) -> bool:
-        return bool(self.cls.name)
+        return bool(self.cls.name) and SYMBOLIC not in self.marks
 
     def is_a(self, name: str) -> bool:
         return name in self.cls.ancestors

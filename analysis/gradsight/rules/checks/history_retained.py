@@ -56,8 +56,8 @@ from gradsight.rules.evidence import (
     reached_nodes,
 )
 from gradsight.rules.reporting import Family, Violation, rule
-from gradsight.rules.rounds import round_of
 from gradsight.rules.syntax import Code
+from gradsight.rules.training_loops import iteration_of
 from gradsight.trace.events import Accumulation, Backward, Step, Store
 from gradsight.trace.graph import Node
 from gradsight.trace.paths import alternatives, ancestry
@@ -69,13 +69,13 @@ _SCALING: Final = frozenset("mul truediv div add mean sum to cpu float scale".sp
 
 def _training_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:
     """The pass that runs the backward. A list may be filled in an inner loop over the parts of a loss."""
-    found = round_of(trace, kept) if kept.list_created is not None else None
+    found = iteration_of(trace, kept) if kept.list_created is not None else None
     return found[0] if found else kept.at.loop
 
 
 def _stepping_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:
     """The pass that steps the optimizer, which may lie around a loop over micro-batches."""
-    trained = round_of(trace, kept)
+    trained = iteration_of(trace, kept)
     stepping = {loop.span for step in trace.of(Step) for loop in step.at.passes()} if trained else set()
     return next((loop for loop in kept.at.passes() if loop.span in stepping), _training_pass(trace, kept))
 

@@ -43,8 +43,8 @@ from collections.abc import Iterator
 from gradsight.results.findings import Severity
 from gradsight.rules.evidence import between
 from gradsight.rules.reporting import Family, Violation, rule
-from gradsight.rules.rounds import is_periodic
 from gradsight.rules.syntax import Code
+from gradsight.rules.training_loops import is_periodic
 from gradsight.trace.events import Backward, Step
 from gradsight.trace.trace import Trace
 

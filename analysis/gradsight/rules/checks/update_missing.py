@@ -37,139 +37,24 @@ Silent when the optimizer or its parameters are handed to code that is not follo
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.evidence import (
-    by_span,
-    cleared_by,
-    is_fully_observed,
-    judged_grads,
-    read_tensors,
-    stepped_tensors,
-)
-from gradsight.rules.reporting import Family, Violation, rule
-from gradsight.rules.rounds import round_of, timeline
+from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.statements import insert_after, insert_before, move
+from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, statements_before
+from gradsight.rules.editing.variables import ASSIGNMENTS, read, target_of, texts
+from gradsight.rules.evidence import is_fully_observed, read_tensors, stepped_tensors
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stepping import Idle, idle_optimizers
 from gradsight.rules.syntax import Code
-from gradsight.source.spans import Span
+from gradsight.rules.training_loops import judged_grads, optimizer_steps
 from gradsight.trace.events import Backward, Clear, Discarded, OptimizerGiven, Step
-from gradsight.trace.points import ProgramPoint
+from gradsight.trace.graph import Object, Tensor
+from gradsight.trace.labels import OPTIMIZER
 from gradsight.trace.trace import Trace
-
-
-def _never_stepped(trace: Trace) -> Iterator[Violation]:
-    stepped = {step.optimizer for step in trace.of(Step)}
-    for given in trace.of(OptimizerGiven):
-        optimizer, held = given.optimizer, [tensor for tensor, _, _ in given.held]
-        if optimizer in stepped or optimizer.escaped or optimizer.outlives or optimizer.cls.span is not None:
-            continue
-        if any(
-            not is_fully_observed(t) or t in stepped_tensors(trace) or t in read_tensors(trace) for t in held
-        ):
-            continue
-        filling = [
-            b
-            for b in trace.of(Backward)
-            if b.at.loop and b.accumulates and any(b.reach.get(t.node) for t in held)
-        ]
-        clear = next((clear for clear in trace.of(Clear) if clear.by is optimizer), None)
-        if filling and (clear is not None or not (stepped or "returned" in optimizer.marks)):
-            backward = next((b for b in filling if clear is None or b.at.time > clear.at.time), filling[0])
-            yield _unapplied(backward.at, given)
-
-
-def _only_cleared(trace: Trace) -> Iterator[Violation]:
-    """The same where the parameters are not known: a loop clears an optimizer for a backward of its own."""
-    stepped = {step.optimizer for step in trace.of(Step)}
-    for given in trace.of(OptimizerGiven):
-        optimizer = given.optimizer
-        if (
-            given.complete
-            or optimizer in stepped
-            or optimizer.escaped
-            or optimizer.outlives
-            or optimizer.cls.span
-        ):
-            continue
-        clear = next((clear for clear in trace.of(Clear) if clear.by is optimizer and clear.at.loop), None)
-        found = round_of(trace, clear) if clear else None
-        if clear is None or found is None or not all(one and one.is_known for one in stepped):
-            continue
-        following = [
-            e for e in found[1] if e.at.time > clear.at.time and isinstance(e, Backward | Clear | Step)
-        ]
-        if [type(event) for event in following[:2]] == [Backward, Clear]:
-            yield _unapplied(following[0].at, given)
-
-
-def _unapplied(at: ProgramPoint, given: OptimizerGiven) -> Violation:
-    name = f"`{given.optimizer.name}`" if given.optimizer.name else "the optimizer"
-    return Violation(
-        at,
-        f"{name} is never stepped, so these gradients are not applied",
-        "call its `step()` after the backward",
-        [(given.at.span, "the optimizer is created here")],
-        variant="step",
-        claims_absence=True,
-    )
-
-
-def _empty_step(step: Step, related: list[tuple[Span, str]], *, claims_absence: bool = False) -> Violation:
-    return Violation(
-        step.at,
-        "no backward runs between `zero_grad()` and this step, so it changes nothing",
-        "call `backward()` on the loss before the step",
-        related,
-        variant="backward",
-        claims_absence=claims_absence,
-    )
-
-
-def _no_backward_in_sight(trace: Trace, code: Code) -> Iterator[Violation]:
-    """An unknown optimizer is cleared and then stepped in a loop, with only forward passes in between."""
-    for steps in () if trace.of(Backward) else by_span(trace.of(Step)):
-        step = steps[0]
-        definition = step.at.frame.definition
-        if (
-            step.complete
-            or step.at.loop is None
-            or step.optimizer not in cleared_by(trace)
-            or definition is None
-        ):
-            continue
-        idle = all(grad.fresh is False and grad.cleared for event in steps for grad in judged_grads(event))
-        if idle and not code.definition(definition).calls("backward", "manual_backward"):
-            yield _empty_step(
-                step,
-                [
-                    (grad.cleared.span, "the gradients are cleared here")
-                    for grad in judged_grads(step)[:1]
-                    if grad.cleared
-                ],
-                claims_absence=True,
-            )
-
-
-def _stepped_too_soon(trace: Trace) -> Iterator[Violation]:
-    """An unknown optimizer is cleared and stepped, and only then does the backward run."""
-    events = timeline(trace)
-    for clear, step, backward in zip(events, events[1:], events[2:], strict=False):
-        if not (isinstance(clear, Clear) and isinstance(step, Step) and isinstance(backward, Backward)):
-            continue
-        together = (
-            clear.at.frame is step.at.frame is backward.at.frame and clear.at.condition == step.at.condition
-        )
-        if (
-            together
-            and clear.by is step.optimizer
-            and not step.complete
-            and clear.at.loop == backward.at.loop
-        ):
-            yield _empty_step(
-                step,
-                [(backward.at.span, "the backward only runs here")],
-            )
 
 
 @rule(Family.LOOP, Severity.WARNING)
@@ -180,27 +65,109 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 event.at,
                 f"`{event.what}` is not called, so this line does nothing",
                 "add the parentheses",
-                variant="uncalled",
+                fixes=adding_parentheses(code.at(event.at.span)),
+                witness=FreeOf(Fault.IDLE),
             )
-    if trace.partial:
-        return
-    yield from _never_stepped(trace)
-    yield from _only_cleared(trace)
-    yield from _stepped_too_soon(trace)
-    yield from _no_backward_in_sight(trace, code)
-    for step, why in idle_optimizers(trace):
-        if why is Idle.NO_BACKWARD:
-            later = [
-                (b.at.span, "the backward only runs here")
-                for b in trace.of(Backward)
-                if b.at.time > step.at.time
-            ]
+    yield from () if trace.partial else _never_stepped(trace, code)
+    for step in (step for step, why in idle_optimizers(trace) if why is Idle.NO_BACKWARD):
+        later = (b for b in trace.of(Backward) if b.at.time > step.at.time)
+        yield Violation(
+            step.at,
+            "no backward gives this optimizer's parameters a gradient before it steps, so it changes nothing",
+            "call `backward()` on the loss between `zero_grad()` and `step()`",
+            [(backward.at.span, "the backward only runs here") for backward in later][:1],
+            claims_absence=True,
+            fixes=_adding_backward(code, step),
+            witness=FreeOf(Fault.IDLE),
+        )
+
+
+def _never_stepped(trace: Trace, code: Code) -> Iterator[Violation]:
+    steps = optimizer_steps(trace)
+    clears = {clear.by: clear for clear in reversed(trace.of(Clear)) if clear.by.is_a(OPTIMIZER)}
+    held = {given.optimizer: [tensor for tensor, _, _ in given.held] for given in trace.of(OptimizerGiven)}
+    for optimizer in (one for one in {**held, **clears} if all(step.optimizer is not one for step in steps)):
+        clear, tensors = clears.get(optimizer), held.get(optimizer, [])
+        if optimizer.escaped or optimizer.outlives or optimizer.cls.span is not None:
+            continue
+        if any(tensor in stepped_tensors(trace) or tensor in read_tensors(trace) for tensor in tensors):
+            continue
+        if clear is None and (steps or "returned" in optimizer.marks):
+            continue
+        backward = _unapplied(trace, optimizer, tensors, clear.at.time if clear else 0)
+        if backward is not None:
+            name = f"`{optimizer.name}`" if optimizer.name else "the optimizer"
             yield Violation(
-                step.at,
-                "no backward gives this optimizer's parameters a gradient before it steps, so it changes "
-                "nothing",
-                "call `backward()` on the loss between `zero_grad()` and `step()`",
-                later[:1],
-                variant="backward",
+                backward.at,
+                f"{name} is never stepped, so these gradients are not applied",
+                "call its `step()` after the backward",
+                [(optimizer.at.span, "the optimizer is created here" if tensors else "it is used here")],
                 claims_absence=True,
+                fixes=_adding_step(code, backward, clear),
+                witness=FreeOf(Fault.IDLE),
             )
+
+
+def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: int) -> Backward | None:
+    """A backward in a loop that fills the optimizer's gradients, preferably the first after that time."""
+    backwards = [backward for backward in trace.of(Backward) if backward.at.loop and backward.accumulates]
+    filling = [
+        backward for backward in backwards if any(backward.reach.get(tensor.node) for tensor in tensors)
+    ]
+    if not filling or not all(map(is_fully_observed, tensors)):
+        # Its parameters are not known. It is cleared, and no step or read follows the next backward.
+        clears = [clear for clear in trace.of(Clear) if clear.by is optimizer and clear.at.loop]
+        if not any(grad.fresh and grad.read is False for clear in clears for grad in judged_grads(clear)):
+            return None
+        used = {g.filled.span for step in optimizer_steps(trace) for g in judged_grads(step) if g.filled}
+        own = [backward for backward in backwards if backward.at.time > after][:1]
+        is_read = any(node.owner in read_tensors(trace) for backward in own for node in backward.reach)
+        return own[0] if own and own[0].at.span not in used and not is_read else None
+    return next((backward for backward in filling if backward.at.time > after), filling[0])
+
+
+def _adding_step(code: Code, backward: Backward, clear: Clear | None) -> Fixes:
+    place = code.at(backward.at.span)
+    yield from adding_parentheses(place)
+    clearing = call_at(code, clear.at, "zero_grad") if clear else None
+    if clearing is None or clearing.receiver is None or place.scope.calls("scale"):
+        return
+    phase: list[SyntaxNode] = []
+    for statement in clearing.later:
+        if statement.calls("zero_grad") and phase:
+            break
+        phase += [statement] * bool(statement.calls("backward", *CLIPS))
+    call = f"{clearing.receiver.text}.step()"
+    if phase:
+        yield fix(f"Call `{call}`", insert_after(phase[-1], call))
+    elif any(one.calls("backward") for one in statements_before(clearing)):
+        yield fix(f"Call `{call}`", insert_before(clearing, call))
+
+
+def _adding_backward(code: Code, event: Step) -> Fixes:
+    yield from adding_parentheses(code.at(event.at.span))
+    step = call_at(code, event.at, "step")
+    if step is None or any(one.calls("backward") for one in statements_before(step)):
+        return
+    if later := next((one for one in step.later if one.is_a(ast.Expr) and one.calls("backward")), None):
+        yield fix("Step after `backward`", move(step, after=later))
+        return
+    plain = [
+        one
+        for one in statements_before(step)
+        if one.is_a(ASSIGNMENTS)
+        and not one.calls("item", "argmax", "detach")
+        and not any(one.walk(ast.Compare))
+    ]
+    # A loss is what nothing else is computed from.
+    ends = [
+        target
+        for index, one in enumerate(plain)
+        if (target := target_of(one)) and target.is_a(ast.Name) and not one.part("value").is_a(ast.Constant)
+        if not any(target.text in texts(read(other)) for other in plain[index + 1 :])
+    ]
+    clip = next((one for one in step.earlier if one.calls(*CLIPS)), step)
+    for loss in reversed(ends):
+        call = f"{loss.text}.backward()"
+        # A step that only some passes take is to apply what all of them have added up.
+        yield fix(f"Call `{call}`", insert_before(clip.beside(loss) or clip, call), intent=len(ends) > 1)

@@ -39,260 +39,218 @@ happen, as through a callback that is not followed, the rule is silent.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from gradsight.results.findings import Severity
-from gradsight.rules.evidence import (
-    by_span,
-    is_unseen,
-    judged_grads,
-    read_tensors,
-)
-from gradsight.rules.reporting import Family, Violation, rule
-from gradsight.rules.rounds import (
-    branches_around,
-    call_as_round,
-    exclude_each_other,
-    is_periodic,
-    round_of,
-    whole_loop,
-)
+from gradsight.results.findings import Fix, Severity
+from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.statements import insert_after, insert_before, move
+from gradsight.rules.editing.training import adding_parentheses, call_at, optimizer_text, statements_before
+from gradsight.rules.editing.variables import function_behind, read
+from gradsight.rules.evidence import between, by_span, entry_frame, read_tensors
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.training_loops import is_periodic, iteration_of, judged_grads, optimizer_steps
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward, Clear, Event, Grad, GradsHidden, Step
+from gradsight.trace.events import Backward, Clear, Event, Step
+from gradsight.trace.graph import Object
 from gradsight.trace.labels import OPTIMIZER
-from gradsight.trace.points import LoopPass
-from gradsight.trace.trace import Trace
+from gradsight.trace.points import ProgramPoint
+from gradsight.trace.trace import Trace, derived
 
 
-def _loop_clears(trace: Trace, step: Step) -> bool:
-    loop = step.at.loop
-    return loop is None or any(p.span == loop.span for clear in trace.of(Clear) for p in clear.at.passes())
+@rule(Family.LOOP, Severity.WARNING)
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    is_broken = any(backward.modified or backward.freed for backward in trace.of(Backward))
+    clears = {clear.at.span: clear for clear in trace.of(Clear)}
+    for steps in by_span(optimizer_steps(trace)):
+        yield from _cleared_too_soon(code, steps)
+        for step in steps if steps[0].at.loop or not is_broken else ():
+            yield from _never_cleared(trace, code, step, clears)
+        yield from _accumulation_lost(trace, code, steps)
 
 
-def _never_cleared(trace: Trace, step: Step) -> Iterator[Violation]:
-    for tensor, _, grad in step.grads:
-        # With unknown models, two steps in a row may belong to different parameters.
-        if (
-            not grad.doubled
-            or not grad.fresh
-            or grad.filled is None
-            or (is_unseen(tensor) and _loop_clears(trace, step))
-        ):
+def _never_cleared(trace: Trace, code: Code, step: Step, clears: dict[Span, Clear]) -> Iterator[Violation]:
+    for grad in judged_grads(step):
+        filled, stepped, cleared = grad.filled, grad.stepped, grad.cleared
+        if filled is None or stepped is None or grad.fresh is False or grad.doubled is False:
             continue
-        causes = [(grad.filled.span, "this adds to the gradients of the previous step")]
-        if grad.cleared is not None:
-            causes.append((grad.cleared.span, "this does not run between the steps"))
-        advice = (
-            "call `zero_grad()` before each backward"
-            if step.optimizer
-            else "set `.grad` to None after each update"
+        # Where the step or the backward depends on a test, no path at all may have cleared the gradient.
+        is_repeated = (
+            stepped.span == step.at.span and (cleared.time if cleared else 0) < stepped.time < filled.time
         )
-        yield Violation(
-            step.at,
-            "this step applies gradients that an earlier step has already applied",
-            advice,
-            causes,
-            variant="missing",
-        )
-        return
-
-
-def _nowhere_cleared(trace: Trace, step: Step) -> Iterator[Violation]:
-    """A step behind a condition, in a loop that has no way at all of clearing these gradients."""
-    loop = step.at.loop
-    if loop is None or trace.partial or _loop_clears(trace, step) or step.optimizer is None:
-        return
-    for tensor, node, grad in step.grads:
-        if (
-            grad.filled is None
-            or grad.fresh is not True
-            or grad.doubled
-            or not list(step.at.conditions_since(loop.started))
+        is_reused = (grad.doubled and grad.fresh) or (is_repeated and not trace.partial)
+        if is_reused and not any(
+            c.by in _behind_wrappers(trace) for c in between(trace.of(Clear), stepped.time, step.at.time)
         ):
-            continue
-        in_loop = any(other.span == loop.span for other in grad.filled.passes())
-        by_hand = tensor in read_tensors(trace) or (
-            grad.cleared is not None and grad.cleared.time > loop.loop_started
-        )
-        if node.requires_grad and in_loop and not by_hand and not tensor.escaped:
+            causes = [(filled.span, "this adds to the gradients of the previous step")]
+            if cleared is not None and cleared.span in clears:
+                causes.append((cleared.span, "this does not run between the steps"))
             yield Violation(
                 step.at,
                 "this step applies gradients that an earlier step has already applied",
-                "call `zero_grad()` after each step",
-                [(grad.filled.span, "this adds to the gradients of the previous step")],
-                variant="missing",
-                claims_absence=True,
+                "call `zero_grad()` after each step"
+                if step.optimizer
+                else "set `.grad` to None after each update",
+                causes,
+                claims_absence=not grad.doubled,
+                fixes=_clearing(code, step),
+                witness=FreeOf(Fault.REUSED),
             )
             return
 
 
-def _cleared_too_soon(trace: Trace, steps: list[Step]) -> Iterator[Violation]:
-    def emptied(step: Step) -> Grad | None:
-        grads = judged_grads(step)
-        return (
-            next((grad for grad in grads if grad.discarded), None)
-            if all(g.fresh is False for g in grads)
-            else None
-        )
+@derived
+def _behind_wrappers(trace: Trace) -> set[Object]:
+    """An optimizer that is cleared and never stepped may be the one inside another, such as a `Lookahead`."""
+    stepped = {step.optimizer for step in trace.of(Step)}
+    return {clear.by for clear in trace.of(Clear) if clear.by.is_a(OPTIMIZER) and clear.by not in stepped}
 
-    lost = [emptied(step) for step in steps]
-    step, grad = steps[0], lost[0]
-    if None in lost or grad is None or grad.cleared is None or grad.filled is None:
+
+def _cleared_too_soon(code: Code, steps: list[Step]) -> Iterator[Violation]:
+    grads = [judged_grads(step) for step in steps]
+    if not all(any(g.discarded for g in each) and all(g.fresh is False for g in each) for each in grads):
         return
-    clear = next((clear for clear in trace.of(Clear) if clear.at.span == grad.cleared.span), None)
-    if step.complete or (clear is not None and clear.by is step.optimizer):
+    grad = next(grad for grad in grads[0] if grad.discarded)
+    if grad.cleared is not None and grad.filled is not None:
         yield Violation(
-            step.at,
+            steps[0].at,
             "the gradients are cleared between the backward and this step, so it changes nothing",
             "call `zero_grad()` before the backward, or after the step",
             [
                 (grad.cleared.span, "the gradients are thrown away here"),
                 (grad.filled.span, "they are computed here"),
             ],
-            variant="early",
+            fixes=_moving(code, grad.cleared, steps[0], may_go_first=True),
+            witness=FreeOf(Fault.DISCARDED),
         )
 
 
-def _lost_accumulation(clear: Clear, backward: Span, step: Step) -> Violation:
-    return Violation(
-        clear.at,
-        "this throws away gradients that were meant to accumulate until the next step",
-        "call `zero_grad()` only after a step",
-        [
-            (clear.at.span, "this runs in every pass"),
-            (backward, "the gradients are computed here"),
-            (step.at.span, "this runs only in some passes"),
-        ],
-        variant="accumulation",
-    )
-
-
-def _accumulation_lost(trace: Trace, clear: Clear) -> Iterator[Violation]:
-    """A backward whose gradient is stepped in some passes is thrown away in the others."""
-    for tensor, _, grad in clear.grads:
-        if not grad.fresh or grad.read is not False or grad.filled is None or clear.at.loop is None:
-            continue
-        for step in trace.of(Step):
-            stepped = next((g.filled for t, _, g in step.grads if t is tensor and g.fresh), None)
-            if (
-                stepped is None
-                or stepped.span != grad.filled.span
-                or stepped.frame.call != grad.filled.frame.call
-            ):
-                continue
-            in_same_loop = step.at.loop is not None and step.at.loop.span == clear.at.loop.span
-            if in_same_loop and (step.complete or clear.by is step.optimizer):
-                yield _lost_accumulation(clear, grad.filled.span, step)
-                return
+def _accumulation_lost(trace: Trace, code: Code, steps: list[Step]) -> Iterator[Violation]:
+    """The backward runs in every iteration and the step only in some, and a clearing does not wait for it."""
+    step = steps[-1]
+    grad = next((g for g in judged_grads(step) if g.fresh is not False and g.filled and g.cleared), None)
+    if grad is None or grad.filled is None or grad.cleared is None:
         return
-
-
-def _may_clear_for(clear: Clear, step: Step, events: list[Event]) -> bool:
-    """One optimizer is taken not to clear the gradients of another that is stepped beside it."""
-    pair = clear.by, step.optimizer
-    if pair[0] is pair[1] or not all(one and one.is_a(OPTIMIZER) for one in pair):
-        return True
-    is_shared = not {t for t, _, _ in clear.grads if not t.summary}.isdisjoint(t for t, _, _ in step.grads)
-    is_stepped = any(
-        isinstance(e, Step) and e.optimizer is clear.by and e.at.span != step.at.span for e in events
-    )
-    return is_shared or not is_stepped
-
-
-def _is_managed_by_hand(trace: Trace, step: Step) -> bool:
-    calls = {clear.at.span for clear in trace.of(Clear)}
-    return any(
-        tensor in read_tensors(trace) or (grad.cleared is not None and grad.cleared.span not in calls)
-        for tensor, _, grad in step.grads
-    )
-
-
-def _uncleared_in_round(trace: Trace, step: Step) -> Iterator[Violation]:
-    """Where the parameters are not known: no way through the loop clears them between two of these steps."""
-    found = round_of(trace, step)
-    if found is None or step.complete or step.optimizer is None or trace.partial:
+    start, events = _iteration(trace, step)
+    clears = [c for c in trace.of(Clear) if c.at.span == grad.cleared.span and c.by is step.optimizer]
+    clears = clears or [c for c in trace.of(Clear) if c.at.span == grad.cleared.span and step.complete]
+    clear = next((event for event in events if event in clears), None)
+    if not isinstance(clear, Clear) or grad.filled.time < start:
         return
-    loop, events = found
-    everything = whole_loop(trace, loop)
-    if any(isinstance(event, GradsHidden) for event in everything) or _is_managed_by_hand(trace, step):
-        return
-    filling = [
-        event
-        for event in events
-        if isinstance(event, Backward)
-        and event.at.time < step.at.time
-        and not exclude_each_other(event.at, step.at, loop)
-    ]
-    clears = [e for e in everything if isinstance(e, Clear) and _may_clear_for(e, step, everything)]
-    # A clear on the other side of a branch belongs to the step on that side.
-    elsewhere = {
-        clear.at.span
-        for clear in clears
-        if clear in events
-        and all(exclude_each_other(clear.at, other.at, loop) for other in (step, *filling))
-        and any(isinstance(e, Step) and exclude_each_other(e.at, step.at, loop) for e in events)
-    }
-    steps = [e for e in events if isinstance(e, Step) and not exclude_each_other(e.at, step.at, loop)]
-    # An unknown object that is stepped after another may be a scheduler.
-    is_optimizer = step.optimizer.is_known or step is steps[0]
-    if filling and is_optimizer and all(clear.at.span in elsewhere for clear in clears):
+    tests = set(grad.filled.conditions_since(start))
+    skips = [test for test in step.at.conditions_since(start) if test not in tests]
+    dropped = [one for other in clears for one in judged_grads(other) if one.fresh is not False]
+    if any(one.fresh and _is_same_call(one.filled, grad.filled) for one in dropped):
+        is_lost = bool(skips) or len(steps) < sum(
+            _is_same_call(b.at, grad.filled) for b in trace.of(Backward)
+        )
+    else:
+        # A step that is skipped for another reason, such as a loss that is not finite, is meant to drop them.
+        period = next((test for test in skips if is_periodic(code, test)), None)
+        others = [event for event in events if isinstance(event, Step)]
+        is_lost = bool(dropped and period) and all(period in [*o.at.conditions_since(start)] for o in others)
+        is_lost = is_lost and _runs_whenever(code, clear.at, grad.filled, start)
+    if is_lost and read_tensors(trace).isdisjoint(tensor for tensor, _, _ in step.grads):
         yield Violation(
-            step.at,
-            "this step applies gradients that an earlier step has already applied",
-            "call `zero_grad()` before each backward",
-            [(filling[-1].at.span, "this adds to the gradients of the previous step")],
-            variant="missing",
-            claims_absence=True,
+            clear.at,
+            "this throws away gradients that were meant to accumulate until the next step",
+            "call `zero_grad()` only after a step",
+            [
+                (clear.at.span, "this runs in every pass"),
+                (grad.filled.span, "the gradients are computed here"),
+                (step.at.span, "this runs only in some passes"),
+            ],
+            fixes=_moving(code, clear.at, step, may_go_first=False),
+            witness=FreeOf(Fault.DISCARDED),
         )
 
 
-def _cleared_in_every_round(trace: Trace, code: Code, clear: Clear) -> Iterator[Violation]:
-    """The same as `_accumulation_lost`, where it is not known in which passes the step runs."""
-    found = round_of(trace, clear) or call_as_round(trace, clear)
-    if found is None:
-        return
-    loop = found[0]
-    events = [event for event in found[1] if not exclude_each_other(event.at, clear.at, loop)]
-    steps = [event for event in events if isinstance(event, Step)]
-    backwards = [event for event in events if isinstance(event, Backward)]
-    own = next((step for step in steps if step.optimizer is clear.by), None)
-    period = (
-        next((test for test in branches_around(own.at, loop) if is_periodic(code, test)), None)
-        if own
-        else None
+def _is_same_call(first: ProgramPoint | None, second: ProgramPoint) -> bool:
+    return first is not None and (first.span, first.frame.call) == (second.span, second.frame.call)
+
+
+def _runs_whenever(code: Code, clear: ProgramPoint, backward: ProgramPoint, since: int) -> bool:
+    """The clearing has no test of its own, whether or not the analysis could decide that test."""
+    test = code.at(clear.span).inside(ast.If)
+    has_own_test = test and clear.frame is backward.frame and not test.contains(code.at(backward.span))
+    return not has_own_test and set(backward.conditions_since(since)) >= set(clear.conditions_since(since))
+
+
+def _iteration(trace: Trace, step: Step) -> tuple[int, Sequence[Event]]:
+    """When it began, and its events. A function that no known code calls is taken to be a loop's body."""
+    if found := iteration_of(trace, step):
+        return found[0].started, found[1]
+    entry = entry_frame(step.at.frame)
+    events = (*trace.of(Clear), *trace.of(Step)) if step.at.mode.assumed else ()
+    return entry.started, [event for event in events if entry_frame(event.at.frame) is entry]
+
+
+def _first_backward(step: SyntaxNode) -> SyntaxNode | None:
+    """The first since any other step, provided that this step always follows it in the same pass."""
+    before = statements_before(step)
+    backwards = [one for one in before if one.calls("backward")]
+    steps = [one for one in before if one.calls("step")]
+    backward = next(
+        (one for one in (*(b for b in backwards if not steps or steps[-1].precedes(b)), *backwards[-1:])),
+        None,
     )
-    if own is None or period is None or not backwards or _has_own_test(code, clear, own, loop):
-        return
-    if period in branches_around(clear.at, loop):
-        return
-    is_used = any(period in branches_around(backward.at, loop) for backward in backwards) or any(
-        isinstance(event, GradsHidden) and backwards[0].at.time < event.at.time < period.time
-        for event in events
-    )
-    is_read = any(tensor in read_tensors(trace) for tensor, _, _ in clear.grads)
-    if not (is_used or is_read) and all(branches_around(step.at, loop).get(period) for step in steps):
-        yield _lost_accumulation(clear, backwards[-1].at.span, own)
+    if backward is None or backward not in step.earlier:
+        return None
+    # Otherwise gradients may be meant to add up over passes, even where an option's default hides that.
+    spanned = [one for one in step.earlier if not one.precedes(backward)]
+    skips = [jump for one in spanned for jump in one.walk((ast.Continue, ast.Return))]
+    # An object that runs the backward, such as an `Accelerator`, may also decide when a step counts.
+    is_handed_over = any(call.node.args for call in backward.calls("backward"))
+    contexts = [item for outer in step.outwards() for item in outer.parts("items")]
+    return None if skips or is_handed_over or any(item.calls("accumulate") for item in contexts) else backward
 
 
-def _has_own_test(code: Code, clear: Clear, step: Step, loop: LoopPass) -> bool:
-    """An `if` encloses it and not the step, whether or not that was decided in this pass."""
-    lines = code.at(clear.at.span).node.lineno, code.at(step.at.span).node.lineno
-    tests = (node for node in ast.walk(code.at(loop.span).statement.node) if isinstance(node, ast.If))
-    encloses = ([test.lineno <= line <= (test.end_lineno or line) for line in lines] for test in tests)
-    return clear.at.frame is not loop.frame or [True, False] in encloses
+def _end_of_update(step: SyntaxNode) -> SyntaxNode:
+    return next((one for one in step.later[:1] if one.is_a(ast.Expr) and one.calls("update")), step.statement)
 
 
-@rule(Family.LOOP, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for steps in by_span(trace.of(Step)):
-        yield from _cleared_too_soon(trace, steps)
-        for step in steps:
-            if step.at.loop is not None or not any(b.modified or b.freed for b in trace.of(Backward)):
-                yield from _never_cleared(trace, step)
-        yield from _nowhere_cleared(trace, steps[-1])
-        yield from _uncleared_in_round(trace, steps[-1])
-    for clears in by_span(trace.of(Clear)):
-        yield from _cleared_in_every_round(trace, code, clears[-1])
-    for clear in trace.of(Clear):
-        yield from _accumulation_lost(trace, clear)
+def _has_other_phases(step: SyntaxNode) -> bool:
+    """Another phase's backward may fill the gradients between a clearing after the step and the next use."""
+    area = step.loops[0] if step.loops else step.scope
+    calls = sorted(area.calls("backward", "step"), key=lambda call: call.span)
+    return sum(name == "backward" for name, _ in groupby(calls, key=lambda call: call.name)) > 1
+
+
+def _moving(code: Code, cleared: ProgramPoint, event: Step, may_go_first: bool) -> Fixes:
+    clearing, step = call_at(code, cleared, "zero_grad"), call_at(code, event.at, "step")
+    if clearing is not None and step is not None:
+        if may_go_first and (backward := _first_backward(step)):
+            yield fix("Clear the gradients before `backward`", move(clearing, before=backward))
+        after = move(clearing, after=_end_of_update(step))
+        yield fix("Clear the gradients after the step", after, intent=_has_other_phases(step))
+
+
+def _clearing(code: Code, event: Step) -> Fixes:
+    yield from adding_parentheses(code.at(event.at.span))
+    if event.optimizer is None:
+        yield _clearing_by_hand(code.at(event.at.span).statement)
+    elif step := call_at(code, event.at, "step"):
+        call = f"{optimizer_text(step, event.by_scaler)}.zero_grad()"
+        for closure in filter(None, map(function_behind, step.parts("args"))):
+            if inner := [one for one in closure.parts("body") if one.calls("backward")]:
+                yield fix(f"Call `{call}` in the closure", insert_before(inner[0], call))
+                return
+        if backward := _first_backward(step):
+            yield fix(f"Call `{call}` before `backward`", insert_before(backward, call))
+        after = insert_after(_end_of_update(step), call)
+        yield fix(f"Call `{call}` after the step", after, intent=_has_other_phases(step))
+
+
+def _clearing_by_hand(update: SyntaxNode) -> Fix | None:
+    reads = {
+        one: grads
+        for one in update.siblings
+        if not one.calls("backward", "print")
+        and (grads := [use.text for use in read(one) if use.name == "grad"])
+    }
+    if update not in reads or any(one.is_a((ast.For, ast.If)) for one in reads):
+        return None
+    lines = dict.fromkeys(f"{grad} = None" for grads in reads.values() for grad in grads)
+    return fix("Clear the gradients after the update", insert_after([*reads][-1], *lines))

@@ -25,7 +25,6 @@ from gradsight.domain.values import (
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.autograd.walk import Walk, walk
 from gradsight.semantics.host import (
-    UNSEEN_PARAMETERS,
     Arguments,
     Host,
     flag,
@@ -34,6 +33,7 @@ from gradsight.semantics.host import (
     perhaps,
     unknown,
 )
+from gradsight.semantics.optim.unlisted import all_unlisted
 from gradsight.semantics.registry import NotModelled, function, method, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.conversions import TENSOR
@@ -182,13 +182,15 @@ def _fill_gradients(cx: Host, event: Backward, request: Request) -> None:
             {target.tensor: target.reached for target in event.targets if target.reached is not False}
         )
         known = bool(event.reach) and all(n.is_leaf is False or _is_plain_leaf(n) for n in event.reach)
-        filled[cx.world.slots[UNSEEN_PARAMETERS]] = True if request.inputs is None and not known else None
+        filled.update(dict.fromkeys(all_unlisted(cx), True if request.inputs is None and not known else None))
         if any(root.requires_grad is False for root in event.roots):
             # This raises. Going on as if it had worked keeps the one mistake from showing again at the step.
             filled.update({p: None for p in cx.log.parameters if not _is_perhaps_filled(p)})
             filled.update(
                 {t: None for node in ancestry(event.roots) if (t := owner_of(node)) and node.is_leaf}
             )
+    # The forward pass may have run before these were split off.
+    filled.update({part: None for tensor in filled for part in tensor.all_parts() if part not in filled})
     scaled = any_of(root.label == SCALE and (root.constants == (True,) or None) for root in event.roots)
     update_grads(cx, filled, lambda grad: grad.after_backward(event.at, scaled, request.creates))
 

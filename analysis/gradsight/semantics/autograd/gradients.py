@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from gradsight.domain.events import GradRead, GradsHidden, HookRegistered, MissingGrad
+from gradsight.domain.events import GradRead, HookRegistered, MissingGrad
 from gradsight.domain.graph import Node
 from gradsight.domain.heap import Cell
-from gradsight.domain.tensors import GRAD_VALUE, HOOKS, RETAINS, UNKNOWN_GRAD, Grad, Tensor
+from gradsight.domain.tensors import GRAD_VALUE, HOOKS, RETAINS, Grad, Tensor
 from gradsight.domain.values import NO_ITEMS, NONE, Items, Kind, Tuple, Union, Value, present
 from gradsight.semantics.escapes import havoc
-from gradsight.semantics.host import UNSEEN_PARAMETERS, Arguments, Host, is_none, mark_escaped, unknown
+from gradsight.semantics.host import Arguments, Host, is_none, mark_escaped, unknown
+from gradsight.semantics.optim.unlisted import havoc_unlisted, may_be_unlisted, update_unlisted
 from gradsight.semantics.registry import getter, method, required
 from gradsight.semantics.tensors.conversions import TENSOR
 from gradsight.semantics.tensors.state import grad_of, node_of, tensor_of, update_grad
@@ -16,16 +17,11 @@ from gradsight.trace.graph import Origin
 from gradsight.trace.tri import negate
 
 
-def havoc_unseen_gradients(cx: Host) -> None:
-    cx.log.add(GradsHidden(cx.now()))
-    update_grad(cx, cx.world.slots[UNSEEN_PARAMETERS], lambda _: UNKNOWN_GRAD)
-
-
 @getter(Tensor, TENSOR, "grad")
 def _read(cx: Host, tensor: Tensor) -> Value:
     node, grad = node_of(cx, tensor), grad_of(cx, tensor)
-    if tensor.is_parameter is None:
-        havoc_unseen_gradients(cx)
+    if may_be_unlisted(cx, tensor):
+        update_unlisted(cx, Grad.after_read, None)
     read = GradRead(cx.now(), tensor, node, grad, tensor.slots.get(RETAINS, False))
     cx.log.add(read)
     if grad.present is False:
@@ -46,8 +42,8 @@ def _read(cx: Host, tensor: Tensor) -> Value:
 
 def store_gradient(cx: Host, tensor: Tensor, value: Value) -> None:
     at = cx.now()
-    if tensor.is_parameter is None:
-        havoc_unseen_gradients(cx)
+    if may_be_unlisted(cx, tensor):
+        havoc_unlisted(cx)
     if is_none(value):
         update_grad(cx, tensor, lambda grad: grad.after_clear(at, to_none=True))
         return

@@ -8,7 +8,7 @@ from typing import Final
 from gradsight.domain.values import Instance, Kind, Value
 from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook
 from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
-from gradsight.semantics.nn.layers import MAY_LOAD_FROZEN, module_around
+from gradsight.semantics.nn.symbolic import MAY_LOAD_FROZEN, module_around
 from gradsight.semantics.plain_calls import report_result
 from gradsight.semantics.registry import MODULE, declare_class, method, package
 from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS

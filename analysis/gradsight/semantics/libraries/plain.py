@@ -60,4 +60,6 @@ _register(DATA, reports=False, kind=Kind.BATCH)
 
 @function("torch.load", "pickle.load", "pickle.loads")
 def _load(cx: Host, arguments: Arguments) -> Value:
-    return unknown(cx, "it is loaded from a file")
+    loaded = unknown(cx, "it is loaded from a file")
+    loaded.is_new = True
+    return loaded

@@ -7,7 +7,7 @@ from typing import Final
 from gradsight.domain.values import Kind, Value, external
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
-from gradsight.semantics.nn.layers import RETURNS_TENSOR, module_around
+from gradsight.semantics.nn.symbolic import RETURNS_TENSOR, module_around
 from gradsight.semantics.registry import function, package
 from gradsight.semantics.tensors.state import provenance
 from gradsight.semantics.unseen_attributes import ALL_TRAINABLE

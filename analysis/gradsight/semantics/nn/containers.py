@@ -19,6 +19,7 @@ from gradsight.domain.values import (
     List,
     PossiblyUnbound,
     Slice,
+    Unknown,
     Value,
     Wrapper,
     external,
@@ -35,6 +36,7 @@ from gradsight.semantics.host import (
 )
 from gradsight.semantics.nn.modules import COMPILED, WRAPPED, initialise, run_wrapped
 from gradsight.semantics.nn.registration import MEMBERS, adopt, is_module, modules
+from gradsight.semantics.nn.symbolic import as_module
 from gradsight.semantics.registry import MODULE, NotModelled, declare_class, function, method, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.constructors import PARAMETER
@@ -58,6 +60,8 @@ def _register_all(cx: Host, container: Instance) -> None:
     def registered(name: object, value: Value) -> Value:
         if wraps and type(value) is Tensor and value.is_parameter is False:
             value = invoke(cx, external(PARAMETER), value)
+        elif type(value) is Unknown and not wraps and type(name) is int:
+            adopt(cx, container, str(name), as_module(cx, value) or value)
         adopt(cx, container, "*" if name is REST else str(name), value)
         return value
 

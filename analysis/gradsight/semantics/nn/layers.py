@@ -5,12 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Final
 
-from gradsight.domain.graph import Node
 from gradsight.domain.tensors import Meta, Tensor
 from gradsight.domain.values import (
     NONE,
     TRUE,
-    Class,
     Const,
     Instance,
     Kind,
@@ -19,12 +17,12 @@ from gradsight.domain.values import (
     Unknown,
     Value,
     external,
-    present,
 )
 from gradsight.semantics.escapes import havoc, opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, add_marks, flag, given, mode_of, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, flag, given, unknown
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
+from gradsight.semantics.nn.symbolic import ALTERED, run_symbolic, summarise
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
 from gradsight.semantics.operators.signature import Blank, Layer, LayerTensor, Packing
 from gradsight.semantics.plain_calls import is_callback, unfollowed_result
@@ -35,7 +33,6 @@ from gradsight.semantics.registry import (
     method,
     new_instance,
     required,
-    stand_in,
 )
 from gradsight.semantics.tensors.applying import on_any_kernel, portable, realise
 from gradsight.semantics.tensors.devices import device_named
@@ -45,23 +42,16 @@ from gradsight.semantics.tensors.state import (
     created,
     default_device,
     default_dtype,
-    leaf_if_untracked,
     new_parameter,
     node_of,
-    provenance,
-    set_node,
     tensor_of,
-    undecided_node,
 )
 from gradsight.semantics.tensors.writing import set_requires_grad
-from gradsight.trace.graph import Cut, Origin
-from gradsight.trace.tri import Tri, any_of, both
+from gradsight.trace.tri import any_of
 
 _LAYER: Final = ("layer",)  # its qualified name and its Layer
 _PARTS: Final = ("parts",)  # the program's own functions and modules that a layer calls, if they have weights
 _STACKS: Final = ("torch.nn.TransformerEncoder", "torch.nn.TransformerDecoder")
-MAY_LOAD_FROZEN: Final = "may load frozen"  # marks a pretrained model
-_ALTERED: Final = "code that is not followed may have added parameters to the model"
 
 
 def _setting(value: object) -> Value | None:
@@ -160,7 +150,7 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
     if module.escaped and parameters and operands.records is not False:
         # Adapters, pruning and quantisation replace layers, and leave their old weights frozen.
         if any_of(node_of(cx, tensor).requires_grad for tensor in tensors(module).names) is False:
-            return pure_result(cx, _ALTERED, [module, *arguments.values()])
+            return pure_result(cx, ALTERED, [module, *arguments.values()])
     training = cx.truth(cx.load(module, "training"))
     prediction = predict_layer(
         name, layer, tuple(parameters), positional, keywords, training, default_dtype(cx)
@@ -183,7 +173,7 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
 @method(Instance, MODULE, "forward")
 def _forward(cx: Host, module: Instance, arguments: Arguments) -> Value:
     if SUMMARY in module.slots:
-        return _run_summarised(cx, module, arguments)
+        return run_symbolic(cx, module, arguments)
     if _PARTS in module.slots:
         return unfollowed_result(cx, module.cls.name, [module, *arguments.values()])
     if _LAYER in module.slots:
@@ -214,83 +204,3 @@ def _from_pretrained(name: str, cx: Host, arguments: Arguments) -> Value:
 
 for _name in ("torch.nn.Embedding", "torch.nn.EmbeddingBag"):
     function(f"{_name}.from_pretrained")(partial(_from_pretrained, _name))
-
-
-def summarise(cx: Host, module: Instance, label: str, trainable: Tri) -> None:
-    summary = new_parameter(cx, label, Meta("floating", None, None, None), trainable)
-    summary.summary = True
-    adopt(cx, module, "*", summary)
-    module.slots[SUMMARY] = summary
-
-
-def note_trained(cx: Host, parameter: Tensor) -> None:
-    """A program that gives a pretrained model to an optimizer has not loaded a frozen one."""
-    module, node = parameter.holder, parameter.node
-    if parameter.summary and module is not None and MAY_LOAD_FROZEN in module.marks:
-        if node is parameter.created and not module.escaped:
-            set_node(cx, parameter, Node(cx.heap.epoch, Origin.CREATED, node.label, node.at, True, True))
-
-
-def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str, loaded: bool = True) -> Instance:
-    """A module whose parameters are not known one by one."""
-    module = Instance(cx.heap.epoch, stand_in(name, *ancestors, MODULE, is_open=True), cx.now())
-    summarise(cx, module, name, trainable)
-    if loaded:
-        add_marks(cx, module, "loaded")
-    return module
-
-
-def module_around(cx: Host, name: str, trainable: Tri, arguments: Arguments, *ancestors: str) -> Instance:
-    """A library's module that may be built from, or be, the modules among the arguments."""
-    values = arguments.values()
-    wraps = any(is_module(value) or type(value) is Class for value in reachable(cx, values))
-    havoc(cx, values, f"it was handed to `{name}`")
-    module = summarised_module(cx, name, None if wraps else trainable, *ancestors)
-    module.escaped = wraps  # its parts can be changed through their own names
-    return module
-
-
-def _run_summarised(cx: Host, module: Instance, arguments: Arguments) -> Value:
-    records = mode_of(cx).records
-    parameters = [node_of(cx, parameter) for parameter in tensors(module).names]
-    given_values = [tensor_of(cx, value) or value for value in map(present, arguments.values())]
-    inputs = [node for value in reachable(cx, given_values) if (node := provenance(cx, value))]
-    if module.escaped and any_of(node.requires_grad for node in parameters) is False:
-        inputs.append(undecided_node(cx, _ALTERED, ()))
-    # Of several outputs, some may not pass through a layer that the program has added.
-    is_whole = module.is_a(RETURNS_TENSOR)
-    flags = [
-        both(node.requires_grad, is_whole or node.owner is module.slots[SUMMARY] or None)
-        for node in parameters
-    ]
-    flags += [both(node.requires_grad, None) for node in inputs]
-    live = [both(flag, records) for flag in flags]
-    tracked = any_of(live)
-    label = f"the `forward` of `{module.cls.name}` is not followed"
-    # Only the summary as a whole is certainly used.
-    edges = tuple(
-        edge if node.owner is module.slots[SUMMARY] else both(edge, None)
-        for node, edge in zip(parameters + inputs, live, strict=True)
-    )
-    node = Node(
-        cx.heap.epoch,
-        Origin.UNKNOWN,
-        label,
-        cx.now(),
-        tracked,
-        leaf_if_untracked(tracked),
-        (*parameters, *inputs),
-        edges,
-    )
-    node.frees = True
-    if tracked is not None:
-        node.origin, node.label = Origin.OPERATION, module.cls.name
-    if records is False and any_of(flags) is not False:
-        node.cut = Cut.MODE
-    result = unknown(cx, label, node=node)
-    if module.is_a(RETURNS_TENSOR):
-        return Tensor(cx.heap.epoch, node, Meta("floating", None, None, None))
-    return result
-
-
-RETURNS_TENSOR: Final = "a module that returns one tensor"

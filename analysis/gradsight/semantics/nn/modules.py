@@ -43,6 +43,7 @@ from gradsight.semantics.host import (
     unknown,
 )
 from gradsight.semantics.nn.registration import (
+    BORROWED,
     INCOMPLETE,
     IS_MODULE,
     Listing,
@@ -95,6 +96,10 @@ def initialise(cx: Host, module: Instance, arguments: Arguments) -> Value:
 @getter(Instance, MODULE, "training")
 def _training(cx: Host, module: Instance) -> Value:
     return scalar(cx, Kind.BOOL)  # its constructor was not followed
+
+
+def has_hooks(module: Instance) -> bool:
+    return _HOOKS in module.slots or _PRE_HOOKS in module.slots
 
 
 def _run_hooks(
@@ -198,6 +203,10 @@ def _note_borrowed(cx: Host, listing: Listing[T]) -> None:
         for value in reachable(cx, [whole]):
             if type(value) is Tensor and value.summary:
                 havoc_flag(cx, value, "some of its layers are also part of another module")
+    for member in listing.names:
+        holder = member.holder if isinstance(member, Tensor) and member.summary else None
+        if holder is not None and BORROWED in holder.slots:
+            havoc(cx, [holder.slots[BORROWED]], "its parameters may be reached through another module")
 
 
 def listed_items(

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.domain.events import DdpForward, DdpWrapped
-from gradsight.domain.values import FALSE, NONE, TRUE, Instance, Value, external, present
+from gradsight.domain.values import FALSE, NONE, TRUE, Instance, Unknown, Value, external, present
 from gradsight.semantics.host import Arguments, Host, flag, invoke
 from gradsight.semantics.nn.modules import initialise, run_wrapped
 from gradsight.semantics.nn.registration import is_module, tensors
+from gradsight.semantics.nn.symbolic import as_module
 from gradsight.semantics.registry import MODULE, declare_class, method, new_instance, required
 
 _PARALLEL: Final = declare_class("torch.nn.DataParallel", MODULE)
@@ -20,7 +21,8 @@ _SYNCS: Final = "require_backward_grad_sync"
 @method(Instance, _PARALLEL, "__init__")
 def _wrap(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
     initialise(cx, wrapper, arguments)
-    cx.store(wrapper, "module", required(arguments, 0, "module"))
+    module = required(arguments, 0, "module")
+    cx.store(wrapper, "module", (type(module) is Unknown and as_module(cx, module)) or module)
     return NONE
 
 
@@ -33,7 +35,7 @@ def _forward(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
 def _wrap_distributed(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
     _wrap(cx, wrapper, arguments)
     cx.heap.write(wrapper, _SYNCS, TRUE)
-    module = required(arguments, 0, "module")
+    module = wrapper.slots["module"]
     if type(module) is Instance and is_module(module):
         listing = tensors(module)
         reduced = tuple(tensor for tensor in listing.names if tensor.node.requires_grad)

@@ -20,6 +20,7 @@ from gradsight.domain.values import (
     Tuple,
     Unknown,
     Value,
+    module_of,
     options_of,
     present,
 )
@@ -30,6 +31,7 @@ from gradsight.semantics.tensors.state import SUMMARY, node_of
 
 MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
 IS_MODULE: Final = ("is a module",)  # in the slots of an unknown value
+BORROWED: Final = ("borrowed",)  # of a symbolic module: the objects that it may wrap or be a part of
 INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes that are not known
 STORED: Final = "stored at"
 T = TypeVar("T", bound=Value)
@@ -80,6 +82,7 @@ def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | N
             continue
         options = options_of(present(held))
         for option in options:
+            option = (type(option) is Unknown and module_of(option)) or option
             if type(option) is Tensor or is_module(option):
                 listing.exact &= len(options) == 1 and type(held) is not PossiblyUnbound
                 yield name, option
@@ -174,6 +177,8 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
         cx.log.add(IneffectiveFlagWrite(cx.now(), owner, name, wanted, needed))
     if type(value) is List or type(value) is Dict or type(value) is Tuple or acts_as_module(value):
         owner.slots[STORED, name] = cx.site  # only read back, so it needs no journal
+    if in_module and type(value) is Unknown:
+        value.is_new = False  # its owner's `parameters()` may hand out its parameters
     if in_module:
         adopt(cx, owner, name, value)
     if type(value) is Tensor or (type(value) is Instance and is_module(value)):

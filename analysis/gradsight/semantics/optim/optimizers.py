@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Final
@@ -32,7 +33,7 @@ from gradsight.semantics.autograd.gradients import append_to_slot
 from gradsight.semantics.autograd.modes import with_grad
 from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import (
-    UNSEEN_PARAMETERS,
+    UNLISTED,
     Arguments,
     Host,
     add_marks,
@@ -44,19 +45,32 @@ from gradsight.semantics.host import (
     perhaps,
     unknown,
 )
-from gradsight.semantics.nn.layers import note_trained
 from gradsight.semantics.nn.registration import tensors
+from gradsight.semantics.nn.symbolic import note_trained, receiver_name
 from gradsight.semantics.nn.unregistered import note_late_members
-from gradsight.semantics.registry import MODULE, OPTIMIZER, declare_class, function, method, package, required
+from gradsight.semantics.optim.unlisted import all_unlisted, unlisted_of
+from gradsight.semantics.registry import (
+    MODULE,
+    OPTIMIZER,
+    declare_class,
+    function,
+    method,
+    package,
+    required,
+    stand_in,
+)
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import created, grad_of, node_of, update_grads
 from gradsight.semantics.tensors.writing import apply_gradients, note_write
+from gradsight.trace.graph import SYMBOLIC
 from gradsight.trace.paths import cuda_copy
 from gradsight.trace.tri import Tri, both
 
 declare_class(OPTIMIZER)
 GROUPS: Final = "param_groups"
 FUSED: Final = "fused"
+CLEARED: Final = "cleared"
+_AS_OPTIMIZER: Final = ("as an optimizer",)
 _STEP_HOOKS: Final = "step hooks"
 _DIFFERENTIABLE: Final = "differentiable"
 
@@ -87,11 +101,36 @@ def held_by(cx: Host, optimizer: Instance) -> tuple[dict[Tensor, Tri], bool]:
         more, whole = _listed(cx, members.items) if type(members) is List else ({}, False)
         found.update(more)
         complete &= whole
+    for tensor, certain in list(found.items()):
+        found.update({part: certain for part in tensor.all_parts() if optimizer in part.optimizers})
     return found, complete
 
 
-def _with_unseen(cx: Host, held: dict[Tensor, Tri], complete: bool) -> dict[Tensor, Tri]:
-    return held if complete else {**held, cx.world.slots[UNSEEN_PARAMETERS]: True}
+def as_optimizer(cx: Host, value: Unknown) -> Instance:
+    """The symbolic optimizer that an unknown value is. One that is only ever stepped may be a scheduler."""
+    if _AS_OPTIMIZER not in value.slots:
+        optimizer = value.slots[_AS_OPTIMIZER] = Instance(
+            value.epoch, stand_in(OPTIMIZER, is_open=True), cx.now()
+        )
+        optimizer.name, optimizer.marks = receiver_name(cx), frozenset({SYMBOLIC, FUSED})
+    found: Instance = value.slots[_AS_OPTIMIZER]
+    return found
+
+
+def is_optimizer(value: Value) -> bool:
+    if type(value) is Unknown:
+        return _AS_OPTIMIZER in value.slots
+    return any(type(option) is Instance and option.is_a(OPTIMIZER) for option in options_of(value))
+
+
+def _is_followed(held: dict[Tensor, Tri], complete: bool) -> bool:
+    return complete and not any(tensor.escaped for tensor in held)
+
+
+def with_unlisted(cx: Host, optimizer: Instance) -> tuple[dict[Tensor, Tri], bool]:
+    """As `held_by`, with the tensor that stands for the rest."""
+    held, complete = held_by(cx, optimizer)
+    return held if _is_followed(held, complete) else {**held, unlisted_of(cx, optimizer): True}, complete
 
 
 def _states(cx: Host, held: Iterable[Tensor]) -> tuple[tuple[Tensor, Node, Grad], ...]:
@@ -109,8 +148,8 @@ def _add_group(
     group.slots.update({"params": new_list(cx, items), REST: unknown(cx, kind=Kind.PLAIN)})
     invoke_method(cx, cx.load(optimizer, GROUPS), "append", group)
     found, complete = _listed(cx, items)
+    note_trained(cx, list(found))
     for tensor in found:
-        note_trained(cx, tensor)
         for candidate in tensor.candidates():
             cx.heap.annotate(candidate, "optimizers", (*candidate.optimizers, optimizer))
     for item in map(present, items.values):
@@ -165,11 +204,18 @@ def _add_param_group(cx: Host, optimizer: Instance, arguments: Arguments) -> Val
     return NONE
 
 
-def clear_gradients(cx: Host, by: Value, held: dict[Tensor, Tri], complete: bool, to_none: Tri) -> Value:
-    held = _with_unseen(cx, held, complete)
+def _clear(cx: Host, by: Instance, held: dict[Tensor, Tri], complete: bool, to_none: Tri) -> Value:
     at = cx.now()
+    add_marks(cx, by, CLEARED)
     cx.log.add(Clear(at, _states(cx, held), complete, by))
-    update_grads(cx, held, lambda grad: grad.after_clear(at, to_none))
+    # Two optimizers are taken to hold different parameters, unless they are seen to share some.
+    others = (
+        group
+        for other, group in cx.log.unlisted.items()
+        if by.is_a(MODULE) or any(other in tensor.optimizers for tensor in held)
+    )
+    perhaps_too: dict[Tensor, Tri] = dict.fromkeys((cx.world.slots[UNLISTED], *others))
+    update_grads(cx, perhaps_too | held, lambda grad: grad.after_clear(at, to_none))
     return NONE
 
 
@@ -182,14 +228,14 @@ def _sets_to_none(cx: Host, owner: Instance, arguments: Arguments) -> Tri:
 
 @method(Instance, OPTIMIZER, "zero_grad")
 def _zero_grad(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
-    return clear_gradients(cx, optimizer, *held_by(cx, optimizer), _sets_to_none(cx, optimizer, arguments))
+    return _clear(cx, optimizer, *with_unlisted(cx, optimizer), _sets_to_none(cx, optimizer, arguments))
 
 
 @method(Instance, MODULE, "zero_grad")
 def _zero_module(cx: Host, module: Instance, arguments: Arguments) -> Value:
     listing = tensors(module)
     held = {tensor: tensor.is_parameter for tensor in listing.names}
-    return clear_gradients(cx, module, held, listing.complete, _sets_to_none(cx, module, arguments))
+    return _clear(cx, module, held, listing.complete, _sets_to_none(cx, module, arguments))
 
 
 def _register_step_hook(when: str) -> None:
@@ -207,23 +253,21 @@ _register_step_hook("pre")
 _register_step_hook("post")
 
 
-def _run_step_hooks(cx: Host, optimizer: Value, when: str) -> None:
-    for owner in (cx.world, optimizer) if type(optimizer) is Instance else (cx.world,):
+def _run_step_hooks(cx: Host, optimizer: Instance, when: str) -> None:
+    for owner in (cx.world, optimizer):
         if (_STEP_HOOKS, when) in owner.slots:
             for hook in items_of(cx, present(owner.slots[_STEP_HOOKS, when])).values:
                 # It may have been removed since.
                 perhaps(cx, None, partial(invoke, cx, present(hook), optimizer, unknown(cx), unknown(cx)))
 
 
-def take_step(cx: Host, optimizer: Value, by_scaler: bool = False) -> None:
+def take_step(cx: Host, optimizer: Instance, by_scaler: bool = False) -> None:
     _run_step_hooks(cx, optimizer, "pre")
-    known = type(optimizer) is Instance and optimizer.is_a(OPTIMIZER)
-    held, complete = held_by(cx, optimizer) if known and type(optimizer) is Instance else ({}, False)
-    held = _with_unseen(cx, held, complete)
+    held, complete = with_unlisted(cx, optimizer)
     states = _states(cx, held)
     cx.log.add(Step(cx.now(), states, complete, optimizer, by_scaler))
     # A fused step changes the parameters without their version counter noticing.
-    counted = type(optimizer) is Instance and FUSED not in optimizer.marks
+    counted = FUSED not in optimizer.marks
     for tensor, _, grad in states:
         if counted and grad.present is not False:
             note_write(cx, tensor, "step", both(grad.present, held[tensor]))
@@ -251,9 +295,23 @@ def _scheduler(cx: Host, name: str, arguments: Arguments) -> Value:
     return unknown(cx, kind=Kind.PLAIN)
 
 
+def _unlisted_for(cx: Host, clipped: dict[Tensor, Tri]) -> list[Tensor]:
+    """Those of the optimizers that most likely hold the clipped parameters."""
+    holding = {optimizer for tensor in clipped for optimizer in tensor.optimizers}
+    groups = cx.log.unlisted
+    return (
+        [unlisted_of(cx, optimizer) for optimizer in sorted(holding, key=lambda one: one.at.time)]
+        or [group for optimizer, group in groups.items() if CLEARED in optimizer.marks]
+        or list(groups.values())
+        or all_unlisted(cx)
+    )
+
+
 @function(*(f"torch.nn.utils.clip_grad_{stem}" for stem in ("norm_", "norm", "value_")))
 def clip(cx: Host, arguments: Arguments) -> Value:
     source = required(arguments, 0, "parameters")
     found, complete = _listed(cx, Items.of([source]) if type(source) is Tensor else items_of(cx, source))
-    cx.log.add(Clip(cx.now(), _states(cx, _with_unseen(cx, found, complete)), complete))
+    unlisted = () if _is_followed(found, complete) else _unlisted_for(cx, found)
+    only_measures = (arguments.get(1, "max_norm") or arguments.get(1, "clip_value")) == Const(math.inf)
+    cx.log.add(Clip(cx.now(), _states(cx, (*found, *unlisted)), complete, only_measures))
     return created(cx, "torch.nn.utils.clip_grad_norm_", Meta("floating", (), True, None))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import Final
 
 from gradsight.domain.events import ScalerCall
 from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT
-from gradsight.domain.points import Site, TimeRange
-from gradsight.domain.tensors import Tensor
+from gradsight.domain.points import TimeRange
+from gradsight.domain.tensors import Grad, Tensor
 from gradsight.domain.values import NONE, Instance, Kind, Unknown, Value, options_of
 from gradsight.semantics.host import (
-    UNSEEN_PARAMETERS,
+    UNLISTED,
     Arguments,
     Host,
     add_marks,
@@ -22,7 +23,7 @@ from gradsight.semantics.host import (
     mode_of,
     unknown,
 )
-from gradsight.semantics.optim.optimizers import held_by, take_step
+from gradsight.semantics.optim.optimizers import as_optimizer, is_optimizer, take_step, with_unlisted
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, new_instance, required
 from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grads
 from gradsight.trace.graph import Origin
@@ -78,10 +79,10 @@ def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
         )
     )
     cx.heap.write(scaler, (name, optimizer), TimeRange.of(cx.now()))
-    held = [cx.world.slots[UNSEEN_PARAMETERS]]
-    for option in options_of(optimizer):
-        held += held_by(cx, option)[0] if type(option) is Instance else ()
-    update_grads(cx, dict.fromkeys(held, True), lambda grad: grad.after_unscale())
+    options = (as_optimizer(cx, one) if type(one) is Unknown else one for one in options_of(optimizer))
+    held = [tensor for one in options if type(one) is Instance for tensor in with_unlisted(cx, one)[0]]
+    # The optimizers that have not been met yet may be this one under another name.
+    update_grads(cx, {cx.world.slots[UNLISTED]: None, **dict.fromkeys(held, True)}, Grad.after_unscale)
 
 
 @method(Instance, SCALER, "unscale_")
@@ -94,11 +95,15 @@ def _unscale(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
 def _step(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
     optimizer = required(arguments, 0, "optimizer")
     _record(cx, scaler, optimizer, "step")
-    is_known = type(optimizer) is Instance and optimizer.is_a(OPTIMIZER) and optimizer.cls.site is None
-    if is_known or type(optimizer) is Unknown:
-        take_step(cx, optimizer, by_scaler=True)
+
+    def step(option: Value) -> Value:
+        option = as_optimizer(cx, option) if type(option) is Unknown else option
+        if type(option) is not Instance or not option.is_a(OPTIMIZER) or option.cls.site is not None:
+            return invoke_method(cx, option, "step")
+        take_step(cx, option, by_scaler=True)
         return NONE
-    return invoke_method(cx, optimizer, "step")
+
+    return cx.alternatives([partial(step, option) for option in options_of(optimizer)])
 
 
 @method(Instance, SCALER, "update")
@@ -115,23 +120,43 @@ method(Instance, SCALER, "get_scale", "state_dict", "load_state_dict")(
 )
 
 
-def _shows_a_scaler(site: Site, method_name: str) -> bool:
-    call = site.node
-    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and len(call.args) == 1):
-        return False
-    receiver = site.at(call.func.value).text
-    near = "\n".join(site.file.lines[call.lineno - 1 : (call.end_lineno or call.lineno) + 2])
-    sign = f"{site.text}.backward(" if method_name == "scale" else f"{receiver}.update()"
-    return method_name == "unscale_" or sign in near
-
-
-def scaler_behind(cx: Host, receiver: Unknown, method_name: str) -> Instance | None:
-    """The scaler that an unknown value is, once it has been used as only a scaler can be."""
-    if method_name not in ("scale", "unscale_", "step", "update") or receiver.kind is not Kind.ANY:
-        return None
-    if _AS_SCALER not in receiver.slots and method_name != "update" and _shows_a_scaler(cx.site, method_name):
-        scaler = receiver.slots[_AS_SCALER] = new_instance(cx, SCALER)
-        scaler.epoch, scaler.slots[_ENABLED] = receiver.epoch, None
-        scaler.escaped = method_name != "scale"  # it may have scaled out of sight
-    found: Instance | None = receiver.slots.get(_AS_SCALER)
+def as_scaler(cx: Host, value: Unknown, has_scaled: bool) -> Instance:
+    """The symbolic scaler that an unknown value is."""
+    if _AS_SCALER not in value.slots:
+        scaler = value.slots[_AS_SCALER] = new_instance(cx, SCALER)
+        scaler.epoch, scaler.slots[_ENABLED] = value.epoch, None
+        scaler.escaped = not has_scaled  # its caller may have scaled the loss
+    found: Instance = value.slots[_AS_SCALER]
     return found
+
+
+def _is_updated(cx: Host) -> bool:
+    """Whether the function that calls `x.step(...)` here also calls `x.update()`."""
+    step, function = cx.site.node, cx.now().frame.definition
+    if not (isinstance(step, ast.Call) and isinstance(step.func, ast.Attribute)):
+        return False
+    update = ast.dump(ast.Call(ast.Attribute(step.func.value, "update", ast.Load()), [], []))
+    calls = (
+        node
+        for node in ast.walk(function.node if function else cx.site.file.tree)
+        if isinstance(node, ast.Call)
+    )
+    return any(not call.args and ast.dump(call) == update for call in calls)
+
+
+def scaler_behind(cx: Host, receiver: Unknown, method_name: str, values: list[Value]) -> Instance | None:
+    """The scaler that the receiver is, if this call or an earlier one is possible only on a scaler."""
+    if receiver.kind is not Kind.ANY or method_name not in ("scale", "unscale_", "step", "update"):
+        return None
+    takes_optimizer = (
+        method_name == "step"
+        and len(values) == 1
+        and (
+            is_optimizer(values[0])
+            or (type(values[0]) is Unknown and values[0].kind is Kind.ANY and _is_updated(cx))
+        )
+    )
+    is_scaler = _AS_SCALER in receiver.slots or method_name == "unscale_" or takes_optimizer
+    return (
+        as_scaler(cx, receiver, has_scaled=False) if is_scaler and (values or method_name != "step") else None
+    )

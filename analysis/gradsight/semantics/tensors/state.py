@@ -30,7 +30,6 @@ from gradsight.semantics.host import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
     HIDDEN_BACKWARD,
-    UNSEEN_PARAMETERS,
     Host,
     as_str,
     mode_of,
@@ -82,7 +81,7 @@ def as_tensor(cx: Host, value: Unknown) -> Tensor:
         owner = node.owner
         tensor = value.tensor = Tensor(value.epoch, node, UNKNOWN_META)
         node.owner = owner or tensor
-        tensor.inference = None
+        tensor.inference = (node.origin is Origin.OPERATION and node.at.mode.inference) or None
         if value.kind is Kind.ANY and node.requires_grad is None:
             tensor.is_parameter = None
             tensor.slots.update({GRAD: UNKNOWN_GRAD, RETAINS: None})
@@ -148,12 +147,17 @@ def set_meta(cx: Host, tensor: Tensor, meta: Meta) -> None:
             cx.heap.write(relative, META, join_meta(relative.meta, meta))
 
 
+def is_unlisted(tensor: Tensor) -> bool:
+    """Whether it stands for the parameters of an optimizer that the analysis cannot list."""
+    return tensor.summary and not tensor.created.label
+
+
 def grad_of(cx: Host, tensor: Tensor) -> Grad:
     if tensor.escaped:
         return UNKNOWN_GRAD
     grad: Grad = tensor.slots.get(GRAD, NO_GRAD_YET)
     hidden = happened_after(cx.world.slots.get(HIDDEN_BACKWARD), max(grad.time, tensor.created.at.time))
-    if hidden is False or tensor.node.requires_grad is False or tensor is cx.world.slots[UNSEEN_PARAMETERS]:
+    if hidden is False or tensor.node.requires_grad is False or is_unlisted(tensor):
         return grad
     if tensor.node.is_leaf is False and tensor.slots.get(RETAINS, False) is False:
         return grad

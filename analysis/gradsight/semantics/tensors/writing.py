@@ -11,6 +11,7 @@ from gradsight.domain.graph import Node
 from gradsight.domain.points import TimeRange
 from gradsight.domain.tensors import WRITTEN, Grad, Tensor, ViewKind
 from gradsight.semantics.host import Host, add_marks, mode_of
+from gradsight.semantics.optim.unlisted import havoc_unlisted, may_be_unlisted
 from gradsight.semantics.tensors.state import (
     grad_of,
     leaf_if_untracked,
@@ -100,6 +101,8 @@ def _refusing_option(cx: Host, target: Tensor) -> Tensor | None:
 
 def _write_to_gradient(cx: Host, owner: Tensor, zeroes: bool) -> None:
     at = cx.now()
+    if may_be_unlisted(cx, owner):
+        havoc_unlisted(cx)
     if zeroes:
         update_grad(cx, owner, lambda grad: grad.after_clear(at, to_none=False))
     else:
@@ -176,6 +179,10 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
         tensor.summary and tensor.is_parameter and spelling != "module" and not sets_every_parameter(cx)
     )
     set_node(cx, tensor, node, certain and not is_partial)
+    if spelling != "module":
+        # It may come from a list that was made before the module's children had groups of their own.
+        for group in tensor.all_parts():
+            set_requires_grad(cx, group, value, "module", certain=False)
 
 
 def is_plainly_no_view(tensor: Tensor) -> bool:
