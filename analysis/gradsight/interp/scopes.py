@@ -13,7 +13,18 @@ from gradsight.domain.heap import ABSENT
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import Frame, Mode
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import Const, External, PossiblyUnbound, Scope, Tuple, Union, Unknown, Value, external, module_of
+from gradsight.domain.values import (
+    Const,
+    External,
+    PossiblyUnbound,
+    Scope,
+    Tuple,
+    Union,
+    Unknown,
+    Value,
+    external,
+    module_of,
+)
 from gradsight.interp.budget import Budget
 from gradsight.interp.context import Activation, Context
 from gradsight.interp.module_outline import defines_subclass_hook, may_define, outline_of

@@ -43,7 +43,7 @@ from gradsight.semantics.host import (
     unknown,
 )
 from gradsight.semantics.nn.registration import IS_MODULE, is_module, tensors
-from gradsight.semantics.nn.symbolic import as_module, assume_trainable, receiver_name
+from gradsight.semantics.nn.symbolic import IS_ITEM, as_module, assume_trainable, receiver_name
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import as_optimizer, is_optimizer, take_step
 from gradsight.semantics.optim.scaler import as_scaler, scaler_behind
@@ -294,7 +294,9 @@ def _called_module(cx: Host, callee: Unknown, arguments: Arguments) -> Instance 
     original = callee
     while type(original.module) is Unknown:
         original = original.module
-    is_used_as_one = original.slots.get(IS_MODULE) is TRUE or "zero_grad" in original.slots
+    is_used_as_one = (
+        original.slots.get(IS_MODULE) is TRUE or "zero_grad" in original.slots or IS_ITEM in original.slots
+    )
     module = as_module(cx, callee, name) if is_used_as_one else module_of(callee)
     if module is not None and is_optimizer(original):
         mark_escaped(cx, as_optimizer(cx, original))  # it was taken for one when it was cleared

@@ -14,7 +14,7 @@ from gradsight.domain.events import InferenceUse
 from gradsight.domain.graph import Node
 from gradsight.domain.points import Site
 from gradsight.domain.tensors import GRAD, NODE, UNKNOWN_GRAD, Meta, Tensor
-from gradsight.domain.values import Class, Instance, Kind, Unknown, Value, module_of, present
+from gradsight.domain.values import TRUE, Class, Instance, Kind, Unknown, Value, module_of, present
 from gradsight.semantics.escapes import RESULTS, havoc, havoc_reachable, reachable
 from gradsight.semantics.host import Arguments, Host, add_marks, as_int, invoke, mode_of, unknown
 from gradsight.semantics.nn.modules import has_hooks
@@ -35,6 +35,7 @@ from gradsight.trace.tri import Tri, any_of, both
 
 RETURNS_TENSOR: Final = "a module that returns one tensor"
 MAY_LOAD_FROZEN: Final = "may load frozen"  # marks a pretrained model
+IS_ITEM: Final = ("is an item",)  # of a module, and so no method of it
 ALTERED: Final = "code that is not followed may have added parameters to the model"
 
 
@@ -227,7 +228,10 @@ def item_of_module(cx: Host, owner: Instance | Unknown, index: Value) -> Value |
     ):
         return None
     if (position := as_int(index)) is not None and position >= 0:
-        return cx.load(owner, str(position))
+        item = cx.load(owner, str(position))
+        if type(item) is Unknown:
+            item.slots[IS_ITEM] = TRUE
+        return item
     part = unknown(cx, "it is a part of a module that is not followed")
     part.inside = whole
     return part
@@ -276,7 +280,7 @@ def run_symbolic(cx: Host, module: Instance, arguments: Arguments) -> Value:
     if is_assumed and node.source is not None:
         cx.log.unknown_calls.setdefault("forward", node.source)
     if tracked is not None:
-        node.origin, node.label = Origin.OPERATION, subject if is_assumed else module.cls.name
+        node.origin, node.label = Origin.OPERATION, subject.strip("`")
         node.assumption = f"the `forward` of {subject} is an ordinary differentiable function" * is_assumed
     if records is False and any_of(flags) is not False:
         node.cut = Cut.MODE
