@@ -76,6 +76,7 @@ class ForwardResult(Event):
     complete: bool
     reach: dict[Node, Tri]
     modified: InvalidSavedTensor | None
+    built_once: Node | None
 
 
 @dataclass(slots=True, eq=False, repr=False)

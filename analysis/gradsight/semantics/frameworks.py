@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from gradsight.domain.events import ForwardResult
+from gradsight.domain.graph import Node
 from gradsight.domain.values import (
     Bound,
     Class,
@@ -101,4 +102,10 @@ def note_result(cx: Host, result: Value, module: Instance | None) -> None:
             for value in values
         )
         walked = walk(roots)
-        cx.log.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified))
+        freed = (node for node, is_certain in walked.freeing if is_certain)
+        built_once = next((node for node in freed if _is_from_constructor(node, module)), None)
+        cx.log.add(ForwardResult(cx.now(), module, roots, known, walked.reach, walked.modified, built_once))
+
+
+def _is_from_constructor(node: Node, module: Instance) -> bool:
+    return any(frame.receiver is module and frame.method == "__init__" for frame in node.at.frame.chain())

@@ -112,6 +112,7 @@ class ForwardResult(Event):
     complete: bool
     reach: Mapping[Node, Tri]
     modified: InvalidSavedTensor | None
+    built_once: Node | None = None  # it would be freed, and is from the module's construction
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -29,7 +29,8 @@ for _ in range(3):
 ## Limits
 
 Operators that save nothing, such as `+` and views, allow a second backward and are silent. A loop of
-unknown length is taken to run at least twice.
+unknown length is taken to run at least twice. In a module with no caller in sight, only a graph from the
+constructor is reported, as a warning: a caller may reset the state that `forward` carries.
 """
 
 from __future__ import annotations
@@ -60,7 +61,7 @@ from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import constant_operands
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import maker
-from gradsight.trace.events import Accumulation, Backward, Event, Step, Store
+from gradsight.trace.events import Accumulation, Backward, Event, ForwardResult, Step, Store
 from gradsight.trace.graph import Node, Origin, Tensor
 from gradsight.trace.paths import ancestry, descendants
 from gradsight.trace.points import Frame, LoopPass
@@ -98,6 +99,22 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         values = (node for node in leading if node.origin is not Origin.JOIN)
         last = maker(max(values, key=lambda node: node.at.time, default=second.freed.node))
         yield _violation(trace, code, _Reuse(first, second, shared, last))
+    for result in trace.of(ForwardResult):
+        if result.built_once is not None:
+            yield _in_every_result(code, result, result.built_once)
+
+
+def _in_every_result(code: Code, result: ForwardResult, freed: Node) -> Violation:
+    """No training loop is in sight, but any would fail in its second step."""
+    built = (node for node in descendants([freed], result.reach) if node.at.frame is freed.at.frame)
+    last = maker(max(built, key=lambda node: node.at.time, default=freed))
+    return Violation(
+        last.at,
+        "this is computed once, so a second training step would run backward through its freed graph",
+        "compute it in `forward`, or detach it if it is a constant",
+        [(result.at.span, "the result of each call depends on it")],
+        fixes=_from_constructor(code.at(last.at.span).statement),
+    )
 
 
 def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
@@ -231,8 +248,7 @@ def _computed_once(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass, owne
     if not trace.of(Step) and (not reuse.second.accumulates or reuse.second.roots[0].operator == "getitem"):
         yield _retaining(code, reuse.second, "Keep the graph for the next pass")  # the rows of a Jacobian
     if reuse.last.at.frame.method == "__init__" and made.is_a(ast.Assign):
-        yield fix("Compute first, then wrap in `Parameter`", parameter_outside(made.part("value")))
-        yield fix("Compute it on each use, as a property", _as_property(made))
+        yield from _from_constructor(made)
         return
     chain = _statements(code, reuse.shared, loop.frame)
     users = _statements(code, _users(reuse.second, reuse.shared), loop.frame)
@@ -245,6 +261,12 @@ def _computed_once(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass, owne
     ]
     recomputed = _recomputing(chain, users[0], is_constant) if chain and users and not stores else None
     yield from (*detached, recomputed) if is_constant else (recomputed, *detached)
+
+
+def _from_constructor(made: SyntaxNode) -> Fixes:
+    if made.is_a(ast.Assign):
+        yield fix("Compute first, then wrap in `Parameter`", parameter_outside(made.part("value")))
+        yield fix("Compute it on each use, as a property", _as_property(made))
 
 
 def _recomputing(chain: list[SyntaxNode], user: SyntaxNode, intent: bool) -> Fix | None:
