@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import Kind, Value
-from gradsight.semantics.host import Arguments, Host, invoke_method, unknown
+from gradsight.semantics.host import Arguments, Host, unknown
 from gradsight.semantics.registry import function, required
+from gradsight.semantics.tensors.differentiable import differentiable
+
+differentiable("horovod.torch.allreduce", operands=1, keeps_shape=True)
 
 
 @function("horovod.torch.DistributedOptimizer")
 def _optimizer(cx: Host, arguments: Arguments) -> Value:
     return required(arguments, 0, "optimizer")
-
-
-@function("horovod.torch.allreduce")
-def _average(cx: Host, arguments: Arguments) -> Value:
-    average = invoke_method(cx, required(arguments, 0, "tensor"), "mul", unknown(cx, kind=Kind.FLOAT))
-    if isinstance(average, Tensor):
-        average.node.grad_fn = average.node.frees = None  # it is a Function of Horovod's own
-    return average
 
 
 @function(
