@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from gradsight.engine.freezing import freeze
-from gradsight.engine.horizon import horizon_of
+from gradsight.engine.early_exit import exit_point_of
 from gradsight.engine.merging import distinct_findings
 from gradsight.engine.observers import FactObserver
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport, EntryStep
@@ -80,8 +80,8 @@ def _with_fixes(
 
 def _quick_hover(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:
     observer, file = FactObserver(options.focus, True, place), runner.file
-    horizon = horizon_of(file, file.tree_line(*place)) if options.stands_alone else None
-    stop = Stop(horizon, observer.is_finished) if horizon else None
+    exit_point = exit_point_of(file, file.tree_line(*place)) if options.stands_alone else None
+    stop = Stop(exit_point, observer.is_finished) if exit_point else None
     rows: list[EntryExplanation] = []
     callers: list[PossibleCaller] = []
     code = Code(runner.sources)

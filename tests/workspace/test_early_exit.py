@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from gradsight.engine.horizon import horizon_of
+from gradsight.engine.early_exit import exit_point_of
 from gradsight.source.file import parse_source
 
 STEP = "def step():\n    x = 1  # here\n"
@@ -48,12 +48,12 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("text", PROGRAMS.values(), ids=PROGRAMS)
-def test_the_horizon_is_the_marked_statement_or_none(text):
+def test_the_exit_point_is_the_marked_statement_or_none(text):
     file = parse_source("/a.py", text)
     assert not file.syntax_errors
 
     def marked(word):
         return next((number for number, line in enumerate(file.lines, 1) if f"# {word}" in line), None)
 
-    horizon = horizon_of(file, marked("here"))
-    assert (horizon and horizon.lineno) == marked("last")
+    exit_point = exit_point_of(file, marked("here"))
+    assert (exit_point and exit_point.lineno) == marked("last")

@@ -93,12 +93,12 @@ def _run_once_by(statement: ast.stmt, routes: _Routes) -> list[ast.stmt]:
     return [] if is_repeated or has_other_callers else routes.functions[calls[0].id].body
 
 
-def horizon_of(file: SourceFile, line: int) -> ast.stmt | None:
+def exit_point_of(file: SourceFile, line: int) -> ast.stmt | None:
     """For a program that no other file imports. `line` is numbered as in the tree."""
     routes = _Routes(file, line)
     if not routes.trace():
         return None
-    horizon, block = None, [each for each in file.tree.body if type(each) is not ast.FunctionDef]
+    exit_point, block = None, [each for each in file.tree.body if type(each) is not ast.FunctionDef]
     while last := next(filter(routes.leads_there, reversed(block)), None):
-        horizon, block = last, _run_once_by(last, routes)
-    return horizon
+        exit_point, block = last, _run_once_by(last, routes)
+    return exit_point
