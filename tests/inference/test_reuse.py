@@ -1,4 +1,4 @@
-"""A forward pass that is repeated from a recording must show just what following it again would."""
+"""A forward pass that is repeated from its summary must show just what following it again would."""
 
 import pytest
 
@@ -72,6 +72,6 @@ def test_repeating_changes_no_finding_and_no_fact(change, monkeypatch):
     repeat = forward_passes._repeat
     monkeypatch.setattr(forward_passes, "_repeat", lambda *given: repeats.append(1) or repeat(*given))
     repeated = outcome(source)
-    monkeypatch.setattr(calls, "is_worth_recording", lambda *_: False)
+    monkeypatch.setattr(calls, "is_worth_summarising", lambda *_: False)
     assert repeats
     assert repeated == outcome(source)

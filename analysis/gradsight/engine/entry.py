@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from gradsight.engine.freezing import freeze
 from gradsight.engine.early_exit import exit_point_of
+from gradsight.engine.freezing import freeze
 from gradsight.engine.merging import distinct_findings
 from gradsight.engine.observers import FactObserver
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport, EntryStep

@@ -42,7 +42,7 @@ from gradsight.interp.construction import construct
 from gradsight.interp.context import PLACE, Activation, Context, site_of
 from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
 from gradsight.interp.paths import for_each_option, gather
-from gradsight.interp.summaries.forward_passes import is_worth_recording, run_or_repeat
+from gradsight.interp.summaries.forward_passes import is_worth_summarising, run_or_repeat
 from gradsight.interp.traits import is_generator, trains
 from gradsight.interp.unfollowed import (
     DEEPEST_CALL,
@@ -238,7 +238,7 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
 
     if file.is_model:
         return follow()
-    is_recorded = is_worth_recording(cx, function, arguments)
+    is_recorded = is_worth_summarising(cx, function, arguments)
     run = partial(run_or_repeat, cx, function, arguments, follow) if is_recorded else follow
     # A constructor is abandoned together with its object, since half an object is worse than none.
     if _must_finish(cx, function) or function.name.endswith(".__init__"):

@@ -13,7 +13,7 @@ from gradsight.domain.values import Class, Function, Scope, Value
 from gradsight.interp.budget import Budget
 from gradsight.interp.inlining import InliningPolicy
 from gradsight.interp.summaries.reads import NameReads
-from gradsight.interp.summaries.recording import CallHistory
+from gradsight.interp.summaries.summary import CallHistory
 from gradsight.resolve.imports import ImportResolver
 from gradsight.results.crashes import CrashHandler
 from gradsight.semantics.host import Host

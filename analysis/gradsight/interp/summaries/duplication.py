@@ -50,7 +50,7 @@ class Duplicator:
             id(then.at.mode): now.at.mode,
         }
 
-    def moment(self, at: ProgramPoint) -> ProgramPoint:
+    def point(self, at: ProgramPoint) -> ProgramPoint:
         mode, path_condition, loop = self._mode(at.mode), self._guard(at.path_condition), self._pass(at.loop)
         return ProgramPoint(
             at.site, self._frame(at.frame), at.time + self.shift, mode, path_condition, loop, at.catching
@@ -113,7 +113,7 @@ class Duplicator:
             if node.at.time <= self.then.at.time or node.slots:
                 raise NotReusable
             inputs = tuple(map(find, node.inputs, node.inputs))
-            copies[node] = node.repeated(epoch, self.moment(node.at), inputs)
+            copies[node] = node.repeated(epoch, self.point(node.at), inputs)
             self.nodes.append(copies[node])
         for node in nodes:
             if node.saved:
@@ -134,10 +134,10 @@ class Duplicator:
             case Node():
                 return self.node(original)
             case ProgramPoint():
-                return self.moment(original)
+                return self.point(original)
             case TimeRange(earliest, latest, at, label):
                 return TimeRange(
-                    earliest and earliest + self.shift, latest + self.shift, self.moment(at), label
+                    earliest and earliest + self.shift, latest + self.shift, self.point(at), label
                 )
             case Items():
                 return original._replace(values=tuple(map(self.of, original.values)))
@@ -185,7 +185,7 @@ class Duplicator:
         for option in tensor.options:
             option.mirrors += (tensor,)
         if view := tensor.view:
-            tensor.view = View(self.of(view.base), view.certain, view.kind, self.moment(view.at))
+            tensor.view = View(self.of(view.base), view.certain, view.kind, self.point(view.at))
         for node in (tensor.node, tensor.created):
             if node.at.time <= self.now.at.time or node in self.shared:
                 raise NotReusable

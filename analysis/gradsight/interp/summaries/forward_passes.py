@@ -1,4 +1,4 @@
-"""Records a forward pass inside a loop, and repeats it when it is given the like and nothing has changed."""
+"""Summarises a forward pass in a loop, and reuses that while its arguments and its reads are the same."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gradsight.domain.values import TRUTH, Function, Kind, Unknown, Value, optio
 from gradsight.interp.context import Activation, Context, Observer
 from gradsight.interp.summaries.duplication import Beginning, Duplicator, NotReusable
 from gradsight.interp.summaries.reads import NameReads, Reads
-from gradsight.interp.summaries.recording import CallHistory, Recording, Sight
+from gradsight.interp.summaries.summary import CallHistory, ObservedValue, Summary
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.tensors.state import as_tensor, node_of
 from gradsight.source.file import Located, SourceFile
@@ -24,7 +24,7 @@ _NODES_PER_STEP: Final = 16
 _REPEATABLE: Final = (Evaluated, Accumulation, Operation)
 
 
-def is_worth_recording(cx: Context, function: Function, arguments: Arguments) -> bool:
+def is_worth_summarising(cx: Context, function: Function, arguments: Arguments) -> bool:
     """A loop inside a `forward` runs other modules in each pass, so only a loop around it counts."""
     if cx.loop is None or not function.name.endswith(".forward") or arguments.open:
         return False
@@ -50,13 +50,13 @@ def _parts_of(cx: Host, operand: Value) -> list[Any]:
     return [operand, operand.node, *(_parts_of(cx, as_tensor(cx, operand)) if operand.tensor else ())]
 
 
-def _likeness(cx: Host, value: Value) -> object:
+def _state_key(cx: Host, value: Value) -> object:
     if not _is_operand(value):
         return type(value), value
     if type(value) is Unknown:
         node, tensor = value.node, value.tensor
         flags = node and (node.requires_grad, node.is_leaf)
-        return value.kind, value.from_caller, flags, isinstance(tensor, Tensor) and _likeness(cx, tensor)
+        return value.kind, value.from_caller, flags, isinstance(tensor, Tensor) and _state_key(cx, tensor)
     assert isinstance(value, Tensor)
     node, view = node_of(cx, value), value.view
     seen_through = view and (view.certain, view.kind, view.base.node.requires_grad, view.base.node.is_leaf)
@@ -65,11 +65,11 @@ def _likeness(cx: Host, value: Value) -> object:
     return flags, node.grad_fn, value.meta, value.is_parameter, value.inference, seen_through, notes
 
 
-def _question(cx: Context, arguments: Arguments, operands: list[list[Any]]) -> object:
+def _cache_key(cx: Context, arguments: Arguments, operands: list[list[Any]]) -> object:
     """All that the call is given, with which of its arguments are one and the same."""
     parts = [part for operand in operands for part in operand]
     return (
-        tuple([_likeness(cx, value) for value in arguments.values()]),
+        tuple([_state_key(cx, value) for value in arguments.values()]),
         tuple(arguments.keywords),
         tuple(map(parts.index, parts)),
         mode_of(cx)._replace(since=0),
@@ -77,13 +77,13 @@ def _question(cx: Context, arguments: Arguments, operands: list[list[Any]]) -> o
     )
 
 
-class _Witness:
+class _LoggingObserver:
     """Passes all on to the observer, and notes the values that are older than the call."""
 
     def __init__(self, observer: Observer, epoch: int) -> None:
         self.observer, self.epoch = observer, epoch
         self.sees_expressions, self.needs_every_pass = observer.sees_expressions, False
-        self.seen: dict[tuple[Site, Value, bool], Sight] = {}
+        self.seen: dict[tuple[Site, Value, bool], ObservedValue] = {}
 
     def watches(self, file: SourceFile, part: Located | None = None) -> bool:
         return self.observer.watches(file, part)
@@ -95,7 +95,9 @@ class _Witness:
         self.observer.see(cx, site, value, is_target)
         for option in options_of(value):
             if (type(option) is Tensor or type(option) is Unknown) and option.epoch < self.epoch:
-                self.seen[site, option, is_target] = Sight(cx.now()._replace(site=site), option, is_target)
+                self.seen[site, option, is_target] = ObservedValue(
+                    cx.now()._replace(site=site), option, is_target
+                )
 
 
 def _changed_nothing(cx: Context, start: Snapshot) -> bool:
@@ -110,7 +112,7 @@ def _repeated_event(duplicator: Duplicator, event: Event) -> Event:
     return type(event)(*(duplicator.of(getattr(event, field.name)) for field in fields(event)))
 
 
-class _Recorder:
+class _Summariser:
     def __init__(self, cx: Context, arguments: Arguments) -> None:
         self.cx, self.given = cx, arguments.values()
         self.start = cx.heap.snapshot()
@@ -118,20 +120,20 @@ class _Recorder:
         self.counts = {kind: len(events) for kind, events in cx.log.events.items()}
         self.totals = self._totals()
         self.names: NameReads = {}
-        self.witness = _Witness(cx.observer, self.start.epoch) if cx.observer else None
+        self.observer = _LoggingObserver(cx.observer, self.start.epoch) if cx.observer else None
 
     def _totals(self) -> tuple[int, int]:
         return len(self.cx.log.parameters), self.cx.log.escapes
 
     def run(self, call: Callable[[], Value]) -> Value:
         cx, observer = self.cx, self.cx.observer
-        cx.name_reads, cx.observer = self.names, self.witness
+        cx.name_reads, cx.observer = self.names, self.observer
         try:
             return call()
         finally:
             cx.name_reads, cx.observer = None, observer
 
-    def finish(self, operands: list[Value], result: Value) -> Recording:
+    def finish(self, operands: list[Value], result: Value) -> Summary:
         cx, beginning = self.cx, self.beginning
         if cx.log.partial or self._totals() != self.totals or not _changed_nothing(cx, self.start):
             raise NotReusable
@@ -148,34 +150,34 @@ class _Recorder:
             for kind, events in cx.log.events.items()
             for event in events[self.counts.get(kind, 0) :]
         ]
-        sights = [
-            Sight(duplicator.moment(sight.at), duplicator.of(sight.value), sight.is_target)
-            for sight in (self.witness.seen.values() if self.witness else ())
-            if sight.value in same or sight.value in reads.objects
+        observed = [
+            ObservedValue(duplicator.point(seen.at), duplicator.of(seen.value), seen.is_target)
+            for seen in (self.observer.seen.values() if self.observer else ())
+            if seen.value in same or seen.value in reads.objects
         ]
         duration = cx.clock - beginning.at.time
-        return Recording(beginning, duration, parts, reads, duplicator.nodes, pristine, events, sights)
+        return Summary(beginning, duration, parts, reads, duplicator.nodes, pristine, events, observed)
 
 
-def _repeat(cx: Context, recording: Recording, operands: list[Value]) -> Value:
+def _repeat(cx: Context, summary: Summary, operands: list[Value]) -> Value:
     copies: dict[Any, Any] = {}
-    for earlier, operand in zip(recording.operands, operands, strict=True):
+    for earlier, operand in zip(summary.operands, operands, strict=True):
         if type(operand) is Unknown and any(type(part) is Tensor for part in earlier):
             as_tensor(cx, operand)
         copies.update(zip(earlier, _parts_of(cx, operand), strict=True))
     duplicator = Duplicator(
-        recording.beginning, Beginning(cx.now(), cx.heap.epoch), copies, recording.reads.objects
+        summary.beginning, Beginning(cx.now(), cx.heap.epoch), copies, summary.reads.objects
     )
-    duplicator.copy_nodes(recording.nodes)
-    result = duplicator.of(recording.result)
-    for event in recording.events:
+    duplicator.copy_nodes(summary.nodes)
+    result = duplicator.of(summary.result)
+    for event in summary.events:
         cx.log.add(_repeated_event(duplicator, event))
-    cx.clock += recording.duration
-    cx.charge(len(recording.nodes) // _NODES_PER_STEP)
+    cx.clock += summary.duration
+    cx.charge(len(summary.nodes) // _NODES_PER_STEP)
     if cx.observer is not None:
         outer = cx.activation
-        for at, value, is_target in recording.sights:
-            cx.activation = Activation(outer.scope, duplicator.moment(at).frame)
+        for at, value, is_target in summary.observed:
+            cx.activation = Activation(outer.scope, duplicator.point(at).frame)
             cx.observer.see(cx, at.site, duplicator.of(value), is_target)
         cx.activation = outer
     return result
@@ -188,16 +190,16 @@ def run_or_repeat(cx: Context, function: Function, arguments: Arguments, call: C
         return call()
     operands = list(filter(_is_operand, arguments.values()))
     parts = [_parts_of(cx, operand) for operand in operands]
-    question = _question(cx, arguments, parts)
-    recording = history.recordings.get(question)
-    if recording and recording.reads.objects.isdisjoint(operands) and recording.reads.are_unchanged(cx):
+    key = _cache_key(cx, arguments, parts)
+    summary = history.summaries.get(key)
+    if summary and summary.reads.objects.isdisjoint(operands) and summary.reads.are_unchanged(cx):
         history.wasted = 0
-        return _repeat(cx, recording, operands)
+        return _repeat(cx, summary, operands)
     history.wasted += 1
-    recorder = _Recorder(cx, arguments)
-    result = recorder.run(call)
+    summariser = _Summariser(cx, arguments)
+    result = summariser.run(call)
     try:
-        history.recordings[question] = recorder.finish(operands, result)
+        history.summaries[key] = summariser.finish(operands, result)
     except NotReusable:
         history.wasted = _MOST_WASTED
     return result

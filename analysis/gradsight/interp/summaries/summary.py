@@ -13,7 +13,7 @@ from gradsight.interp.summaries.duplication import Beginning
 from gradsight.interp.summaries.reads import Reads
 
 
-class Sight(NamedTuple):
+class ObservedValue(NamedTuple):
     """A value that was shown to the observer, and that a later call would show in another state."""
 
     at: ProgramPoint  # its site is the place shown
@@ -22,7 +22,7 @@ class Sight(NamedTuple):
 
 
 @dataclass(slots=True)
-class Recording:
+class Summary:
     beginning: Beginning
     duration: int
     operands: list[list[Any]]  # of each argument that may differ: itself, its storage and its node
@@ -30,12 +30,12 @@ class Recording:
     nodes: list[Node]  # inputs first
     result: Value
     events: list[Event]
-    sights: list[Sight]
+    observed: list[ObservedValue]
 
 
 @dataclass(slots=True)
 class CallHistory:
     """Of one call site, reached by one chain of calls."""
 
-    recordings: dict[object, Recording] = field(default_factory=dict)  # by what the call was given
-    wasted: int = 0  # recordings made or tried since the last one was used
+    summaries: dict[object, Summary] = field(default_factory=dict)  # by what the call was given
+    wasted: int = 0  # summaries made or tried since the last one was used
