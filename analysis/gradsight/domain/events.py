@@ -315,6 +315,7 @@ class EventLog:
     options_tested: set[Option] = field(default_factory=set)  # those whose default decided something
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
     stopped: bool = False  # nor when the run ended early for a hover, though all that it saw is exact
+    torch_version: tuple[int, int] | None = None  # looked up only if something depends on it
     ending: Ending | None = None  # of the path that ended last
     dead_ends: dict[Site, tuple[Ending, dict[Site, None]]] = field(
         default_factory=dict

@@ -193,6 +193,7 @@ class _Freezer:
             "node": self.node(tensor.node),
             "is_parameter": tensor.is_parameter,
             "summary": tensor.summary,
+            "dtype": tensor.meta.dtype,
             "options": tensor.options and self.of(tensor.options),
             "viewed": tensor.view and self.point(tensor.view.at),
             "holder": tensor.holder and self._object(tensor.holder),
@@ -287,6 +288,7 @@ def freeze(log: logged.EventLog) -> Trace:
         log.partial,
         log.stopped,
         MappingProxyType({method: freezer.span(source) for method, source in log.unknown_calls.items()}),
+        torch_version=log.torch_version,
     )
     freezer.finish()
     return trace

@@ -40,11 +40,15 @@ class InstalledTypes:
             self._present[name] = any(os.path.isdir(stem) or os.path.isfile(f"{stem}.py") for stem in stems)
         return self._present[name]
 
-    def is_older(self, name: str, version: tuple[int, int]) -> bool:
-        """Whether the package is installed in a release before that one, going by its metadata."""
+    def version(self, name: str) -> tuple[int, int] | None:
+        """The package's major and minor version, going by its metadata."""
         if name not in self._versions:
             self._versions[name] = installed_version(name, self._folders)
-        return (found := self._versions[name]) is not None and found < version
+        return self._versions[name]
+
+    def is_older(self, name: str, version: tuple[int, int]) -> bool:
+        """Whether the package is installed in a release before that one."""
+        return (found := self.version(name)) is not None and found < version
 
     def describe(self, dotted: str) -> Installed | None:
         """None for what is not installed or not found, and for torch and the standard library."""

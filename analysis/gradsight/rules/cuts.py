@@ -113,7 +113,7 @@ def untracked_losses(trace: Trace) -> list[tuple[Backward, Diagnosis]]:
 
 
 class LostParameters(NamedTuple):
-    backward: Backward
+    end: Backward | ForwardResult
     parameters: list[Tensor]
     diagnosis: Diagnosis
 
@@ -127,7 +127,7 @@ def cuts_feeding(backward: Backward | ForwardResult) -> Iterator[Node]:
     ):
         if node.cut is not None and any(source.requires_grad for source in node.inputs):
             yield node
-    yield from (node for node in backward.reach if node.cut is not None and node.is_leaf)
+    yield from (node for node in backward.reach if node.cut and (node.is_leaf or node.cut is Cut.COPY))
 
 
 @derived

@@ -22,10 +22,11 @@ from gradsight.trace.tri import Tri
 Calls = tuple[Span, ...]
 
 SEVERAL_CUTS: Final = "the graph is cut in several places, and some may be meant"
+KEPT_FIXED: Final = "the cut may be there to keep these parameters fixed"
 _SUMMING: Final = frozenset(
     "add radd neg stack mean sum tensor as_tensor Tensor FloatTensor Variable float to item".split()
 )
-_EXPLICIT: Final = (Cut.DETACH, Cut.DATA, Cut.MODE)
+EXPLICIT_CUTS: Final = (Cut.DETACH, Cut.DATA, Cut.MODE)
 
 
 class DeadPaths(NamedTuple):
@@ -174,8 +175,8 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
         doubt = "what is cut may be the target of the loss"
     elif any(len(_callers(trace).get(_edited_code(cut)[0], ())) > 1 for cut in rivals):
         doubt = "the code that cuts has several callers, and some may need the cut"
-    elif any(tensor.optimizers for tensor in lost) and any(cut.cut in _EXPLICIT for cut in rivals):
-        doubt = "the cut may be there to keep these parameters fixed"
+    elif any(tensor.optimizers for tensor in lost) and any(cut.cut in EXPLICIT_CUTS for cut in rivals):
+        doubt = KEPT_FIXED
     else:
         doubt = ""
     flags = (node for node in near if node.origin is Origin.FLAG and node.is_leaf and node.requires_grad)

@@ -121,7 +121,7 @@ def comparison_at(node: Node) -> Comparison | None:
     return None
 
 
-def _is_bootstrapped(side: Node, learned: Container[Node]) -> bool:
+def is_bootstrapped(side: Node, learned: Container[Node]) -> bool:
     """Whether it has the form `reward + discount * estimate`."""
     for total in (step for step in producers(side) if step.operator in ("add", "radd")):
         estimates = [source for source in total.inputs if source in learned]
@@ -146,8 +146,8 @@ def _targets(
         if order is Order.FIXED or (
             order is Order.USUAL
             and first in learned
-            and _is_bootstrapped(second, learned)
-            and not _is_bootstrapped(first, learned)
+            and is_bootstrapped(second, learned)
+            and not is_bootstrapped(first, learned)
         ):
             found.certain[node, second] = Role.TARGET
         elif order is Order.USUAL:

@@ -177,7 +177,7 @@ class InferenceUse(Event):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operation(Event):
-    """An operator that some rule looks at even with no backward in sight."""
+    """A `detach` or a `Variable`, which hints judge even where its result is not used."""
 
     node: Node
 

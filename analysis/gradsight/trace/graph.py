@@ -114,6 +114,7 @@ class Tensor:
     escaped: bool  # code that is not followed has seen it
     outlives: bool  # code that runs after this entry point can see it
     replaced: bool = False  # its module ends with another tensor under its name, as a tied weight does
+    dtype: str | None = None
 
     @property
     def is_unlisted(self) -> bool:

@@ -28,6 +28,7 @@ class Trace:
     stopped: bool  # nor when the run ended early for a hover, though all that it saw is exact
     # For each method that is called on a value of unknown class, where the first such value comes from.
     unknown_calls: Mapping[str, Span] = field(default_factory=dict)
+    torch_version: tuple[int, int] | None = None  # known once the program has done what depends on it
 
     def of(self, kind: type[E]) -> Sequence[E]:
         return cast("Sequence[E]", self.events.get(kind.__name__, ()))

@@ -128,8 +128,12 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
         fixes = _sharing(code, reuse, owner)
     elif last.at.time < loop.loop_started:
         note = "this is computed once, outside the loop"
-        advice = "compute it inside the loop, or detach it if it is a constant"
         owner = _owner_across_passes(trace, reuse)
+        advice = {
+            _Owner.BOTH: "compute it inside the loop",
+            _Owner.NEITHER: "nothing is trained through it, so compute it under `no_grad`, or detach it",
+            None: "compute it inside the loop, or detach it if it is a constant",
+        }[owner]
         fixes = _computed_once(trace, code, reuse, loop, owner)
     else:
         note, advice = (
@@ -252,15 +256,18 @@ def _computed_once(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass, owne
         return
     chain = _statements(code, reuse.shared, loop.frame)
     users = _statements(code, _users(reuse.second, reuse.shared), loop.frame)
-    stores = [code.at(store.at.span).statement for store in _stores_elsewhere(trace, reuse.last)]
-    detached = [
-        fix(f"Detach {target.quoted}", append(value, ".detach()"), intent=not is_constant)
-        for statement in stores or chain[-1:]
-        for target, value in bindings(statement)
-        if target.is_a(_VARIABLES)
-    ]
-    recomputed = _recomputing(chain, users[0], is_constant) if chain and users and not stores else None
-    yield from (*detached, recomputed) if is_constant else (recomputed, *detached)
+    value, frame = code.at(reuse.last.at.span), reuse.last.at.frame
+    while frame is not loop.frame and frame.call and frame.parent:  # out to where the result is kept
+        if not ((value.parent and value.parent.is_a(ast.Return)) or frame.method == "forward"):
+            break
+        value, frame = code.at(frame.call), frame.parent
+    target = next((target for target, bound in bindings(value.statement) if bound == value), value)
+    edits = append(value, ".detach()") if value.is_a(ast.expr) and not target.is_a(ast.Tuple) else None
+    detached = fix(f"Detach {target.quoted}", edits, intent=not is_constant)
+    recomputed = (
+        _recomputing(chain, users[0], is_constant) if chain and users and frame is loop.frame else None
+    )
+    yield from (detached, recomputed) if is_constant else (recomputed, detached)
 
 
 def _from_constructor(made: SyntaxNode) -> Fixes:

@@ -50,5 +50,5 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
 
 
 def _is_first_use(code: Code, span: Span) -> bool:
-    calls = SyntaxNode.top(code.file(span)).walk(ast.Call, into_functions=True)
-    return not any(call.name == "Variable" and call.span < span for call in calls)
+    name, calls = code.at(span).name, SyntaxNode.top(code.file(span)).walk(ast.Call, into_functions=True)
+    return not any(call.name in (name, "Variable") and call.span < span for call in calls)

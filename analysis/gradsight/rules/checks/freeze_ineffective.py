@@ -27,7 +27,8 @@ assert not layer.weight.requires_grad
 
 ## Limits
 
-Silent when the program reads the attribute itself. It is a hint when the flag already has that value.
+Silent when the program reads the attribute itself, or when the flag already has that value. Setting it to
+`True` on a module that may never have been frozen is a hint.
 """
 
 from __future__ import annotations
@@ -53,8 +54,8 @@ from gradsight.trace.trace import Trace
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     looked_up = {lookup.name for lookup in trace.of(FlagLookup)}
     for writes in by_span(trace.of(IneffectiveFlagWrite)):
-        write = next((write for write in writes if write.needed is not False), writes[0])
-        if write.name in looked_up or _is_own_setting(code, write):
+        write = next((write for write in writes if write.needed is not False), None)
+        if write is None or write.name in looked_up or _is_own_setting(code, write):
             continue
         is_module = (
             isinstance(write.owner, Object) and write.owner.is_known
@@ -72,7 +73,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             write.at,
             message,
             advice,
-            is_hint=write.needed is False or (write.needed is None and write.value is True and is_module),
+            is_hint=write.needed is None and write.value is True and is_module,
             fixes=_respelling(code, write),
             witness=ValueIs(code.receiver(write.at.span), Quality.TRAINED if write.value else Quality.FROZEN),
         )

@@ -30,7 +30,8 @@ cost.backward()
 ## Limits
 
 A `with torch.no_grad():` inside `forward` around part of a model is a common way to freeze it, so that is a
-hint.
+hint. With no known caller, only `@torch.no_grad()` on a method counts, and only for new layers that the class
+does not load, freeze or use in another method. A model that is only ever loaded for inference looks the same.
 """
 
 from __future__ import annotations
@@ -46,6 +47,7 @@ from gradsight.rules.editing.modes import guard_hook
 from gradsight.rules.evidence import may_be_ruled_out
 from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.uncalled_modules import lost_in_forward
 from gradsight.rules.wording import NO_GRAD_FN, WATCH_REFUSALS, leaving_inference, mode_name, named, quoted
 from gradsight.trace.events import Backward, HookRegistered
 from gradsight.trace.graph import Origin
@@ -81,7 +83,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                     raises=WATCH_REFUSALS[hook.method],
                     fixes=_hook_fixes(trace, code, hook, found),
                 )
-    for backward, parameters, found in lost_parameters(trace):
+    for end, parameters, found in (*lost_parameters(trace), *lost_in_forward(trace, code)):
         at, verb = found.node.at, "runs" if len(parameters) == 1 else "run"
         if found.why is Why.MODE and at.mode.span is not None:
             in_forward = any(f.method == "forward" and f.started < at.mode.since for f in at.frame.chain())
@@ -89,11 +91,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 at,
                 f"{named(parameters)} only {verb} under {mode_name(at.mode)}, and will not be trained",
                 "compute this with gradients on, or freeze these parameters if they are meant to stay fixed",
-                [*found.causes, (backward.at.span, "this backward does not reach them")],
+                [*found.causes, (end.at.span, "no gradient reaches them from here")],
                 is_hint=in_forward and not any(at.mode.span in f.decorators for f in at.frame.chain()),
                 claims_absence=True,
                 doubt=found.doubt,
-                fixes=rejoining(trace, code, found, backward.at),
+                fixes=rejoining(trace, code, found, end.at),
                 witness=FreeOf(Fault.IDLE),
             )
 

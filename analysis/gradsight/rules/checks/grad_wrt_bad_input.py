@@ -31,11 +31,12 @@ Silent when a path may exist, or when `allow_unused` may be set.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import diagnose
 from gradsight.rules.editing import variables
-from gradsight.rules.editing.expressions import replace, set_keyword
+from gradsight.rules.editing.expressions import drop_suffix, replace, set_keyword
 from gradsight.rules.editing.leaves import flag_earlier, track
 from gradsight.rules.editing.names import fresh_name
 from gradsight.rules.editing.nodes import VARIABLES
@@ -48,8 +49,11 @@ from gradsight.rules.wording import (
     maker,
 )
 from gradsight.trace.events import Backward, Target
-from gradsight.trace.graph import Origin
+from gradsight.trace.graph import Node, Origin
+from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
+
+_LATE_COPY: Final = "this makes a new tensor, and the output was computed from the original"
 
 
 @rule(Family.READING, Severity.ERROR)
@@ -73,20 +77,40 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 break
             if target.reached is False and backward.allows_unused is False and not backward.accumulates:
                 made = maker(target.node)
+                is_copy = _is_late_copy(made, backward)
                 yield Violation(
                     backward.at,
                     f"the output was not computed from {name}",
-                    "pass the very tensor that the output was computed from",
-                    [(made.at.span, "this tensor has no path to the output")],
+                    "pass the original; copy or index the gradient instead"
+                    if is_copy
+                    else "pass the very tensor that the output was computed from",
+                    [(made.at.span, _LATE_COPY if is_copy else "this tensor has no path to the output")],
                     raises="appears to not have been used in the graph",
                     fixes=_fixes(code, backward, target),
                 )
                 break
 
 
+def _is_late_copy(made: Node, backward: Backward) -> bool:
+    """Whether it is made from one tensor alone, which the output does depend on."""
+    is_derived = made.origin is Origin.OPERATION and len(made.inputs) == 1
+    return is_derived and made.inputs[0] in ancestry(
+        backward.roots, lambda _, source, live: live is not False
+    )
+
+
 def _fixes(code: Code, backward: Backward, target: Target) -> Fixes:
     call = code.at(backward.at.span)
     if not call.is_call("grad"):
+        return
+    made = maker(target.node)
+    if target.node.requires_grad and _is_late_copy(made, backward):  # `allow_unused` would only give None
+        copy = code.at(made.at.span)
+        yield (
+            fix("Pass the original", drop_suffix(copy))
+            if copy.is_call("clone") and not copy.node.args
+            else None
+        )
         return
     keyword = call.keyword("inputs")
     for inputs in [keyword.part("value")] if keyword else call.parts("args")[1:2]:

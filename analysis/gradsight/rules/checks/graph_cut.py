@@ -30,8 +30,9 @@ guess = net(torch.randn(2, 4)).softmax(dim=1) @ torch.arange(3.0)
 
 A partial cut is reported only when an optimizer steps a parameter that no backward in the program reaches.
 Detached targets and straight-through estimators leave such a path, and are silent. So is a teacher that
-only gives the loss its target, and is a part of a model that trains. With no backward in
-sight, a `forward` is judged only if it loses a parameter of its own or visibly computes a loss.
+only gives the loss its target, and is a part of a model that trains. With no known
+backward, a `forward` is judged only if it loses a parameter of its own or visibly computes a loss. A
+`.detach()` counts there only on the result, and only for new layers that the class does not load or freeze.
 """
 
 from __future__ import annotations
@@ -44,7 +45,6 @@ from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.cuts import (
     Diagnosis,
     Why,
-    cuts_feeding,
     diagnose_paths,
     lost_parameters,
     untracked_losses,
@@ -52,14 +52,14 @@ from gradsight.rules.cuts import (
 from gradsight.rules.dead_paths import SEVERAL_CUTS, DeadPaths
 from gradsight.rules.editing.cuts import rejoining
 from gradsight.rules.editing.expressions import replace
-from gradsight.rules.evidence import depends_on_caller, is_used_only_by_forward
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import is_loss_function, producers
 from gradsight.rules.syntax import Code
+from gradsight.rules.uncalled_modules import lost_in_forward
 from gradsight.rules.wording import NO_GRAD_FN, named
 from gradsight.trace.events import Backward, ForwardResult
-from gradsight.trace.graph import Cut, Tensor
-from gradsight.trace.paths import ancestry, cuts_behind
+from gradsight.trace.graph import Cut, Node, Tensor
+from gradsight.trace.paths import cuts_behind
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -72,6 +72,14 @@ _ADVICE: Final = {
     Cut.DISCRETE: "compute the loss from the scores, with a differentiable operator",
     Cut.SAMPLE: "use `rsample()`",
 }
+_GATHERING: Final = (
+    "use `torch.distributed.nn.all_gather`, or put the local tensor back among the gathered ones"
+)
+_ADVICE_BY_OPERATOR: Final = {
+    **dict.fromkeys(("all_gather", "all_gather_into_tensor", "gather"), _GATHERING),
+    "state_dict": "use `dict(module.named_parameters())`, which keeps the parameters themselves",
+    "argmin": "compute the loss from the distances, or pass the gradient straight through",
+}
 
 
 @rule(Family.CUT, Severity.ERROR)
@@ -80,7 +88,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         fixes = rejoining(trace, code, found, backward.at)
         if found.why is Why.CUT and found.node.cut:
             message = "the graph is cut before this loss, so it does not require grad"
-            advice = _ADVICE[found.node.cut]
+            advice = _advice(found.node)
         elif found.why is Why.NEVER_TRACKED:
             message = "nothing that this loss is computed from requires grad"
             advice, fixes = (
@@ -95,15 +103,17 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         yield Violation(
             backward.at, message, advice, found.causes, raises=raises, doubt=found.doubt, fixes=fixes
         )
-    for backward, parameters, found in lost_parameters(trace):
+    for end, parameters, found in (*lost_parameters(trace), *lost_in_forward(trace, code)):
         if found.why is Why.CUT:
-            effect = backward.at.span, "this backward stops at the cut"
-            yield _at_the_cut(trace, code, found, backward.at, parameters, effect)
+            effects = [(end.at.span, "this backward stops at the cut")] if isinstance(end, Backward) else []
+            yield _at_the_cut(trace, code, found, end.at, parameters, *effects)
     for result in () if trace.of(Backward) else trace.of(ForwardResult):
         for found in _constant_loss(result):
             yield _at_the_cut(trace, code, found, result.at, [])
-        for found, parameters in _lost_in_forward(trace, code, result):
-            yield _at_the_cut(trace, code, found, result.at, parameters)
+
+
+def _advice(cut: Node) -> str:
+    return _ADVICE_BY_OPERATOR.get(cut.operator) or _ADVICE[cut.cut or Cut.COPY]
 
 
 def _at_the_cut(
@@ -114,7 +124,7 @@ def _at_the_cut(
         f"this cuts the only path to {named(lost)}, which will not be trained"
         if lost
         else "this cuts the graph, so the loss that `forward` returns trains nothing",
-        _ADVICE[found.node.cut or Cut.COPY],
+        _advice(found.node),
         [*found.causes, *effects],
         claims_absence=bool(lost),
         doubt=found.doubt,
@@ -134,26 +144,6 @@ def _constant_loss(result: ForwardResult) -> Iterator[Diagnosis]:
             doubt = SEVERAL_CUTS if any(other.at.span != cut.at.span for other in cuts) else ""
             yield diagnose_paths(DeadPaths([], {}, doubt), cut)
             return
-
-
-def _lost_in_forward(
-    trace: Trace, code: Code, result: ForwardResult
-) -> Iterator[tuple[Diagnosis, list[Tensor]]]:
-    """A module's own parameters behind a cut. With no caller known, a `detach` or `no_grad` may be meant."""
-    reached = {node.owner for node in result.reach}
-    for cut in cuts_feeding(result) if result.complete and not trace.partial else ():
-        is_unawares = cut.cut in (Cut.COPY, Cut.ARRAY) or (
-            cut.cut is Cut.NUMBER and cut.operator in ("item", "float")
-        )
-        if is_unawares and cut.at.time > result.module.at.time and cut.at.mode.assumed:
-            behind = (node.owner for node in ancestry(cut.inputs, lambda _, source, live: live is True))
-            lost = [
-                t
-                for t in behind
-                if t and t not in reached and not t.escaped and is_used_only_by_forward(code, t)
-            ]
-            if lost and not depends_on_caller(trace, cut.at):
-                yield diagnose_paths(DeadPaths([], {}), cut), lost
 
 
 def _flagging(code: Code, found: Diagnosis) -> Fixes:

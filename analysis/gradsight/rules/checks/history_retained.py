@@ -59,10 +59,11 @@ from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import iteration_of
 from gradsight.trace.events import Accumulation, Backward, Step, Store
-from gradsight.trace.graph import Node
+from gradsight.trace.graph import Node, Origin
 from gradsight.trace.paths import alternatives, ancestry
 from gradsight.trace.points import LoopPass, ProgramPoint
 from gradsight.trace.trace import Trace
+from gradsight.trace.tri import Tri
 
 _SCALING: Final = frozenset("mul truediv div add mean sum to cpu float scale".split())
 
@@ -87,12 +88,12 @@ def _in_one_call(first: ProgramPoint, second: ProgramPoint) -> bool:
 
 def _scalings(nodes: Iterable[Node], since: int) -> Iterator[Node]:
     """The nodes, and those since that time of which they are multiples, sums or copies."""
-    return ancestry(
-        nodes,
-        lambda node, source, live: (
-            live is not False and node.operator in _SCALING and source.at.time >= since
-        ),
-    )
+
+    def is_scaled(node: Node, source: Node, live: Tri) -> bool:
+        is_scaling = node.operator in _SCALING or node.origin is Origin.JOIN
+        return is_scaling and live is not False and source.at.time >= since
+
+    return ancestry(nodes, is_scaled)
 
 
 def _was_backpropagated(trace: Trace, kept: Accumulation) -> bool:

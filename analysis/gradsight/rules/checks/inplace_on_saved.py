@@ -44,7 +44,9 @@ from gradsight.rules.wording import (
     MODIFIED,
     operator_name,
 )
-from gradsight.trace.events import Backward, ForwardResult
+from gradsight.trace.events import Backward, ForwardResult, InvalidSavedTensor
+from gradsight.trace.graph import Origin
+from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 
@@ -53,7 +55,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     ends: list[Backward | ForwardResult] = [*trace.of(Backward), *trace.of(ForwardResult)]
     for backward in ends:
         if (broken := backward.modified) is not None and broken.stamp.label != "step":
-            write = broken.stamp.at
+            write = _first_write(backward, broken)
+            is_own_result = broken.saved is broken.node  # a copy of the operator's input would not help
             if isinstance(backward, ForwardResult) and depends_on_caller(trace, write):
                 continue
             yield Violation(
@@ -62,8 +65,18 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "use the out-of-place form, or `.clone()` the tensor before the change",
                 [(write.span, "it is changed here"), (broken.node.at.span, "it is saved here")],
                 raises=MODIFIED,
-                fixes=_fixes(code.at(write.span), code.at(broken.node.at.span)),
+                fixes=_fixes(code.at(write.span), code.at((write if is_own_result else broken.node.at).span)),
             )
+
+
+def _first_write(end: Backward | ForwardResult, broken: InvalidSavedTensor) -> ProgramPoint:
+    """Of several writes in a row, the first is the one that needs a copy."""
+    tensor, since = broken.saved and broken.saved.owner, broken.node.at.time
+    states = (
+        node for node in end.reach if tensor and node.owner is tensor and node.origin is Origin.OPERATION
+    )
+    writes = (node.at for node in states if node.at.time > since and node is not broken.saved)
+    return min((broken.stamp.at, *writes), key=lambda at: at.time)
 
 
 def _fixes(write: SyntaxNode, saver: SyntaxNode) -> Fixes:

@@ -30,7 +30,8 @@ x = torch.randn(6, 2, requires_grad=True)
 ## Limits
 
 A gradient that moves the tensor that it belongs to, as in attacks and first-order meta-learning, or that is
-detached on purpose, is silent.
+detached on purpose, is silent. With no known backward, a function is reported only if it returns a mean or
+sum of squares of a gradient.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import NO_GRAD_FN, cut_reason
 from gradsight.trace.events import Backward
-from gradsight.trace.graph import Cut, Node
+from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
@@ -95,13 +96,17 @@ def _constant_gradients(trace: Trace, code: Code) -> Iterator[tuple[Node, Cause]
     yield from ((gradient, (end.at.span, "the loss is differentiated here")) for end, gradient in terms)
     if trace.of(Backward) and not any(backward.accumulates for backward in trace.of(Backward)):
         for result in sorted(filter(_is_penalty, trace.escaped_nodes), key=lambda node: node.at.time):
-            for gradient in _input_gradients([result], _ARITHMETIC | {"sqrt"}):
+            for gradient in _input_gradients([result], _ARITHMETIC | {"sqrt", "relu", "clamp", "abs"}):
                 yield gradient, (result.at.span, "this is a penalty on the gradient")
 
 
 def _input_gradients(results: list[Node], operators: Container[str]) -> Iterator[Node]:
     """Gradients with respect to inputs that these operators alone lead to, as in a residual."""
-    nodes = list(ancestry(results, lambda node, *_: node.operator in operators and node.cut is None))
+
+    def follow(node: Node, *_: object) -> bool:
+        return node.cut is None and (node.operator in operators or node.origin is Origin.JOIN)
+
+    nodes = list(ancestry(results, follow))
     for gradient in (node for node in nodes if node.cut is Cut.GRADIENT):
         output, wrt = gradient.inputs[0], gradient.inputs[-1]
         is_input = (

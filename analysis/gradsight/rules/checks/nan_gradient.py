@@ -1,7 +1,9 @@
-"""A guard protects the value of `sqrt`, `log` or a division at zero, but not its gradient.
+"""An operator is differentiated where its derivative is infinite, so the gradients become NaN.
 
-`torch.where` differentiates both of its branches, and zero times infinity is NaN. The slope of `sqrt` at
-zero is infinite, so clamping to exactly zero, or only after the root, does not help either.
+The slope of `log`, a root or a division is infinite at zero, and that of `acos` at ±1. A clamp to exactly
+that point, or a guard after the operator, protects the value but not the gradient. `torch.where`
+differentiates both of its branches, and zero times infinity is NaN. So is the gradient of a factor that
+scales a `-inf`.
 
 ## Wrong
 
@@ -25,15 +27,17 @@ assert x.grad.isfinite().all()
 
 ## Limits
 
-Values are not tracked, so a form is known only where the program's own test shows that it expects a zero or a
-NaN, or where it takes each point's distance to itself. It is a hint when it is not known whether the input
-requires grad, and is then reported only in a `forward` or where the code runs backward.
+Data is not known, so the program itself must show that the point is reached: by a clamp, a test, a mask, a
+fill, a cosine, or each point's distance to itself. Since torch 2.14 `clamp` passes no gradient at its limits,
+and is then safe. It is a hint when it is not known whether the input requires grad, and is then reported only
+in a `forward` or where the code runs backward.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
 from gradsight.results.findings import Severity
@@ -41,26 +45,30 @@ from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing.expressions import append
 from gradsight.rules.editing.names import is_imported
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.evidence import (
-    depends_on_caller,
-    reached_nodes,
-)
+from gradsight.rules.evidence import depends_on_caller, reached_nodes
+from gradsight.rules.exact_values import TESTS, Values, exact_values, numbers
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
+from gradsight.rules.stop_gradients import producers
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import (
-    operator_name,
-)
-from gradsight.trace.events import Operation
+from gradsight.rules.wording import operator_name
+from gradsight.trace.events import Backward
 from gradsight.trace.graph import Node
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
-_SINGULAR: Final = frozenset({"sqrt", "rsqrt", "log", "log2", "log10", "reciprocal"})
+_ZERO: Final = (0.0,)
+# The inputs at which each operator's derivative is infinite.
+_POLES: Final = {
+    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "reciprocal"), _ZERO),
+    **dict.fromkeys(("acos", "asin", "arccos", "arcsin", "atanh", "arctanh"), (-1.0, 1.0)),
+    **dict.fromkeys(("acosh", "arccosh"), (1.0,)),
+    "log1p": (-1.0,),
+    "logit": (0.0, 1.0),
+}
 _SMALL: Final = 1e-3
 _SMALL_BEFORE_ROOT: Final = 0.05  # where curves such as sRGB turn linear
 _USES_VALUES: Final = frozenset({"pow", "square", "mul", "mse_loss"})
-_FLOORS: Final = frozenset({"max", "maximum", "clamp", "clamp_min"})
-_TESTS: Final = frozenset({"gt", "lt", "ge", "le", "ne", "eq"})
+_MASKED: Final = "this is differentiated even where it is not chosen"
 
 
 class _Hazard(NamedTuple):
@@ -70,18 +78,96 @@ class _Hazard(NamedTuple):
     singular: Node | None = None  # the operation whose input a fix can keep away from zero
 
 
-def _numbers(node: Node) -> list[float]:
-    values = [part[1] if isinstance(part, tuple) else part for part in node.constants]
-    return [value for value in values if isinstance(value, int | float)]
+@rule(Family.OTHER, Severity.WARNING)
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    results = [*(root for backward in trace.of(Backward) for root in backward.roots), *trace.escaped_nodes]
+    nodes = sorted(ancestry(results), key=lambda node: node.at.time)
+    values = exact_values(trace, code, nodes)
+    for node in nodes:
+        if node.inputs and node.requires_grad is not False:
+            hazard = (
+                _at_a_pole(node, values)
+                or _scaled_infinity(node, values)
+                or _masked(node)
+                or _late_guard(node)
+            )
+            if hazard and _is_differentiated(trace, node):
+                singular, is_masked = hazard.singular, node.operator in ("where", "masked_fill")
+                yield Violation(
+                    node.at,
+                    hazard.message,
+                    hazard.advice,
+                    hazard.causes,
+                    is_hint=not node.requires_grad,
+                    fixes=_fixes(code.at(singular.at.span), is_masked) if singular else (),
+                    witness=FreeOf(Fault.NOT_FINITE),
+                )
 
 
-def _singular_input(node: Node) -> Node | None:
-    if node.operator in _SINGULAR or (node.operator == "pow" and any(power < 1 for power in _numbers(node))):
-        return node.inputs[0] if node.inputs else None
-    divides = node.label.endswith("__rtruediv__") or (
-        node.operator in ("truediv", "div") and len(node.inputs) == 2
-    )
-    return node.inputs[-1] if divides else None
+def _is_differentiated(trace: Trace, node: Node) -> bool:
+    """With no known caller, the code itself must show that gradients are wanted."""
+    if node in reached_nodes(trace):
+        return True
+    return node.at.mode.assumed and (bool(node.requires_grad) or not depends_on_caller(trace, node.at))
+
+
+def _poles(node: Node) -> tuple[Node | None, tuple[float, ...]]:
+    """The input for which the operation's derivative can be infinite, and the values at which it is."""
+    name, is_reflected = node.operator, node.label.endswith(("__rtruediv__", "__rpow__"))
+    if name in ("truediv", "div") and (is_reflected or len(node.inputs) == 2):
+        return node.inputs[0 if is_reflected else 1], _ZERO
+    if name == "pow" and not is_reflected and node.constants[:1] == (None,):
+        is_root = any(0 != power < 1 for power in numbers(node))
+        return (node.inputs[0], _ZERO) if is_root else (None, ())
+    is_guarded = name == "logit" and (len(node.constants) > 1 or "eps" in node.keywords)
+    return (node.inputs[0], _POLES[name]) if name in _POLES and node.inputs and not is_guarded else (None, ())
+
+
+def _at_a_pole(node: Node, values: Mapping[Node, Values]) -> _Hazard | None:
+    source, poles = _poles(node) if any(one in values for one in node.inputs) else (None, ())
+    for pole in poles:
+        exact = values.get(source, {}).get(pole) if source else None
+        has_numerator = any(one is not source and live for one, live in node.edges())
+        if exact and (has_numerator or not exact.absorbs):
+            return _Hazard(
+                f"the input of {operator_name(node)} reaches {pole:g}, where its gradient is infinite",
+                f"keep the input a little away from {pole:g}, with a clamp or an added number",
+                [(exact.origin.at.span, f"this {exact.reason}")],
+                node if pole == 0 else None,
+            )
+    return None
+
+
+def _scaled_infinity(node: Node, values: Mapping[Node, Values]) -> _Hazard | None:
+    """As in `scores.masked_fill(mask, -inf) / temperature`, with a temperature that is learned."""
+    if node.operator in ("mul", "truediv", "div") and len(node.inputs) == 2:
+        for filled, live in zip(
+            node.inputs[: 2 if node.operator == "mul" else 1], node.live[::-1], strict=False
+        ):
+            fills = [exact for value, exact in values.get(filled, {}).items() if math.isinf(value)]
+            if fills and live:
+                return _Hazard(
+                    "an infinite value is scaled by a tensor that is trained, whose gradient is then NaN",
+                    "scale first and fill afterwards, or fill with a large finite number",
+                    [(fills[0].origin.at.span, f"this {fills[0].reason}")],
+                )
+    return None
+
+
+def _masked(node: Node) -> _Hazard | None:
+    """An operation that replaces bad values. Their gradient is still computed, and zero times NaN is NaN."""
+    if node.operator not in ("where", "masked_fill", "nan_to_num"):
+        return None
+    name = operator_name(node)
+    if branch := _unguarded_branch(node) or _cleaned_result(node):
+        message = f"{name} hides the bad values of {operator_name(branch)}, but their gradient is NaN"
+        advice = "make the input safe first, for example with `.clamp(min=1e-12)`"
+        return _Hazard(message, advice, [(branch.at.span, _MASKED)], branch)
+    if branch := _uses_masked_nans(node):
+        message = f"{name} hides the NaNs, but {operator_name(branch)} passes them on to the gradient"
+        advice = "replace the NaNs before they are used, for example with `nan_to_num`"
+        return _Hazard(message, advice, [(branch.at.span, _MASKED)])
+    return None
 
 
 def _branches(where: Node, watched: set[Node]) -> Iterator[Node]:
@@ -92,7 +178,7 @@ def _branches(where: Node, watched: set[Node]) -> Iterator[Node]:
 
 def _is_zero_at(node: Node | None, limit: float, watched: set[Node]) -> bool:
     """As `x - 1` and `1 - x**2` are at 1."""
-    if node is None or node.operator not in ("sub", "rsub") or _numbers(node) != [limit] or not node.inputs:
+    if node is None or node.operator not in ("sub", "rsub") or numbers(node) != [limit] or not node.inputs:
         return False
     inner = node.inputs[0]
     return inner in watched or (
@@ -102,27 +188,40 @@ def _is_zero_at(node: Node | None, limit: float, watched: set[Node]) -> bool:
 
 def _unguarded_branch(where: Node) -> Node | None:
     test = next(
-        (node for node in where.inputs if node.operator in _TESTS and node.requires_grad is False), None
+        (node for node in where.inputs if node.operator in TESTS and node.requires_grad is False), None
     )
     if test is None or not test.inputs:
         return None
-    tested, limits = test.inputs[0], _numbers(test)
+    tested, limits = test.inputs[0], numbers(test)
     if not limits and tested.operator != "abs":
         return None
     limit = limits[0] if limits else 0  # a size is compared with a tolerance
     watched = {tested, *(tested.inputs[:1] if tested.operator == "abs" else ())}
     for node in _branches(where, watched):
-        source = _singular_input(node)
+        source, poles = _poles(node)
         near_zero = abs(limit) <= (_SMALL_BEFORE_ROOT if node.operator == "pow" else _SMALL)
-        if (source in watched and near_zero) or _is_zero_at(source, limit, watched):
+        is_at_pole = source in watched and (near_zero if poles == _ZERO else limit in poles)
+        if is_at_pole or (poles == _ZERO and _is_zero_at(source, limit, watched)):
             return node
     return None
 
 
+def _tested_for_nans(where: Node) -> Node | None:
+    masks = (one for one in where.inputs if one.requires_grad is False)
+    tests = ancestry(masks, lambda node, *_: node.operator in ("invert", "logical_not"))
+    return next((n.inputs[0] for n in tests if n.operator in ("isnan", "isfinite") and n.inputs), None)
+
+
+def _cleaned_result(node: Node) -> Node | None:
+    """The root or the quotient of tracked values whose NaNs this operation replaces."""
+    result = node.inputs[0] if node.operator == "nan_to_num" else _tested_for_nans(node)
+    is_singular = result and result.operator in ("sqrt", "truediv", "div") and _poles(result)[0]
+    return result if is_singular and result in node.inputs and result and result.requires_grad else None
+
+
 def _uses_masked_nans(where: Node) -> Node | None:
     """The first operation that multiplies gradients by the very values whose NaNs `where` hides."""
-    mask = ancestry(where.inputs[:1], lambda node, *_: node.operator in ("invert", "logical_not"))
-    tested = next((n.inputs[0] for n in mask if n.operator in ("isnan", "isfinite") and n.inputs), None)
+    tested = _tested_for_nans(where)
     if tested is None or tested.requires_grad is not False:
         return None
     for node in _branches(where, {tested}):
@@ -132,95 +231,30 @@ def _uses_masked_nans(where: Node) -> Node | None:
     return None
 
 
-def _floored_norm(floor: Node) -> Node | None:
-    """The root in `sqrt(sum(x**2)).clamp(min=eps)`: the program expects zeros, and guards too late."""
-    node = root = next((source for source in floor.inputs if source.operator == "sqrt"), None)
-    is_floor = (
-        len(floor.inputs) == 2
-        if floor.operator.startswith("max")
-        else 0 < min(_numbers(floor), default=0) <= _SMALL
-    )
-    while node is not None and node.inputs and (node is root or node.operator in ("sum", "mean")):
-        node = node.inputs[0]
-    return root if is_floor and node is not None and node.operator in ("pow", "square") else None
-
-
-def _is_self_distance(code: Code, root: Node) -> bool:
-    """The root of summed squares of `x[:, None] - x[None]`, whose diagonal is zero."""
-    node = root
-    for operators in (("sum", "mean"), ("pow", "square"), ("sub",)):
-        if not node.inputs or (node := node.inputs[0]).operator not in operators:
-            return False
-    views = [side for side in node.inputs if side.operator in ("getitem", "unsqueeze") and side.inputs]
-    is_outer = all(
-        side.operator == "unsqueeze" or any(one.is_constant(None) for one in code.at(side.at.span).walk())
-        for side in views
-    )
-    return len(views) == 2 and is_outer and views[0].inputs[0] is views[1].inputs[0]
-
-
-def _is_differentiated(trace: Trace, node: Node) -> bool:
-    """With no caller in sight, something here must show that gradients are wanted."""
-    if node in reached_nodes(trace):
-        return True
-    return node.at.mode.assumed and (bool(node.requires_grad) or not depends_on_caller(trace, node.at))
-
-
-def _hazard(code: Code, node: Node) -> _Hazard | None:
-    operator, source = node.operator, node.inputs[0]
-    if operator == "where" and (branch := _unguarded_branch(node)):
-        return _Hazard(
-            f"`where` hides the bad values of {operator_name(branch)}, but their gradient is NaN",
-            "make the input safe first, for example with `.clamp(min=1e-12)`",
-            [(branch.at.span, "this branch is differentiated even where it is not chosen")],
-            branch,
-        )
-    if operator == "where" and (branch := _uses_masked_nans(node)):
-        return _Hazard(
-            f"`where` hides the NaNs, but {operator_name(branch)} passes them on to the gradient",
-            "replace the NaNs before they are used, for example with `nan_to_num`",
-            [(branch.at.span, "this is differentiated even where it is not chosen")],
-        )
-    if operator in _FLOORS and (root := _floored_norm(node)):
-        return _Hazard(
-            "this guards against a zero norm only after `sqrt`, whose gradient there is already NaN",
-            "clamp the sum of squares before the root",
-            [(root.at.span, "this is differentiated at zero")],
-            root,
-        )
-    if operator == "sqrt" and _is_self_distance(code, node):
-        message = "the distance of each point to itself is zero, where the gradient of `sqrt` is infinite"
-        return _Hazard(message, "add a small number before the root, or use `torch.cdist`", [], node)
-    if source.operator not in ("clamp", "clamp_min", "clip"):
+def _late_guard(guard: Node) -> _Hazard | None:
+    """As in `x.square().sum().sqrt().clamp(min=eps)`: the program expects zeros, and guards too late."""
+    name = guard.operator
+    is_small = 0 < min(numbers(guard), default=0) <= _SMALL
+    if not (
+        len(guard.inputs) == 2
+        if name in ("max", "maximum")
+        else name in ("clamp", "clamp_min", "add") and is_small
+    ):
         return None
-    has_maximum = any(isinstance(c, tuple) and c[0] == "max" for c in source.constants[:2])
-    if operator == "sqrt" and _numbers(source)[:1] == [0] and not has_maximum:
-        message = "the input of `sqrt` is clamped to zero, where its gradient is infinite"
-        causes = [(source.at.span, "this lets exact zeros through")]
-        return _Hazard(message, "clamp to a small positive number", causes, node)
-    if operator in ("acos", "asin") and _numbers(source) == [-1, 1]:
-        message = f"the input of `{operator}` is clamped to ±1, where its gradient is infinite"
-        causes = [(source.at.span, "this lets exactly ±1 through")]
-        return _Hazard(message, "clamp to a slightly smaller range", causes)
-    return None
-
-
-@rule(Family.OTHER, Severity.WARNING)
-def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for event in trace.of(Operation):
-        node = event.node
-        if node.inputs and node.requires_grad is not False and _is_differentiated(trace, node):
-            if hazard := _hazard(code, node):
-                singular, is_masked = hazard.singular, node.operator == "where"
-                yield Violation(
-                    event.at,
-                    hazard.message,
-                    hazard.advice,
-                    hazard.causes,
-                    is_hint=not node.requires_grad,
-                    fixes=_fixes(code.at(singular.at.span), is_masked) if singular else (),
-                    witness=FreeOf(Fault.NOT_FINITE),
+    for root in guard.inputs:
+        if root.operator == "sqrt" or (root.operator == "pow" and numbers(root) == [0.5]):
+            squares = list(producers(root.inputs[0], also=("sum", "mean"))) if root.inputs else []
+            if squares and all(
+                one.operator in ("square", "var") or (one.operator == "pow" and numbers(one) == [2])
+                for one in squares
+            ):
+                return _Hazard(
+                    "this guards against zero only after the root, whose gradient there is already NaN",
+                    "move the guard under the root, or use `norm` or `std`, whose gradient at zero is zero",
+                    [(root.at.span, "this is differentiated at zero")],
+                    root,
                 )
+    return None
 
 
 def _fixes(singular: SyntaxNode, is_masked: bool) -> Fixes:

@@ -22,7 +22,7 @@ w.square().sum().backward()
 
 ## Limits
 
-Reported only in whole programs.
+Reported only in whole programs, and once for each function.
 """
 
 from __future__ import annotations
@@ -50,15 +50,17 @@ def _is_reused(trace: Trace, backward: Backward) -> bool:
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    hinted = set()
     for events in () if trace.partial else by_span(trace.of(Backward)):
-        if all(
-            event.retains_graph and event.creates_graph is False and not event.at.mode.assumed
-            for event in events
+        first = events[0].at
+        retains = all(one.retains_graph and one.creates_graph is False for one in events)
+        is_known = all(root.requires_grad and not one.at.mode.assumed for one in events for root in one.roots)
+        if (
+            retains
+            and is_known
+            and first.frame not in hinted
+            and not any(_is_reused(trace, one) for one in events)
         ):
-            if all(root.requires_grad for event in events for root in event.roots) and not any(
-                _is_reused(trace, e) for e in events
-            ):
-                message = "no later backward uses the graph that this retains"
-                yield Violation(
-                    events[0].at, message, "remove `retain_graph=True`", is_hint=True, claims_absence=True
-                )
+            hinted.add(first.frame)
+            message = "no later backward uses the graph that this retains"
+            yield Violation(first, message, "remove `retain_graph=True`", is_hint=True, claims_absence=True)

@@ -1,7 +1,7 @@
 """The only path to a parameter passes through an operator whose gradient is always zero.
 
 `round`, `floor`, `sign`, `bernoulli` and `normal` keep the graph, so nothing raises, but they pass zeros
-back.
+back. So do `x - x` and `x / x`, as in a policy ratio whose old log-probability is not detached.
 
 ## Wrong
 
@@ -48,7 +48,7 @@ from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import allocation_site, named, operator_name
 from gradsight.trace.events import Backward, ForwardResult
-from gradsight.trace.graph import Tensor
+from gradsight.trace.graph import Node, Tensor
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
@@ -59,9 +59,9 @@ _STEP_FUNCTIONS: Final = ("round", "floor", "ceil", "trunc", "sign")
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     results = [result for result in trace.of(ForwardResult) if result.complete]
     ends: Sequence[Backward | ForwardResult] = () if trace.partial else trace.of(Backward) or results
-    blocks = [node for end in ends for node in end.reach if node.zero_gradient]
+    blocks = [node for end in ends for node in end.reach if _passes_zeros(node)]
     roots = [root for end in ends for root in end.roots] if blocks else []
-    around = ancestry(roots, lambda node, _, live: live is not False and not node.zero_gradient)
+    around = ancestry(roots, lambda node, _, live: live is not False and not _passes_zeros(node))
     trained = {node.owner for node in around}
 
     def should_train(tensor: Tensor) -> bool:
@@ -74,11 +74,13 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if stuck := [
             tensor for tensor in behind if tensor and tensor not in trained and should_train(tensor)
         ]:
+            what = operator_name(block) if block.zero_gradient else "a value measured against itself"
             yield Violation(
                 block.at,
-                f"the gradient of {operator_name(block)} is zero everywhere, so {named(stuck)} will not be "
-                "trained",
-                "use a smooth function, a straight-through estimator, or reparameterised noise",
+                f"the gradient of {what} is zero everywhere, so {named(stuck)} will not be trained",
+                "use a smooth function, a straight-through estimator, or reparameterised noise"
+                if block.zero_gradient
+                else "detach the side that stands for the old or the fixed value",
                 [
                     (block.at.span, "this passes zeros back"),
                     (allocation_site(stuck[0]), "its only path leads through it"),
@@ -87,6 +89,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 fixes=_straight_through(code.at(block.at.span)),
                 witness=FreeOf(Fault.IDLE),
             )
+
+
+def _passes_zeros(node: Node) -> bool:
+    is_cancelled = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1] and not node.keywords
+    return node.zero_gradient or (is_cancelled and node.operator in ("sub", "truediv", "div"))
 
 
 def _straight_through(call: SyntaxNode) -> Fixes:

@@ -117,6 +117,8 @@ def mendings(cut: SyntaxNode) -> Iterator[tuple[str, Edits]]:
         yield "Remove `float()`", unwrap(cut)
     elif cut.is_call("sample") and cut.receiver is not None:
         yield "Use `rsample`", rename(cut, "rsample")
+    elif cut.is_call("state_dict") and cut.receiver is not None and not cut.node.args:
+        yield "Pass `keep_vars=True`", set_keyword(cut, "keep_vars", "True")
     elif cut.is_call("grad", "backward"):
         yield "Pass `create_graph=True`", _create_graph(cut)
     elif cut.is_call("checkpoint", "checkpoint_sequential"):

@@ -28,7 +28,7 @@ GENERAL: Final = (
     *(f"torch.distributed.{name}" for name in "init_process_group destroy_process_group barrier".split()),
     *(f"torch.distributed.{name}" for name in "get_rank get_world_size is_initialized is_available".split()),
 )
-COLLECTIVES: Final = tuple(f"torch.distributed.{name}" for name in ("all_reduce", "broadcast", "all_gather"))
+COLLECTIVES: Final = tuple(f"torch.distributed.{name}" for name in ("all_reduce", "broadcast"))
 DATA: Final = ("sklearn", "datasets", "torchtext", "torchaudio.load", "torchaudio.datasets", "librosa")
 # Names inside those packages that give models or tracked tensors, or that run a backward.
 EXCEPTIONS: Final = (

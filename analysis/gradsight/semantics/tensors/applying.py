@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
-from gradsight.domain.events import InferenceUse, Operation, RequiresDetach
+from gradsight.domain.events import InferenceUse, RequiresDetach
 from gradsight.domain.graph import Node
 from gradsight.domain.joins import Joiner
 from gradsight.domain.tensors import Meta, Tensor, View, ViewKind
@@ -47,7 +47,6 @@ _FACTOR_FIRST: Final = {
     for suffix in ("", "_")
 }
 _NEED_ITEMS: Final = frozenset(f"torch.{stem}" for stem in ("cat", "concat", "stack", "hstack", "vstack"))
-_WATCHED: Final = frozenset({"where", "sqrt", "acos", "asin"})
 _PLACEMENT: Final = frozenset({"requires_grad", "device", "out", "pin_memory", "layout", "generator"})
 
 
@@ -182,6 +181,8 @@ def realise(
         if prediction.saved[index] and operands.certain[index]:
             saves.append(tensor)
     nodes = [node_of(cx, tensor) for tensor in tensors]
+    if ".clamp" in label or ".clip" in label:  # its gradient at the limits depends on the release
+        cx.log.torch_version = cx.installed.version("torch")
     if prediction.in_place and tensors:
         return _in_place(
             cx, label, prediction, tensors, nodes[1:] + operands.plain, flows[1:], saves, arguments
@@ -208,8 +209,6 @@ def realise(
             continue
         node = _output_node(cx, step, output, several, nodes, flows, operands.records)
         results.append(_output_tensor(cx, node, step, output, tensors, several))
-    if step.operator in _WATCHED or (nodes and nodes[0].label.endswith(".sqrt")):
-        cx.log.add(Operation(step.at, step))
     if not several:
         return results[0]
     closed = prediction.packing is Packing.TUPLE

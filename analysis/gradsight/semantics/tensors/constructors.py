@@ -9,7 +9,18 @@ from gradsight.domain.events import Operation
 from gradsight.domain.graph import Node
 from gradsight.domain.joins import kind_of
 from gradsight.domain.tensors import Meta, Tensor
-from gradsight.domain.values import Kind, List, Range, Tuple, Unknown, Value, external, options_of, present
+from gradsight.domain.values import (
+    Const,
+    Kind,
+    List,
+    Range,
+    Tuple,
+    Unknown,
+    Value,
+    external,
+    options_of,
+    present,
+)
 from gradsight.semantics.escapes import opaque_result, pure_result
 from gradsight.semantics.host import Arguments, Host, as_int, flag, given, unknown
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, method, required
@@ -87,6 +98,8 @@ def _from_data(cx: Host, label: str, data: Value, arguments: Arguments, like: Me
     if arguments.open:
         meta = meta._replace(dtype=None, device=None)
     tensor = Tensor(cx.heap.epoch, cut_node(cx, label, Cut.COPY, list(dict.fromkeys(held.nodes))), meta)
+    if isinstance(data, Const):
+        tensor.node.constants = (data.value,)
     if (tracked := flag(cx, arguments, None, "requires_grad", False)) is not False:
         set_requires_grad(cx, tensor, tracked, "argument")
     return tensor

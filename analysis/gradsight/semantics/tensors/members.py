@@ -235,6 +235,8 @@ def _set_item(cx: Host, tensor: Tensor, arguments: Arguments) -> Value:
     node = write_in_place(cx, target, "torch.Tensor.__setitem__", sources, [True] * len(sources))
     if node is not None:
         node.frees = None if advanced else False
+        if isinstance(value := required(arguments, 1), Const):
+            node.constants = (None, None, value.value)
         if node.requires_grad and not advanced and is_plainly_no_view(tensor) and mode_of(cx).records:
             node.grad_fn = "CopySlices"
     return NONE
