@@ -100,13 +100,28 @@ def _one_sided(backward: Backward) -> Iterator[tuple[Node, Node, Node]]:
             for margin in (one for one in producers(node.inputs[0], also=("mul",)) if one.operator == "sub"):
                 if len(margin.inputs) == 2 and not any(side.scalar for side in margin.inputs):
                     for side, other in (margin.inputs, margin.inputs[::-1]):
-                        if side.requires_grad is False and other.requires_grad:
+                        if side.requires_grad is False and other.requires_grad and not _is_margin(other):
                             yield node, side, other
+
+
+def _is_margin(value: Node) -> bool:
+    """Whether it compares two trained scores by itself, so that what is taken from it is a reference."""
+    differences = (one for one in producers(value, also=("mul",)) if one.operator == "sub")
+    return any(len(one.inputs) == 2 and False not in one.live for one in differences)
+
+
+def _is_residual(value: Node) -> bool:
+    """As in `x + step * net(x)`, which has the form of a temporal-difference target and is none."""
+    for total in (one for one in producers(value) if one.operator == "add" and len(one.inputs) == 2):
+        base, update = sorted(total.inputs, key=lambda one: one.requires_grad is not False)
+        if not set(producers(base, also=("mul",))).isdisjoint(ancestry([update])):
+            return True
+    return False
 
 
 def _is_estimate(side: Node, other: Node, backward: Backward) -> bool:
     """Whether the other side alone has the form of a temporal-difference target."""
-    if not is_bootstrapped(other, backward.reach):
+    if not is_bootstrapped(other, backward.reach) or _is_residual(other):
         return False
     history = list(ancestry([side]))
     return not is_bootstrapped(side, descendants((node for node in history if node.requires_grad), history))

@@ -37,8 +37,9 @@ optimizer.step()
 
 ## Limits
 
-Silent when a log-probability of the sample is weighted by anything but a coefficient, as in REINFORCE, when
-the value is fed back into the network that made it, and when the next step does not train that network.
+Silent when a log-probability of the sample is maximised, or weighted by anything but a coefficient, as in
+REINFORCE. Also when the value is fed back into the network that made it, when the next step does not train
+that network, and when the program passes the gradient on by hand.
 """
 
 from __future__ import annotations
@@ -48,13 +49,15 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Quality, ValueIs
+from gradsight.rules.cuts import lost_parameters
 from gradsight.rules.editing.cuts import mendings
-from gradsight.rules.evidence import trained_by
+from gradsight.rules.evidence import read_tensors, trained_by
+from gradsight.rules.exact_values import numbers
 from gradsight.rules.reporting import Family, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import cut_reason, named
-from gradsight.trace.events import Backward
-from gradsight.trace.graph import Cut, Node, Origin
+from gradsight.trace.events import Backward, HookRegistered
+from gradsight.trace.graph import Cut, Node, Origin, Tensor
 from gradsight.trace.paths import ancestry, descendants
 from gradsight.trace.trace import Trace
 
@@ -63,6 +66,14 @@ _REPARAMETERISED: Final = frozenset(
     "Exponential Gamma Beta Dirichlet".split()
 )
 _LOOKUPS: Final = ("Embedding", "embedding", "getitem", "index_select", "matmul", "mm")
+_SAMPLED: Final = (
+    "this sample has no history, so the loss computed from it does not train {}",
+    "use `rsample()`",
+)
+_QUANTISED: Final = (
+    "this lookup has no derivative, so the loss computed from the code does not train {}",
+    "pass the gradient straight through, as in `z + (quantised - z).detach()`",
+)
 
 
 @rule(Family.CUT, Severity.WARNING)
@@ -70,36 +81,42 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward in trace.of(Backward):
         # What gradients would reach if these two kinds of cut let them through.
         near = list(ancestry(backward.roots, lambda node, *_: node.cut is None or _is_candidate(node)))
-        for cut in filter(_is_candidate, near):
+        for cut in {node.at.span: node for node in near if _is_candidate(node)}.values():
             before = set(ancestry(cut.inputs, lambda _, source, live: live is not False))
             after = descendants([cut], near)
-            if cut.cut is Cut.SAMPLE and _is_unestimated_sample(cut, near, before, after):
-                message = "this sample has no history, so the loss computed from it does not train {}"
-                advice = "use `rsample()`"
-            elif cut.cut is Cut.DISCRETE and _is_unestimated_code(backward, before, after):
-                message = (
-                    "this lookup has no derivative, so the loss computed from the code does not train {}"
-                )
-                advice = "pass the gradient straight through, as in `z + (quantised - z).detach()`"
+            if cut.cut is Cut.SAMPLE:
+                is_missing = _is_unestimated_sample(backward, near, before, after)
             else:
+                is_missing = _is_unestimated_code(backward, before, after)
+            if not is_missing or _is_passed_by_hand(trace, before, after):
                 continue
-            trained = trained_by(trace, backward) or ()
-            used = {source for node in after for source in node.inputs}
-            leaves = (
-                node.owner for node in before if node.is_leaf and node not in used and node in backward.reach
-            )
-            if lost := sorted((t for t in leaves if t and t in trained), key=lambda t: t.created.at.time):
+            if lost := _starved(trace, backward, before, after):
+                message, advice = _SAMPLED if cut.cut is Cut.SAMPLE else _QUANTISED
                 yield Violation(
                     cut.at,
                     message.format(named(lost)),
                     advice,
-                    [
-                        (cut.at.span, cut_reason(cut)),
-                        (backward.at.span, "they get only the other terms' gradients"),
-                    ],
+                    [(cut.at.span, cut_reason(cut)), (backward.at.span, "this backward stops at the cut")],
                     fixes=(fix(*mending, intent=True) for mending in mendings(code.at(cut.at.span))),
                     witness=ValueIs(cut.at.span, Quality.TRACKED),
                 )
+
+
+def _starved(trace: Trace, backward: Backward, before: set[Node], after: set[Node]) -> list[Tensor]:
+    """What the next step trains, and only the cut value is computed from. `graph-cut` has some of them."""
+    trained = (trained_by(trace, backward) or set()).difference(
+        *(lost.parameters for lost in lost_parameters(trace))
+    )
+    used = {source for node in after for source in node.inputs}
+    owners = (node.owner for node in before - used if node.is_leaf and node.requires_grad)
+    return sorted((t for t in owners if t and t in trained), key=lambda t: t.created.at.time)
+
+
+def _is_passed_by_hand(trace: Trace, before: set[Node], after: set[Node]) -> bool:
+    """As in `encoded.backward(quantised.grad)`, or with a hook."""
+    watched = read_tensors(trace) | {hook.tensor for hook in trace.of(HookRegistered)}
+    is_resumed = any(root in before for backward in trace.of(Backward) for root in backward.roots)
+    return is_resumed or any(node.owner in watched for node in after)
 
 
 def _is_candidate(node: Node) -> bool:
@@ -128,19 +145,46 @@ def _is_coefficient(node: Node) -> bool:
     )
 
 
-def _is_unestimated_sample(sample: Node, near: list[Node], before: set[Node], after: set[Node]) -> bool:
+def _is_weighted(product: Node, scores: set[Node]) -> bool:
+    """Whether a score is multiplied by something that may be a reward."""
+    if product.operator not in ("mul", "matmul", "dot", "einsum", "nll_loss"):
+        return False
+    if len(product.inputs) == 1:
+        return not numbers(product)
+    return not all(side in scores or _is_coefficient(side) for side in product.inputs)
+
+
+def _maximised(roots: Iterable[Node]) -> set[Node]:
+    """The values that enter the loss with a minus sign."""
+    pending = [(root, False) for root in roots]
+    seen = set(pending)
+    for node, is_negated in pending:
+        flips = node.operator == "neg" or (node.operator == "mul" and min(numbers(node), default=0) < 0)
+        is_reflected = (
+            node.label.endswith(("__rsub__", ".rsub")) or (node.constants or (None,))[0] is not None
+        )
+        for index, (source, live) in enumerate(node.edges()):
+            is_subtracted = node.operator in ("sub", "rsub") and bool(index) != is_reflected
+            if live is not False and (step := (source, is_negated ^ (flips or is_subtracted))) not in seen:
+                seen.add(step)
+                pending.append(step)
+    return {node for node, is_negated in seen if is_negated}
+
+
+def _is_unestimated_sample(backward: Backward, near: list[Node], before: set[Node], after: set[Node]) -> bool:
     """Whether another network takes the sample, and no score function makes up for the missing gradient."""
-    scores = descendants((node for node in after if node.operator == "log_prob"), near)
-    weights = (
-        side
-        for node in scores
-        if node.operator in ("mul", "matmul", "dot")
-        for side in node.inputs
-        if side not in scores
-    )
+    parametrised = descendants((node for node in before if node.requires_grad), backward.reach) - after
+    # A log-probability, by `log_prob` or by hand, is where the sample meets the distribution's parameters.
+    mixing = (node for node in after if node.cut is None and node.operator != "cat")
+    meetings = [node for node in mixing if not parametrised.isdisjoint(node.inputs)]
+    scores = descendants(meetings, near)
     layers = _layers(after - scores)
-    is_fed_back = any(weight in before for found in layers.values() for weight in found)
-    return bool(layers) and not is_fed_back and all(map(_is_coefficient, weights))
+    if not layers or any(weight in before for found in layers.values() for weight in found):
+        return False
+    # An entropy bonus or a KL term minimises the log-probability, with a coefficient at most.
+    logs = [node for node in meetings if node.operator == "log_prob"]
+    is_scored = any(_is_weighted(node, scores) for node in scores.difference(meetings))
+    return not is_scored and (not logs or _maximised(backward.roots).isdisjoint(logs))
 
 
 def _is_unestimated_code(backward: Backward, before: set[Node], after: set[Node]) -> bool:
