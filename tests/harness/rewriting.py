@@ -51,7 +51,9 @@ def _nodes(trees, kind):
 
 def _bound(node: ast.AST) -> set[str]:
     names = {name.id for name in _nodes([node], ast.Name) if not isinstance(name.ctx, ast.Load)}
-    return names | {one.arg for one in _nodes([node], ast.arg)} | {d.name for d in _nodes([node], _DEFINITIONS)}
+    return (
+        names | {one.arg for one in _nodes([node], ast.arg)} | {d.name for d in _nodes([node], _DEFINITIONS)}
+    )
 
 
 def _own_attributes(trees: Trees) -> set[str]:
@@ -86,9 +88,14 @@ def rename(trees: Trees, chance: random.Random) -> None:
     fixed |= {one.name for one in members if isinstance(one, _DEFINITIONS)} - attributes
     fixed |= {name for one in members if not isinstance(one, _DEFINITIONS) for name in _bound(one)}
     for node in nodes:
-        if isinstance(node, ast.Constant | ast.keyword | ast.alias | ast.Global | ast.Nonlocal | ast.ExceptHandler):
+        if isinstance(
+            node, ast.Constant | ast.keyword | ast.alias | ast.Global | ast.Nonlocal | ast.ExceptHandler
+        ):
             words = (value for _, value in ast.iter_fields(node) if isinstance(value, str | list))
             fixed.update(re.findall(r"\w+", str(list(words))))
+    # A string may pick parameters by a part of their names.
+    strings = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str) and n.value]
+    fixed |= {name for name in attributes if any(text in name for text in strings)}
     free = (attributes.union(*map(_bound, trees.values()))) - fixed
     names = {
         name: chance.choice(_NAMES).format(f"n{number}")
@@ -108,7 +115,11 @@ def move_into_package(trees: Trees) -> bool:
     moving = [one for one in body if isinstance(one, _DEFINITIONS) and not _nodes([one], ast.Global)]
     while True:
         staying = {name for one in body if one not in moving for name in _top_level_names(one)}
-        tied = [one for one in moving if ({n.id for n in _nodes([one], ast.Name)} - _bound(one) | {one.name}) & staying]
+        tied = [
+            one
+            for one in moving
+            if ({n.id for n in _nodes([one], ast.Name)} - _bound(one) | {one.name}) & staying
+        ]
         if not tied:
             break
         moving = [one for one in moving if one not in tied]

@@ -32,7 +32,9 @@ def findings(trees, finish=lambda text: text):
         found[finding.rule, finding.severity.value, origins[file][line]] += 1
         for fix in finding.fixes:
             for name, text in files.items():
-                ast.parse(apply_edits(text, [e for e in fix.edits if e.span.path == str(analysis.folder / name)]))
+                ast.parse(
+                    apply_edits(text, [e for e in fix.edits if e.span.path == str(analysis.folder / name)])
+                )
     return found
 
 
@@ -52,7 +54,9 @@ def test_findings_stay_the_same(name):
 
 
 def test_the_rewrites_do_rewrite():
-    trees = rewriting.parsed({ENTRY: "class Log:\n def add(self, x):\n  self.total = x\nlog = Log()\nlog.add(1)"})
+    trees = rewriting.parsed(
+        {ENTRY: "class Log:\n def add(self, x):\n  self.total = x\nlog = Log()\nlog.add(1)"}
+    )
     rewriting.rename(trees, random.Random(0))
     text = rewriting.with_comments(ast.unparse(trees[ENTRY]), random.Random(0))
     assert not {"Log", "add", "total", "log", "x"} & {

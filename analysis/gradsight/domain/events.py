@@ -272,6 +272,17 @@ class NumberSaved(Event):
 
 
 @dataclass(slots=True, eq=False, repr=False)
+class NamesListed(Event):
+    names: tuple[str, ...]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Recomputed(Event):
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Checkpointed(Event):
     node: Node
 

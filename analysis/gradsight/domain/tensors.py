@@ -50,6 +50,7 @@ UNKNOWN_GRAD: Final[Grad] = GradState.unknown()
 class ViewKind(Enum):
     PLAIN = "plain"
     ONE_OF_MANY = "one of many"  # from `chunk`, `split` or `unbind`
+    HOOKED = "hooked"  # made for a module's full backward hook
     UNTRACKED = "untracked"  # made while gradients were off
 
 

@@ -28,14 +28,14 @@ _ROOT_RULES: Final = frozenset(
 )
 
 
-def _preference(finding: Finding) -> tuple[object, ...]:
+def _preference(finding: Finding, own_entries: set[tuple[str, Span | None]]) -> tuple[object, ...]:
     entry = finding.entry
     return (
         finding.rule not in _ROOT_RULES or finding.severity is Severity.HINT,
         _SEVERITY_ORDER[finding.severity],
         finding.device is not None,
         bool(entry and entry.definition),
-        (entry.path != finding.primary.span.path, entry.path, entry.definition) if entry else (),
+        ((entry.path, finding.root) not in own_entries, entry.path, entry.definition) if entry else (),
         finding.time,
         finding.primary.span,
         finding.rule,
@@ -47,7 +47,10 @@ def _preference(finding: Finding) -> tuple[object, ...]:
 def distinct_findings(findings: Iterable[Finding]) -> list[Finding]:
     kept: list[Finding] = []
     seen: set[object] = set()
-    for finding in sorted(findings, key=_preference):
+    findings = list(findings)
+    # The entry file in which a mistake shows speaks for it, before those that import that file.
+    own = {(f.entry.path, f.root) for f in findings if f.entry and f.entry.path == f.primary.span.path}
+    for finding in sorted(findings, key=lambda finding: _preference(finding, own)):
         place = finding.primary.span
         keys = {
             (finding.rule, place.path, place.cell, place.line, place.column),

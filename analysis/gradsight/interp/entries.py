@@ -43,6 +43,7 @@ from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.escapes import havoc, havoc_contents, havoc_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
+from gradsight.semantics.nn.activations import is_activation
 from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.optim.unlisted import havoc_unlisted
 from gradsight.semantics.registry import FUNCTION
@@ -69,6 +70,8 @@ def _guarded(cx: Context, action: Callable[[], object]) -> None:
 def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
     reason = f"it depends on the argument `{parameter.arg}`"
     default = function.defaults.get(parameter.arg)
+    if default is not None and function.name.endswith(".__init__") and is_activation(default):
+        return default  # another one would give the same flags, and this one shows what it saves
     kind = kind_of(default) if isinstance(default, Const) else None
     annotation: Value | None = None
     if isinstance(parameter.annotation, ast.Name | ast.Attribute) and default != Const(None):

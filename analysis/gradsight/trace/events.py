@@ -20,6 +20,7 @@ class WriteFault(Enum):
     LEAF = "leaf"
     VIEW_OF_LEAF = "view of leaf"
     ONE_OF_MANY = "one of many"
+    HOOKED = "hooked"  # an input or output of a module that has a full backward hook
     UNTRACKED_VIEW = "untracked view"
 
 
@@ -334,6 +335,21 @@ class FunctionApplied(Event):
 @dataclass(frozen=True, eq=False, repr=False)
 class NumberSaved(Event):
     """`save_for_backward` is given something that is no tensor."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NamesListed(Event):
+    """`named_parameters()` is called, and every name is known."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recomputed(Event):
+    """A reentrant checkpoint in the graph, whose backward runs the code again."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,6 +7,11 @@ from typing import Final
 MODULE: Final = "torch.nn.Module"
 OPTIMIZER: Final = "torch.optim.Optimizer"
 SCALE: Final = "torch.amp.GradScaler.scale"
+BACKWARD_HOOK: Final = "torch.nn.Module.register_full_backward_hook"
+CONTAINERS: Final = frozenset(
+    f"torch.nn.{name}"
+    for name in ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
+)
 HANDED: Final = "handed"  # marks an object that was itself an argument of a call that is not followed
 
 _SYMBOLS: Final = {

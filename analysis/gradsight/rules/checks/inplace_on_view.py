@@ -1,6 +1,7 @@
 """A view that autograd cannot follow is changed in place.
 
-That holds for the outputs of `chunk`, `split` and `unbind`, and for a view that was made under `no_grad`.
+That holds for the outputs of `chunk`, `split` and `unbind`, for a view that was made under `no_grad`, and for
+the inputs and outputs of a module that has a full backward hook.
 
 ## Wrong
 
@@ -41,6 +42,8 @@ from gradsight.rules.evidence import (
 from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import RefusedWrite, WriteFault
+from gradsight.trace.labels import BACKWARD_HOOK
+from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
 
@@ -49,6 +52,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for write in trace.of(RefusedWrite):
         view = write.tensor.viewed
         if write.fault in (WriteFault.LEAF, WriteFault.VIEW_OF_LEAF) or view is None:
+            continue
+        if write.fault is WriteFault.HOOKED:
+            yield from () if depends_on_caller(trace, write.at) else [_hooked(code, write)]
             continue
         several, is_certain = write.fault is WriteFault.ONE_OF_MANY, not depends_on_caller(trace, write.at)
         if not (is_certain or (several and not list(write.at.conditions_since(0)))):
@@ -64,6 +70,18 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             raises=phrase if is_certain else "",
             fixes=_fixes(code.at(write.at.span)),
         )
+
+
+def _hooked(code: Code, write: RefusedWrite) -> Violation:
+    hook = next(node for node in ancestry([write.node]) if node.label == BACKWARD_HOOK)
+    return Violation(
+        write.at,
+        "this changes in place an input or output of a module that has a full backward hook",
+        "use `inplace=False` around that module, or register the hook on its output tensor instead",
+        [(hook.at.span, "this hook makes the module's inputs and outputs views")],
+        raises="is a view and is being modified inplace",
+        fixes=_fixes(code.at(write.at.span)),
+    )
 
 
 def _fixes(write: SyntaxNode) -> Fixes:

@@ -94,7 +94,6 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             continue
         moved = cuda_copy(node) if tensor.is_parameter is not False or node.is_leaf is not True else None
         made = node if node.is_leaf is False and node.origin is not Origin.JOIN else moved
-        leaf = (moved.inputs[0].owner if moved else None) or tensor
         if store.over_parameter and (tensor.is_parameter is False or moved):
             yield from _overwritten(code, store, moved or maker(node), tensor.is_parameter is not False)
         elif made is not None and (original := _lost_original(trace, store, made)) is not None:
@@ -106,7 +105,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 f"{'convert' if made.conversion else 'compute'} first, then wrap in `nn.Parameter`",
                 [(made.at.span, made_by(made)), (original.created.at.span, "the parameter is created here")],
             )._replace(on_cuda=on_cuda)
-        elif leaf.is_parameter is False and (moved or (node.requires_grad and node.is_leaf)):
+        elif leaf := _plain_leaf(store, tensor, made):
             if not tensor.optimizers and _is_meant_as_parameter(trace, code, store, leaf):
                 yield _unregistered(
                     code,
@@ -161,11 +160,28 @@ def _lost_original(trace: Trace, store: Store, made: Node) -> Tensor | None:
     return None
 
 
+def _plain_leaf(store: Store, tensor: Tensor, made: Node | None) -> Tensor | None:
+    """The stored tensor if it requires grad, now or later in the call, or the only leaf that it comes from."""
+    frame, last = store.at.frame, tensor.node
+    if made is None:
+        flagged = last if last.origin is Origin.FLAG and last.at.frame is frame else store.node
+        leaves = [tensor] if flagged and flagged.requires_grad and flagged.is_leaf else []
+    else:
+        history = ancestry([made], lambda user, source, live: live is not False and user.at.frame is frame)
+        sources = [
+            node for node in history if node.requires_grad and (node.is_leaf or node.at.frame is not frame)
+        ]
+        leaves = [node.owner for node in sources if node.is_leaf and node.owner] if len(sources) == 1 else []
+    return next((leaf for leaf in leaves if leaf.is_parameter is False), None)
+
+
 def _is_operand(use: SyntaxNode) -> bool:
     """Whether the expression is computed with, rather than handed on or asked for its gradient."""
     user = use.parent or use
     if user.is_a((ast.List, ast.Tuple)):
         return user.parent is not None and user.parent.is_call("cat", "stack")
+    if user.is_a(ast.Assign):
+        return use.function_name == "forward"
     return user.is_a((*_OPERATORS, ast.AugAssign)) and user.name not in _COLLECTORS
 
 
@@ -177,7 +193,10 @@ def _is_meant_as_parameter(trace: Trace, code: Code, store: Store, leaf: Tensor)
         return False
     if leaf in reached_tensors(trace):
         return bool(trace.of(Step)) and is_fully_observed(leaf)
-    uses = [use for use in code.attributes(store.at.span, store.name) if isinstance(use.node.ctx, ast.Load)]
+    places = (store.at.span, store.owner.cls.span or store.at.span)  # a base class may be in another file
+    uses = [
+        u for span in places for u in code.attributes(span, store.name) if isinstance(u.node.ctx, ast.Load)
+    ]
     return bool(uses) and all(use.inside(ast.ClassDef) and _is_operand(use) for use in uses)
 
 

@@ -48,11 +48,16 @@ def spell(near: SyntaxNode, dotted: str) -> tuple[str, Edits]:
     return dotted, None
 
 
+def imported_name(syntax: SyntaxNode) -> str:
+    """`torch.nn.functional.relu` for `F.relu`; empty unless it is a dotted name that starts from an import."""
+    if syntax.is_a(ast.Attribute):
+        outer = imported_name(syntax.part("value"))
+        return outer and f"{outer}.{syntax.name}"
+    return _imports(syntax).get(syntax.name, "") if syntax.is_a(ast.Name) else ""
+
+
 def is_imported(syntax: SyntaxNode) -> bool:
-    """Whether a dotted name such as `F.relu` starts from an import."""
-    while (receiver := syntax.receiver) is not None and not syntax.is_a(ast.Call):
-        syntax = receiver
-    return syntax.is_a(ast.Name) and syntax.name in _imports(syntax)
+    return bool(imported_name(syntax))
 
 
 @cached_in_search

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 
-from gradsight.domain.events import Checkpointed, InferenceUse
+from gradsight.domain.events import Checkpointed, InferenceUse, Recomputed
 from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT
 from gradsight.domain.tensors import Tensor
@@ -61,7 +61,12 @@ def _reentrant(cx: Host, target: Value, inputs: Arguments) -> Value:
         del cx.log.of(InferenceUse)[misuses:]
     if tracked is None or inputs.open:
         return pure_result(cx, "it depends on whether an input of `checkpoint` requires grad", [result])
-    return _reentrant_output(cx, result, tracked)
+    output = _reentrant_output(cx, result, tracked)
+    made = output.items.values if type(output) is Tuple else (output,)
+    nodes = tuple(one.node for one in made if type(one) is Tensor and one.node.label == _CHECKPOINT)
+    if tracked and nodes:
+        cx.log.add(Recomputed(cx.now(), tuple(node_of(cx, tensor) for tensor in tensors if tensor), nodes))
+    return output
 
 
 @function(_CHECKPOINT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from gradsight.domain.events import Store
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     ITEMS,
@@ -35,7 +36,7 @@ from gradsight.semantics.host import (
     new_list,
 )
 from gradsight.semantics.nn.modules import COMPILED, WRAPPED, initialise, run_wrapped
-from gradsight.semantics.nn.registration import MEMBERS, adopt, is_module, modules
+from gradsight.semantics.nn.registration import MEMBERS, adopt, children, grad_leaves, is_module, modules
 from gradsight.semantics.nn.symbolic import as_module
 from gradsight.semantics.registry import MODULE, NotModelled, declare_class, function, method, required
 from gradsight.semantics.sequences import items_of
@@ -75,13 +76,35 @@ def _register_all(cx: Host, container: Instance) -> None:
                 cx.heap.write(members, key, kept)
 
 
+def _note_replacement(
+    cx: Host, container: Instance, before: dict[Instance, str | None], new: Value | None
+) -> None:
+    """`layers[-1] = head` replaces a member, as the assignment of an attribute does."""
+    if before and type(new) is Instance and new not in before:
+        for old in before.keys() - children(container).names.keys():
+            cx.log.add(
+                Store(
+                    cx.now(),
+                    container,
+                    before[old] or "*",
+                    new,
+                    None,
+                    grad_leaves(old),
+                    grad_leaves(new),
+                    False,
+                )
+            )
+
+
 def _delegate(owner: str, name: str, changes: bool) -> None:
     @method(Instance, owner, name)
     def delegated(cx: Host, container: Instance, arguments: Arguments) -> Value:
         members = container.slots.get(MEMBERS)
         if type(members) is not List and type(members) is not Dict:
             raise NotModelled
+        before = children(container).names if name == "__setitem__" else {}
         result = cx.call(cx.load(members, name), arguments)
+        _note_replacement(cx, container, before, arguments.get(1))
         if changes:
             _register_all(cx, container)
             for value in arguments.values():  # one may have been lost in a join with the other members

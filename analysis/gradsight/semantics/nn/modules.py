@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.domain.events import Evaluated
+from gradsight.domain.events import Evaluated, NamesListed
 from gradsight.domain.joins import Joiner
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
@@ -42,6 +42,7 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
+from gradsight.semantics.nn.backward_hooks import through_hook
 from gradsight.semantics.nn.registration import (
     BORROWED,
     INCOMPLETE,
@@ -136,6 +137,7 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
         exact = type(inputs) is Tuple and inputs.items.exact
         arguments = arguments.with_positional(items_of(cx, inputs).values if exact else [inputs])
     forward = cx.load(module, "forward")
+    arguments = arguments.with_positional([through_hook(cx, module, one) for one in arguments.positional])
     if AUTOCAST in module.marks:
         output = under(cx, Switch("autocast", cx.site, None), lambda: run_wrapped(cx, forward, arguments))
     elif WRAPPED in module.marks:
@@ -147,13 +149,14 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
     if _GLOBAL_HOOKS in cx.world.slots:
         values = [output, present(cx.world.slots[_GLOBAL_HOOKS])]
         output = unfollowed_result(cx, "a hook on all modules", values)
-    return _run_hooks(
+    output = _run_hooks(
         cx,
         module,
         _HOOKS,
         lambda hook, held: invoke(cx, hook, module, Tuple(arguments.items()), held),
         output,
     )
+    return through_hook(cx, module, output)
 
 
 @function(*(f"torch.nn.modules.module.register_module_forward_{kind}" for kind in ("hook", "pre_hook")))
@@ -191,7 +194,7 @@ _register_hook_method("register_forward_hook", _HOOKS)
 _register_hook_method("register_forward_pre_hook", _PRE_HOOKS)
 
 
-@method(Instance, MODULE, "register_backward_hook", "register_full_backward_hook")
+@method(Instance, MODULE, "register_backward_hook")
 def _register_backward_hook(cx: Host, module: Instance, arguments: Arguments) -> Value:
     append_to_slot(cx, cx.world, MODULE_HOOKS, Tuple.of(required(arguments, 0, "hook"), module))
     return unknown(cx, kind=Kind.PLAIN)
@@ -250,7 +253,12 @@ def _register_listing(name: str, find: Callable[[Instance, bool], Listing[T]], o
             _note_borrowed(cx, found)
             if named and (arguments.positional or "prefix" in arguments.keywords or _is_renamed(module)):
                 found.names = dict.fromkeys(found.names)
-            return iterator_over(cx, listed_items(cx, module, found, named, of_tensors, recurse), name)
+            items = listed_items(cx, module, found, named, of_tensors, recurse)
+            names = tuple(filter(None, found.names.values()))
+            if named and of_tensors and items.exact and len(names) == len(found.names):
+                if not any(isinstance(member, Tensor) and member.summary for member in found.names):
+                    cx.log.add(NamesListed(cx.now(), names))
+            return iterator_over(cx, items, name)
 
         method(Instance, MODULE, spelling)(listing)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
-from gradsight.domain.events import InferenceUse, RequiresDetach
+from gradsight.domain.events import InferenceUse, Operation, RequiresDetach
 from gradsight.domain.graph import Node
 from gradsight.domain.joins import Joiner
 from gradsight.domain.tensors import Meta, Tensor, View, ViewKind
@@ -47,6 +47,7 @@ _FACTOR_FIRST: Final = {
     for suffix in ("", "_")
 }
 _NEED_ITEMS: Final = frozenset(f"torch.{stem}" for stem in ("cat", "concat", "stack", "hstack", "vstack"))
+_LOSS_ENDINGS: Final = ("loss", "Loss", "cross_entropy", "_with_logits", "kl_div")
 _PLACEMENT: Final = frozenset({"requires_grad", "device", "out", "pin_memory", "layout", "generator"})
 
 
@@ -209,6 +210,8 @@ def realise(
             continue
         node = _output_node(cx, step, output, several, nodes, flows, operands.records)
         results.append(_output_tensor(cx, node, step, output, tensors, several))
+    if step.operator.endswith(_LOSS_ENDINGS):
+        cx.log.add(Operation(step.at, step))
     if not several:
         return results[0]
     closed = prediction.packing is Packing.TUPLE

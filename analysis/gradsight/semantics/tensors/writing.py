@@ -77,6 +77,8 @@ def _refusal(cx: Host, target: Tensor, node: Node, tracked_source: Tri) -> tuple
         return (WriteFault.UNTRACKED_VIEW, node) if node.requires_grad or tracked_source else None
     if view.kind is ViewKind.ONE_OF_MANY and (node.requires_grad or tracked_source):
         return WriteFault.ONE_OF_MANY, node
+    if view.kind is ViewKind.HOOKED and node.requires_grad:
+        return WriteFault.HOOKED, node
     if base.requires_grad and base.is_leaf:
         return WriteFault.VIEW_OF_LEAF, base
     return (WriteFault.LEAF, node) if node.requires_grad and node.is_leaf else None

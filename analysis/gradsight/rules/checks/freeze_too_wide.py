@@ -1,0 +1,150 @@
+"""A freeze also hits a part that is meant to train: a new head, an adapter, or what was just unfrozen.
+
+`requires_grad_(False)` on a model reaches all that the model holds at that moment. If something else still
+trains, nothing raises, and the part keeps its first values.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4))
+model.head = nn.Linear(4, 10)
+model.head = nn.Linear(4, 2)
+model.requires_grad_(False)
+model[1].requires_grad_(True)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model(torch.rand(4)).square().sum().backward()
+optimizer.step()
+assert model.head.weight.grad is not None
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4))
+model.head = nn.Linear(4, 10)
+model.head = nn.Linear(4, 2)
+model.requires_grad_(False)
+model[1].requires_grad_(True)
+model.head.requires_grad_(True)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model(torch.rand(4)).square().sum().backward()
+optimizer.step()
+assert model.head.weight.grad is not None
+```
+
+## Limits
+
+A part is new if it is put into a module after that was built. Silent if the part trains at any time, if its
+weights are loaded or copied in, if the freeze hits only new parts, and if no other part of its model trains.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gradsight.results.findings import Severity
+from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
+from gradsight.rules.reporting import Cause, Family, Violation, rule
+from gradsight.rules.syntax import Code
+from gradsight.rules.wording import named
+from gradsight.source.spans import Span
+from gradsight.trace.events import Backward, FlagWrite, Step, Store
+from gradsight.trace.graph import Object, Origin, Tensor
+from gradsight.trace.labels import CONTAINERS, MODULE
+from gradsight.trace.paths import ancestry
+from gradsight.trace.points import Frame, ProgramPoint
+from gradsight.trace.trace import Trace, derived
+from gradsight.trace.tri import Tri
+
+
+class _Sweep(NamedTuple):
+    """The parameters that one statement gives the same flag, in one call."""
+
+    at: ProgramPoint
+    value: Tri
+    tensors: dict[Tensor, None]
+
+
+@rule(Family.NEVER_TRAINED, Severity.WARNING)
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    sweeps = _sweeps(trace)
+    if trace.partial or not sweeps or not trace.of(Step):
+        return
+    trained = reached_tensors(trace).intersection(stepped_tensors(trace))
+    models = {holder for tensor in trained for holder in tensor.holders()}
+    roots = [root for backward in trace.of(Backward) for root in backward.roots]
+    # What the losses are computed from with gradients on, so not a teacher's pass.
+    history = ancestry(roots, lambda node, *_: node.at.mode.records is not False and node.cut is None)
+    idle = {node.owner for node in history if node.origin is Origin.FLAG and node.requires_grad is False}
+    idle -= reached_tensors(trace)
+    for index, (at, value, tensors) in enumerate(sweeps):
+        hit = [
+            tensor
+            for tensor in (tensors if value is False else ())
+            if tensor in idle and tensor.node.requires_grad is False and is_fully_observed(tensor)
+            if not models.isdisjoint(tensor.holders())
+        ]
+        new = {t: store for t in tensors if (store := _graft(trace, t)) and store.at.time < at.time}
+        fresh = [tensor for tensor in hit if tensor in new]
+        if fresh and len(new) < len(tensors):
+            cause = new[fresh[0]].at.span, "this puts in a new part with untrained weights"
+            yield _violation(at, fresh, "freeze the model first, and add the new part afterwards", cause)
+        for thaw in sweeps[:index] if hit else ():
+            undone = [tensor for tensor in hit if tensor in thaw.tensors]
+            if thaw.value and undone and thaw.at.span != at.span and thaw.tensors.keys() < tensors.keys():
+                cause = thaw.at.span, "this unfreezes it, to no effect"
+                yield _violation(at, undone, "freeze first, and unfreeze afterwards", cause)
+
+
+def _violation(at: ProgramPoint, frozen: list[Tensor], advice: str, cause: Cause) -> Violation:
+    return Violation(
+        at,
+        f"this also freezes {named(frozen)}, which will not be trained",
+        advice,
+        [(at.span, "`requires_grad` is switched off here"), cause],
+        claims_absence=True,
+    )
+
+
+def _sweeps(trace: Trace) -> list[_Sweep]:
+    sweeps: dict[tuple[Span, Frame, Tri], _Sweep] = {}
+    for write in trace.of(FlagWrite):
+        if write.tensor.is_parameter and write.spelling != "argument":
+            key = write.at.span, write.at.frame, write.value
+            sweeps.setdefault(key, _Sweep(write.at, write.value, {})).tensors[write.tensor] = None
+    return list(sweeps.values())
+
+
+@derived
+def _grafts(trace: Trace) -> dict[Object | Tensor, Store]:
+    """The modules and parameters that were made after a module was built, and then put into it."""
+    found = {}
+    for store in trace.of(Store):
+        made = store.value.at if isinstance(store.value, Object) else store.value.created.at
+        is_built = not any(
+            f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain()
+        )
+        is_assembled = not store.replaced and not CONTAINERS.isdisjoint(store.owner.cls.ancestors)
+        if is_built and not is_assembled and store.owner.is_a(MODULE) and made.time > store.owner.at.time:
+            found[store.value] = store
+    return found
+
+
+def _graft(trace: Trace, parameter: Tensor) -> Store | None:
+    """The store that brought in a parameter which still has its first values."""
+    if parameter.holder is None or "loaded" in parameter.holder.marks:
+        return None
+    parts: list[Object | Tensor] = [parameter, *parameter.holders()]
+    for part in parts:
+        if store := _grafts(trace).get(part):
+            began = part.at.time if isinstance(part, Object) else part.created.at.time
+            is_own = parameter.created.at.time >= began  # rather than of a layer that the part wraps
+            return store if is_own and parameter.created.cut is None else None
+    return None

@@ -1,0 +1,128 @@
+"""Groups the parameters that no backward reaches into parts of a model, and says why each is left out."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.reporting import Cause
+from gradsight.rules.stop_gradients import is_loss_function
+from gradsight.rules.syntax import Code
+from gradsight.rules.wording import allocation_site
+from gradsight.source.spans import Span
+from gradsight.trace.events import Backward, Operation
+from gradsight.trace.graph import Node, Object, Tensor
+from gradsight.trace.paths import ancestry
+from gradsight.trace.trace import Trace, derived
+
+
+class Part(NamedTuple):
+    """The largest module all of whose parameters are left out, or else one such parameter."""
+
+    owner: Object | Tensor
+    parameters: list[Tensor]
+
+    @property
+    def name(self) -> str:
+        first = self.parameters[0]
+        owners: list[Object | Tensor] = [first, *first.holders()]
+        names = (one.name for one in reversed(owners[owners.index(self.owner) :]) if one.name)
+        return f"`{'.'.join(names) or first.full_name}`"
+
+    @property
+    def created(self) -> Span:
+        return self.owner.at.span if isinstance(self.owner, Object) else allocation_site(self.owner)
+
+
+class Explanation(NamedTuple):
+    cause: Cause
+    advice: str
+    is_slip: bool  # the code shows that the part was meant to be used
+
+
+def parts_of(unreached: Iterable[Tensor], others: Iterable[Tensor]) -> list[Part]:
+    """`others` are the parameters that are not left out."""
+    mixed = {holder for tensor in others for holder in tensor.holders()}
+    groups: dict[Object | Tensor, list[Tensor]] = {}
+    for tensor in unreached:
+        owners: list[Object | Tensor] = [tensor, *takewhile(lambda one: one not in mixed, tensor.holders())]
+        groups.setdefault(owners[-1], []).append(tensor)
+    return [Part(*group) for group in groups.items()]
+
+
+def explain(trace: Trace, code: Code, part: Part) -> Explanation:
+    if loss := next(filter(None, map(_unused_losses(trace).get, part.parameters)), None):
+        cause = loss.at.span, "this loss is computed from it, but no backward starts from that"
+        return Explanation(cause, "add this term to the loss that is backpropagated", True)
+    if isinstance(part.owner, Object) and part.owner.name and part.owner.holder:
+        uses = _uses(code, part.owner)
+        calls = [use.parent for use in uses if use.parent and use.parent.is_call(use.name)]
+        if "called" in part.owner.marks and calls and all(map(_is_dropped, calls)):
+            return Explanation(
+                (calls[0].span, "the result of this call is never used"), "use the result", True
+            )
+        if not uses and (repeat := _repeated_twin(trace, code, part.owner)):
+            cause = repeat.span, f"this uses `{repeat.name}` a second time, which is built in the same way"
+            return Explanation(cause, f"call `{part.owner.name}` here, or remove it", True)
+    is_run = isinstance(part.owner, Object) and "called" in part.owner.marks
+    cause = part.created, "its result does not reach the loss" if is_run else "it is created here"
+    return Explanation(cause, "remove it, or freeze it with `requires_grad_(False)`", False)
+
+
+@derived
+def _unused_losses(trace: Trace) -> dict[Tensor, Node]:
+    """For each tensor, a loss that is computed from it and that no backward goes through."""
+    used = set(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
+    found: dict[Tensor, Node] = {}
+    for loss in (event.node for event in trace.of(Operation)):
+        if loss.requires_grad and is_loss_function(loss.label) and loss not in used:
+            history = list(ancestry([loss], lambda _, source, live: live is not False and source not in used))
+            used.update(history)
+            found |= {node.owner: loss for node in history if node.is_leaf and node.owner}
+    return found
+
+
+def _uses(code: Code, layer: Object) -> list[SyntaxNode]:
+    """Where the class that holds the layer reads it."""
+    header = layer.holder.cls.span if layer.holder else None
+    if header is None or layer.name is None:
+        return []
+    owner = code.definition(header)
+    return [
+        u
+        for u in code.attributes(header, layer.name)
+        if isinstance(u.node.ctx, ast.Load) and owner.contains(u)
+    ]
+
+
+def _is_dropped(call: SyntaxNode) -> bool:
+    """Whether the call's statement is a bare expression, or assigns a local that nothing reads after it."""
+    statement = call.statement
+    if statement.is_a(ast.Expr):
+        return statement.part("value") == call
+    target = variables.target_of(statement)
+    if target is None or not target.is_a(ast.Name):
+        return False
+    for later in statement.later:
+        if any(map(target.same_as, later.walk(ast.Name, into_functions=True))):
+            return later.is_a(ast.Assign) and not variables.reads(later, target)
+    uses = (use for use in variables.read(statement.scope) if use.same_as(target))
+    return not any(
+        statement.loops or (statement.precedes(use) and use.statement != statement) for use in uses
+    )
+
+
+def _repeated_twin(trace: Trace, code: Code, layer: Object) -> SyntaxNode | None:
+    """The second call in one method of a sibling that is constructed by the very same expression."""
+    made = code.at(layer.at.span)
+    siblings = (h for tensor in trace.parameters for h in tensor.holders() if h.holder is layer.holder)
+    for twin in dict.fromkeys(siblings):
+        if twin.at.span != layer.at.span and code.at(twin.at.span).same_as(made):
+            calls = [use for use in _uses(code, twin) if use.parent and use.parent.is_call(use.name)]
+            if len(calls) == 2 and calls[1].statement in (calls[0].statement, *calls[0].later):
+                return calls[1]
+    return None
