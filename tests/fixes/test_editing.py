@@ -1,24 +1,14 @@
 """Edits keep what they do not mean to change, and are refused where that is not possible."""
 
 import ast
-import random
-import re
-from pathlib import Path
 
 import pytest
 
 from gradsight.probe.positions import follow
-from gradsight.results.findings import Finding, Label, Severity
-from gradsight.rules import checks
 from gradsight.rules.editing import expressions, names, statements
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.fixes.proposal import PROPOSERS, propose
-from gradsight.source.editing import apply_edits, edited_files
+from gradsight.source.editing import apply_edits
 from gradsight.source.file import parse_source
-from gradsight.source.store import SourceStore
-
-CHECKS = "".join(path.read_text(encoding="utf-8") for path in Path(checks.__file__).parent.glob("*.py"))
-VARIANTS = sorted({"", "shared", "outside", "buffer", *re.findall(r'variant="([\w ]+)"', CHECKS)})
 
 
 def find(content, text):
@@ -112,25 +102,3 @@ def test_a_watched_place_is_found_again_after_an_edit(edit, expected):
         parse_source("/main.py", apply_edits(text, edits)).text_at(follow(spot.span, "f(x)", edits))
         == expected
     )
-
-
-def test_any_rule_at_any_place_gives_edits_that_parse():
-    """The proposers go by syntax, so they must cope with places of every shape."""
-    lines = (Path(__file__).parent / "fixes.md").read_text(encoding="utf-8").splitlines(True)
-    blocks = "".join(lines).split("```diff\n")[1:]
-    chance, proposed = random.Random(0), 0
-    for block in blocks:
-        text = "".join(line[1:] for line in block.partition("```")[0].splitlines(True) if line[0] != "+")
-        sources = SourceStore({"/main.py": text})
-        spots = list(SyntaxNode.top(sources.read("/main.py")).walk((ast.stmt, ast.Call, ast.Attribute), True))
-        for rule in [*PROPOSERS] * 2:
-            primary, *related = (
-                Label(spot.span, "") for spot in chance.choices(spots, k=chance.randint(1, 3))
-            )
-            form = {"variant": chance.choice(VARIANTS), "phrase": chance.choice(["", "raises"])}
-            for fix in propose(
-                Finding(rule, Severity.ERROR, "", primary, related=tuple(related), **form), None, sources
-            ).fixes:
-                ast.parse(edited_files(sources, fix.edits)["/main.py"])
-                proposed += 1
-    assert proposed > 200 or len(PROPOSERS) < 30

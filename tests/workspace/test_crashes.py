@@ -9,7 +9,6 @@ from gradsight.engine.reports import Detail
 from gradsight.interp import driver, entries
 from gradsight.project.settings import Options
 from gradsight.rules.catalogue import all_checkers
-from gradsight.rules.fixes import proposal
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
 from gradsight_server.lsp import requests
@@ -44,7 +43,7 @@ def break_rule(patch):
 
 PLANTS = {
     "the rule `needs-detach`": (break_rule, ["graph-cut"]),
-    "a fix for `needs-detach`": (lambda patch: patch.setattr(proposal, "propose", crash_on_detach()), BOTH),
+    "a fix for `needs-detach`": (lambda patch: patch.setattr(entry, "with_fixes", crash_on_detach()), BOTH),
     "the analysis of main.py:11": (lambda patch: patch.setitem(driver._STATEMENTS, ast.Delete, crash), BOTH),
     "the analysis of main.py:6": (lambda patch: patch.setattr(entries, "_run_class", crash), BOTH),
     "the explanations": (lambda patch: patch.setattr(entry, "backward_reaches", crash), BOTH),
@@ -52,7 +51,7 @@ PLANTS = {
 
 
 def crash_on_detach():
-    real = proposal.propose
+    real = entry.with_fixes
     return lambda finding, *rest: (crash if finding.rule == "needs-detach" else real)(finding, *rest)
 
 

@@ -18,8 +18,8 @@ from gradsight.results.crashes import CrashHandler, contained, reraise
 from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind, TensorFacts
 from gradsight.results.findings import Finding
 from gradsight.rules.editing.budget import SearchExhausted, limited_search
+from gradsight.rules.findings import run_rules, with_fixes
 from gradsight.rules.reporting import Violation
-from gradsight.rules.running import run_rules
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_steps import training_steps
 from gradsight.source.spans import Span
@@ -61,21 +61,16 @@ def _with_option_defaults(
 def _with_fixes(
     violations: dict[Finding, Violation], sources: SourceStore, on_crash: CrashHandler
 ) -> tuple[Finding, ...]:
-    findings = distinct_findings(violations)
-    if not findings:
-        return ()
-    from gradsight.rules.fixes.proposal import propose  # a clean check does not wait for these imports
-
-    def with_fixes(finding: Finding) -> Finding:
+    def completed(finding: Finding) -> Finding:
         with contained(on_crash, f"a fix for `{finding.rule}`"):
             try:
-                return propose(finding, violations[finding], sources)
+                return with_fixes(finding, violations[finding], Code(sources))
             except SearchExhausted:
                 return finding._replace(notes=(*finding.notes, _NO_SEARCH))
         return finding
 
     with limited_search():
-        return tuple(map(with_fixes, findings))
+        return tuple(map(completed, distinct_findings(violations)))
 
 
 def _quick_hover(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:

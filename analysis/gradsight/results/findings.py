@@ -46,7 +46,7 @@ class Finding(NamedTuple):
     entry: Entry | None = None
     root: Span | None = None  # findings with the same root are one mistake, which is reported once
     time: int = 0  # of such findings, the one that a run meets first speaks for all
-    variant: str = ""  # which form of the rule fired; for fixes, not for users
+    variant: str = ""  # which form of the rule fired; not for users
     phrase: str = ""  # part of the message that torch will raise
     device: str | None = None  # "cuda" when the fault shows only there
     doubt: str = ""  # why the program singles out none of the fixes, which are then all the user's choice

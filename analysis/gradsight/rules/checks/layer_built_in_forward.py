@@ -49,7 +49,6 @@ kept.
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import Final
 
@@ -142,7 +141,7 @@ def _fixes(layer: SyntaxNode, target: SyntaxNode | None) -> Fixes:
         if moved := lines_of(layer.statement):
             yield fix("Build it in `__init__`", insert_after(last, *moved), remove(layer, keep_comment=False))
         return
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", layer.name).lower()
+    words = layer.name.lower()
     attribute = f"self.{fresh_name(layer, f'{target.name}_layer' if target else words)}"
     lines = [f"{attribute} = {' '.join(layer.text.split())}"]
     branch = layer.statement.parent

@@ -54,8 +54,8 @@ from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import as_operand, replace, wrap
 from gradsight.rules.editing.statements import insert_after, move
 from gradsight.rules.fixed_networks import is_kept_fixed
+from gradsight.rules.optimizer_coverage import Idle, idle_optimizers, replacements, trained_by_nobody
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
-from gradsight.rules.stepping import Idle, idle_optimizers, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     allocation_site,

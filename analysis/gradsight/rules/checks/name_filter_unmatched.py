@@ -42,6 +42,7 @@ import textwrap
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.rules.cuts import untracked_losses
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import by_span
@@ -53,7 +54,9 @@ from gradsight.trace.trace import Trace
 
 @rule(Family.MODES, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for listings in () if trace.partial else by_span(trace.of(NamesListed)):
+    if trace.partial or untracked_losses(trace):  # `everything-frozen` tells that nothing is left to train
+        return
+    for listings in by_span(trace.of(NamesListed)):
         first, loop = listings[0], code.at(listings[0].at.span).statement
         tests = _name_tests(loop)
         if tests and all(_treats_all_alike(trace, code, listing, loop) for listing in listings):

@@ -53,8 +53,14 @@ from gradsight.rules.editing.expressions import between, end_of, replace
 from gradsight.rules.editing.modes import under
 from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, lines_of, move, remove
+from gradsight.rules.optimizer_coverage import (
+    Idle,
+    idle_optimizers,
+    outermost_birth,
+    replacements,
+    trained_by_nobody,
+)
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
-from gradsight.rules.stepping import Idle, idle_optimizers, outermost_birth, replacements, trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     named,

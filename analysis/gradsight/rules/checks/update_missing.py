@@ -47,8 +47,8 @@ from gradsight.rules.editing.statements import insert_after, insert_before, move
 from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, statements_before
 from gradsight.rules.editing.variables import ASSIGNMENTS, read, target_of, texts
 from gradsight.rules.evidence import is_fully_observed, read_tensors, stepped_tensors
+from gradsight.rules.optimizer_coverage import Idle, idle_optimizers
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
-from gradsight.rules.stepping import Idle, idle_optimizers
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import judged_grads, optimizer_steps
 from gradsight.trace.events import Backward, Clear, Discarded, OptimizerGiven, Step

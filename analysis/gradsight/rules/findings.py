@@ -1,4 +1,4 @@
-"""Runs every rule on the facts of an entry point, and turns their reports into findings."""
+"""Runs every rule on the trace of an entry point, and turns their violations into findings."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ from collections.abc import Iterator
 
 from gradsight.results.coverage import STEP_VARIANT
 from gradsight.results.crashes import CrashHandler
-from gradsight.results.findings import Entry, Finding, Label, Severity
+from gradsight.results.findings import Entry, Finding, Fix, Label, Severity
+from gradsight.results.witness import NoError
 from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
 from gradsight.rules.reporting import Checker, Family, Violation
 from gradsight.rules.syntax import Code
+from gradsight.source.spans import Edit
 from gradsight.trace.events import Event
 from gradsight.trace.trace import Trace, derived
 
+_MOST_FIXES = 5  # each costs a run of the probe
 _ON_CUDA = "on the CPU nothing is copied, so the program works there"
 _ABOUT_THE_CALL = (Family.LOOP, Family.HINTS)  # they fault the call itself, so never one of a framework
 
@@ -87,3 +90,15 @@ def run_rules(
         except Exception as error:
             on_crash(f"the rule `{name}`", error)
     return findings
+
+
+def with_fixes(finding: Finding, violation: Violation, code: Code) -> Finding:
+    """Adds the violation's witness and its distinct fixes, which are only now computed."""
+    distinct: dict[tuple[Edit, ...], Fix] = {}
+    for candidate in filter(None, violation.fixes):
+        distinct.setdefault(candidate.edits, candidate)
+        if len(distinct) == _MOST_FIXES:
+            break
+    fixes = (fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values())
+    no_error = NoError(code.at(finding.primary.span).span) if violation.raises else None
+    return finding._replace(witness=violation.witness or no_error, fixes=tuple(fixes))
