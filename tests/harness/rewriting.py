@@ -25,7 +25,8 @@ _NAMES = ("info_{}", "log_{}", "{}_running", "{}_loss", "optimizer_{}", "teacher
 # torch looks these up on a module, so they are not the author's to choose.
 _PROTOCOL = set(
     "forward backward train eval training parameters named_parameters modules children apply to weight bias "
-    "zero_grad state_dict load_state_dict requires_grad requires_grad_ register_buffer register_parameter".split()
+    "zero_grad state_dict load_state_dict requires_grad requires_grad_ "
+    "register_buffer register_parameter".split()
 )
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 

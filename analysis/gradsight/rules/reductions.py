@@ -1,4 +1,4 @@
-"""Pairs each forward pass of a `DistributedDataParallel` with the backward calls that reduce its gradients."""
+"""Pairs each forward pass of a DDP wrapper with the backward calls that reduce its gradients."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Reduction(NamedTuple):
 
 
 def reductions(trace: Trace) -> Iterator[Reduction]:
-    """Without `static_graph`. A pass that may synchronise counts, as one in every few of an accumulation does."""
+    """Without `static_graph`. A pass that may synchronise counts, as in an accumulation."""
     for wrapped in (event for event in trace.of(DdpWrapped) if event.static_graph is False):
         calls = [
             f for f in trace.of(DdpForward) if f.wrapper is wrapped.wrapper and f.at.mode.records is not False

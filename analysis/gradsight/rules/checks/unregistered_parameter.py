@@ -161,7 +161,7 @@ def _lost_original(trace: Trace, store: Store, made: Node) -> Tensor | None:
 
 
 def _plain_leaf(store: Store, tensor: Tensor, made: Node | None) -> Tensor | None:
-    """The stored tensor if it requires grad, now or later in the call, or the only leaf that it comes from."""
+    """The stored tensor if it requires grad, now or later in the call, or its only source leaf."""
     frame, last = store.at.frame, tensor.node
     if made is None:
         flagged = last if last.origin is Origin.FLAG and last.at.frame is frame else store.node

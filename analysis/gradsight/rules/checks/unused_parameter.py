@@ -56,8 +56,8 @@ assert block.norm.weight.grad is not None
 ## Limits
 
 It is a hint for a part that is merely left over, such as a head for another task, and silent if such a part
-is loaded, copied, put in eval mode or kept in a container. A part that some path may reach is not reported, as with experts that
-the data chooses. A part behind a cut is reported as `graph-cut` or `grad-mode-off`.
+is loaded, copied, put in eval mode or kept in a container. A part that some path may reach is not reported,
+as with experts that the data chooses. A part behind a cut is reported as `graph-cut` or `grad-mode-off`.
 """
 
 from __future__ import annotations

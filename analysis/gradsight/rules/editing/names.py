@@ -49,7 +49,7 @@ def spell(near: SyntaxNode, dotted: str) -> tuple[str, Edits]:
 
 
 def imported_name(syntax: SyntaxNode) -> str:
-    """`torch.nn.functional.relu` for `F.relu`; empty unless it is a dotted name that starts from an import."""
+    """`torch.nn.functional.relu` for `F.relu`; empty unless the dotted name starts from an import."""
     if syntax.is_a(ast.Attribute):
         outer = imported_name(syntax.part("value"))
         return outer and f"{outer}.{syntax.name}"
