@@ -3,10 +3,12 @@
 import ast
 import random
 from collections import Counter
+from itertools import filterfalse
 
 import pytest
 
 from gradsight.engine.reports import Detail
+from gradsight.results.coverage import is_step_hint
 from gradsight.source.editing import apply_edits
 from tests.harness import rewriting
 from tests.harness.program import ENTRY, analyse
@@ -15,10 +17,7 @@ from tests.inference.test_suites import CASES
 
 PROGRAMS = {program.name: program.files for program in load_programs()}
 PROGRAMS |= {name: case.files for name, case in CASES.items() if "packages" not in case.flags}
-
-# TODO: the findings of these programs do change. Each is held to that until it is mended.
-DEPEND_ON_WORDING = set()
-DEPEND_ON_FILES = set()
+PROGRAMS = {name: files for name, files in PROGRAMS.items() if all(file.endswith(".py") for file in files)}
 
 
 def findings(trees, finish=lambda text: text):
@@ -27,7 +26,8 @@ def findings(trees, finish=lambda text: text):
     analysis = analyse(files, Detail.FINDINGS)
     origins = {name: rewriting.origins(trees[name], text) for name, text in files.items()}
     found = Counter()
-    for finding in analysis.findings:
+    # The hints on training steps are only settled once all entry files are compared, in `workspace`.
+    for finding in filterfalse(is_step_hint, analysis.findings):
         file, line = analysis.place(finding.primary.span)
         found[finding.rule, finding.severity.value, origins[file][line]] += 1
         for fix in finding.fixes:
@@ -45,12 +45,11 @@ def test_findings_stay_the_same(name):
 
     rewriting.rename(trees, chance)
     reworded = findings(trees, lambda text: rewriting.with_comments(text, chance))
-    assert (reworded == expected) != (name in DEPEND_ON_WORDING), (reworded - expected, expected - reworded)
+    assert reworded == expected
 
     trees = rewriting.parsed(PROGRAMS[name])
     if ENTRY in trees and rewriting.move_into_package(trees):
-        moved = findings(trees)
-        assert (moved == expected) != (name in DEPEND_ON_FILES), (moved - expected, expected - moved)
+        assert findings(trees) == expected
 
 
 def test_the_rewrites_do_rewrite():

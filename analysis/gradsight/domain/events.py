@@ -222,6 +222,12 @@ class ScalerCall(Event):
     stepped: TimeRange | None
     updated: TimeRange | None
     ever_scaled: Tri
+    refused: tuple[Tensor, ...]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class ModuleCast(Event):
+    module: Instance
 
 
 @dataclass(slots=True, eq=False, repr=False)

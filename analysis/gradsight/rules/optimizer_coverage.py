@@ -9,7 +9,7 @@ from gradsight.rules.evidence import entry_frame, is_fully_observed, reached_ten
 from gradsight.rules.training_loops import judged_grads, optimizer_steps
 from gradsight.rules.wording import allocation_site
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward, OptimizerGiven, Step, Store
+from gradsight.trace.events import Backward, FlagWrite, OptimizerGiven, Step, Store
 from gradsight.trace.graph import Object, Tensor
 from gradsight.trace.points import Frame
 from gradsight.trace.trace import Trace, derived
@@ -30,8 +30,19 @@ def _is_orphan(trace: Trace, tensor: Tensor) -> bool:
 
 
 @derived
+def late_thaws(trace: Trace) -> dict[Tensor, FlagWrite]:
+    """The parameters that are unfrozen, on some path, once an optimizer has been built without them."""
+    given = trace.of(OptimizerGiven)
+    writes = [w for w in trace.of(FlagWrite) if w.tensor.is_parameter and w.value]
+    thaws = [w for w in writes if given and w.at.time > given[0].at.time and not w.before.requires_grad]
+    # A statement that also unfreezes what an optimizer holds may only be restoring the flags after a pause.
+    restoring = {write.at.span for write in thaws if write.tensor.optimizers}
+    return {write.tensor: write for write in reversed(thaws) if write.at.span not in restoring}
+
+
+@derived
 def trained_by_nobody(trace: Trace) -> list[Tensor]:
-    """Parameters that certainly get a gradient before a step, and that nothing updates."""
+    """Parameters that nothing updates, though they get a gradient before a step or are unfrozen for one."""
     steps = trace.of(Step)
     if trace.partial or not steps or not all(given.complete for given in trace.of(OptimizerGiven)):
         return []
@@ -40,7 +51,8 @@ def trained_by_nobody(trace: Trace) -> list[Tensor]:
         for backward in trace.of(Backward)
         if backward.accumulates and not backward.targets and backward.at.time < steps[-1].at.time
         for node, certain in backward.reach.items()
-        if certain and node.is_leaf and (tensor := node.owner) and tensor.is_parameter
+        if node.is_leaf and (tensor := node.owner) and tensor.is_parameter
+        if certain or tensor in late_thaws(trace)
     }
     return [tensor for tensor in found if _is_orphan(trace, tensor)]
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.evidence import between
 from gradsight.rules.reporting import Cause
 from gradsight.rules.stop_gradients import is_loss_function
 from gradsight.rules.syntax import Code
@@ -16,6 +18,7 @@ from gradsight.rules.wording import allocation_site
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Operation
 from gradsight.trace.graph import Node, Object, Tensor
+from gradsight.trace.labels import CONTAINERS
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace, derived
 
@@ -32,6 +35,11 @@ class Part(NamedTuple):
         owners: list[Object | Tensor] = [first, *first.holders()]
         names = (one.name for one in reversed(owners[owners.index(self.owner) :]) if one.name)
         return f"`{'.'.join(names) or first.full_name}`"
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether it is loaded, copied or put in eval mode, as a network that is meant to stay fixed is."""
+        return any(holder.marks & {"loaded", "eval"} for holder in self.parameters[0].holders())
 
     @property
     def created(self) -> Span:
@@ -57,7 +65,10 @@ def parts_of(unreached: Iterable[Tensor], others: Iterable[Tensor]) -> list[Part
 def explain(trace: Trace, code: Code, part: Part) -> Explanation:
     if loss := next(filter(None, map(_unused_losses(trace).get, part.parameters)), None):
         cause = loss.at.span, "this loss is computed from it, but no backward starts from that"
-        return Explanation(cause, "add this term to the loss that is backpropagated", True)
+        return Explanation(cause, "add this term to the loss that is backpropagated", not part.is_kept)
+    if isinstance(part.owner, Object) and (call := _overwritten_in_loop(code, part.owner)):
+        cause = call.span, "the next pass overwrites this result, so only the last one is used"
+        return Explanation(cause, "give each layer the result of the one before, or add the results up", True)
     if isinstance(part.owner, Object) and part.owner.name and part.owner.holder:
         uses = _uses(code, part.owner)
         calls = [use.parent for use in uses if use.parent and use.parent.is_call(use.name)]
@@ -75,15 +86,39 @@ def explain(trace: Trace, code: Code, part: Part) -> Explanation:
 
 @derived
 def _unused_losses(trace: Trace) -> dict[Tensor, Node]:
-    """For each tensor, a loss that is computed from it and that no backward goes through."""
+    """For each tensor, a loss that is computed from it ahead of a backward, which does not go through it."""
     used = set(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
     found: dict[Tensor, Node] = {}
     for loss in (event.node for event in trace.of(Operation)):
-        if loss.requires_grad and is_loss_function(loss.label) and loss not in used:
+        if loss.requires_grad and is_loss_function(loss.label) and loss not in used and _is_in_time(trace, loss):
             history = list(ancestry([loss], lambda _, source, live: live is not False and source not in used))
             used.update(history)
             found |= {node.owner: loss for node in history if node.is_leaf and node.owner}
     return found
+
+
+def _is_in_time(trace: Trace, loss: Node) -> bool:
+    """Whether a backward follows in the same pass. A loss that comes afterwards is only a metric."""
+    later = next(iter(between(trace.of(Backward), loss.at.time, sys.maxsize)), None)
+    return later is not None and (later.at.loop is None or later.at.loop.started < loss.at.time)
+
+
+def _overwritten_in_loop(code: Code, layer: Object) -> SyntaxNode | None:
+    """The call in `for layer in self.layers: out = layer(x)`, where nothing in the loop reads `out`."""
+    if "called" not in layer.marks or layer.holder is None or CONTAINERS.isdisjoint(layer.holder.cls.ancestors):
+        return None
+    for use in _uses(code, layer.holder):
+        loop = use.inside(ast.For)
+        if loop is None or any(loop.walk((ast.Break, ast.Return))):
+            continue
+        callees = variables.assigned(loop.part("target")) if loop.part("iter").contains(use) else []
+        for statement in (one for one in loop.parts("body") if one.is_a(ast.Assign)):
+            call, target = statement.part("value"), variables.target_of(statement)
+            if not (call.is_a(ast.Call) and target and target.is_a(ast.Name)) or variables.reads(loop, target):
+                continue
+            if call.part("func").contains(use) or any(map(call.part("func").same_as, callees)):
+                return call
+    return None
 
 
 def _uses(code: Code, layer: Object) -> list[SyntaxNode]:

@@ -29,6 +29,7 @@ _REWRITES: Final = tuple(
         (r"^torch\.amp\.(?:autocast_mode\.)?autocast$", "torch.autocast"),
         (r"^torch\.utils\.data\.[a-z_]+\.(\w+)$", r"torch.utils.data.\1"),
         (r"^torch\.distributions\.[a-z_]+\.([A-Z]\w*|kl_divergence)$", r"torch.distributions.\1"),
+        (r"^torch\.distributed\.(?:_composable\.)?fsdp\.(?:[a-z_]+\.)?(\w+)$", r"torch.distributed.fsdp.\1"),
         (r"^torch\.nn\.utils\.(?:clip_grad|convert_parameters)\.(\w+)$", r"torch.nn.utils.\1"),
         (
             r"^(?:lightning\.(?:pytorch|fabric)|pytorch_lightning|lightning_fabric)\.(?:[a-z_]+\.)*"

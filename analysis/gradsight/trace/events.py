@@ -281,6 +281,14 @@ class ScalerCall(Event):
     stepped: TimeRange | None
     updated: TimeRange | None
     ever_scaled: Tri
+    refused: tuple[Tensor, ...] = ()  # the parameters whose float16 gradients it is certain to refuse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModuleCast(Event):
+    """`half()`, `to(dtype)` or one of their kin gives a module's parameters a type."""
+
+    module: Object
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -97,6 +97,10 @@ class ProgramPoint(NamedTuple):
         """A framework's loop does this. `span` is then the user's nearest code, which is not to blame."""
         return bool(self.frame.framework)
 
+    def span_in(self, frame: Frame) -> Span:
+        """The call in an enclosing frame that leads here, or else the place itself."""
+        return next((one.call for one in self.frame.chain() if one.parent is frame and one.call), self.span)
+
     def conditions_since(self, time: int) -> Iterator[PathCondition]:
         condition = self.condition
         while condition is not None and condition.time > time:

@@ -50,8 +50,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Quality, ValueIs
+from gradsight.rules.editing import variables
+from gradsight.rules.editing.statements import move
 from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
-from gradsight.rules.reporting import Cause, Family, Violation, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import named
 from gradsight.source.spans import Span
@@ -95,12 +98,17 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         fresh = [tensor for tensor in hit if tensor in new]
         if fresh and len(new) < len(tensors):
             cause = new[fresh[0]].at.span, "this puts in a new part with untrained weights"
-            yield _violation(at, fresh, "freeze the model first, and add the new part afterwards", cause)
+            violation = _violation(at, fresh, "freeze the model first, and add the new part afterwards", cause)
+            yield violation._replace(
+                fixes=_freezing_first(code, at, new[fresh[0]].at, intent=False),
+                witness=ValueIs(cause[0], Quality.TRAINED),
+            )
         for thaw in sweeps[:index] if hit else ():
             undone = [tensor for tensor in hit if tensor in thaw.tensors]
             if thaw.value and undone and thaw.at.span != at.span and thaw.tensors.keys() < tensors.keys():
                 cause = thaw.at.span, "this unfreezes it, to no effect"
-                yield _violation(at, undone, "freeze first, and unfreeze afterwards", cause)
+                violation = _violation(at, undone, "freeze first, and unfreeze afterwards", cause)
+                yield violation._replace(fixes=_freezing_first(code, at, thaw.at, intent=True))
 
 
 def _violation(at: ProgramPoint, frozen: list[Tensor], advice: str, cause: Cause) -> Violation:
@@ -111,6 +119,22 @@ def _violation(at: ProgramPoint, frozen: list[Tensor], advice: str, cause: Cause
         [(at.span, "`requires_grad` is switched off here"), cause],
         claims_absence=True,
     )
+
+
+def _freezing_first(code: Code, freeze: ProgramPoint, earlier: ProgramPoint, intent: bool) -> Fixes:
+    """Moves the freeze up, in the function that runs both. With `intent`, the freeze may be what is meant."""
+    frames = set(earlier.frame.chain())
+    shared = next((frame for frame in freeze.frame.chain() if frame in frames), None)
+    if shared is None:
+        return
+    late, early = code.at(freeze.span_in(shared)), code.at(earlier.span_in(shared))
+    moved = late.beside(early)
+    if moved is None or not early.precedes(moved):
+        return
+    passed = [one for one in moved.earlier if not one.precedes(early.statement)]
+    if not any(variables.reads(moved, target) for one in passed for target in variables.assigned(one)):
+        # Whatever else is built or switched in between would now escape the freeze too.
+        yield fix("Freeze first", move(moved, before=early), intent=intent or len(passed) > 1)
 
 
 def _sweeps(trace: Trace) -> list[_Sweep]:

@@ -1,7 +1,7 @@
 """Parameters get gradients in a training loop, and no optimizer holds them.
 
 This happens to a loss module with weights of its own, to the second of two networks, and to a layer that is
-added after the optimizer was built.
+added or unfrozen after the optimizer was built.
 
 ## Wrong
 
@@ -51,10 +51,11 @@ from itertools import takewhile
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing import variables
-from gradsight.rules.editing.expressions import as_operand, replace, wrap
+from gradsight.rules.editing.expressions import Edits, as_operand, end_of, replace, wrap
+from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, move
 from gradsight.rules.fixed_networks import is_kept_fixed
-from gradsight.rules.optimizer_coverage import Idle, idle_optimizers, replacements, trained_by_nobody
+from gradsight.rules.optimizer_coverage import Idle, idle_optimizers, late_thaws, replacements, trained_by_nobody
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
@@ -72,9 +73,13 @@ def _root(tensor: Tensor) -> Object | None:
 
 
 def _uses(trace: Trace, tensors: set[Tensor]) -> set[Node]:
-    """The operations of the first backward that reaches these tensors, which take one of them directly."""
+    """The operations of the first backward that reaches these tensors, which join one of them with more."""
     reach = next((b.reach for b in trace.of(Backward) if any(node.owner in tensors for node in b.reach)), {})
-    return {node for node in reach if any(source.owner in tensors for source in node.inputs)}
+    own = {node for node in reach if node.owner in tensors}
+    for node in sorted(reach, key=lambda node: node.at.time):
+        if node.inputs and own.issuperset(node.inputs):  # such as `weight.T` or `scale.exp()`
+            own.add(node)
+    return {node for node in reach if not own.isdisjoint(node.inputs)}
 
 
 def _feeds(trace: Trace, first: set[Tensor], second: set[Tensor]) -> bool:
@@ -138,18 +143,53 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         late = first.created.at.time > given[-1].at.time and _root(first) in models
         event = _first_given(trace).get(_root(first), given[0])
         is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
+        causes = [(allocation_site(first), "created after the optimizer" if late else "created here")]
+        if thaw := late_thaws(trace).get(first):
+            causes.insert(0, (thaw.at.span, "this unfreezes them, which does not add them to the optimizer"))
         yield Violation(
             event.at,
             f"{named(tensors)} get{'s' * one} gradients, but no optimizer holds {'it' if one else 'them'}",
             "give them to the optimizer, or freeze them with `requires_grad_(False)` if they are meant to "
             "stay fixed",
-            [(allocation_site(first), "created after the optimizer" if late else "created here")],
-            is_hint=not (late or _looks_forgotten(trace, tensors, held, models)),
+            causes,
+            is_hint=not (late or thaw or _looks_forgotten(trace, tensors, held, models)),
             claims_absence=True,
-            doubt="" if late or is_declared else "the network may be meant to stay fixed",
-            fixes=_fixes(trace, code, event, first, is_late=late),
+            doubt="" if late or thaw or is_declared else "the network may be meant to stay fixed",
+            fixes=_unfiltering(code.at(event.at.span)) if thaw else _fixes(trace, code, event, first, late),
             witness=FreeOf(Fault.IDLE),
         )
+
+
+def _unfiltering(optimizer: SyntaxNode) -> Fixes:
+    """`filter(lambda p: p.requires_grad, model.parameters())` and its kin to `model.parameters()`."""
+    for argument in optimizer.parts("args")[:1]:
+        listings = argument.calls("parameters")
+        is_filter = argument.is_call("filter") or argument.is_a((ast.ListComp, ast.GeneratorExp))
+        tests = [part for part in argument.walk(ast.Attribute) if not any(one.contains(part) for one in listings)]
+        is_simple = not any(argument.walk((ast.BoolOp, ast.UnaryOp, ast.Compare)))
+        if is_filter and is_simple and len(listings) == 1 and [test.name for test in tests] == ["requires_grad"]:
+            shares_parentheses = end_of(argument.span) == end_of(optimizer.span)
+            text = f"({listings[0].text})" if shares_parentheses else listings[0].text
+            yield fix("Give the optimizer the frozen parameters too", replace(argument, text))
+
+
+def _with_item(argument: SyntaxNode, item: str) -> Edits:
+    """Adds to what an optimizer is given, as a group of its own if the others are groups."""
+    if argument.is_a(ast.List) and argument.node.elts:
+        last = argument.parts("elts")[-1]
+        return wrap(last, "", f', {{"params": [{item}]}}' if last.is_a(ast.Dict) else f", {item}")
+    return replace(argument, f"[*{as_operand(argument)}, {item}]")
+
+
+def _member_text(given: OptimizerGiven, method: SyntaxNode, part: Object | Tensor) -> str | None:
+    """Such as `self.loss.head`, where a method of the module that holds the part builds the optimizer."""
+    selves = method.part("args").parts("args") if method.is_a(FUNCTIONS) else []
+    names, member = [], part
+    while selves and member.holder and member.name and member.name.isidentifier():
+        names.append(member.name)
+        if (member := member.holder) is given.at.frame.receiver:
+            return ".".join([selves[0].node.arg, *reversed(names)])
+    return None
 
 
 def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_late: bool) -> Fixes:
@@ -159,29 +199,26 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
     parts = list(takewhile(lambda holder: holder not in known, missing.holders()))
     at = parts[-1].at if parts else missing.created.at
     made = code.in_scope(at, optimizer.scope)
-    if (
-        made is None
-        or not optimizer.parts("args")
-        or not (parts or missing.created.label == "torch.nn.Parameter")
-    ):
+    if not optimizer.parts("args") or not (parts or missing.created.label == "torch.nn.Parameter"):
+        return
+    # With several optimizers, only the author knows whose they are.
+    intent = len({event.optimizer.at.span for event in trace.of(OptimizerGiven)}) > 1
+    argument, variable = optimizer.parts("args")[0], variables.target_of(optimizer.statement)
+    if made is None:
+        member = _member_text(given, optimizer.scope, parts[-1] if parts else missing)
+        if member and at.time < given.at.time:
+            edits = _with_item(argument, f"*{member}.parameters()" if parts else member)
+            yield fix(f"Give `{member}` to the optimizer", edits, intent=intent)
         return
     beside = made.beside(optimizer)
     if is_late and beside and beside.is_a(ast.Assign) and optimizer.precedes(beside):
         yield fix("Build the optimizer afterwards", move(optimizer, after=beside))
-    # With several optimizers, only the author knows whose they are.
-    intent = len({event.optimizer.at.span for event in trace.of(OptimizerGiven)}) > 1
-    argument, variable = optimizer.parts("args")[0], variables.target_of(optimizer.statement)
     for target, value in variables.bindings(made.statement):
         is_returned = _root(missing) not in known and target.name == (parts[-1] if parts else missing).name
         if not (value.contains(made) and (made.span == at.span or is_returned)):
             continue
         item = f"*{target.text}.parameters()" if parts else target.text
-        group, edits = f'{{"params": [{item}]}}', replace(argument, f"[*{as_operand(argument)}, {item}]")
+        edits = _with_item(argument, item)
         if optimizer.precedes(target):
-            edits = (
-                insert_after(target, f"{variable.text}.add_param_group({group})") if variable else None
-            ) or []
-        elif argument.is_a(ast.List) and argument.node.elts:
-            last = argument.parts("elts")[-1]
-            edits = wrap(last, "", f", {group if last.is_a(ast.Dict) else item}")
+            edits = variable and insert_after(target, f'{variable.text}.add_param_group({{"params": [{item}]}})')
         yield fix(f"Give {target.quoted} to the optimizer", edits, intent=intent)

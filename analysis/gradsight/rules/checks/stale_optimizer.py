@@ -1,7 +1,7 @@
 """The optimizer holds parameters that the model no longer uses.
 
 An optimizer keeps the tensors that it was given. A layer or parameter that replaces one of them later gets
-gradients and is never updated.
+gradients and is never updated. FSDP replaces them all.
 
 ## Wrong
 
@@ -43,6 +43,7 @@ followed.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from typing import Final
 
@@ -80,10 +81,12 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     given: dict[Object | None, Span] = {e.optimizer: e.at.span for e in reversed(trace.of(OptimizerGiven))}
     for store, step, orphans in replacements(trace):
         if built := given.get(step.optimizer):
+            old = f"what {quoted(code, store.at.span, 'this attribute')} was before"
+            if code.at(store.at.span).is_a(ast.Call):
+                old = "the parameters that this replaces"
             yield Violation(
                 store.at,
-                f"the optimizer still holds what {quoted(code, store.at.span, 'this attribute')} was before, "
-                f"so {named(orphans)} will not be trained",
+                f"the optimizer still holds {old}, so {named(orphans)} will not be trained",
                 "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
                 [
                     (store.at.span, "the replacement is not known to the optimizer"),

@@ -71,6 +71,7 @@ from gradsight.rules.cuts import untracked_losses
 from gradsight.rules.editing.expressions import wrap
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
+from gradsight.rules.reductions import reductions
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.unreached import explain, parts_of
@@ -88,6 +89,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     roots = (root for backward in trace.of(Backward) for root in backward.roots)
     explained = {node.owner for node in ancestry(roots)}  # the rules about cuts judge these
     explained |= {tensor for store in trace.of(Store) for tensor in store.replaced}
+    awaited = (w for w, _, following in reductions(trace) if following and w.finds_unused is False)
+    explained |= {tensor for wrapped in awaited for tensor in wrapped.parameters}  # DDP raises for these
     fed = {t for step in trace.of(Step) for t, _, grad in step.grads if grad.present is not False}
     unreached = {
         tensor: step
@@ -97,10 +100,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     }
     for part in parts_of(unreached, reached):
         found, step = explain(trace, code, part), unreached[part.parameters[0]]
-        is_kept = any(holder.marks & {"loaded", "eval"} for holder in part.parameters[0].holders())
         holder = part.owner.holder
         is_optional = holder is not None and not CONTAINERS.isdisjoint(holder.cls.ancestors)
-        if found.is_slip or not (is_kept or is_optional):
+        if found.is_slip or not (part.is_kept or is_optional):
             yield Violation(
                 step.at,
                 f"the optimizer holds {part.name}, but no backward reaches it",

@@ -1,7 +1,7 @@
 """A training loop lacks its `backward()` or its `step()`, so nothing is trained.
 
-That includes `loss.backward` without parentheses, a step that comes before the backward, and one of two
-optimizers that is never stepped.
+That includes `loss.backward` without parentheses, a step that comes before the backward, one of two
+optimizers that is never stepped, and a `training_step` that returns no loss.
 
 ## Wrong
 
@@ -46,12 +46,13 @@ from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, move
 from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, statements_before
 from gradsight.rules.editing.variables import ASSIGNMENTS, read, target_of, texts
-from gradsight.rules.evidence import is_fully_observed, read_tensors, stepped_tensors
+from gradsight.rules.evidence import between, is_fully_observed, read_tensors, stepped_tensors
 from gradsight.rules.optimizer_coverage import Idle, idle_optimizers
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
+from gradsight.rules.stop_gradients import is_loss_function
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import judged_grads, optimizer_steps
-from gradsight.trace.events import Backward, Clear, Discarded, OptimizerGiven, Step
+from gradsight.trace.events import Backward, Clear, Discarded, Operation, OptimizerGiven, Step
 from gradsight.trace.graph import Object, Tensor
 from gradsight.trace.labels import OPTIMIZER
 from gradsight.trace.trace import Trace
@@ -70,6 +71,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             )
     yield from () if trace.partial else _never_stepped(trace, code)
     for step in (step for step, why in idle_optimizers(trace) if why is Idle.NO_BACKWARD):
+        if step.at.by_framework:
+            yield from _never_returned(trace, code, step)
+            continue
         later = (b for b in trace.of(Backward) if b.at.time > step.at.time)
         yield Violation(
             step.at,
@@ -79,6 +83,20 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             claims_absence=True,
             fixes=_adding_backward(code, step),
             witness=FreeOf(Fault.IDLE),
+        )
+
+
+def _never_returned(trace: Trace, code: Code, step: Step) -> Iterator[Violation]:
+    """A framework runs the backward on what the program's hook returns, and skips it for None."""
+    operations = between(trace.of(Operation), step.at.loop.started if step.at.loop else 0, step.at.time)
+    losses = [event for event in operations if event.node.requires_grad and is_loss_function(event.node.label)]
+    if losses and step.complete and not trace.of(Backward):
+        yield Violation(
+            losses[-1].at,
+            f"this loss is never handed to {step.at.frame.framework}, so no backward runs",
+            "return the loss from the training step",
+            [(step.at.span, "this gives no loss")],
+            claims_absence=True,
         )
 
 

@@ -46,7 +46,7 @@ from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, move
-from gradsight.rules.editing.training import adding_parentheses, call_at, optimizer_text, statements_before
+from gradsight.rules.editing.training import adding_parentheses, call_at, first_backward, optimizer_text
 from gradsight.rules.editing.variables import function_behind, read
 from gradsight.rules.evidence import between, by_span, entry_frame, read_tensors
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
@@ -187,26 +187,6 @@ def _iteration(trace: Trace, step: Step) -> tuple[int, Sequence[Event]]:
     return entry.started, [event for event in events if entry_frame(event.at.frame) is entry]
 
 
-def _first_backward(step: SyntaxNode) -> SyntaxNode | None:
-    """The first since any other step, provided that this step always follows it in the same pass."""
-    before = statements_before(step)
-    backwards = [one for one in before if one.calls("backward")]
-    steps = [one for one in before if one.calls("step")]
-    backward = next(
-        (one for one in (*(b for b in backwards if not steps or steps[-1].precedes(b)), *backwards[-1:])),
-        None,
-    )
-    if backward is None or backward not in step.earlier:
-        return None
-    # Otherwise gradients may be meant to add up over passes, even where an option's default hides that.
-    spanned = [one for one in step.earlier if not one.precedes(backward)]
-    skips = [jump for one in spanned for jump in one.walk((ast.Continue, ast.Return))]
-    # An object that runs the backward, such as an `Accelerator`, may also decide when a step counts.
-    is_handed_over = any(call.node.args for call in backward.calls("backward"))
-    contexts = [item for outer in step.outwards() for item in outer.parts("items")]
-    return None if skips or is_handed_over or any(item.calls("accumulate") for item in contexts) else backward
-
-
 def _end_of_update(step: SyntaxNode) -> SyntaxNode:
     return next((one for one in step.later[:1] if one.is_a(ast.Expr) and one.calls("update")), step.statement)
 
@@ -221,7 +201,7 @@ def _has_other_phases(step: SyntaxNode) -> bool:
 def _moving(code: Code, cleared: ProgramPoint, event: Step, may_go_first: bool) -> Fixes:
     clearing, step = call_at(code, cleared, "zero_grad"), call_at(code, event.at, "step")
     if clearing is not None and step is not None:
-        if may_go_first and (backward := _first_backward(step)):
+        if may_go_first and (backward := first_backward(step)):
             yield fix("Clear the gradients before `backward`", move(clearing, before=backward))
         after = move(clearing, after=_end_of_update(step))
         yield fix("Clear the gradients after the step", after, intent=_has_other_phases(step))
@@ -237,7 +217,7 @@ def _clearing(code: Code, event: Step) -> Fixes:
             if inner := [one for one in closure.parts("body") if one.calls("backward")]:
                 yield fix(f"Call `{call}` in the closure", insert_before(inner[0], call))
                 return
-        if backward := _first_backward(step):
+        if backward := first_backward(step):
             yield fix(f"Call `{call}` before `backward`", insert_before(backward, call))
         after = insert_after(_end_of_update(step), call)
         yield fix(f"Call `{call}` after the step", after, intent=_has_other_phases(step))

@@ -50,6 +50,26 @@ def statements_before(node: SyntaxNode) -> list[SyntaxNode]:
     return found
 
 
+def first_backward(step: SyntaxNode) -> SyntaxNode | None:
+    """The first since any other step, provided that this step always follows it in the same pass."""
+    before = statements_before(step)
+    backwards = [one for one in before if one.calls("backward")]
+    steps = [one for one in before if one.calls("step")]
+    backward = next(
+        (one for one in (*(b for b in backwards if not steps or steps[-1].precedes(b)), *backwards[-1:])),
+        None,
+    )
+    if backward is None or backward not in step.earlier:
+        return None
+    # Otherwise gradients may be meant to add up over passes, even where an option's default hides that.
+    spanned = [one for one in step.earlier if not one.precedes(backward)]
+    skips = [jump for one in spanned for jump in one.walk((ast.Continue, ast.Return))]
+    # An object that runs the backward, such as an `Accelerator`, may also decide when a step counts.
+    is_handed_over = any(call.node.args for call in backward.calls("backward"))
+    contexts = [item for outer in step.outwards() for item in outer.parts("items")]
+    return None if skips or is_handed_over or any(item.calls("accumulate") for item in contexts) else backward
+
+
 def placing_clip(trace: Trace, code: Code, event: Clip) -> Fixes:
     """Puts the clip between the backward and a step, after the scaler has unscaled the gradients."""
     clip = code.at(event.at.span)

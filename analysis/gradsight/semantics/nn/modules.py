@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from gradsight.domain.events import Evaluated, NamesListed
+from gradsight.domain.events import Evaluated, ModuleCast, NamesListed
 from gradsight.domain.joins import Joiner
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
@@ -83,6 +83,7 @@ _HOOKS: Final = ("forward hooks",)
 _PRE_HOOKS: Final = ("forward pre-hooks",)
 _GLOBAL_HOOKS: Final = "global forward hooks"  # in the world
 COMPILED: Final = "compiled"  # marks a module that `torch.compile` has wrapped
+RENAMED: Final = "renamed"  # marks one whose wrapper changes the names of its parameters
 WRAPPED: Final = "wrapped"  # marks one that a library may run with other kernels
 AUTOCAST: Final = "autocast"  # marks one that it may run under autocast
 _UNLISTED: Final = "it belongs to a part of the module that is not known"
@@ -238,7 +239,7 @@ def listed_items(
 
 def _is_renamed(module: Instance) -> bool:
     """`torch.compile` puts `_orig_mod.` before the names. Its wrapper and the module are one value here."""
-    return any(COMPILED in member.marks for member in modules(module).names)
+    return any(member.marks & {COMPILED, RENAMED} for member in modules(module).names)
 
 
 getter(Instance, MODULE, "_orig_mod")(lambda cx, module: module)
@@ -357,6 +358,8 @@ def _apply(cx: Host, module: Instance, arguments: Arguments) -> Value:
 
 def move(cx: Host, module: Instance, to: Destination) -> Value:
     """Unlike `Tensor.to`, this keeps the parameters and changes them in place."""
+    if to.sets_dtype:
+        cx.log.add(ModuleCast(cx.now(), module))
     for tensor in tensors(module, buffers=True).names:
         meta = to.meta(tensor.meta)
         if as_str(to.device) == "meta":  # that move replaces the parameters after all

@@ -59,6 +59,7 @@ def _set_static_graph(cx: Host, wrapper: Instance, arguments: Arguments) -> Valu
     return NONE
 
 
+method(Instance, DDP, "register_comm_hook")(lambda *_: NONE)  # it only changes how gradients are averaged
 method(Instance, DDP, "join")(lambda cx, *_: invoke(cx, external("contextlib.nullcontext")))
 method(Instance, DDP, "no_sync")(lambda cx, wrapper, _: new_instance(cx, _NO_SYNC, wrapper=wrapper))
 

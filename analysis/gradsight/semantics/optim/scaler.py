@@ -23,9 +23,9 @@ from gradsight.semantics.host import (
     mode_of,
     unknown,
 )
-from gradsight.semantics.optim.optimizers import as_optimizer, is_optimizer, take_step, with_unlisted
+from gradsight.semantics.optim.optimizers import FUSED, as_optimizer, held_by, is_optimizer, take_step, with_unlisted
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, new_instance, required
-from gradsight.semantics.tensors.state import leaf_if_untracked, node_of, tensor_of, update_grads
+from gradsight.semantics.tensors.state import grad_of, leaf_if_untracked, node_of, tensor_of, update_grads
 from gradsight.trace.graph import Origin
 from gradsight.trace.labels import SCALE
 from gradsight.trace.tri import Tri, both
@@ -64,6 +64,16 @@ def _scale(cx: Host, scaler: Instance, arguments: Arguments) -> Value:
     return Tensor(cx.heap.epoch, node, loss.meta)
 
 
+def _refused(cx: Host, scaler: Instance, optimizer: Value, name: str) -> tuple[Tensor, ...]:
+    """The parameters with float16 gradients. Programs replace `_unscale_grads_` in order to allow those."""
+    if not _enabled(scaler) or scaler.escaped or "_unscale_grads_" in scaler.slots:
+        return ()
+    if type(optimizer) is not Instance or (name == "step" and FUSED in optimizer.marks):
+        return ()
+    held = (tensor for tensor, is_held in held_by(cx, optimizer)[0].items() if is_held)
+    return tuple(tensor for tensor in held if tensor.meta.dtype == "float16" and grad_of(cx, tensor).present)
+
+
 def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
     if _enabled(scaler) is False:
         return
@@ -76,6 +86,7 @@ def _record(cx: Host, scaler: Instance, optimizer: Value, name: str) -> None:
             stepped,
             scaler.slots.get(("updated",)),
             "scaled" in scaler.marks or scaler.escaped,
+            _refused(cx, scaler, optimizer, name),
         )
     )
     cx.heap.write(scaler, (name, optimizer), TimeRange.of(cx.now()))

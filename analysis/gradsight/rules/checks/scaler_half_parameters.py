@@ -1,0 +1,81 @@
+"""A `GradScaler` is used with parameters that are stored in float16.
+
+The scaler refuses to unscale float16 gradients, which would underflow again. Mixed precision keeps the
+trainable parameters in float32, and lets `autocast` choose the type of each operation.
+
+## Wrong
+
+```python
+import torch
+from torch import nn
+
+model = nn.Linear(4, 1).half()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+scaler = torch.amp.GradScaler("cpu")
+with torch.autocast("cpu", dtype=torch.float16):
+    loss = model(torch.rand(4)).sum()
+scaler.scale(loss).backward()
+scaler.step(optimizer)
+scaler.update()
+```
+
+## Right
+
+```python
+import torch
+from torch import nn
+
+model = nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+scaler = torch.amp.GradScaler("cpu")
+with torch.autocast("cpu", dtype=torch.float16):
+    loss = model(torch.rand(4)).sum()
+scaler.scale(loss).backward()
+scaler.step(optimizer)
+scaler.update()
+```
+
+## Limits
+
+Frozen parameters may be float16. Silent when the scaler may be switched off, and for the step of a fused
+optimizer, which unscales by itself.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradsight.results.findings import Severity
+from gradsight.rules.editing.expressions import drop_suffix
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.statements import remove
+from gradsight.rules.optimizer_coverage import outermost_birth
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
+from gradsight.rules.syntax import Code
+from gradsight.rules.wording import named
+from gradsight.trace.events import ModuleCast, ScalerCall
+from gradsight.trace.trace import Trace
+
+
+@rule(Family.LOOP, Severity.ERROR)
+def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    for call in (call for call in trace.of(ScalerCall) if call.refused):
+        first = call.refused[0]
+        casts = [c for c in trace.of(ModuleCast) if c.at.time < call.at.time and c.module in first.holders()]
+        cause = casts[-1].at.span if casts else outermost_birth(first)
+        yield Violation(
+            call.at,
+            f"the scaler cannot unscale the float16 gradients of {named(call.refused)}",
+            "keep the trainable parameters in float32 under `autocast`, or use bfloat16 without a scaler",
+            [(cause, "the parameters get their type here")],
+            raises="Attempting to unscale FP16 gradients",
+            fixes=_fixes(code.at(cause)),
+        )
+
+
+def _fixes(cast: SyntaxNode) -> Fixes:
+    if cast.is_call("half") and cast.receiver:
+        is_alone = cast.parent and cast.parent.is_a(ast.Expr) and not any(cast.receiver.walk(ast.Call))
+        edits = remove(cast) if is_alone else drop_suffix(cast)
+        yield fix("Keep the parameters in float32", edits, intent=True)  # they take twice the memory
