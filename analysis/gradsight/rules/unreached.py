@@ -90,7 +90,12 @@ def _unused_losses(trace: Trace) -> dict[Tensor, Node]:
     used = set(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
     found: dict[Tensor, Node] = {}
     for loss in (event.node for event in trace.of(Operation)):
-        if loss.requires_grad and is_loss_function(loss.label) and loss not in used and _is_in_time(trace, loss):
+        if (
+            loss.requires_grad
+            and is_loss_function(loss.label)
+            and loss not in used
+            and _is_in_time(trace, loss)
+        ):
             history = list(ancestry([loss], lambda _, source, live: live is not False and source not in used))
             used.update(history)
             found |= {node.owner: loss for node in history if node.is_leaf and node.owner}
@@ -105,7 +110,11 @@ def _is_in_time(trace: Trace, loss: Node) -> bool:
 
 def _overwritten_in_loop(code: Code, layer: Object) -> SyntaxNode | None:
     """The call in `for layer in self.layers: out = layer(x)`, where nothing in the loop reads `out`."""
-    if "called" not in layer.marks or layer.holder is None or CONTAINERS.isdisjoint(layer.holder.cls.ancestors):
+    if (
+        "called" not in layer.marks
+        or layer.holder is None
+        or CONTAINERS.isdisjoint(layer.holder.cls.ancestors)
+    ):
         return None
     for use in _uses(code, layer.holder):
         loop = use.inside(ast.For)
@@ -114,7 +123,9 @@ def _overwritten_in_loop(code: Code, layer: Object) -> SyntaxNode | None:
         callees = variables.assigned(loop.part("target")) if loop.part("iter").contains(use) else []
         for statement in (one for one in loop.parts("body") if one.is_a(ast.Assign)):
             call, target = statement.part("value"), variables.target_of(statement)
-            if not (call.is_a(ast.Call) and target and target.is_a(ast.Name)) or variables.reads(loop, target):
+            if not (call.is_a(ast.Call) and target and target.is_a(ast.Name)) or variables.reads(
+                loop, target
+            ):
                 continue
             if call.part("func").contains(use) or any(map(call.part("func").same_as, callees)):
                 return call

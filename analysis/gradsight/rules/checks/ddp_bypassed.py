@@ -1,7 +1,7 @@
 """A model is wrapped in `DistributedDataParallel`, and then trained without calling the wrapper.
 
-DDP averages the gradients only after a forward pass through the wrapper. With `model.module(...)`, or a method
-of the inner model, each process trains a copy of its own, and nothing raises.
+DDP averages the gradients only after a forward pass through the wrapper. With `model.module(...)`, or a
+method of the inner model, each process trains a copy of its own, and nothing raises.
 
 ## Wrong
 
@@ -76,12 +76,14 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if not read_tensors(trace).isdisjoint(trained):
             continue
         for backward in (b for b in trace.of(Backward) if b.accumulates and b.at.time > wrapped.at.time):
-            uses = (n for n, sure in backward.reach.items() if sure and any(s.owner in trained for s in n.inputs))
+            uses = (
+                n for n, sure in backward.reach.items() if sure and any(s.owner in trained for s in n.inputs)
+            )
             if use := next(uses, None):
                 call = _entry(use, wrapped.module)
                 yield Violation(
                     backward.at,
-                    "this runs the model without its DDP wrapper, so the processes never share their gradients",
+                    "this runs the model without its DDP wrapper, so the processes share no gradients",
                     "call the wrapper itself; let `forward` dispatch to any other method that trains",
                     [
                         (call, ""),

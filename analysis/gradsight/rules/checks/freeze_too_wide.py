@@ -98,7 +98,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         fresh = [tensor for tensor in hit if tensor in new]
         if fresh and len(new) < len(tensors):
             cause = new[fresh[0]].at.span, "this puts in a new part with untrained weights"
-            violation = _violation(at, fresh, "freeze the model first, and add the new part afterwards", cause)
+            violation = _violation(
+                at, fresh, "freeze the model first, and add the new part afterwards", cause
+            )
             yield violation._replace(
                 fixes=_freezing_first(code, at, new[fresh[0]].at, intent=False),
                 witness=ValueIs(cause[0], Quality.TRAINED),

@@ -1,8 +1,8 @@
 """A step applies gradients that were left by the backward for another optimizer.
 
-A backward fills every trainable parameter on its way. A generator's loss passes through the discriminator, and
-an actor's through the critic. Unless those gradients are cleared, they are added to the next ones, and pull the
-second network towards the first one's goal.
+A backward fills every trainable parameter on its way. A generator's loss passes through the discriminator,
+and an actor's through the critic. Unless those gradients are cleared, they are added to the next ones, and
+pull the second network towards the first one's goal.
 
 ## Wrong
 
@@ -85,7 +85,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         return
     backwards = [backward for backward in trace.of(Backward) if backward.accumulates]
     ends = [*(backward.at.time for backward in backwards[1:]), steps[-1].at.time + 1]
-    phases = [_Phase(b, list(between(steps, b.at.time, end))) for b, end in zip(backwards, ends)]
+    phases = [_Phase(b, list(between(steps, b.at.time, end))) for b, end in zip(backwards, ends, strict=False)]
     phases = [phase for phase in phases if phase.steps]
     served: dict[object, set[Object | None]] = {}
     for phase in phases:
@@ -98,10 +98,13 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 if left := _left_over(other, own, step):
                     yield Violation(
                         step.at,
-                        f"this step also applies the gradients that another optimizer's loss left on {named(left)}",
+                        f"this step also applies what another optimizer's backward left on {named(left)}",
                         "call this optimizer's `zero_grad()` just before its own backward",
                         [
-                            (other.backward.at.span, "this fills them too, and nothing clears them afterwards"),
+                            (
+                                other.backward.at.span,
+                                "this fills them too, and nothing clears them afterwards",
+                            ),
                             (other.steps[0].at.span, "that backward is for this step"),
                             (own.backward.at.span, "this adds to them"),
                         ],
@@ -127,7 +130,9 @@ def _left_over(other: _Phase, own: _Phase, step: Step) -> list[Tensor]:
     # A loss that trains the other network only passes through this one, or else each loss reaches both.
     after = descendants((node for node in backward.reach if node.owner in theirs), backward.reach)
     passed = {source.owner for node in after for source in node.inputs}
-    is_mutual = len(own.steps) == 1 and any(n.owner in theirs for n, sure in own.backward.reach.items() if sure)
+    is_mutual = len(own.steps) == 1 and any(
+        n.owner in theirs for n, sure in own.backward.reach.items() if sure
+    )
     return left if is_mutual or not passed.isdisjoint(left) else []
 
 

@@ -55,7 +55,13 @@ from gradsight.rules.editing.expressions import Edits, as_operand, end_of, repla
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, move
 from gradsight.rules.fixed_networks import is_kept_fixed
-from gradsight.rules.optimizer_coverage import Idle, idle_optimizers, late_thaws, replacements, trained_by_nobody
+from gradsight.rules.optimizer_coverage import (
+    Idle,
+    idle_optimizers,
+    late_thaws,
+    replacements,
+    trained_by_nobody,
+)
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
@@ -165,9 +171,16 @@ def _unfiltering(optimizer: SyntaxNode) -> Fixes:
     for argument in optimizer.parts("args")[:1]:
         listings = argument.calls("parameters")
         is_filter = argument.is_call("filter") or argument.is_a((ast.ListComp, ast.GeneratorExp))
-        tests = [part for part in argument.walk(ast.Attribute) if not any(one.contains(part) for one in listings)]
+        tests = [
+            part for part in argument.walk(ast.Attribute) if not any(one.contains(part) for one in listings)
+        ]
         is_simple = not any(argument.walk((ast.BoolOp, ast.UnaryOp, ast.Compare)))
-        if is_filter and is_simple and len(listings) == 1 and [test.name for test in tests] == ["requires_grad"]:
+        if (
+            is_filter
+            and is_simple
+            and len(listings) == 1
+            and [test.name for test in tests] == ["requires_grad"]
+        ):
             shares_parentheses = end_of(argument.span) == end_of(optimizer.span)
             text = f"({listings[0].text})" if shares_parentheses else listings[0].text
             yield fix("Give the optimizer the frozen parameters too", replace(argument, text))
@@ -220,5 +233,7 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
         item = f"*{target.text}.parameters()" if parts else target.text
         edits = _with_item(argument, item)
         if optimizer.precedes(target):
-            edits = variable and insert_after(target, f'{variable.text}.add_param_group({{"params": [{item}]}})')
+            edits = variable and insert_after(
+                target, f'{variable.text}.add_param_group({{"params": [{item}]}})'
+            )
         yield fix(f"Give {target.quoted} to the optimizer", edits, intent=intent)

@@ -89,7 +89,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
 def _never_returned(trace: Trace, code: Code, step: Step) -> Iterator[Violation]:
     """A framework runs the backward on what the program's hook returns, and skips it for None."""
     operations = between(trace.of(Operation), step.at.loop.started if step.at.loop else 0, step.at.time)
-    losses = [event for event in operations if event.node.requires_grad and is_loss_function(event.node.label)]
+    losses = [
+        event for event in operations if event.node.requires_grad and is_loss_function(event.node.label)
+    ]
     if losses and step.complete and not trace.of(Backward):
         yield Violation(
             losses[-1].at,

@@ -70,7 +70,9 @@ def _inner_attribute(cx: Host, wrapper: Instance, arguments: Arguments) -> Value
 
 @method(Instance, _FSDP, "clip_grad_norm_")
 def _clip(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
-    return clip(cx, arguments.with_positional([invoke_method(cx, wrapper, "parameters"), *arguments.positional]))
+    return clip(
+        cx, arguments.with_positional([invoke_method(cx, wrapper, "parameters"), *arguments.positional])
+    )
 
 
 method(Instance, _FSDP, "no_sync")(lambda cx, *_: invoke(cx, external("contextlib.nullcontext")))

@@ -23,7 +23,14 @@ from gradsight.semantics.host import (
     mode_of,
     unknown,
 )
-from gradsight.semantics.optim.optimizers import FUSED, as_optimizer, held_by, is_optimizer, take_step, with_unlisted
+from gradsight.semantics.optim.optimizers import (
+    FUSED,
+    as_optimizer,
+    held_by,
+    is_optimizer,
+    take_step,
+    with_unlisted,
+)
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_class, method, new_instance, required
 from gradsight.semantics.tensors.state import grad_of, leaf_if_untracked, node_of, tensor_of, update_grads
 from gradsight.trace.graph import Origin
