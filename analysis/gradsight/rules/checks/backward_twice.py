@@ -112,7 +112,7 @@ def _in_every_result(code: Code, result: ForwardResult, freed: Node) -> Violatio
         last.at,
         "this is computed once, so a second training step would run backward through its freed graph",
         "compute it in `forward`, or detach it if it is a constant",
-        [(result.at.span, "the result of each call depends on it")],
+        [(last.at.span, ""), (result.at.span, "the result of each call depends on it")],
         fixes=_from_constructor(code.at(last.at.span).statement),
     )
 

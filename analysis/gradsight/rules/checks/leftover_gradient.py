@@ -85,7 +85,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         return
     backwards = [backward for backward in trace.of(Backward) if backward.accumulates]
     ends = [*(backward.at.time for backward in backwards[1:]), steps[-1].at.time + 1]
-    phases = [_Phase(b, list(between(steps, b.at.time, end))) for b, end in zip(backwards, ends, strict=False)]
+    phases = [
+        _Phase(b, list(between(steps, b.at.time, end))) for b, end in zip(backwards, ends, strict=False)
+    ]
     phases = [phase for phase in phases if phase.steps]
     served: dict[object, set[Object | None]] = {}
     for phase in phases:

@@ -233,7 +233,6 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
         item = f"*{target.text}.parameters()" if parts else target.text
         edits = _with_item(argument, item)
         if optimizer.precedes(target):
-            edits = variable and insert_after(
-                target, f'{variable.text}.add_param_group({{"params": [{item}]}})'
-            )
+            group = f'{{"params": [{item}]}}'
+            edits = insert_after(target, f"{variable.text}.add_param_group({group})") if variable else None
         yield fix(f"Give {target.quoted} to the optimizer", edits, intent=intent)

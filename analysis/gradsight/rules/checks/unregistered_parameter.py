@@ -107,12 +107,13 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             )._replace(on_cuda=on_cuda)
         elif leaf := _plain_leaf(store, tensor, made):
             if not tensor.optimizers and _is_meant_as_parameter(trace, code, store, leaf):
+                plain = allocation_site(leaf), "this is a plain tensor, which `parameters()` leaves out"
                 yield _unregistered(
                     code,
                     store,
                     "requires grad but is not an `nn.Parameter`, so it will not be trained",
                     "wrap it in `nn.Parameter`",
-                    [(allocation_site(leaf), "this is a plain tensor, which `parameters()` leaves out")],
+                    [*([(made.at.span, made_by(made))] if made else []), plain],
                 )._replace(claims_absence=True)
 
 
