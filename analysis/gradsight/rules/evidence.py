@@ -10,6 +10,7 @@ from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Event, FlagWrite, GradRead, Step
 from gradsight.trace.graph import Class, Node, Object, Tensor
+from gradsight.trace.paths import ancestry
 from gradsight.trace.points import Frame, ProgramPoint
 from gradsight.trace.trace import Trace, derived
 
@@ -60,6 +61,14 @@ def may_be_ruled_out(at: ProgramPoint, since: int) -> bool:
 @derived
 def reached_nodes(trace: Trace) -> set[Node]:
     return {node for backward in trace.of(Backward) for node in backward.reach}
+
+
+@derived
+def used_nodes(trace: Trace) -> set[Node]:
+    """Those that a backward may run through, here or in code that is not followed."""
+    return reached_nodes(trace).union(
+        ancestry(trace.escaped_nodes, lambda _, source, live: live is not False)
+    )
 
 
 @derived

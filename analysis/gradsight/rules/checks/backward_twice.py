@@ -57,10 +57,11 @@ from gradsight.rules.editing.variables import (
     uses_only_self,
 )
 from gradsight.rules.evidence import has_step_between, next_steps, trained_by
-from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import constant_operands
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import maker
+from gradsight.source.spans import Span
 from gradsight.trace.events import Accumulation, Backward, Event, ForwardResult, Step, Store
 from gradsight.trace.graph import Node, Origin, Tensor
 from gradsight.trace.paths import ancestry, descendants
@@ -149,12 +150,28 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
         second.at,
         "this backward runs through a graph that has already been freed",
         advice,
-        [(last.at.span, note), (first.at.span, freed), *kept[-1:]],
+        [(last.at.span, note), (first.at.span, freed), *kept[-1:], *_ways_in(reuse, loop, owner)],
         raises="Trying to backward through the graph a second time",
         doubt="" if owner else doubt,
         fixes=fixes,
         witness=NoError(second.at.span, keeps_gradients=owner in (_Owner.FIRST, _Owner.BOTH)),
     )
+
+
+def _ways_in(reuse: _Reuse, loop: LoopPass | None, owner: _Owner | None) -> Iterator[Cause]:
+    """The places to edit, where they are not the one that computes the shared value."""
+    frame = loop.frame if loop else reuse.first.at.frame
+    if call := _span_in(frame, reuse.last):
+        yield from [(call, "it is computed in this call")] * (call != reuse.last.at.span)
+    if loop is None and owner is _Owner.SECOND:
+        uses = filter(None, (_span_in(frame, node) for node in _users(reuse.first, reuse.shared)))
+        yield from [(use, "the first backward reaches it through this") for use in uses][:1]
+
+
+def _span_in(frame: Frame, made: Node | Event) -> Span | None:
+    """Where this call of a function computed it, or called what did."""
+    callees = (one for one in made.at.frame.chain() if one.parent is frame)
+    return made.at.span if made.at.frame is frame else next((one.call for one in callees), None)
 
 
 def _stores_elsewhere(trace: Trace, node: Node) -> list[Store]:
@@ -213,10 +230,7 @@ def _owner_within_a_pass(trace: Trace, reuse: _Reuse) -> _Owner | None:
 
 def _statements(code: Code, nodes: Iterable[Node | Event], frame: Frame) -> list[SyntaxNode]:
     """The statements of this call that computed the nodes, or called what did, in order."""
-    spans = set()
-    for node in nodes:
-        callees = (one for one in node.at.frame.chain() if one.parent is frame)
-        spans.add(node.at.span if node.at.frame is frame else next((one.call for one in callees), None))
+    spans = {_span_in(frame, node) for node in nodes}
     return list(dict.fromkeys(code.at(span).statement for span in sorted(filter(None, spans))))
 
 

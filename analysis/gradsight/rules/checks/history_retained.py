@@ -36,7 +36,8 @@ assert not isinstance(total, torch.Tensor)
 
 Silent when the total itself may reach a backward, or when the loop that takes the steps also resets it. A
 total that is reset only between epochs is reported, since it grows throughout each. A method with no caller
-in sight that runs backward is taken to be called for every step.
+in sight that runs backward is taken to be called for every step. A list of results that no backward uses is
+reported only for a model in eval mode.
 """
 
 from __future__ import annotations
@@ -54,11 +55,12 @@ from gradsight.rules.evidence import (
     depends_on_caller,
     entry_frame,
     reached_nodes,
+    used_nodes,
 )
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import iteration_of
-from gradsight.trace.events import Accumulation, Backward, Step, Store
+from gradsight.trace.events import Accumulation, Backward, Evaluated, Step, Store
 from gradsight.trace.graph import Node, Origin
 from gradsight.trace.paths import alternatives, ancestry
 from gradsight.trace.points import LoopPass, ProgramPoint
@@ -96,6 +98,11 @@ def _scalings(nodes: Iterable[Node], since: int) -> Iterator[Node]:
     return ancestry(nodes, is_scaled)
 
 
+def _is_sum(node: Node) -> bool:
+    """The terms of a loss have one element too, also where their shapes are not known."""
+    return node.operator == "add" and not node.keywords
+
+
 def _was_backpropagated(trace: Trace, kept: Accumulation) -> bool:
     """Whether the item is, but for scaling, a loss that this same loop differentiates."""
     loop = _training_pass(trace, kept)
@@ -104,9 +111,8 @@ def _was_backpropagated(trace: Trace, kept: Accumulation) -> bool:
     for backward in trace.of(Backward):
         is_inside = loop in backward.at.passes() if loop else _in_one_call(backward.at, kept.at)
         if is_inside and backward.accumulates and backward.retains_graph is False:
-            losses = (
-                node for node in _scalings(backward.roots, since) if node.scalar or node in backward.roots
-            )
+            terms = set(ancestry(backward.roots, lambda node, _, live: _is_sum(node) and live is not False))
+            losses = (node for node in _scalings(backward.roots, since) if node.scalar or node in terms)
             if not item.isdisjoint(losses):
                 return True
     return False
@@ -172,6 +178,18 @@ def _is_idle_evaluation(trace: Trace, events: list[Accumulation]) -> bool:
     return not in_model and not trace.partial and kept.total not in set(ancestry(trace.escaped_nodes))
 
 
+def _collects_evaluations(trace: Trace, events: list[Accumulation]) -> bool:
+    """A list gets, pass after pass, what a model in eval mode has computed with gradients on."""
+    kept = events[-1]
+    passes = {event.at.loop for event in events if event.list_created == kept.list_created}
+    if kept.list_created is None or len(passes) < 2 or trace.partial or kept.at.mode.assumed:
+        return False
+    if not kept.item.requires_grad or any(frame.method == "forward" for frame in kept.at.frame.chain()):
+        return False
+    evaluations = {evaluated.node for evaluated in trace.of(Evaluated)} - used_nodes(trace)
+    return not evaluations.isdisjoint(ancestry([kept.item], lambda _, source, live: live is True))
+
+
 def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     """Each value is computed from the last, a backward has run in between, and none of them needs it."""
     first, last = stores[0], stores[-1]
@@ -216,6 +234,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if _fills_lasting_list(trace, events):
             message = "this list keeps each step's loss together with its graph"
             yield _violation(code, kept.at, message, advice, is_list=True)
+        elif _collects_evaluations(trace, events):
+            message = "this list keeps the graph of every evaluation, so memory grows"
+            yield _violation(
+                code, kept.at, message, "evaluate under `torch.no_grad()`, or use `.detach()`", is_list=True
+            )._replace(claims_absence=True)
         elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
             is_needless = _was_backpropagated(trace, kept) or _is_idle_evaluation(trace, events)
             if is_needless and not _is_reset(trace, events):

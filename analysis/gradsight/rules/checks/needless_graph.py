@@ -34,25 +34,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.evidence import by_span, reached_nodes
+from gradsight.rules.evidence import by_span, used_nodes
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Evaluated
 from gradsight.trace.labels import MODULE
-from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     evaluations = () if trace.partial else trace.of(Evaluated)
-    escaped = ancestry(trace.escaped_nodes if evaluations else (), lambda _, source, live: live is not False)
-    used = reached_nodes(trace).union(escaped)
     hinted = set()
     for events in by_span(evaluations):
         at = events[0].at
         is_nested = any(frame.method == "forward" for frame in at.frame.chain())
-        if is_nested or any(event.node in used or event.at.mode.assumed for event in events):
+        if is_nested or any(event.node in used_nodes(trace) or event.at.mode.assumed for event in events):
             continue
         # A model's own method also serves training, so the block belongs around its caller.
         span, frame = at.span, at.frame

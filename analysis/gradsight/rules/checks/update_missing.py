@@ -131,12 +131,14 @@ def _never_stepped(trace: Trace, code: Code) -> Iterator[Violation]:
 def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: int) -> Backward | None:
     """A backward in a loop that fills the optimizer's gradients, preferably the first after that time."""
     backwards = [backward for backward in trace.of(Backward) if backward.at.loop and backward.accumulates]
+    clears = [clear for clear in trace.of(Clear) if clear.by is optimizer and clear.at.loop]
+    # A loop that clears these gradients expects some, so there a possible path is enough.
+    paths = (True, None) if clears else (True,)
     filling = [
-        backward for backward in backwards if any(backward.reach.get(tensor.node) for tensor in tensors)
+        one for one in backwards if any(one.reach.get(tensor.node, False) in paths for tensor in tensors)
     ]
     if not filling or not all(map(is_fully_observed, tensors)):
         # Its parameters are not known. It is cleared, and no step or read follows the next backward.
-        clears = [clear for clear in trace.of(Clear) if clear.by is optimizer and clear.at.loop]
         if not any(grad.fresh and grad.read is False for clear in clears for grad in judged_grads(clear)):
             return None
         used = {g.filled.span for step in optimizer_steps(trace) for g in judged_grads(step) if g.filled}

@@ -73,7 +73,7 @@ from gradsight.semantics.tensors.conversions import (
     destination_of,
     legacy_type,
 )
-from gradsight.semantics.tensors.state import as_tensor, detached, set_meta
+from gradsight.semantics.tensors.state import as_tensor, detached, provenance, set_meta
 from gradsight.semantics.tensors.writing import set_requires_grad
 from gradsight.trace.graph import Cut, is_floating
 from gradsight.trace.tri import Tri
@@ -145,8 +145,8 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
         output = run_wrapped(cx, forward, arguments)
     else:
         output = cx.call(forward, arguments)
-    if module.slots.get("training") == FALSE and type(output) is Tensor and output.node.requires_grad:
-        cx.log.add(Evaluated(cx.now(), output.node))
+    if module.slots.get("training") == FALSE and (node := provenance(cx, output)) and node.requires_grad:
+        cx.log.add(Evaluated(cx.now(), node))
     if _GLOBAL_HOOKS in cx.world.slots:
         values = [output, present(cx.world.slots[_GLOBAL_HOOKS])]
         output = unfollowed_result(cx, "a hook on all modules", values)

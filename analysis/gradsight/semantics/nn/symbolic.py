@@ -249,6 +249,14 @@ def _run_hooked_children(cx: Host, module: Instance, inputs: list[Node]) -> list
     return outputs
 
 
+def _main_input(given: list[Value]) -> Tensor | None:
+    """The only argument, or the only tracked one. Of several, any may be a mask or a target."""
+    inputs = [value for value in given if type(value) is Tensor]
+    if len(given) > 1:
+        inputs = [tensor for tensor in inputs if tensor.node.requires_grad is not False]
+    return inputs[0] if len(inputs) == 1 and (len(given) == 1 or inputs[0].node.requires_grad) else None
+
+
 def run_symbolic(cx: Host, module: Instance, arguments: Arguments) -> Value:
     """Its output depends on its parameters and its inputs."""
     records, group, is_assumed = mode_of(cx).records, module.slots[SUMMARY], SYMBOLIC in module.marks
@@ -256,8 +264,7 @@ def run_symbolic(cx: Host, module: Instance, arguments: Arguments) -> Value:
     given = [tensor_of(cx, value) or value for value in map(present, arguments.values())]
     inputs = [node for value in reachable(cx, given) if (node := provenance(cx, value))]
     inputs += _run_hooked_children(cx, module, inputs)
-    # With several inputs, one may be a mask or a target.
-    only = given[0] if is_assumed and len(given) == 1 and type(given[0]) is Tensor else None
+    only = _main_input(given) if is_assumed else None
     if module.escaped and any_of(node.requires_grad for node in parameters) is False:
         inputs.append(undecided_node(cx, ALTERED, ()))
     # Of several outputs, some may not pass through a layer that the program has added.
