@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from enum import Enum
 
 from gradsight.rules.cuts import lost_parameters
-from gradsight.rules.evidence import entry_frame, is_fully_observed, reached_tensors, read_tensors
+from gradsight.rules.evidence import between, entry_frame, is_fully_observed, reached_tensors, read_tensors
 from gradsight.rules.training_loops import judged_grads, optimizer_steps
 from gradsight.rules.wording import allocation_site
 from gradsight.source.spans import Span
@@ -29,15 +30,24 @@ def _is_orphan(trace: Trace, tensor: Tensor) -> bool:
     )
 
 
+def thaws_since(trace: Trace, time: int) -> dict[Tensor, FlagWrite]:
+    """The parameters that are frozen at that time and unfrozen later, on some path."""
+    writes = [write for write in between(trace.of(FlagWrite), time, sys.maxsize) if write.tensor.is_parameter]
+    flags = {write.tensor: write.before.requires_grad for write in reversed(writes)}
+    # The first write may already see the flag of a later pass of its loop.
+    earlier = {write.tensor: write.value for write in between(trace.of(FlagWrite), 0, time)}
+    frozen = {tensor for tensor, flag in flags.items() if not flag and earlier.get(tensor, flag) is False}
+    return {write.tensor: write for write in reversed(writes) if write.value and write.tensor in frozen}
+
+
 @derived
 def late_thaws(trace: Trace) -> dict[Tensor, FlagWrite]:
-    """The parameters that are unfrozen, on some path, once an optimizer has been built without them."""
+    """Those that are unfrozen once an optimizer has been built without them."""
     given = trace.of(OptimizerGiven)
-    writes = [w for w in trace.of(FlagWrite) if w.tensor.is_parameter and w.value]
-    thaws = [w for w in writes if given and w.at.time > given[0].at.time and not w.before.requires_grad]
-    # A statement that also unfreezes what an optimizer holds may only be restoring the flags after a pause.
-    restoring = {write.at.span for write in thaws if write.tensor.optimizers}
-    return {write.tensor: write for write in reversed(thaws) if write.at.span not in restoring}
+    thaws = thaws_since(trace, given[0].at.time) if given else {}
+    # A statement that also unfreezes what an optimizer holds may only be ending a pause of the whole model.
+    restoring = {w.at.span for w in trace.of(FlagWrite) if w.tensor.optimizers and not w.before.requires_grad}
+    return {tensor: write for tensor, write in thaws.items() if write.at.span not in restoring}
 
 
 @derived

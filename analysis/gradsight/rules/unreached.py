@@ -6,7 +6,7 @@ import ast
 import sys
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.nodes import SyntaxNode
@@ -21,6 +21,8 @@ from gradsight.trace.graph import Node, Object, Tensor
 from gradsight.trace.labels import CONTAINERS
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace, derived
+
+_NEVER_USED: Final = "this result is never used"
 
 
 class Part(NamedTuple):
@@ -42,6 +44,14 @@ class Part(NamedTuple):
         return any(holder.marks & {"loaded", "eval"} for holder in self.parameters[0].holders())
 
     @property
+    def layers(self) -> list[Object]:
+        """The modules that it consists of, itself first."""
+        chains = (list(tensor.holders()) for tensor in self.parameters)
+        owner = self.owner
+        inner = (c[: c.index(owner) + 1] for c in chains) if isinstance(owner, Object) else ()
+        return list(dict.fromkeys(layer for chain in inner for layer in reversed(chain)))
+
+    @property
     def created(self) -> Span:
         return self.owner.at.span if isinstance(self.owner, Object) else allocation_site(self.owner)
 
@@ -50,6 +60,7 @@ class Explanation(NamedTuple):
     cause: Cause
     advice: str
     is_slip: bool  # the code shows that the part was meant to be used
+    more: tuple[Cause, ...] = ()
 
 
 def parts_of(unreached: Iterable[Tensor], others: Iterable[Tensor]) -> list[Part]:
@@ -69,14 +80,13 @@ def explain(trace: Trace, code: Code, part: Part) -> Explanation:
     if isinstance(part.owner, Object) and (call := _overwritten_in_loop(code, part.owner)):
         cause = call.span, "the next pass overwrites this result, so only the last one is used"
         return Explanation(cause, "give each layer the result of the one before, or add the results up", True)
+    for layer in part.layers:
+        calls = [use.parent for use in _uses(code, layer) if use.parent and use.parent.is_call(use.name)]
+        ends = [_dead_end(call) for call in calls] if "called" in layer.marks else []
+        if ends and ends[0] and all(ends):
+            return ends[0]
     if isinstance(part.owner, Object) and part.owner.name and part.owner.holder:
-        uses = _uses(code, part.owner)
-        calls = [use.parent for use in uses if use.parent and use.parent.is_call(use.name)]
-        if "called" in part.owner.marks and calls and all(map(_is_dropped, calls)):
-            return Explanation(
-                (calls[0].span, "the result of this call is never used"), "use the result", True
-            )
-        if not uses and (repeat := _repeated_twin(trace, code, part.owner)):
+        if not _uses(code, part.owner) and (repeat := _repeated_twin(trace, code, part.owner)):
             cause = repeat.span, f"this uses `{repeat.name}` a second time, which is built in the same way"
             return Explanation(cause, f"call `{part.owner.name}` here, or remove it", True)
     is_run = isinstance(part.owner, Object) and "called" in part.owner.marks
@@ -145,21 +155,41 @@ def _uses(code: Code, layer: Object) -> list[SyntaxNode]:
     ]
 
 
-def _is_dropped(call: SyntaxNode) -> bool:
-    """Whether the call's statement is a bare expression, or assigns a local that nothing reads after it."""
-    statement = call.statement
-    if statement.is_a(ast.Expr):
-        return statement.part("value") == call
-    target = variables.target_of(statement)
-    if target is None or not target.is_a(ast.Name):
-        return False
+def _dead_end(call: SyntaxNode) -> Explanation | None:
+    """Follows the call's result through local variables, if nothing else uses it."""
+    statement = last = call.statement
+    if statement.is_a(ast.Expr) and statement.part("value") == call:
+        return Explanation((call.span, "the result of this call is never used"), "use the result", True)
+    if (name := _assigned_local(statement)) is None:
+        return None
+    carriers = {name}
     for later in statement.later:
-        if any(map(target.same_as, later.walk(ast.Name, into_functions=True))):
-            return later.is_a(ast.Assign) and not variables.reads(later, target)
-    uses = (use for use in variables.read(statement.scope) if use.same_as(target))
-    return not any(
-        statement.loops or (statement.precedes(use) and use.statement != statement) for use in uses
-    )
+        target = _assigned_local(later)
+        if not carriers.isdisjoint(_read_names(later)):
+            if target is None:
+                return None
+            carriers, last = carriers | {target}, later
+        elif carriers == {target}:
+            cause = later.span, f"this overwrites `{target}` without using it"
+            return Explanation((last.span, _NEVER_USED), "use the result", True, (cause,))
+        elif target is not None:
+            carriers.discard(target)
+    outside = (use for use in variables.read(statement.scope) if use.statement not in statement.later)
+    for use in outside:
+        if use.is_a(ast.Name) and use.name in carriers:
+            if statement.loops or (statement.precedes(use) and use.statement != statement):
+                return None
+    return Explanation((last.span, _NEVER_USED), "use the result", True)
+
+
+def _assigned_local(statement: SyntaxNode) -> str | None:
+    target = variables.target_of(statement)
+    return target.name if target and target.is_a(ast.Name) else None
+
+
+def _read_names(statement: SyntaxNode) -> set[str]:
+    names = statement.walk(ast.Name, into_functions=True)
+    return {one.name for one in names if isinstance(one.node.ctx, ast.Load) or statement.is_a(ast.AugAssign)}
 
 
 def _repeated_twin(trace: Trace, code: Code, layer: Object) -> SyntaxNode | None:

@@ -48,7 +48,7 @@ from gradsight.rules.editing.training import placing_clip
 from gradsight.rules.evidence import between, by_span, reached_tensors
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.training_loops import judged_grads
+from gradsight.rules.training_loops import iteration_of, judged_grads
 from gradsight.trace.events import Backward, Clip, Discarded, Grad, Step
 from gradsight.trace.trace import Trace
 
@@ -87,6 +87,8 @@ def _misplaced(trace: Trace, clips: list[Clip]) -> tuple[str, Cause] | None:
         later and later.at.frame is first.frame and not between(trace.of(Step), first.time, later.at.time)
     )
     since = first.frame.started if computes else -1
+    if later and all(_precedes_its_backward(trace, clip) for clip in clips):
+        return "before the backward", (later.at.span, "this batch's gradients are only computed here")
     if not grads or any(_may_be_fresh(grad, since) for grad in grads):
         return None
     if grads[-1].applied and grads[-1].stepped is not None:
@@ -94,6 +96,23 @@ def _misplaced(trace: Trace, clips: list[Clip]) -> tuple[str, Cause] | None:
     if later and any(t.is_unlisted or t in reached_tensors(trace) for t, _, _ in clips[-1].grads):
         return "before the backward", (later.at.span, "the gradients are only computed here")
     return None
+
+
+def _precedes_its_backward(trace: Trace, clip: Clip) -> bool:
+    """Under accumulation it meets earlier batches' gradients, and the last batch's are applied unclipped."""
+    loop, events = iteration_of(trace, clip) or (None, [])
+    work = [event for event in events if isinstance(event, Backward | Step)]
+    if loop is None or not isinstance(backward := work[0], Backward) or backward.at.time < clip.at.time:
+        return False
+    step = next((event for event in work if isinstance(event, Step)), None)
+    if step is None or between(trace.of(Clip), backward.at.time, step.at.time):
+        return False
+    is_sure = set(backward.at.conditions_since(loop.started)) <= set(clip.at.conditions_since(loop.started))
+    clipped = {tensor for tensor, _, _ in clip.grads}
+    is_applied = any(
+        t in clipped and g.filled and g.filled.time == backward.at.time for t, _, g in step.grads
+    )
+    return is_sure and is_applied and loop is clip.at.loop
 
 
 def _may_be_fresh(grad: Grad, since: int) -> bool:

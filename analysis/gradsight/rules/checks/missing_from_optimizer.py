@@ -100,6 +100,18 @@ def _first_given(trace: Trace) -> dict[Object | None, OptimizerGiven]:
     return {_root(tensor): event for event in given for tensor, _, _ in event.held}
 
 
+def _optimizers(held: set[Tensor], member: Tensor) -> set[Object]:
+    """Those that hold a part of the same model."""
+    return {optimizer for tensor in held if _root(tensor) is _root(member) for optimizer in tensor.optimizers}
+
+
+def _is_all_but(trace: Trace, missing: list[Tensor], held: set[Tensor]) -> bool:
+    """Whether the whole model trains, apart from a few tensors that it declares beside its layers."""
+    rest = {tensor for tensor in trace.parameters if _root(tensor) is _root(missing[0])}.difference(missing)
+    is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in missing)
+    return is_declared and len(missing) < len(rest) and all(t in held and t.node.requires_grad for t in rest)
+
+
 def _looks_forgotten(
     trace: Trace, missing: list[Tensor], held: set[Tensor], models: set[Object | None]
 ) -> bool:
@@ -107,8 +119,11 @@ def _looks_forgotten(
     loaded = any("loaded" in holder.marks for holder in first.holders())
     if first.holder is not None and _root(first) in models:
         # Training only a head, or only adapters, leaves out the start or most of the model.
-        is_inner = len(missing) < len(held) and _feeds(trace, held, set(missing))
-        return is_inner and not loaded and not is_kept_fixed(trace, missing)
+        groups = [event for event in trace.of(OptimizerGiven) if event.optimizer in _optimizers(held, first)]
+        is_listed = len(groups) > len({event.optimizer for event in groups})  # part by part
+        is_inner = (is_listed or len(missing) < len(held)) and _feeds(trace, held, set(missing))
+        is_slip = is_inner or any(not group.held for group in groups) or _is_all_but(trace, missing, held)
+        return is_slip and not loaded and not is_kept_fixed(trace, missing)
     if loaded or any("eval" in holder.marks for holder in first.holders()):
         return False
     if first.created.label == "torch.nn.Parameter":

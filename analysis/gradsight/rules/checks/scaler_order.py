@@ -128,8 +128,7 @@ def _repeated(code: Code, call: ScalerCall) -> Iterator[Violation]:
 
 
 def _scaled(event: GradsUsed) -> list[Cause]:
-    grads = [grad for grad in judged_grads(event) if grad.fresh is not False]
-    filled = grads[0].filled if grads and all(grad.scaled for grad in grads) else None
+    filled = next((g.filled for g in judged_grads(event) if g.scaled and g.fresh is not False), None)
     return [(filled.span, "the loss is scaled up here")] if filled else []
 
 

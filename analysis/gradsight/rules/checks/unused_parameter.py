@@ -109,6 +109,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 found.advice,
                 [
                     found.cause,
+                    *found.more,
                     (part.created, "it is created here"),
                     (step.at.span, "this leaves it unchanged"),
                 ],

@@ -46,13 +46,13 @@ from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, move
 from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, statements_before
 from gradsight.rules.editing.variables import ASSIGNMENTS, read, target_of, texts
-from gradsight.rules.evidence import between, is_fully_observed, read_tensors, stepped_tensors
+from gradsight.rules.evidence import is_fully_observed, read_tensors, stepped_tensors
 from gradsight.rules.optimizer_coverage import Idle, idle_optimizers
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import is_loss_function
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import judged_grads, optimizer_steps
-from gradsight.trace.events import Backward, Clear, Discarded, Operation, OptimizerGiven, Step
+from gradsight.trace.events import Backward, Clear, Discarded, Handed, Operation, OptimizerGiven, Step
 from gradsight.trace.graph import Object, Tensor
 from gradsight.trace.labels import OPTIMIZER
 from gradsight.trace.trace import Trace
@@ -69,11 +69,10 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 fixes=adding_parentheses(code.at(event.at.span)),
                 witness=FreeOf(Fault.IDLE),
             )
-    yield from () if trace.partial else _never_stepped(trace, code)
+    if not trace.partial:
+        yield from _never_stepped(trace, code)
+        yield from _never_backpropagated(trace)
     for step in (step for step, why in idle_optimizers(trace) if why is Idle.NO_BACKWARD):
-        if step.at.by_framework:
-            yield from _never_returned(trace, code, step)
-            continue
         later = (b for b in trace.of(Backward) if b.at.time > step.at.time)
         yield Violation(
             step.at,
@@ -86,20 +85,24 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         )
 
 
-def _never_returned(trace: Trace, code: Code, step: Step) -> Iterator[Violation]:
-    """A framework runs the backward on what the program's hook returns, and skips it for None."""
-    operations = between(trace.of(Operation), step.at.loop.started if step.at.loop else 0, step.at.time)
-    losses = [
-        event for event in operations if event.node.requires_grad and is_loss_function(event.node.label)
-    ]
-    if losses and step.complete and not trace.of(Backward):
-        yield Violation(
-            losses[-1].at,
-            f"this loss is never handed to {step.at.frame.framework}, so no backward runs",
-            "return the loss from the training step",
-            [(step.at.span, "this gives no loss")],
-            claims_absence=True,
-        )
+def _never_backpropagated(trace: Trace) -> Iterator[Violation]:
+    """A framework's loop computes a loss, but the hook does not return it or has taken over the update."""
+    given = trace.of(OptimizerGiven)
+    if not given or trace.of(Backward) or any(event.has_graph for event in trace.of(Handed)):
+        return
+    if any(event.optimizer.escaped for event in given) or not all(s.at.by_framework for s in trace.of(Step)):
+        return
+    for event in reversed(trace.of(Operation)):
+        framework = next((frame.framework for frame in event.at.frame.chain() if frame.framework), "")
+        if framework and event.node.requires_grad and is_loss_function(event.node.label):
+            advice = "run the backward and the step yourself, or leave optimization automatic"
+            yield Violation(
+                event.at,
+                f"neither {framework} nor the program runs a backward on this loss, so nothing is trained",
+                "return the loss from the training step" if trace.of(Step) else advice,
+                claims_absence=True,
+            )
+            return
 
 
 def _never_stepped(trace: Trace, code: Code) -> Iterator[Violation]:

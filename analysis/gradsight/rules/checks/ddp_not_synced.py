@@ -1,7 +1,8 @@
-"""A model is wrapped in `DistributedDataParallel`, and then trained without calling the wrapper.
+"""A model is wrapped in `DistributedDataParallel`, yet its gradients are not averaged over the processes.
 
-DDP averages the gradients only after a forward pass through the wrapper. With `model.module(...)`, or a
-method of the inner model, each process trains a copy of its own, and nothing raises.
+DDP averages only after a forward pass through the wrapper, and only the parameters that required grad when it
+was built. With `model.module(...)`, or a part that is unfrozen later, each process trains a copy of its own,
+and nothing raises.
 
 ## Wrong
 
@@ -45,8 +46,8 @@ assert averaged
 
 ## Limits
 
-Silent if the wrapper is ever called with gradients on, and if the program reads the gradients, as it does to
-average them by hand.
+Silent if the program reads the gradients, as it does to average them by hand. A call of the inner model is
+reported only if the wrapper is never called with gradients on.
 """
 
 from __future__ import annotations
@@ -54,19 +55,53 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.evidence import is_fully_observed, read_tensors, stepped_tensors
+from gradsight.rules.evidence import is_fully_observed, reached_tensors, read_tensors, stepped_tensors
+from gradsight.rules.optimizer_coverage import thaws_since
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.wording import named
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward, DdpForward, DdpWrapped
+from gradsight.trace.events import Backward, DdpForward, DdpWrapped, Step
 from gradsight.trace.graph import Node, Object
 from gradsight.trace.trace import Trace
 
 
 @rule(Family.LOOP, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    if not trace.partial:
+        yield from _bypassed(trace)
+        yield from _unfrozen_late(trace)
+
+
+def _unfrozen_late(trace: Trace) -> Iterator[Violation]:
+    averaged = {tensor for wrapped in trace.of(DdpWrapped) for tensor in wrapped.parameters}
+    for wrapped in trace.of(DdpWrapped):
+        thaws = {
+            tensor: write
+            for tensor, write in thaws_since(trace, wrapped.at.time).items()
+            if wrapped.module in tensor.holders() and tensor not in averaged and tensor.optimizers
+            if tensor in reached_tensors(trace) and tensor not in read_tensors(trace) and not tensor.escaped
+        }
+        # A later wrapper may cover them, though it is not certain that they require grad by then.
+        is_last = all(
+            other.at.time <= wrapped.at.time
+            for other in trace.of(DdpWrapped)
+            if other.module is wrapped.module
+        )
+        if thaws and is_last and trace.of(Step):
+            first = min(thaws.values(), key=lambda write: write.at.time)
+            yield Violation(
+                first.at,
+                f"this comes too late for DDP, which will not average {named([*thaws][::-1])}",
+                "wrap the model again after unfreezing",
+                [(first.at.span, ""), (wrapped.at.span, "this covers only what is trainable at that moment")],
+                claims_absence=True,
+            )
+
+
+def _bypassed(trace: Trace) -> Iterator[Violation]:
     called = {forward.wrapper for forward in trace.of(DdpForward) if forward.at.mode.records is not False}
-    for wrapped in () if trace.partial else trace.of(DdpWrapped):
+    for wrapped in trace.of(DdpWrapped):
         wrapper = wrapped.wrapper
         # A subclass or a framework may start the reduction in its own way.
         is_plain = wrapper.cls.span is None and wrapped.module.holder is wrapper
