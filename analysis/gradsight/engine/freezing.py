@@ -194,6 +194,7 @@ class _Freezer:
             "is_parameter": tensor.is_parameter,
             "summary": tensor.summary,
             "dtype": tensor.meta.dtype,
+            "shape": tensor.meta.shape,
             "options": tensor.options and self.of(tensor.options),
             "viewed": tensor.view and self.point(tensor.view.at),
             "holder": tensor.holder and self._object(tensor.holder),

@@ -68,6 +68,15 @@ def numbers(node: Node) -> list[float]:
     return [value for value in values if isinstance(value, int | float)]
 
 
+def argument(node: Node, position: int, name: str, default: object = None) -> object:
+    """A plain argument of the call, in which a method's tensor comes first. None if it is not known."""
+    named = {part[0]: part[1] for part in node.constants if isinstance(part, tuple) and len(part) == 2}
+    if name in named or name in node.keywords:
+        return named.get(name)
+    positional = [part for part in node.constants if not isinstance(part, tuple)]
+    return positional[position] if position < len(positional) else default
+
+
 def _constant(node: Node) -> float | None:
     """The value of all elements of a tensor such as `-torch.ones(3)`."""
     sign = 1
@@ -118,6 +127,21 @@ def _is_diagonal(code: Code, node: Node) -> bool:
     return is_outer and adds_an_axis(first) and adds_an_axis(second)
 
 
+def _is_expanded_distance(node: Node) -> bool:
+    """As in `squares + squares.T - 2 * x @ x.T`, whose diagonal is zero or, by rounding, below it."""
+
+    def pairs_with_itself(step: Node, *operators: str) -> bool:
+        sides = [list(producers(side, also=_SAME_VALUES | {"mul", "getitem"})) for side in step.inputs]
+        return step.operator in operators and len(sides) == 2 and sides[0] == sides[1]
+
+    squares, products = node.inputs
+    return (
+        node.operator == "sub"
+        and pairs_with_itself(squares, "add")
+        and any(pairs_with_itself(one, "matmul", "mm", "bmm") for one in producers(products, also=("mul",)))
+    )
+
+
 def _is_cosine(node: Node) -> bool:
     """Whether it gives cosines of vectors that are the same, or that training makes parallel."""
     if node.operator not in ("matmul", "mm"):
@@ -150,6 +174,8 @@ def _introduced(code: Code, node: Node) -> Values:
     """The values that an operation on two tensors gives some elements, whatever they held."""
     if node.operator in ("sub", "cdist") and _is_diagonal(code, node):
         return {0: Exact(node, "is zero for each point and itself", node.operator == "cdist", True)}
+    if node.operator == "sub" and _is_expanded_distance(node):
+        return {0: Exact(node, "is zero for each point and itself")}
     if node.operator == "mul" and node.requires_grad and any(map(_is_mask, node.inputs)):
         return {0: Exact(node, "is zero where the mask is")}
     return {1: Exact(node, "reaches 1 for parallel vectors")} if _is_cosine(node) else {}

@@ -19,7 +19,9 @@ from gradsight.domain.values import (
     Union,
     Unknown,
     Value,
+    Wrapper,
 )
+from gradsight.semantics.escapes import was_havocked
 from gradsight.semantics.host import Arguments, Host, mode_of, new_list, unknown
 from gradsight.semantics.python.mappings import separate_attributes
 from gradsight.semantics.registry import NotModelled, function, required
@@ -73,12 +75,21 @@ class _Copier:
             self._place(value, twin)
         self.copies[value] = twin
         cx.charge(1 + len(value.slots) // 2)
+        is_as_built = type(value) is Instance and "called" not in value.marks and not was_havocked(value)
         for key, held in list(value.slots.items()):
+            if is_as_built and type(held) is Descriptor and type(held.function) is Wrapper:
+                self._check_first_value(held.function)
             twin.slots[key] = self.copy(held) if isinstance(held, Value) else held
         if type(value) is Dict and type(twin) is Dict and value.instance is not None:
             twin.instance = cast(Instance, self.copy(value.instance))
             separate_attributes(twin)
         return twin
+
+    def _check_first_value(self, computed: Wrapper) -> None:
+        """The older `weight_norm` keeps its weight as a non-leaf, until a forward replaces it."""
+        for held in computed.wrapped:
+            if type(held) is Tensor and held.node.is_leaf is False:
+                self.cx.log.add(RequiresDetach(self.cx.now(), "deepcopy", held.node))
 
     def _place(self, original: Tensor | Instance, twin: Tensor | Instance) -> None:
         holder = self.copies.get(original.holder) if original.holder else None

@@ -166,6 +166,11 @@ def havoc(cx: Host, values: list[Value], reason: str) -> list[Node]:
     return havoc_reachable(cx, values, reason)
 
 
+def was_havocked(module: Instance) -> bool:
+    """Whether code that is not followed may have run or changed the module."""
+    return _FORGOTTEN in module.slots
+
+
 def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
     values = [value for value in values if not isinstance(value, Const)]
     if not values:

@@ -115,6 +115,7 @@ class Tensor:
     outlives: bool  # code that runs after this entry point can see it
     replaced: bool = False  # its module ends with another tensor under its name, as a tied weight does
     dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
 
     @property
     def is_unlisted(self) -> bool:

@@ -127,6 +127,8 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
         advice = "add the losses and call backward once, or recompute or detach this"
         owner = _owner_within_a_pass(trace, reuse)
         fixes = _sharing(code, reuse, owner)
+        if owner in (_Owner.FIRST, _Owner.SECOND):
+            advice = "detach the shared value for the loss whose step does not train it"
     elif last.at.time < loop.loop_started:
         note = "this is computed once, outside the loop"
         owner = _owner_across_passes(trace, reuse)
@@ -163,9 +165,10 @@ def _ways_in(reuse: _Reuse, loop: LoopPass | None, owner: _Owner | None) -> Iter
     frame = loop.frame if loop else reuse.first.at.frame
     if call := _span_in(frame, reuse.last):
         yield from [(call, "it is computed in this call")] * (call != reuse.last.at.span)
-    if loop is None and owner is _Owner.SECOND:
-        uses = filter(None, (_span_in(frame, node) for node in _users(reuse.first, reuse.shared)))
-        yield from [(use, "the first backward reaches it through this") for use in uses][:1]
+    if loop is None and owner in (_Owner.FIRST, _Owner.SECOND):
+        other, which = (reuse.first, "first") if owner is _Owner.SECOND else (reuse.second, "second")
+        uses = filter(None, (_span_in(frame, node) for node in _users(other, reuse.shared)))
+        yield from [(use, f"the {which} backward reaches it through this") for use in uses][:1]
 
 
 def _span_in(frame: Frame, made: Node | Event) -> Span | None:

@@ -26,7 +26,8 @@ print(doubled)
 
 ## Limits
 
-Reported only for a tensor that was computed with gradients off, or detached already, in the same function.
+Reported only for a tensor that was computed with gradients off, or detached already, in the same function,
+and once for each function.
 """
 
 from __future__ import annotations
@@ -56,8 +57,10 @@ def _is_needless(node: Node) -> bool:
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    hinted = set()
     for events in by_span(event for event in trace.of(Operation) if event.node.operator == "detach"):
-        if all(_is_needless(event.node) for event in events):
+        if events[0].at.frame.definition not in hinted and all(_is_needless(event.node) for event in events):
+            hinted.add(events[0].at.frame.definition)
             source = events[0].node.inputs[0]
             message = "this tensor does not require grad, so `.detach()` changes nothing"
             yield Violation(

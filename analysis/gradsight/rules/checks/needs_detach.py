@@ -85,6 +85,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if may_be_ruled_out(export.at, made.at.time):
             continue
         message, advice, phrase = _FORMS[export.how]
+        if made.operator == "weight_norm" and export.how == "deepcopy":
+            advice = "use `torch.nn.utils.parametrizations.weight_norm`, which can be copied"
         kept = _kept_at(trace, export.node)
         causes = [*kept, (made.at.span, "this requires grad" if made.is_leaf else "this is part of a graph")]
         fixes = _fixes(code, export, [span for span, _ in kept])

@@ -1,7 +1,8 @@
 """The only path to a parameter passes through an operator whose gradient is always zero.
 
 `round`, `floor`, `sign`, `bernoulli` and `normal` keep the graph, so nothing raises, but they pass zeros
-back. So do `x - x` and `x / x`, as in a policy ratio whose old log-probability is not detached.
+back. So do `x - x` and `x / x`, as in a policy ratio whose old log-probability is not detached, and a
+softmax over a single score, as in a router that picks one expert.
 
 ## Wrong
 
@@ -41,10 +42,11 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.constant_results import cancels_itself, lone_score
 from gradsight.rules.editing.expressions import as_operand, replace
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import is_fully_observed, is_used_only_by_forward, stepped_tensors
-from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import allocation_site, named, operator_name
 from gradsight.trace.events import Backward, ForwardResult
@@ -74,15 +76,14 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if stuck := [
             tensor for tensor in behind if tensor and tensor not in trained and should_train(tensor)
         ]:
-            what = operator_name(block) if block.zero_gradient else "a value measured against itself"
+            what, advice, causes = _explanation(block)
             yield Violation(
                 block.at,
                 f"the gradient of {what} is zero everywhere, so {named(stuck)} will not be trained",
-                "use a smooth function, a straight-through estimator, or reparameterised noise"
-                if block.zero_gradient
-                else "detach the side that stands for the old or the fixed value",
+                advice,
                 [
                     (block.at.span, "this passes zeros back"),
+                    *causes,
                     (allocation_site(stuck[0]), "its only path leads through it"),
                 ],
                 claims_absence=True,
@@ -92,8 +93,18 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
 
 
 def _passes_zeros(node: Node) -> bool:
-    is_cancelled = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1] and not node.keywords
-    return node.zero_gradient or (is_cancelled and node.operator in ("sub", "truediv", "div"))
+    return node.zero_gradient or cancels_itself(node) or lone_score(node) is not None
+
+
+def _explanation(block: Node) -> tuple[str, str, list[Cause]]:
+    """What has no gradient, the advice, and any further cause."""
+    if score := lone_score(block):
+        advice = "normalise along another axis, or use the one score as it is, or its `sigmoid`"
+        return "a score that is normalised by itself", advice, [(score.at.span, "this gives a single score")]
+    if cancels_itself(block):
+        return "a value measured against itself", "detach the side that stands for the old or fixed value", []
+    advice = "use a smooth function, a straight-through estimator, or reparameterised noise"
+    return operator_name(block), advice, []
 
 
 def _straight_through(call: SyntaxNode) -> Fixes:

@@ -18,11 +18,12 @@ from gradsight.semantics.nn.registration import modules
 from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import items_of
-from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of
+from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of, undecided_node
 from gradsight.trace.graph import Cut, Origin
 from gradsight.trace.tri import any_of
 
 _CHECKPOINT = "torch.utils.checkpoint.checkpoint"
+_GRAD = "torch.func.grad"
 CHECKPOINT_OPTIONS = (
     *("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check"),
     *("debug", "early_stop", "respect_saved_tensors_hooks"),
@@ -134,7 +135,38 @@ def _register_evaluation(name: str) -> None:
     FUNCTIONS[name] = lambda cx, arguments: _transformed_result(cx, name, arguments.values())
 
 
-for _stem in ("grad", "grad_and_value", "vmap", "jacrev", "jacfwd", "hessian"):
+def _traced_copy(cx: Host, value: Value, reason: str, sources: list[Node]) -> Value | None:
+    """A tensor or a dict of tensors like this one, which may depend on it and on the sources."""
+    if type(value) is Tensor:
+        node = undecided_node(cx, reason, [node_of(cx, value), *sources])
+        return Tensor(cx.heap.epoch, node, value.meta._replace(contiguous=None))
+    if type(value) is Dict and all(type(k) is str and type(v) is Tensor for k, v in value.slots.items()):
+        twin = Dict(cx.heap.epoch)
+        twin.slots.update({key: _traced_copy(cx, held, reason, sources) for key, held in value.slots.items()})
+        return twin
+    return None
+
+
+@function(_GRAD)
+def _func_grad(cx: Host, arguments: Arguments) -> Value:
+    """Follows the function to learn what its gradient depends on. Inside, flags are the transform's own."""
+    target = required(arguments, 0, "func")
+
+    def run(cx: Host, inner: Arguments) -> Value:
+        is_plain = len(arguments.values()) == 1 and inner.positional and mode_of(cx).records
+        point = _traced_copy(cx, inner.positional[0], f"`{_GRAD}` wraps it", []) if is_plain else None
+        if point is None:
+            return _transformed_result(cx, _GRAD, [target, *inner.values()])
+        wrapped = inner.with_positional([point, *inner.positional[1:]])
+        output = with_grad(cx, None, _GRAD, lambda: cx.call(target, wrapped))
+        sources = [node_of(cx, tensor)] if (tensor := tensor_of(cx, output)) else []
+        gradient = _traced_copy(cx, point, f"it is a gradient from `{_GRAD}`", sources) if sources else None
+        return gradient or _transformed_result(cx, _GRAD, [target, *inner.values()])
+
+    return Wrapper(run, (target,), binds=False)
+
+
+for _stem in ("grad_and_value", "vmap", "jacrev", "jacfwd", "hessian"):
     _register_transform(f"torch.func.{_stem}")
 _register_transform("torch.vmap")
 _register_evaluation("torch.func.jvp")

@@ -89,7 +89,14 @@ def _reparametrise(cx: Host, label: str, arguments: Arguments) -> Value:
         node.cut = Cut.MODE if tracked is False and any(s.requires_grad for s in sources) else None
         return Tensor(cx.heap.epoch, node, original.meta._replace(contiguous=None))
 
-    cx.heap.write(module, name, Descriptor("property", Wrapper(compute, (original,))))
+    held: tuple[Value, ...] = (original,)
+    if keeper is module and label.endswith("weight_norm") and mode_of(cx).records:
+        # The older `weight_norm` stores its first result at once, with a graph. `deepcopy` refuses that.
+        source = node_of(cx, original)
+        if source.requires_grad:
+            first = Node(cx.heap.epoch, Origin.OPERATION, label, cx.now(), True, False, (source,), (True,))
+            held += (Tensor(cx.heap.epoch, first, original.meta),)
+    cx.heap.write(module, name, Descriptor("property", Wrapper(compute, held)))
     return module
 
 
