@@ -10,7 +10,7 @@ from gradsight.trace.paths import ancestry
 
 _NORMALISING: Final = ("softmax", "log_softmax")
 _ELEMENTWISE: Final = frozenset(
-    "to float type_as contiguous clone masked_fill softmax exp tanh Tanh sigmoid Sigmoid relu ReLU "
+    "to float type_as contiguous clone softmax exp tanh Tanh sigmoid Sigmoid relu ReLU "
     "dropout Dropout".split()
 )
 _TINY: Final = 1e-12  # beside a probability in float32, a smaller addend changes nothing
@@ -39,7 +39,9 @@ def lone_score(node: Node) -> Node | None:
 
 def _keeps_shape(node: Node) -> bool:
     is_scaled = node.operator in ("mul", "truediv", "div") and len(node.inputs) == 1
-    return is_scaled or node.operator in _ELEMENTWISE
+    shape = node.owner.shape if node.owner else None  # a mask can widen the scores
+    is_masked = node.operator == "masked_fill" and shape is not None and shape[-1:] == (1,)
+    return is_scaled or is_masked or node.operator in _ELEMENTWISE
 
 
 def _narrowed_by(scores: Node, axis: object) -> Node | None:

@@ -21,7 +21,7 @@ from gradsight.trace.trace import Trace
 
 _SAME_VALUES: Final = frozenset(
     "view reshape squeeze unsqueeze flatten expand expand_as view_as contiguous clone to float half type_as "
-    "cpu cuda transpose permute t T repeat".split()
+    "cpu cuda transpose permute t T repeat Variable".split()
 )
 _JOINS: Final = frozenset({"cat", "concat", "stack"})
 _LIMITING: Final = frozenset("clamp clip clamp_min clamp_max max maximum min minimum".split())
@@ -79,14 +79,18 @@ def argument(node: Node, position: int, name: str, default: object = None) -> ob
 
 def _constant(node: Node) -> float | None:
     """The value of all elements of a tensor such as `-torch.ones(3)`."""
-    sign = 1
-    while node.inputs and (node.operator in _SAME_VALUES or node.operator == "neg"):
-        sign, node = -sign if node.operator == "neg" else sign, node.inputs[0]
+    factor = 1.0
+    while node.inputs:
+        if node.operator == "neg" or (node.operator == "mul" and len(node.inputs) == len(numbers(node)) == 1):
+            factor *= -1 if node.operator == "neg" else numbers(node)[0]
+        elif node.operator not in _SAME_VALUES:
+            break
+        node = node.inputs[0]
     given = (
         numbers(node) if node.operator in ("tensor", "new_tensor", "full", "full_like", "new_full") else []
     )
     value = given[0] if given else _FILLED.get(node.operator)
-    return None if value is None or node.inputs else sign * value
+    return None if value is None or node.inputs else factor * value
 
 
 def _as_stored(node: Node, value: float) -> float:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Final
 
 from gradsight.rules.cuts import Diagnosis, diagnose_paths
-from gradsight.rules.dead_paths import DeadPaths, dead_paths
-from gradsight.rules.evidence import is_fully_observed, reached_nodes, trained_by
+from gradsight.rules.dead_paths import dead_paths
+from gradsight.rules.evidence import reached_nodes
 from gradsight.rules.syntax import Code
-from gradsight.trace.events import Backward, Clear, Step
-from gradsight.trace.graph import Cut, Node, Origin, Tensor
-from gradsight.trace.paths import alternatives, ancestry, cuts_behind, descendants
+from gradsight.trace.events import Backward
+from gradsight.trace.graph import Cut, Node, Origin
+from gradsight.trace.paths import alternatives, ancestry, cuts_behind
 from gradsight.trace.trace import Trace, derived
 
 _SCALING: Final = frozenset({"mul", "truediv", "div", "neg", "scale", "float", "to", "double", "squeeze"})
 _ADDING: Final = frozenset({"add", "sub", "rsub"})
 _REDUCING: Final = frozenset({"mean", "sum"})
-_MAY_BE_MEANT: Final = "the cut value may be needed as a constant elsewhere"
 
 
 def _is_loss_sized(node: Node) -> bool:
@@ -50,7 +49,7 @@ def _is_picked(code: Code, term: Node) -> bool:
     return term.origin is Origin.JOIN and isinstance(code.at(term.at.span).node, ast.Subscript)
 
 
-def _terms(code: Code, root: Node) -> Iterator[tuple[Node, Node]]:
+def terms_of(code: Code, root: Node) -> Iterator[tuple[Node, Node]]:
     """Each sum at the top of a loss, with each of its addends."""
 
     def on_spine(node: Node, source: Node, live: bool | None) -> bool:
@@ -77,7 +76,10 @@ def dead_terms(trace: Trace, code: Code) -> list[tuple[Backward, Node, Diagnosis
     roots = {root for backward in trace.of(Backward) for root in backward.roots}
     for backward in trace.of(Backward):
         for total, term in (
-            pair for root in backward.roots if root.requires_grad is not False for pair in _terms(code, root)
+            pair
+            for root in backward.roots
+            if root.requires_grad is not False
+            for pair in terms_of(code, root)
         ):
             if term.requires_grad is not False:
                 continue
@@ -87,57 +89,6 @@ def dead_terms(trace: Trace, code: Code) -> list[tuple[Backward, Node, Diagnosis
             if cuts and not any(_is_meant(trace, cut, total, backward, roots) for cut in cuts):
                 likeliest = min(cuts, key=lambda cut: cut.cut is Cut.DETACH)
                 found.append((backward, total, diagnose_paths(dead_paths(trace, backward, term), likeliest)))
-    return found
-
-
-def misdirected_terms(trace: Trace, code: Code) -> Iterator[tuple[Backward, Node, Diagnosis]]:
-    """Terms that are cut from all that the next step trains, and reach only what no step applies them to."""
-    for backward in () if trace.partial else trace.of(Backward):
-        if not backward.accumulates or not (wanted := trained_by(trace, backward)):
-            continue
-        useful = descendants((node for node in backward.reach if node.owner in wanted), backward.reach)
-        for total, term in (pair for root in backward.roots for pair in _terms(code, root)):
-            if term.requires_grad and total in useful and not _is_useful(trace, backward, term, useful):
-                if cuts := _cuts_from(term, wanted):
-                    yield backward, total, diagnose_paths(DeadPaths(cuts, {}, _MAY_BE_MEANT), cuts[0])
-
-
-def _live_ancestry(nodes: Iterable[Node]) -> list[Node]:
-    return list(ancestry(nodes, lambda _, source, live: live is not False))
-
-
-def _is_useful(trace: Trace, backward: Backward, term: Node, useful: set[Node]) -> bool:
-    """Whether some step may apply a gradient that the term gives."""
-    if term in useful:
-        return True
-    leaves = [node for node in _live_ancestry([term]) if node.is_leaf is not False]
-    for tensor in (node.owner for node in leaves if node.origin is not Origin.JOIN):
-        if tensor is None or not tensor.is_parameter or not is_fully_observed(tensor):
-            return True
-        uses = (*trace.of(Step), *trace.of(Clear))
-        later = (e for e in uses if e.at.time > backward.at.time and any(t is tensor for t, _, _ in e.grads))
-        first = min(later, key=lambda event: event.at.time, default=None)
-        is_cleared = isinstance(first, Clear) and not any(first.at.conditions_since(backward.at.time))
-        if tensor.optimizers and not is_cleared:
-            return True
-    return False
-
-
-def _cuts_from(term: Node, wanted: set[Tensor]) -> list[Node]:
-    """The cuts between a term and what is trained, other than before a head that no optimizer holds."""
-    graph = _live_ancestry([term])
-    found = []
-    for user in graph:
-        for source in (source for source in user.inputs if source.requires_grad is False):
-            is_head = any(
-                one.owner and one.owner.is_parameter and not one.owner.optimizers
-                for node in descendants([user], graph)
-                for one in node.inputs
-            )
-            for cut in () if is_head else cuts_behind(source):
-                is_explicit = cut.cut in (Cut.DETACH, Cut.DATA, Cut.MODE)
-                if is_explicit and any(node.owner in wanted for node in _live_ancestry(cut.inputs)):
-                    found.append(cut)
     return found
 
 

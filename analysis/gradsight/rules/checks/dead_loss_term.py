@@ -2,7 +2,8 @@
 
 A regulariser that passes through `.item()`, `.data`, `.detach()`, `torch.tensor(...)` or `no_grad` is a
 constant to backward. A term also trains nothing if it reaches only a network that this step does not update,
-as when a generator's adversarial loss is given the detached fake.
+as when a generator's adversarial loss is given the detached fake, or only a new leaf such as
+`torch.tensor(score, requires_grad=True)`.
 
 ## Wrong
 
@@ -43,7 +44,8 @@ from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import Why
 from gradsight.rules.editing.cuts import rejoining, suffix_chain
 from gradsight.rules.editing.variables import read, target_of, texts
-from gradsight.rules.loss_terms import dead_terms, misdirected_terms
+from gradsight.rules.loss_terms import dead_terms
+from gradsight.rules.misdirected_terms import misdirected_terms
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
@@ -69,12 +71,14 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         yield Violation(
             total.at,
             "a term of this loss is cut from all that the next step trains",
-            "give the term the value with its graph, and detach only for the other network's loss",
+            "setting `requires_grad` only hides the cut: compute the term from the tracked tensors"
+            if found.paths.mask
+            else "give the term the value with its graph, and cut it only for the other network's loss",
             [*found.causes, (backward.at.span, "no step applies the gradient that the term gives here")],
             claims_absence=True,
             doubt=found.doubt,
             fixes=rejoining(trace, code, found, backward.at),
-            witness=ValueIs(found.node.at.span, Quality.TRACKED),
+            witness=ValueIs(_watched(code, found.node, total), Quality.TRACKED),
         )
 
 

@@ -56,7 +56,7 @@ _ARITHMETIC: Final = frozenset(
     "add sub rsub mul truediv div neg pow square mean sum norm vector_norm getitem view reshape squeeze "
     "unsqueeze flatten cat stack mse_loss l1_loss".split()
 )
-_ADVICE: Final = "pass `create_graph=True` to `autograd.grad`"
+_ADVICE: Final = "pass `create_graph=True` where the gradient is computed"
 
 
 @rule(Family.CUT, Severity.ERROR)
@@ -107,7 +107,7 @@ def _input_gradients(results: list[Node], operators: Container[str]) -> Iterator
         return node.cut is None and (node.operator in operators or node.origin is Origin.JOIN)
 
     nodes = list(ancestry(results, follow))
-    for gradient in (node for node in nodes if node.cut is Cut.GRADIENT):
+    for gradient in (node for node in nodes if node.cut is Cut.GRADIENT and node.operator == "grad"):
         output, wrt = gradient.inputs[0], gradient.inputs[-1]
         is_input = (
             wrt.owner and not (wrt.owner.is_parameter or wrt.owner.summary) and wrt.is_leaf is not False

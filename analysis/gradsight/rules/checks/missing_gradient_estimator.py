@@ -38,8 +38,9 @@ optimizer.step()
 ## Limits
 
 Silent when a log-probability of the sample is maximised, or weighted by anything but a coefficient, as in
-REINFORCE. Also when the value is fed back into the network that made it, when the next step does not train
-that network, and when the program passes the gradient on by hand.
+REINFORCE. Also when the distribution is fitted to other values, when the value is fed back into the network
+that made it, when the next step does not train that network, and when the program passes the gradient on by
+hand. A quantiser is known by its commitment or codebook loss.
 """
 
 from __future__ import annotations
@@ -54,6 +55,7 @@ from gradsight.rules.editing.cuts import mendings
 from gradsight.rules.evidence import read_tensors, trained_by
 from gradsight.rules.exact_values import numbers
 from gradsight.rules.reporting import Family, Violation, fix, rule
+from gradsight.rules.stop_gradients import comparison_at, producers
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import cut_reason, named
 from gradsight.trace.events import Backward, HookRegistered
@@ -67,8 +69,8 @@ _REPARAMETERISED: Final = frozenset(
 )
 _LOOKUPS: Final = ("Embedding", "embedding", "getitem", "index_select", "matmul", "mm")
 _SAMPLED: Final = (
-    "this sample has no history, so the loss computed from it does not train {}",
-    "use `rsample()`",
+    "this sample passes no gradient back, so the loss computed from it does not train {}",
+    "use `rsample()`, or `mean + spread * torch.randn_like(mean)`",
 )
 _QUANTISED: Final = (
     "this lookup has no derivative, so the loss computed from the code does not train {}",
@@ -84,19 +86,23 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         for cut in {node.at.span: node for node in near if _is_candidate(node)}.values():
             before = set(ancestry(cut.inputs, lambda _, source, live: live is not False))
             after = descendants([cut], near)
-            if cut.cut is Cut.SAMPLE:
+            is_sample = cut.cut is not Cut.DISCRETE
+            if is_sample:
                 is_missing = _is_unestimated_sample(backward, near, before, after)
             else:
                 is_missing = _is_unestimated_code(backward, before, after)
             if not is_missing or _is_passed_by_hand(trace, before, after):
                 continue
             if lost := _starved(trace, backward, before, after):
-                message, advice = _SAMPLED if cut.cut is Cut.SAMPLE else _QUANTISED
+                message, advice = _SAMPLED if is_sample else _QUANTISED
                 yield Violation(
                     cut.at,
                     message.format(named(lost)),
                     advice,
-                    [(cut.at.span, cut_reason(cut)), (backward.at.span, "this backward stops at the cut")],
+                    [
+                        (cut.at.span, cut_reason(cut) if cut.cut else "this passes zeros back"),
+                        (backward.at.span, "this backward stops at the cut"),
+                    ],
                     fixes=(fix(*mending, intent=True) for mending in mendings(code.at(cut.at.span))),
                     witness=ValueIs(cut.at.span, Quality.TRACKED),
                 )
@@ -107,7 +113,10 @@ def _starved(trace: Trace, backward: Backward, before: set[Node], after: set[Nod
     trained = (trained_by(trace, backward) or set()).difference(
         *(lost.parameters for lost in lost_parameters(trace))
     )
-    used = {source for node in after for source in node.inputs}
+    others = ancestry(backward.roots, lambda node, _, live: live is not False and not node.zero_gradient)
+    if any(node.zero_gradient for node in after):  # and `zero-gradient-op` those with no other path
+        trained &= {node.owner for node in others if node.owner}
+    used = {source for node in after if not _is_candidate(node) for source in node.inputs}
     owners = (node.owner for node in before - used if node.is_leaf and node.requires_grad)
     return sorted((t for t in owners if t and t in trained), key=lambda t: t.created.at.time)
 
@@ -122,6 +131,8 @@ def _is_passed_by_hand(trace: Trace, before: set[Node], after: set[Node]) -> boo
 def _is_candidate(node: Node) -> bool:
     if node.cut is Cut.SAMPLE:
         return node.label.partition(".")[0] in _REPARAMETERISED
+    if node.zero_gradient:
+        return node.label == "torch.normal"
     return node.cut is Cut.DISCRETE and node.operator in ("argmin", "argmax", "min", "max")
 
 
@@ -175,10 +186,12 @@ def _is_unestimated_sample(backward: Backward, near: list[Node], before: set[Nod
     """Whether another network takes the sample, and no score function makes up for the missing gradient."""
     parametrised = descendants((node for node in before if node.requires_grad), backward.reach) - after
     # A log-probability, by `log_prob` or by hand, is where the sample meets the distribution's parameters.
-    mixing = (node for node in after if node.cut is None and node.operator != "cat")
+    mixing = (node for node in after if not _is_candidate(node) and node.operator != "cat")
     meetings = [node for node in mixing if not parametrised.isdisjoint(node.inputs)]
     scores = descendants(meetings, near)
     layers = _layers(after - scores)
+    if any(node.operator == "log_prob" for node in parametrised):
+        return False  # the distribution is fitted to other values, and the sample is only its forecast
     if not layers or any(weight in before for found in layers.values() for weight in found):
         return False
     # An entropy bonus or a KL term minimises the log-probability, with a coefficient at most.
@@ -195,6 +208,10 @@ def _is_unestimated_code(backward: Backward, before: set[Node], after: set[Node]
     decoder = [
         node for node, found in _layers(after).items() if tables.isdisjoint(found) and node in backward.reach
     ]
+    comparisons = filter(None, map(comparison_at, backward.reach if decoder else ()))
+    sides = ((set(producers(one.first)), set(producers(one.second))) for one in comparisons)
+    if not any((a & before and b & after) or (b & before and a & after) for a, b in sides):
+        return False  # with no commitment or codebook loss it may be a token, decoded with tied weights
     behind = ancestry(decoder, lambda _, source, live: live is not False)
     return bool(tables and decoder) and not any(
         node.is_leaf and node in before and node not in tables for node in behind

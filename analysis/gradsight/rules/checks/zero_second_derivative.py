@@ -55,10 +55,10 @@ _KINKED: Final = frozenset(
     "relu ReLU leaky_relu LeakyReLU relu6 ReLU6 hardtanh Hardtanh prelu PReLU abs clamp".split()
 )
 _LINEAR: Final = frozenset(
-    "add sub rsub neg sum mean cat concat stack hstack getitem view reshape squeeze unsqueeze flatten "
-    "Flatten transpose permute t T clone contiguous to float double split chunk unbind dropout Dropout".split()
+    "add sub rsub neg sum mean cat concat stack hstack getitem view reshape squeeze unsqueeze dropout "
+    "flatten Flatten transpose permute t T clone contiguous to float double split chunk unbind".split()
 )
-_LINEAR_IN_EACH: Final = frozenset("mul matmul mm linear Linear Conv1d Conv2d Conv3d".split())
+_LINEAR_IN_EACH: Final = frozenset("Dropout mul matmul mm linear Linear Conv1d Conv2d Conv3d".split())
 
 
 @rule(Family.CUT, Severity.WARNING)

@@ -119,7 +119,7 @@ def mendings(cut: SyntaxNode) -> Iterator[tuple[str, Edits]]:
         yield "Use `rsample`", rename(cut, "rsample")
     elif cut.is_call("state_dict") and cut.receiver is not None and not cut.node.args:
         yield "Pass `keep_vars=True`", set_keyword(cut, "keep_vars", "True")
-    elif cut.is_call("grad", "backward"):
+    elif cut.is_call("grad", "backward", "jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"):
         yield "Pass `create_graph=True`", _create_graph(cut)
     elif cut.is_call("checkpoint", "checkpoint_sequential"):
         yield "Pass `use_reentrant=False`", set_keyword(cut, "use_reentrant", "False")

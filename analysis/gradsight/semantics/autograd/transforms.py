@@ -18,7 +18,14 @@ from gradsight.semantics.nn.registration import modules
 from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, function, required
 from gradsight.semantics.sequences import items_of
-from gradsight.semantics.tensors.state import cut_node, may_be_tensor, node_of, tensor_of, undecided_node
+from gradsight.semantics.tensors.state import (
+    cut_node,
+    may_be_tensor,
+    node_of,
+    provenance,
+    tensor_of,
+    undecided_node,
+)
 from gradsight.trace.graph import Cut, Origin
 from gradsight.trace.tri import any_of
 
@@ -179,14 +186,21 @@ def _stack_module_state(cx: Host, arguments: Arguments) -> Value:
     return unknown(cx, "`torch.func.stack_module_state` is not followed")
 
 
-@function(
-    *(f"torch.autograd.functional.{stem}" for stem in ("jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"))
-)
-def _functional(cx: Host, arguments: Arguments) -> Value:
+def _functional(cx: Host, label: str, arguments: Arguments) -> Value:
     if len(arguments.positional) <= 2 and flag(cx, arguments, None, "create_graph", False) is False:
         _note_run(cx, "torch.autograd.functional", arguments.values())
-        return unknown(cx, "`torch.autograd.functional` without `create_graph`", Kind.BATCH)
+        tracked = provenance(cx, pure_result(cx, label, arguments.values())) if mode_of(cx).records else None
+        cut = cut_node(cx, label, Cut.GRADIENT, tracked.inputs) if tracked and tracked.inputs else None
+        return unknown(cx, "`torch.autograd.functional` without `create_graph`", Kind.BATCH, cut)
     return _transformed_result(cx, "torch.autograd.functional", arguments.values())
+
+
+def _register_functional(name: str) -> None:
+    FUNCTIONS[name] = lambda cx, arguments: _functional(cx, name, arguments)
+
+
+for _stem in ("jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"):
+    _register_functional(f"torch.autograd.functional.{_stem}")
 
 
 @function("torch.func.functional_call", "torch.nn.utils.stateless.functional_call")
