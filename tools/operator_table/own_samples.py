@@ -32,6 +32,7 @@ def _products() -> dict[str, list[Call]]:
             call(real(1, 1), real(2, 1), ((0, 1), (1, 0))),
             call(real(1, 3), real(2, 3), ((1,), (1,))),
         ],
+        "norm": [call(real(3, 4), dim=-1, keepdim=True), call(real(3, 4), "nuc", (0, 1), True)],
         "linalg.norm": [call(tensor, order) for tensor in (real(3), real(3, 4)) for order in (1, 2)]
         + [call(real(3, 4), "nuc", (0, 1))],
         **{name: [call(real(2, 3, 5)), call(real(5, 3))] for name in ("lu", "linalg.lu", "qr", "linalg.qr")},

@@ -66,7 +66,10 @@ def terms_of(code: Code, root: Node) -> Iterator[tuple[Node, Node]]:
     for node in ancestry([root], on_spine):
         if node.operator in _ADDING or node.operator == "stack":
             terms = (_without_weight(code, term) for term in node.inputs if not _is_picked(code, term))
-            yield from ((node, term) for term in terms if _is_loss_sized(term))
+            # Beside a scalar, and with no reduction to follow, a wider term would make backward raise.
+            is_scalar = any(live and _is_loss_sized(term) for term, live in node.edges())
+            sized = (term for term in terms if _is_loss_sized(term) or (is_scalar and term.scalar is None))
+            yield from ((node, term) for term in sized)
 
 
 @derived

@@ -160,7 +160,9 @@ def _func_grad(cx: Host, arguments: Arguments) -> Value:
     target = required(arguments, 0, "func")
 
     def run(cx: Host, inner: Arguments) -> Value:
-        is_plain = len(arguments.values()) == 1 and inner.positional and mode_of(cx).records
+        outside = provenance(cx, pure_result(cx, _GRAD, [target, *inner.values()]))
+        is_tracked = mode_of(cx).records and outside and outside.requires_grad is not False
+        is_plain = is_tracked and len(arguments.values()) == 1 and inner.positional
         point = _traced_copy(cx, inner.positional[0], f"`{_GRAD}` wraps it", []) if is_plain else None
         if point is None:
             return _transformed_result(cx, _GRAD, [target, *inner.values()])
