@@ -16,7 +16,13 @@ from tests.harness.program import ENTRY, FACTS, UNDECIDED, Files, State, written
 from tests.harness.syntax import Place, statement_start
 from tests.libraries.environment import PYTHON
 
-_PRELOADED = ("accelerate", "lightning")
+_PRELOADED = (
+    "accelerate",
+    "lightning",
+    "peft",
+    "transformers.trainer",
+    *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "llama")),
+)
 PROOF = "__proof__.py"
 
 
@@ -93,7 +99,13 @@ def _worker(isolated: bool, libraries: bool) -> subprocess.Popen[str]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"},
+        env={
+            **os.environ,
+            "OMP_NUM_THREADS": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "TQDM_DISABLE": "1",
+        },
     )
     atexit.register(worker.communicate)
     return worker

@@ -7,12 +7,15 @@ import ast
 from gradsight.domain.joins import Joiner
 from gradsight.domain.values import (
     REST,
+    Const,
     Dict,
     Function,
     Items,
+    Kind,
     PossiblyUnbound,
     Scope,
     Tuple,
+    Unknown,
     Value,
 )
 from gradsight.interp.context import Context
@@ -33,15 +36,20 @@ def _add_positional(cx: Context, arguments: Arguments, items: Items) -> None:
         arguments.more_positional = Items(items.values[sure:], items.closed, 0)
 
 
+def _add_unknown_keywords(cx: Context, arguments: Arguments, source: Value) -> None:
+    is_data = type(source) is Unknown and source.kind is Kind.BATCH
+    arguments.more_are_data = is_data and (arguments.more_are_data or not arguments.more_keywords)
+    arguments.more_keywords = True
+    cx.lose_track(source)
+
+
 def _add_keywords(cx: Context, arguments: Arguments, mapping: Value) -> None:
     if type(mapping) is not Dict:
-        arguments.more_keywords = True
-        cx.lose_track(mapping)
+        _add_unknown_keywords(cx, arguments, mapping)
         return
     for key, value in as_dict(cx, mapping).slots.items():
         if type(key) is not str:
-            arguments.more_keywords = True
-            cx.lose_track(value)
+            _add_unknown_keywords(cx, arguments, value)
         elif type(value) is PossiblyUnbound:
             arguments.keywords[key] = Joiner(cx).values(
                 value.value, unknown(cx, f"`{key}` may not be passed")
@@ -83,7 +91,10 @@ def bind(cx: Context, function: Function, arguments: Arguments) -> Scope:
                 item = some_item(cx, more._replace(closed=False))
                 found = item if found is None else Joiner(cx).values(item, found)
             if arguments.more_keywords or found is None:
-                found = unknown(cx, f"the argument `{name}` is not known")
+                is_data = arguments.more_are_data and (found is None or isinstance(found, Const))
+                found = unknown(
+                    cx, f"the argument `{name}` is not known", Kind.BATCH if is_data else Kind.ANY
+                )
         slots[name] = found
     if signature.vararg is not None:
         slots[signature.vararg.arg] = Tuple(arguments.after(len(named)).items())
@@ -91,6 +102,7 @@ def bind(cx: Context, function: Function, arguments: Arguments) -> Scope:
         extra = Dict(cx.heap.epoch)
         extra.slots.update({name: value for name, value in keywords.items() if name not in slots})
         if arguments.more_keywords:
-            extra.slots[REST] = unknown(cx, "it is a keyword argument that is not known")
+            kind = Kind.BATCH if arguments.more_are_data else Kind.ANY
+            extra.slots[REST] = unknown(cx, "it is a keyword argument that is not known", kind)
         slots[signature.kwarg.arg] = extra
     return scope

@@ -63,11 +63,18 @@ from gradsight.semantics.tensors.members import resembles_flag, store_attribute
 from gradsight.semantics.unseen_attributes import load_from_unknown, store_in_unknown
 from gradsight.trace.tri import Tri, agreed
 
-_CONSTANTS: Final = {
-    f"{package}.{name}": Const(getattr(math, name))
-    for package in ("math", "numpy", "torch")
-    for name in ("pi", "e", "inf")
-} | {"numpy.newaxis": NONE}
+_CONSTANTS: Final = (
+    {
+        f"{package}.{name}": Const(getattr(math, name))
+        for package in ("math", "numpy", "torch")
+        for name in ("pi", "e", "inf")
+    }
+    | {"numpy.newaxis": NONE}
+    | {
+        f"peft.TaskType.{name}": Const(name)
+        for name in "SEQ_CLS SEQ_2_SEQ_LM CAUSAL_LM TOKEN_CLS QUESTION_ANS FEATURE_EXTRACTION".split()
+    }
+)
 _TENSOR_VIEWS: Final = frozenset({"T", "mT", "H", "mH", "real", "imag"})
 _BUILT_IN: Final = {List: "list", Tuple: "tuple", Dict: "dict", Iterator: "generator", Descriptor: "property"}
 

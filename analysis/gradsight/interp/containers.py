@@ -34,6 +34,7 @@ from gradsight.interp.truth import note_tested
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import havoc, note_new_part
 from gradsight.semantics.host import Arguments, counter, invoke_method, scalar, unknown
+from gradsight.semantics.nn.parameter_names import name_contains
 from gradsight.semantics.nn.symbolic import is_output, item_of_module
 from gradsight.semantics.python.folding import folded
 from gradsight.semantics.python.iteration import counting
@@ -54,6 +55,8 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
         type(container) is Instance and cx.has(container, "__contains__")
     ):
         return invoke_method(cx, container, "__contains__", item)
+    if (found := name_contains(container, item)) is not None:
+        return Const(found)
     return (
         symbol(cx, "in", item, container, Kind.BOOL)
         if kind_of(container) is Kind.STR

@@ -22,13 +22,14 @@ from gradsight.domain.values import (
     Function,
     Instance,
     Value,
+    external,
     present,
 )
 from gradsight.interp.context import PLACE, Context
 from gradsight.interp.scopes import as_if_at_import, load_name, module_scope
 from gradsight.semantics.host import Arguments, Host, as_str, boolean, unknown
 from gradsight.semantics.modelling import HELPERS, return_of, user_function
-from gradsight.semantics.registry import MODELLED_IN_PYTHON, function, required
+from gradsight.semantics.registry import MODELLED_FAMILIES, MODELLED_IN_PYTHON, function, required
 from gradsight.source.file import SourceFile, parse_source
 
 FOLDER: Final = os.path.join(os.path.dirname(gradsight.__file__), "framework_models")
@@ -59,6 +60,15 @@ def _member(cx: Context, stem: str, name: str) -> Value:
     return found[0]
 
 
+def _of_family(cx: Context, name: str, stem: str, base_name: str) -> Value:
+    base = _member(cx, stem, base_name)
+    assert type(base) is Class
+    if (name,) not in base.slots:  # as if it had always been there, so it needs no journal
+        base.slots[name,] = Class(0, name.rpartition(".")[2], (external(name), *base.mro), base.open)
+    member: Value = base.slots[name,]
+    return member
+
+
 def modelled(cx: Context, value: Value) -> Value:
     """The class or function of a model that stands for a library's name, or else the value itself."""
     if type(value) is not External:
@@ -68,6 +78,10 @@ def modelled(cx: Context, value: Value) -> Value:
         return _member(cx, stem, name)
     if module.startswith(f"{PACKAGE}.") and cx.activation.scope.file.is_model:
         return _member(cx, module.removeprefix(f"{PACKAGE}."), name)
+    package = module.partition(".")[0]
+    for pattern, stem, base in MODELLED_FAMILIES.get(package, ()):
+        if module.islower() and pattern.fullmatch(name):
+            return _of_family(cx, f"{package}.{name}", stem, base)
     return value
 
 

@@ -10,7 +10,8 @@ from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.usage import Usage, last_name, parts_of, statements_of, usage_of
 
 _TORCH_PACKAGES: Final = frozenset(
-    "torch torchvision torchaudio torch_geometric lightning pytorch_lightning accelerate peft timm".split()
+    "torch torchvision torchaudio torch_geometric lightning pytorch_lightning accelerate peft timm "
+    "transformers trl".split()
 )
 _GRADIENT_MEMBERS: Final = frozenset(
     "backward grad requires_grad requires_grad_ zero_grad retain_grad no_grad".split()

@@ -75,6 +75,11 @@ def diagnose_paths(paths: DeadPaths, fallback: Node) -> Diagnosis:
     return Diagnosis(why, first, tuple(causes.items())[:_MOST_CAUSES], paths._replace(suspects=suspects))
 
 
+def _may_have_trained(flag: Node) -> bool:
+    before = flag.inputs[0].requires_grad
+    return bool(before or (before is None and flag.owner and flag.owner.is_parameter))
+
+
 def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
     """Why a value does not require grad. Give `paths` if it is a loss."""
     before = list(untracked_ancestry(node))
@@ -86,7 +91,8 @@ def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
     # A detached target is usually meant, so any other reason goes first.
     cuts.sort(key=lambda cut: cut.cut is Cut.DETACH)
     paths = paths or DeadPaths(cuts, {})
-    frozen = next((one for one in before if one.origin is Origin.FLAG and one.inputs[0].requires_grad), None)
+    freezes = (one for one in before if one.origin is Origin.FLAG and _may_have_trained(one))
+    frozen = max(freezes, key=lambda one: one.at.time, default=None)  # the last leaves nothing to train
     if cuts and not (frozen and (paths.role or all(cut.cut is Cut.DETACH for cut in paths.suspects))):
         return diagnose_paths(paths, cuts[0])
     if frozen is not None:

@@ -71,7 +71,8 @@ def _run_rule(
     for report in checker.check(trace, code):
         expected = report.at.catching and report.raises
         key = (report.span or report.at.span, report.variant, report.raises, next(iter(report.causes), None))
-        if report.at.by_framework and checker.family in _ABOUT_THE_CALL and report.variant != STEP_VARIANT:
+        is_about_call = checker.family in _ABOUT_THE_CALL and report.variant != STEP_VARIANT
+        if report.at.by_framework and is_about_call and not report.raises:
             continue
         if expected or key in seen or (report.claims_absence and not sees_every_path):
             continue

@@ -11,6 +11,7 @@ from gradsight.rules.unknown_sources import handed_message, node_cause, source_m
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Handed, NotFollowed, OptimizerGiven, Step
 from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.labels import MODELLED
 from gradsight.trace.paths import descendants
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace, derived
@@ -50,7 +51,9 @@ def _unknown_parameter(trace: Trace, code: Code, tensor: Tensor, node: Node) -> 
     """Why a tensor that an optimizer holds cannot be judged, if it cannot."""
     if node.requires_grad is False:
         return None
-    if tensor.summary and tensor.holder is not None:
+    is_modelled = any(MODELLED in holder.marks for holder in tensor.holders()) and not tensor.escaped
+    is_flag_followed = node.requires_grad or node.origin in (Origin.FLAG, Origin.JOIN)
+    if tensor.summary and tensor.holder is not None and not (is_modelled and is_flag_followed):
         source = tensor.holder.source or tensor.holder.at.span
         return source, source_message(code, source)
     if tensor.escaped and node.source is None and (handed := _handed(trace, code, tensor)):

@@ -46,6 +46,8 @@ def operator_name(node: Node) -> str:
 def mode_name(mode: Mode) -> str:
     if mode.label == "framework":
         return f"the trainer's `{'inference_mode' if mode.inference else 'no_grad'}`"
+    if mode.label == "generate":
+        return "the `no_grad` inside `generate`"
     if mode.label == "backward":
         return "a backward pass"
     return f"`{mode.label}(False)`" if mode.label == "set_grad_enabled" else f"`{mode.label or 'no_grad'}`"

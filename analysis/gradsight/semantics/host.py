@@ -50,13 +50,14 @@ class Module(Value):
 
 
 class Arguments:
-    __slots__ = ("keywords", "more_keywords", "more_positional", "positional")
+    __slots__ = ("keywords", "more_are_data", "more_keywords", "more_positional", "positional")
 
     def __init__(self, positional: Sequence[Value] = (), keywords: dict[str, Value] | None = None) -> None:
         self.positional = list(positional)
         self.keywords = keywords or {}
         self.more_positional: Items | None = None  # from `*` on a sequence of unknown length
         self.more_keywords = False  # from `**` on a mapping with unknown keys
+        self.more_are_data = False  # that mapping is a batch, so none of them requires grad
 
     @property
     def open(self) -> bool:
@@ -70,7 +71,7 @@ class Arguments:
     def with_positional(self, positional: Sequence[Value]) -> Arguments:
         changed = Arguments(positional, self.keywords)
         changed.more_positional = self.more_positional
-        changed.more_keywords = self.more_keywords
+        changed.more_keywords, changed.more_are_data = self.more_keywords, self.more_are_data
         return changed
 
     def after(self, count: int) -> Arguments:

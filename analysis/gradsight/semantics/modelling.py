@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Container
 from functools import partial
+from itertools import pairwise
 from typing import Final
 
 from gradsight.domain.points import Site
@@ -125,7 +126,11 @@ def _runs_as_modelled(cx: Host, arguments: Arguments) -> Value:
     if type(value) is not Instance or not value.is_a(name):
         return FALSE
     before = value.cls.mro[: value.cls.mro.index(external(name))]
-    return boolean(cx, all(type(base) is Class or _is_declared(base.name) for base in before))
+    # A model's class is followed by the library's name for it.
+    named = {base for cls, base in pairwise(before) if type(cls) is Class and cls.site is None}
+    return boolean(
+        cx, all(type(base) is Class or base in named or _is_declared(base.name) for base in before)
+    )
 
 
 def _is_declared(name: str) -> bool:

@@ -146,3 +146,15 @@ def _without_gradient(cx: Host, arguments: Arguments) -> Value:
         return unknown(cx)
     node = cut_node(cx, as_str(required(arguments, 0)) or "", Cut.COPY, (node_of(cx, local),))
     return Tensor(cx.heap.epoch, node, UNKNOWN_META._replace(dtype=local.meta.dtype))
+
+
+@function(f"{HELPERS}.parameters_to_train")
+def _parameters_to_train(cx: Host, arguments: Arguments) -> Value:
+    """Those that require grad. If none does, all: the step still changes nothing, and rules can say why."""
+    items = items_of(cx, invoke_method(cx, _module(arguments), "parameters"))
+    flags = [
+        (item, one.node.requires_grad if type(one := present(item)) is Tensor else None)
+        for item in items.values
+    ]
+    kept = [item if flag else PossiblyUnbound(item) for item, flag in flags if flag is not False]
+    return Tuple(Items.of(kept, items.closed) if kept else items)

@@ -37,7 +37,15 @@ _REWRITES: Final = tuple(
             r"lightning.\1",
         ),
         (r"^accelerate\.(?:[a-z_]+\.)+(Accelerator|set_seed|get_logger)$", r"accelerate.\1"),
-        (r"^transformers\.(?:[a-z_]+\.)+(Trainer|PreTrainedModel)$", r"transformers.\1"),
+        (
+            r"^transformers\.(?:[a-z_0-9]+\.)+"
+            r"((?:Seq2Seq)?Trainer|PreTrainedModel|ModelOutput|GenerationMixin|\w+Callback)$",
+            r"transformers.\1",
+        ),
+        (
+            r"^peft\.(?:[a-z_]+\.)+(LoraConfig|get_peft_model|inject_adapter_in_model|prepare_\w+)$",
+            r"peft.\1",
+        ),
         (r"^tqdm\.(?:auto|autonotebook|notebook|std)\.(\w+)$", r"tqdm.\1"),
         (r"^functorch\.(\w+)$", r"torch.func.\1"),
         (r"^typing_extensions\.", "typing."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Final, TypeVar
@@ -25,6 +26,7 @@ CLASSES: Final[dict[str, tuple[str, ...]]] = {}  # with their ancestors, nearest
 OPEN_CLASSES: Final[set[str]] = set()  # they have attributes that are not modelled
 PACKAGES: Final[dict[str, Fallback]] = {}  # for the names in a package that have no model of their own
 MODELLED_IN_PYTHON: Final[dict[str, str]] = {}  # with the file in `framework_models/` that defines each
+MODELLED_FAMILIES: Final[dict[str, list[tuple[re.Pattern[str], str, str]]]] = {}  # see `declare_family`
 
 
 class NotModelled(Exception):
@@ -91,6 +93,11 @@ def declare_class(name: str, *ancestors: str, is_open: bool = False) -> str:
 def declare_model(stem: str, *names: str) -> None:
     """`framework_models/STEM.py` defines these names of a library, each by its last part."""
     MODELLED_IN_PYTHON.update(dict.fromkeys(names, stem))
+
+
+def declare_family(package: str, pattern: str, stem: str, base: str) -> None:
+    """Each class of the package whose name matches is a subclass of `base` in `framework_models/STEM.py`."""
+    MODELLED_FAMILIES.setdefault(package, []).append((re.compile(pattern), stem, base))
 
 
 def required(arguments: Arguments, index: int, name: str = "") -> Value:

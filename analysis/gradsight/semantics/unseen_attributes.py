@@ -9,6 +9,7 @@ from gradsight.domain.graph import Node
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     TRUE,
+    Const,
     Device,
     Instance,
     Kind,
@@ -17,7 +18,7 @@ from gradsight.domain.values import (
     Value,
     module_of,
 )
-from gradsight.semantics.escapes import havoc, mark_altered, note_new_part
+from gradsight.semantics.escapes import havoc, mark_altered, mark_outliving, note_new_part
 from gradsight.semantics.host import (
     Host,
     scalar,
@@ -137,6 +138,7 @@ def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
 
 
 OUTPUT_FIELDS: Final[set[str]] = set()  # fields that stand for the whole output of a library's model
+IS_RECORD: Final = ("is a record",)  # of such an output: its fields are also its items, and it has no code
 
 
 def _device(cx: Host) -> Value:
@@ -175,7 +177,12 @@ def store_in_unknown(cx: Host, owner: Unknown, name: str, value: Value) -> None:
         return
     if resembles_flag(name):
         cx.log.add(IneffectiveFlagWrite(cx.now(), owner, name, cx.truth(value), None))
-    if owner.kind is Kind.ANY:
+    if IS_RECORD in owner.slots:
+        mark_outliving(cx, [value])  # it may be read back in a way that is not followed
+        old = owner.slots.get(name)
+        for key in [key for key, held in owner.slots.items() if held is old and isinstance(key, Const)]:
+            cx.heap.write(owner, key, value)
+    elif owner.kind is Kind.ANY:
         note_new_part(cx, owner.inside, value)
         havoc(cx, [value], "it was stored in an object that is not known")
     cx.heap.write(owner, name, value)

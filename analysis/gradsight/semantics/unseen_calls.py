@@ -42,7 +42,7 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
-from gradsight.semantics.nn.registration import IS_MODULE, is_module, tensors
+from gradsight.semantics.nn.registration import IS_MODULE, SCATTERED, is_module, scattered_around, tensors
 from gradsight.semantics.nn.symbolic import IS_ITEM, as_module, assume_trainable, receiver_name
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import as_optimizer, is_optimizer, take_step
@@ -86,7 +86,9 @@ def _parameters(cx: Host, owner: Unknown, named: bool) -> Value | None:
     """Of a part of a symbolic module that has no group of its own, such as `model.layers[index]`."""
     if type(owner.inside) is not Instance or SUMMARY not in owner.inside.slots:
         return None
-    groups = (tensor for tensor in tensors(owner.inside).names if tensor.summary)
+    listed = tensors(owner.inside).names
+    groups = [one for one in listed if one.summary or (one.holder and SCATTERED in one.holder.marks)]
+    groups += scattered_around(listed)
     items = (Tuple.of(scalar(cx, Kind.STR), group) if named else group for group in groups)
     return iterator_over(cx, Items(tuple(map(PossiblyUnbound, items)), False, 0), "parameters")
 

@@ -12,6 +12,9 @@ CONTAINERS: Final = frozenset(
     f"torch.nn.{name}"
     for name in ("Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
 )
+PEFT: Final = "PEFT"  # as `Frame.framework`
+TRANSFORMERS: Final = "transformers"
+MODELLED: Final = "modelled"  # marks a symbolic module whose parts and forward pass gradsight has a model of
 HANDED: Final = "handed"  # marks an object that was itself an argument of a call that is not followed
 
 _SYMBOLS: Final = {

@@ -1,7 +1,7 @@
 """A reentrant `checkpoint` has no input that requires grad, so the parameters inside it get no gradient.
 
 The reentrant form, which is the default, decides by its inputs alone. That fails for a model's first block,
-and after frozen embeddings.
+and after frozen embeddings, as in a model of transformers that trains only an adapter.
 
 ## Wrong
 
@@ -36,9 +36,10 @@ from collections.abc import Iterator
 from typing import Final
 
 from gradsight.results.findings import Severity
-from gradsight.results.witness import Quality, ValueIs
+from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs
 from gradsight.rules.cuts import Why, untracked_losses
 from gradsight.rules.editing.cuts import mendings
+from gradsight.rules.editing.huggingface import non_reentrant
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import NO_GRAD_FN, cut_reason
@@ -57,6 +58,16 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             fixes = _fixes(code, found.node)
             yield Violation(backward.at, message, _ADVICE, found.causes[:1], raises=NO_GRAD_FN, fixes=fixes)
     for event in trace.of(Checkpointed):
+        if event.at.by_framework:
+            yield Violation(
+                event.at,
+                "no input of the checkpointed layers requires grad, so the parameters inside get no gradient",
+                f"{_ADVICE}, or call the model's `enable_input_require_grads()`",
+                [(event.at.span, "this switches reentrant checkpointing on")],
+                fixes=_fixes(code, event.node),
+                witness=FreeOf(Fault.IDLE),
+            )
+            continue
         yield Violation(
             event.at,
             "no input of this `checkpoint` requires grad, so the parameters inside it get no gradient",
@@ -70,3 +81,5 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
 def _fixes(code: Code, checkpoint: Node) -> Fixes:
     for title, edits in mendings(code.at(checkpoint.at.span)):
         yield fix(title, edits)
+    if checkpoint.at.by_framework:
+        yield from non_reentrant(code.at(checkpoint.at.span))

@@ -34,7 +34,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.cuts import Why, untracked_losses
+from gradsight.rules.editing.huggingface import adapter_advice, trainable_adapter
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
@@ -54,8 +56,15 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, diagnosis in untracked_losses(trace):
         if diagnosis.why is Why.FROZEN:
             message = "every tensor that this loss depends on is frozen"
+            freeze = code.at(diagnosis.node.at.span)
             yield Violation(
-                backward.at, message, advice, diagnosis.causes, raises=NO_GRAD_FN, variant="backward"
+                backward.at,
+                message,
+                adapter_advice(freeze) or advice,
+                diagnosis.causes,
+                raises=NO_GRAD_FN,
+                variant="backward",
+                fixes=trainable_adapter(freeze),
             )
     frozen = {step.optimizer: step for step in trace.of(Step) if step.complete and step.grads}
     for step in trace.of(Step):
@@ -65,9 +74,19 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             frozen.pop(step.optimizer, None)
     for step in frozen.values():
         if len({other.optimizer for other in trace.of(Step)}) == 1:
-            causes = [(step.grads[0][1].at.span, "`requires_grad` is switched off here")]
+            freeze = code.at(max((node.at for _, node, _ in step.grads), key=lambda at: at.time).span)
+            causes = [(freeze.span, "`requires_grad` is switched off here")]
             message = "every parameter of this optimizer is frozen, so the step changes nothing"
-            yield Violation(step.at, message, advice, causes, variant="step", claims_absence=True)
+            yield Violation(
+                step.at,
+                message,
+                adapter_advice(freeze) or advice,
+                causes,
+                variant="step",
+                claims_absence=True,
+                fixes=trainable_adapter(freeze),
+                witness=FreeOf(Fault.IDLE),
+            )
     for event in trace.of(OptimizerGiven):
         freezes = [
             w
@@ -80,8 +99,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             yield Violation(
                 event.at,
                 message,
-                advice,
+                adapter_advice(code.at(causes[0][0])) or advice,
                 causes,
+                fixes=trainable_adapter(code.at(causes[0][0])),
                 raises="optimizer got an empty parameter list",
                 variant="optimizer",
             )

@@ -40,27 +40,29 @@ assert model.head.weight.grad is not None
 
 ## Limits
 
-A part is new if it is put into a module after that was built. Silent if the part trains at any time, if its
-weights are loaded or copied in, if the freeze hits only new parts, and if no other part of its model trains.
+A part is new if it is put into a module after that was built, or if PEFT freezes it together with pretrained
+weights. Silent if the part trains at any time, if its weights are loaded or copied in, if the freeze hits
+only new parts, and if no other part of its model trains.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gradsight.results.findings import Severity
-from gradsight.results.witness import Quality, ValueIs
+from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs
 from gradsight.rules.editing import variables
+from gradsight.rules.editing.huggingface import saving_module
 from gradsight.rules.editing.statements import move
 from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.wording import named
+from gradsight.rules.wording import allocation_site, named
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, FlagWrite, Step, Store
 from gradsight.trace.graph import Object, Origin, Tensor
-from gradsight.trace.labels import CONTAINERS, MODULE
+from gradsight.trace.labels import CONTAINERS, MODULE, PEFT
 from gradsight.trace.paths import ancestry
 from gradsight.trace.points import Frame, ProgramPoint
 from gradsight.trace.trace import Trace, derived
@@ -105,12 +107,44 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 fixes=_freezing_first(code, at, new[fresh[0]].at, intent=False),
                 witness=ValueIs(cause[0], Quality.TRAINED),
             )
+        if at.frame.framework == PEFT and (untrained := _never_trained(at, hit, tensors)):
+            yield _left_out_of_adapter(code, at, untrained)
         for thaw in sweeps[:index] if hit else ():
             undone = [tensor for tensor in hit if tensor in thaw.tensors]
             if thaw.value and undone and thaw.at.span != at.span and thaw.tensors.keys() < tensors.keys():
                 cause = thaw.at.span, "this unfreezes it, to no effect"
                 violation = _violation(at, undone, "freeze first, and unfreeze afterwards", cause)
                 yield violation._replace(fixes=_freezing_first(code, at, thaw.at, intent=True))
+
+
+def _never_trained(at: ProgramPoint, hit: list[Tensor], frozen: Iterable[Tensor]) -> list[Tensor]:
+    """Layers with their first values, in a model whose other weights are pretrained."""
+
+    def is_loaded(tensor: Tensor) -> bool:
+        return tensor.holder is None or "loaded" in tensor.holder.marks or tensor.created.cut is not None
+
+    if not any(tensor.summary and is_loaded(tensor) for tensor in frozen):
+        return []
+    return [tensor for tensor in hit if tensor.node.at.span == at.span and not is_loaded(tensor)]
+
+
+def _left_out_of_adapter(code: Code, at: ProgramPoint, untrained: list[Tensor]) -> Violation:
+    first = untrained[0]
+    cause = allocation_site(first), "it starts with untrained weights here"
+    if first.summary:
+        advice = "give the adapter's config the model's `task_type`, or name the head in `modules_to_save`"
+        return _violation(at, untrained, advice, cause)
+    # PEFT can keep a copy of a layer or of a `Sequential`, but of no other container.
+    layers = [part for part in first.holders() if part.name and part.name.isidentifier()]
+    layer = next((part for part in layers if all(part in one.holders() for one in untrained)), None)
+    is_whole = layer is not None and layer.cls.span is None and not _is_table(layer)
+    fixes = saving_module(code.at(at.span), layer.name or "") if layer and is_whole else ()
+    violation = _violation(at, untrained, "name it in `modules_to_save` of the adapter's config", cause)
+    return violation._replace(fixes=fixes, witness=FreeOf(Fault.IDLE))
+
+
+def _is_table(module: Object) -> bool:
+    return not (CONTAINERS - {"torch.nn.Sequential"}).isdisjoint(module.cls.ancestors)
 
 
 def _violation(at: ProgramPoint, frozen: list[Tensor], advice: str, cause: Cause) -> Violation:

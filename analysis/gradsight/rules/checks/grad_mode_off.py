@@ -64,6 +64,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 f"this loss is computed under {mode_name(mode)}, so it does not require grad",
                 f"{leaving_inference(mode)}, and put `enable_grad` around this part"
                 if mode.inference
+                else "call the model itself on the tokens: `generate` records no graph"
+                if mode.label == "generate"
                 else "compute this outside that mode, or inside `with torch.enable_grad():`",
                 found.causes,
                 raises=NO_GRAD_FN if found.node.requires_grad is False else "",

@@ -54,7 +54,7 @@ from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import judged_grads, optimizer_steps
 from gradsight.trace.events import Backward, Clear, Discarded, Handed, Operation, OptimizerGiven, Step
 from gradsight.trace.graph import Object, Tensor
-from gradsight.trace.labels import OPTIMIZER
+from gradsight.trace.labels import OPTIMIZER, TRANSFORMERS
 from gradsight.trace.trace import Trace
 
 
@@ -91,6 +91,15 @@ def _never_backpropagated(trace: Trace) -> Iterator[Violation]:
     if not given or trace.of(Backward) or any(event.has_graph for event in trace.of(Handed)):
         return
     if any(event.optimizer.escaped for event in given) or not all(s.at.by_framework for s in trace.of(Step)):
+        return
+    step = next((one for one in trace.of(Step) if one.at.frame.framework == TRANSFORMERS), None)
+    if step is not None and not any(grad.present is not False for _, _, grad in step.grads):
+        yield Violation(
+            step.at._replace(frame=next(frame for frame in step.at.frame.chain() if not frame.framework)),
+            "this `training_step` runs no backward, so the trainer's steps change nothing",
+            "call `self.accelerator.backward(loss)` there, or override `compute_loss` instead",
+            claims_absence=True,
+        )
         return
     for event in reversed(trace.of(Operation)):
         framework = next((frame.framework for frame in event.at.frame.chain() if frame.framework), "")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Final
 
 from gradsight.domain.events import Evaluated, ModuleCast, NamesListed
@@ -43,6 +43,7 @@ from gradsight.semantics.host import (
     unknown,
 )
 from gradsight.semantics.nn.backward_hooks import through_hook
+from gradsight.semantics.nn.parameter_names import NamePattern, name_like, name_patterns
 from gradsight.semantics.nn.registration import (
     BORROWED,
     INCOMPLETE,
@@ -53,6 +54,7 @@ from gradsight.semantics.nn.registration import (
     children,
     is_module,
     modules,
+    scattered_around,
     tensors,
 )
 from gradsight.semantics.plain_calls import unfollowed_result
@@ -73,7 +75,7 @@ from gradsight.semantics.tensors.conversions import (
     destination_of,
     legacy_type,
 )
-from gradsight.semantics.tensors.state import as_tensor, detached, provenance, set_meta
+from gradsight.semantics.tensors.state import SUMMARY, as_tensor, detached, provenance, set_meta
 from gradsight.semantics.tensors.writing import set_requires_grad
 from gradsight.trace.graph import Cut, is_floating
 from gradsight.trace.tri import Tri
@@ -214,10 +216,18 @@ def _note_borrowed(cx: Host, listing: Listing[T]) -> None:
 
 
 def listed_items(
-    cx: Host, owner: Instance, listing: Listing[T], named: bool, of_tensors: bool, recurse: bool = True
+    cx: Host,
+    owner: Instance,
+    listing: Listing[T],
+    named: bool,
+    of_tensors: bool,
+    recurse: bool = True,
+    patterns: Mapping[Value, NamePattern] | None = None,
 ) -> Items:
     def entry(name: str | None, value: Value) -> Value:
-        return Tuple.of(scalar(cx, Kind.STR) if name is None else Const(name), value) if named else value
+        pattern = (patterns or {}).get(value)
+        known = name_like(cx, pattern) if name is None or pattern is not None else Const(name)
+        return Tuple.of(known, value) if named else value
 
     values = []
     for member, name in listing.names.items():
@@ -225,6 +235,8 @@ def listed_items(
             (member.is_parameter is None and of_tensors) or (member.summary and not recurse)
         )
         values.append(PossiblyUnbound(entry(name, member)) if doubtful else entry(name, member))
+    if of_tensors and recurse:
+        values += [PossiblyUnbound(entry(None, tensor)) for tensor in scattered_around(listing.names)]
     summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
     if not listing.complete and not summarised:
         other = unknown(cx, _UNLISTED)
@@ -245,20 +257,33 @@ def _is_renamed(module: Instance) -> bool:
 getter(Instance, MODULE, "_orig_mod")(lambda cx, module: module)
 
 
+def _all_names(
+    root: Instance, listing: Listing[T], patterns: Mapping[Value, NamePattern], items: Items
+) -> tuple[str, ...]:
+    """Empty unless each parameter has a name or a pattern, and there is no other."""
+    names = [str(patterns[one]) if one in patterns else name for one, name in listing.names.items()]
+    parts = modules(root).names if patterns else ()
+    is_whole = all(not one.escaped and (SUMMARY in one.slots or children(one).complete) for one in parts)
+    is_exact = items.exact or (
+        bool(patterns) and is_whole and listing.exact and len(items.values) == len(names)
+    )
+    return tuple(filter(None, names)) if is_exact and all(names) else ()
+
+
 def _register_listing(name: str, find: Callable[[Instance, bool], Listing[T]], of_tensors: bool) -> None:
     for spelling, named in ((name, False), (f"named_{name}", True)):
 
         def listing(cx: Host, module: Instance, arguments: Arguments, named: bool = named) -> Value:
             recurse = flag(cx, arguments, int(named), "recurse", True) is not False
-            found = find(module, recurse)
+            found, patterns = find(module, recurse), {}
             _note_borrowed(cx, found)
             if named and (arguments.positional or "prefix" in arguments.keywords or _is_renamed(module)):
                 found.names = dict.fromkeys(found.names)
-            items = listed_items(cx, module, found, named, of_tensors, recurse)
-            names = tuple(filter(None, found.names.values()))
-            if named and of_tensors and items.exact and len(names) == len(found.names):
-                if not any(isinstance(member, Tensor) and member.summary for member in found.names):
-                    cx.log.add(NamesListed(cx.now(), names))
+            elif named and of_tensors:
+                patterns = name_patterns(module, (one for one in found.names if isinstance(one, Tensor)))
+            items = listed_items(cx, module, found, named, of_tensors, recurse, patterns)
+            if named and of_tensors and (names := _all_names(module, found, patterns, items)):
+                cx.log.add(NamesListed(cx.now(), names))
             return iterator_over(cx, items, name)
 
         method(Instance, MODULE, spelling)(listing)
@@ -340,6 +365,8 @@ def _requires_grad_(cx: Host, module: Instance, arguments: Arguments) -> Value:
     listing = tensors(module)
     for parameter in listing.names:
         set_requires_grad(cx, parameter, wanted, "module", parameter.is_parameter is True)
+    for parameter in scattered_around(listing.names):
+        set_requires_grad(cx, parameter, wanted, "module", certain=False)
     _note_borrowed(cx, listing)
     return module
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Final, Generic, TypeVar
 
@@ -28,11 +28,14 @@ from gradsight.semantics.host import Host
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.members import resembles_flag
 from gradsight.semantics.tensors.state import SUMMARY, node_of
+from gradsight.trace.graph import SYMBOLIC
 
 MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
 IS_MODULE: Final = ("is a module",)  # in the slots of an unknown value
 BORROWED: Final = ("borrowed",)  # of a symbolic module: the objects that it may wrap or be a part of
 INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes that are not known
+SCATTERED: Final = "scattered"  # marks a child of a symbolic module that lies somewhere among its other parts
+IN_USE: Final = ("in use",)  # of an adapter: whether the forward pass goes through it
 STORED: Final = "stored at"
 T = TypeVar("T", bound=Value)
 
@@ -135,6 +138,15 @@ def tensors(
             if wanted:
                 listing.names.setdefault(member, _dotted(prefix, name))
     return listing
+
+
+def scattered_around(members: Collection[Value]) -> list[Tensor]:
+    """The other parameters that may lie in these parts of a symbolic module, as its adapters do."""
+    groups = (one for one in members if type(one) is Tensor and one.summary)
+    parts = (group for group in groups if group.holder and SYMBOLIC in group.holder.marks)
+    wholes = dict.fromkeys(whole for part in parts for whole in part.holders() if SUMMARY in whole.slots)
+    beside = (child for whole in wholes for child in children(whole).names if SCATTERED in child.marks)
+    return [tensor for child in beside for tensor in tensors(child).names if tensor not in members]
 
 
 def adopt(cx: Host, module: Instance, name: str, value: Value) -> None:

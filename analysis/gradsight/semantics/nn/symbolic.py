@@ -14,11 +14,18 @@ from gradsight.domain.events import InferenceUse
 from gradsight.domain.graph import Node
 from gradsight.domain.points import Site
 from gradsight.domain.tensors import GRAD, NODE, UNKNOWN_GRAD, Meta, Tensor
-from gradsight.domain.values import TRUE, Class, Instance, Kind, Unknown, Value, module_of, present
+from gradsight.domain.values import FALSE, TRUE, Class, Instance, Kind, Unknown, Value, module_of, present
 from gradsight.semantics.escapes import RESULTS, havoc, havoc_reachable, reachable
 from gradsight.semantics.host import Arguments, Host, add_marks, as_int, invoke, mode_of, unknown
 from gradsight.semantics.nn.modules import has_hooks
-from gradsight.semantics.nn.registration import BORROWED, children, is_module, modules, tensors
+from gradsight.semantics.nn.registration import (
+    BORROWED,
+    children,
+    is_module,
+    modules,
+    scattered_around,
+    tensors,
+)
 from gradsight.semantics.registry import MODULE, stand_in
 from gradsight.semantics.tensors.state import (
     SUMMARY,
@@ -36,6 +43,7 @@ from gradsight.trace.tri import Tri, any_of, both
 RETURNS_TENSOR: Final = "a module that returns one tensor"
 MAY_LOAD_FROZEN: Final = "may load frozen"  # marks a pretrained model
 IS_ITEM: Final = ("is an item",)  # of a module, and so no method of it
+TRACKS_INPUT: Final = ("tracks input",)  # of a model whose embeddings give a tensor that requires grad
 ALTERED: Final = "code that is not followed may have added parameters to the model"
 
 
@@ -190,13 +198,14 @@ def note_trained(cx: Host, given: list[Tensor]) -> None:
     has_others = any(tensor.node.requires_grad and not tensor.summary for tensor in given)
     for group in given:
         module, node = group.holder, group.node
-        if not group.summary or module is None or node.requires_grad is not None:
+        if module is None or node.requires_grad is not None:
             continue
         if MAY_LOAD_FROZEN in module.marks and node is group.created and not module.escaped:
             set_node(cx, group, Node(cx.heap.epoch, Origin.CREATED, node.label, node.at, True, True))
         # As a member of a larger model, it may be a teacher or a frozen backbone.
-        elif SYMBOLIC in module.marks and not (module.holder and (has_others or "eval" in module.marks)):
-            assume_trainable(cx, module)
+        elif group.summary and SYMBOLIC in module.marks:
+            if not (module.holder and (has_others or "eval" in module.marks)):
+                assume_trainable(cx, module)
 
 
 def symbolic_source(module: Value | None) -> Site | None:
@@ -237,7 +246,7 @@ def item_of_module(cx: Host, owner: Instance | Unknown, index: Value) -> Value |
     return part
 
 
-def _run_hooked_children(cx: Host, module: Instance, inputs: list[Node]) -> list[Node]:
+def run_hooked_children(cx: Host, module: Instance, inputs: list[Node]) -> list[Node]:
     """A hook on a child runs during the forward pass, and what it returns goes into the result."""
     outputs: list[Node] = []
     for child in children(module).names:
@@ -263,7 +272,10 @@ def run_symbolic(cx: Host, module: Instance, arguments: Arguments) -> Value:
     parameters = [node_of(cx, parameter) for parameter in tensors(module).names]
     given = [tensor_of(cx, value) or value for value in map(present, arguments.values())]
     inputs = [node for value in reachable(cx, given) if (node := provenance(cx, value))]
-    inputs += _run_hooked_children(cx, module, inputs)
+    inputs += run_hooked_children(cx, module, inputs)
+    inputs += [node_of(cx, parameter) for parameter in scattered_around(tensors(module).names)]
+    if is_assumed and any(one.slots.get(TRACKS_INPUT, FALSE) != FALSE for one in _holders(module)):
+        inputs.append(undecided_node(cx, "the model's embeddings give a tensor that requires grad", ()))
     only = _main_input(given) if is_assumed else None
     if module.escaped and any_of(node.requires_grad for node in parameters) is False:
         inputs.append(undecided_node(cx, ALTERED, ()))

@@ -45,7 +45,7 @@ from gradsight.semantics.host import (
     perhaps,
     unknown,
 )
-from gradsight.semantics.nn.registration import tensors
+from gradsight.semantics.nn.registration import scattered_around, tensors
 from gradsight.semantics.nn.symbolic import note_trained, receiver_name
 from gradsight.semantics.nn.unregistered import note_late_members
 from gradsight.semantics.optim.unlisted import all_unlisted, unlisted_of
@@ -235,6 +235,7 @@ def _zero_grad(cx: Host, optimizer: Instance, arguments: Arguments) -> Value:
 def _zero_module(cx: Host, module: Instance, arguments: Arguments) -> Value:
     listing = tensors(module)
     held = {tensor: tensor.is_parameter for tensor in listing.names}
+    held |= dict.fromkeys(scattered_around(listing.names))
     return _clear(cx, module, held, listing.complete, _sets_to_none(cx, module, arguments))
 
 

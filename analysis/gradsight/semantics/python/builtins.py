@@ -33,6 +33,7 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
+from gradsight.semantics.nn.parameter_names import name_like, name_starts_with, pattern_of
 from gradsight.semantics.python.folding import folded
 from gradsight.semantics.python.iteration import counting
 from gradsight.semantics.python.paths import text_of
@@ -168,6 +169,11 @@ def _string_method(cx: Host, name: str, arguments: Arguments) -> Value:
     if safe and not last.startswith("_") and hasattr(str, last):
         if (result := folded(cx, getattr(str, last), arguments)) is not None:
             return result
+    if (pattern := pattern_of(arguments.get(0))) is not None:
+        if last == "startswith" and len(arguments.positional) == 2:
+            return boolean(cx, name_starts_with(pattern, arguments.positional[1]))
+        if last == "lower":
+            return name_like(cx, pattern._replace(prefix=pattern.prefix.lower()))
     if last in _SPLITTING:
         return new_list(cx, Items((scalar(cx, Kind.STR),), False, 0))
     if last.startswith(("is", "startswith", "endswith")):

@@ -130,6 +130,8 @@ def is_instance(value: Value, wanted: Value) -> Tri:
         return agreed(is_instance(one, other) for one in options_of(value) for other in options_of(wanted))
     if wanted is external("object"):
         return True
+    if wanted is external("type") and type(value) in (Class, Instance):
+        return type(value) is Class
     if type(value) is Instance:
         return _instance_is(value, wanted)
     if type(value) is Dict and value.instance is not None:

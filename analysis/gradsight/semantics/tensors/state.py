@@ -86,7 +86,7 @@ def as_tensor(cx: Host, value: Unknown) -> Tensor:
             tensor.is_parameter = None
             tensor.slots.update({GRAD: UNKNOWN_GRAD, RETAINS: None})
         if type(value.inside) is Instance and type(summary := value.inside.slots.get(SUMMARY)) is Tensor:
-            tensor.options = (summary,)
+            tensor.options = (summary, *(part for part in summary.parts if not part.summary))
     assert isinstance(value.tensor, Tensor)
     return value.tensor
 

@@ -21,7 +21,7 @@ from gradsight.semantics.tensors.state import (
     update_grad,
     update_grads,
 )
-from gradsight.semantics.tensors.sweeps import sets_every_parameter
+from gradsight.semantics.tensors.sweeps import lists_afresh, sets_every_parameter
 from gradsight.trace.events import WriteFault
 from gradsight.trace.graph import Origin, is_floating
 from gradsight.trace.paths import differentiated
@@ -181,7 +181,7 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
         tensor.summary and tensor.is_parameter and spelling != "module" and not sets_every_parameter(cx)
     )
     set_node(cx, tensor, node, certain and not is_partial)
-    if spelling != "module":
+    if spelling != "module" and tensor.parts and (is_partial or not lists_afresh(cx)):
         # It may come from a list that was made before the module's children had groups of their own.
         for group in tensor.all_parts():
             set_requires_grad(cx, group, value, "module", certain=False)

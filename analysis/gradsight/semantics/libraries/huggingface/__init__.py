@@ -1,0 +1,1 @@
+"""transformers and PEFT. What drives user code is in `framework_models/`."""
