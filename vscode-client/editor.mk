@@ -14,11 +14,11 @@ tsc: $(NODE_MODULES)
 	cd $(CLIENT) && npm run --silent check
 
 ## Build dist/gradsight.vsix, with the server and its pure-Python dependencies inside
-vsix: $(NODE_MODULES)
+vsix: $(NODE_MODULES) $(VENV)/runtime
 	$(PYTHON) $(CLIENT)/scripts/bundle_server.py
 	mkdir -p dist
 	cd $(CLIENT) && npm run --silent package -- --out ../$(VSIX)
 
 ## Drive the built extension in code-server, and the server in Neovim (.ci/install-editors installs both)
-e2e: vsix
+e2e: vsix $(VENV)/development
 	cd $(CLIENT) && GRADSIGHT_VENV="$(abspath $(VENV))" GRADSIGHT_VSIX="$(abspath $(VSIX))" npm run --silent e2e

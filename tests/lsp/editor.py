@@ -8,13 +8,19 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
+from pygls.uris import to_fs_path
+
 from tests.lsp.client import Client, Message
 
 SERVER = [sys.executable, "-c", "from gradsight_server.lsp.server import serve; serve()"]
 PUBLISH = "textDocument/publishDiagnostics"
 CAPABILITIES = {
     "notebookDocument": {"synchronization": {}},
-    "window": {"workDoneProgress": True},
+    "textDocument": {
+        "hover": {"contentFormat": ["markdown"]},
+        "codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": ["quickfix"]}}},
+    },
+    "window": {"workDoneProgress": True, "showDocument": {"support": True}},
     "workspace": {
         "applyEdit": True,
         "configuration": True,
@@ -43,6 +49,7 @@ class Editor(Client):
         self.settings: Message = {}
         self.handlers["workspace/configuration"] = lambda params: [self.settings for _ in params["items"]]
         self.handlers["workspace/applyEdit"] = lambda params: {"applied": self.apply(params["edit"])}
+        self.handlers["window/showDocument"] = lambda _: {"success": True}
         self.capabilities = self.initialize(folders, capabilities, **initialize)
 
     def open(self, place: Path | str, text: str) -> str:
@@ -71,7 +78,10 @@ class Editor(Client):
         """For ASCII text."""
         for change in edit["documentChanges"]:
             uri = change["textDocument"]["uri"]
-            assert change["textDocument"]["version"] == self.versions[uri]
+            if change["textDocument"]["version"] is None:
+                self.open(uri, Path(to_fs_path(uri)).read_text())
+            else:
+                assert change["textDocument"]["version"] == self.versions[uri]
             lines = self.buffers[uri].splitlines(keepends=True)
             text = self.buffers[uri]
             for each in reversed(change["edits"]):
@@ -129,6 +139,9 @@ class Editor(Client):
 
     def messages(self) -> list[str]:
         return [params["message"] for params in self.sent("window/showMessage")]
+
+    def questions(self) -> list[str]:
+        return [params["message"] for params in self.sent("window/showMessageRequest")]
 
     def diagnostics(self, uri: str, *rules: str | None) -> list[Message]:
         """Waits until those last pushed are for the current version and have exactly these rules."""

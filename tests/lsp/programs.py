@@ -34,3 +34,12 @@ NETWORK = source("""
     loss = net(torch.ones(2, 4)).sum()
     loss.backward()
 """)
+
+CRASHING_MODEL = source("""
+    from torch import nn
+
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).numpy()
+""")
+CALLER = "import torch\nfrom model import Net\nnet = Net(2, 2)\nprint(net(torch.ones(2)))\n"

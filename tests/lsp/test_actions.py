@@ -5,10 +5,12 @@ import venv
 
 import pytest
 
-from tests.lsp.programs import NON_LEAF, NON_LEAF_RULE
+from tests.lsp.editor import CAPABILITIES
+from tests.lsp.programs import CALLER, CRASHING_MODEL, NON_LEAF, NON_LEAF_RULE
 
 FIX = "Verify and fix"
 ASK = "window/showMessageRequest"
+STARTS = "window/workDoneProgress/create"
 AUTOMATIC = 2
 
 
@@ -59,18 +61,73 @@ def test_a_fix_is_verified_on_unsaved_text_then_applied_with_its_line_ends(edito
     editor.diagnostics(uri)
 
 
+def type_once_the_probe_starts(editor, uri, line):
+    lines = [line]
+    editor.handlers[STARTS] = lambda _: (
+        editor.replace(uri, "import", f"{lines.pop()}\nimport") if lines else None
+    )
+
+
 @pytest.mark.torch
-def test_a_fix_is_dropped_if_the_text_changes_while_it_is_verified(editor, project):
+def test_a_fix_is_dropped_if_the_code_changes_while_it_is_verified(editor, project):
     uri = editor.open(project / "a.py", NON_LEAF)
     command = editor.action(uri, "hidden.grad", FIX)["command"]
-    editor.handlers["window/workDoneProgress/create"] = lambda _: editor.replace(uri, "import", "\nimport")
+    type_once_the_probe_starts(editor, uri, "size = 1")
     editor.run(command)
     editor.run(command)
-    assert editor.buffers[uri] == "\n" + NON_LEAF
-    assert editor.messages() == [
-        "The fix was not applied: the code has changed meanwhile.",
-        "This fix no longer applies: the code has changed.",
-    ]
+    assert editor.buffers[uri] == "size = 1\n" + NON_LEAF
+    assert editor.questions() == ["The fix was not applied: the code has changed meanwhile."]
+    assert editor.messages() == ["This fix no longer applies: the code has changed."]
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("line", "runs"), [("# a note", 1), ("size = 1", 2)])
+def test_a_verdict_outlives_a_comment_and_is_retried_after_an_edit(editor, project, line, runs):
+    uri = editor.open(project / "a.py", NON_LEAF)
+    type_once_the_probe_starts(editor, uri, line)
+    editor.handlers[ASK] = lambda params: params["actions"][0]
+    editor.run(editor.action(uri, "hidden.grad", FIX)["command"])
+    assert editor.buffers[uri] == f"{line}\n" + NON_LEAF.replace("loss =", "hidden.retain_grad()\nloss =")
+    assert len(editor.sent(STARTS)) == runs
+
+
+@pytest.mark.torch
+def test_a_fix_that_is_chosen_twice_runs_once(editor, project):
+    uri = editor.open(project / "a.py", NON_LEAF)
+    command = editor.action(uri, "hidden.grad", FIX)["command"]
+    for request in [editor.start("workspace/executeCommand", command) for _ in range(2)]:
+        editor.result(request)
+    assert (len(editor.sent(STARTS)), len(editor.messages())) == (1, 1)
+
+
+@pytest.mark.torch
+def test_a_fix_in_another_file_is_named_and_shown(editor, project):
+    (project / "model.py").write_text(CRASHING_MODEL)
+    uri = editor.open(project / "a.py", CALLER)
+    (action,) = editor.actions(uri, "net(")
+    assert action["title"].endswith("(model.py:5)")
+    editor.run(action["command"])
+    assert editor.messages()[0].startswith("Fixed in model.py:5, and verified")
+    (shown,) = editor.sent("window/showDocument")
+    assert (
+        ".detach().numpy()" in editor.buffers[shown["uri"]].splitlines()[shown["selection"]["start"]["line"]]
+    )
+
+
+def test_a_client_without_literals_or_markdown_gets_commands_and_plain_text(start, project):
+    editor = start({"workspace": CAPABILITIES["workspace"]})
+    uri = editor.open(project / "a.py", NON_LEAF.replace("hidden", "_hidden_"))
+    hover = editor.request("textDocument/hover", editor.at(uri, "weight * 2"))["contents"]
+    assert hover["kind"] == "plaintext"
+    assert "requires_grad True\nis_leaf True" in hover["value"]
+    product = editor.hover(uri, "* 2")
+    assert product.startswith("weight * 2 · non-leaf tensor")
+    assert "- line 3 · " in product
+    assert "file:" not in product
+    fix, ignore = editor.actions(uri, "_hidden_.grad")
+    assert fix["command"] == "gradsight.applyFix"
+    editor.run(ignore)
+    editor.diagnostics(uri)
 
 
 @pytest.mark.torch
@@ -118,13 +175,15 @@ def test_a_fix_is_dropped_if_a_closed_file_that_it_edits_changes_while_the_user_
     uri = editor.open(project / "a.py", text)
 
     def change_then_agree(params):
-        (project / "model.py").write_text("\n" + (project / "model.py").read_text())
-        editor.notify("workspace/didChangeWatchedFiles", {"changes": []})
+        editor.handlers.pop(ASK)
+        (project / "model.py").write_text("size = 1\n" + (project / "model.py").read_text())
+        changes = [{"uri": (project / "model.py").as_uri(), "type": 2}]
+        editor.notify("workspace/didChangeWatchedFiles", {"changes": changes})
         return params["actions"][0]
 
     editor.handlers[ASK] = change_then_agree
     editor.run(editor.action(uri, ".backward", FIX)["command"])
-    assert editor.messages() == ["The fix was not applied: the code has changed meanwhile."]
+    assert editor.questions()[1:] == ["The fix was not applied: the code has changed meanwhile."]
 
 
 def test_in_an_untrusted_workspace_no_interpreter_is_started(start, project):

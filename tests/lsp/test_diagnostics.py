@@ -1,5 +1,6 @@
 """Diagnostics within a file and across files, folders and configuration."""
 
+import shutil
 from pathlib import Path
 
 from pygls.uris import to_fs_path
@@ -7,7 +8,7 @@ from pygls.uris import to_fs_path
 from tests.cli.project import Project
 from tests.configs import programs
 from tests.lsp.editor import CAPABILITIES, PUBLISH, source
-from tests.lsp.programs import NON_LEAF, NON_LEAF_RULE
+from tests.lsp.programs import CALLER, CRASHING_MODEL, NON_LEAF, NON_LEAF_RULE
 
 MODEL = "def prepare(value):\n    result = value * 2\n    return result\n"
 TRAIN = source("""
@@ -128,3 +129,39 @@ def test_folders_keep_their_own_modules_and_an_untitled_file_sees_the_first(star
     removed = [{"uri": first.as_uri(), "name": "first"}]
     editor.notify("workspace/didChangeWorkspaceFolders", {"event": {"added": [], "removed": removed}})
     editor.diagnostics(editor.open("untitled:Untitled-2", TRAIN))
+
+
+def test_a_crash_in_a_closed_file_shows_at_the_call_and_names_it_once_open(editor, project):
+    (project / "model.py").write_text(CRASHING_MODEL)
+    train = editor.open(project / "train.py", CALLER)
+    (at_call,) = editor.diagnostics(train, "needs-detach")
+    assert at_call["range"] == editor.range(train, "net(torch.ones(2))")
+    assert "(model.py:5)" in at_call["message"]
+    (at_crash,) = editor.diagnostics(editor.open(project / "model.py", CRASHING_MODEL), "needs-detach")
+    assert "\nreached from train.py:4\n" in at_crash["message"]
+    assert at_crash["relatedInformation"][-1]["location"] == {"uri": train, "range": at_call["range"]}
+    editor.diagnostics(train)
+
+
+def test_a_document_without_a_tab_counts_as_closed(editor, project):
+    model, train = editor.open(project / "model.py", MODEL), editor.open(project / "train.py", TRAIN)
+    editor.diagnostics(train, NON_LEAF_RULE)
+    editor.notify("gradsight/didHide", {"uris": [train]})
+    editor.diagnostics(train)
+    assert "MulBackward0" not in (editor.hover(model, "result =") or "")
+    editor.replace(train, "import", "\nimport")
+    editor.notify("gradsight/didHide", {"uris": []})
+    assert editor.diagnostics(train, NON_LEAF_RULE)[0]["range"] == editor.range(train, "hidden.grad")
+
+
+def test_a_folder_of_callers_may_go_and_come_back(editor, project, tmp_path):
+    files = {"gradsight.toml": 'source-roots = ["."]\n', "model.py": MODEL, "scripts/deep/train.py": TRAIN}
+    Project(project).write(files)
+    model, folder = editor.open(project / "model.py", MODEL), project / "scripts"
+    editor.diagnostics(model, NON_LEAF_RULE)
+    shutil.move(folder, tmp_path / "away")
+    editor.notify("workspace/didChangeWatchedFiles", {"changes": [{"uri": folder.as_uri(), "type": 3}]})
+    editor.diagnostics(model)
+    shutil.move(tmp_path / "away", folder)
+    editor.notify("workspace/didChangeWatchedFiles", {"changes": [{"uri": folder.as_uri(), "type": 1}]})
+    editor.diagnostics(model, NON_LEAF_RULE)

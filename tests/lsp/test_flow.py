@@ -44,3 +44,13 @@ def test_a_client_with_the_panel_gets_its_lens_and_hears_of_each_analysis(start,
     assert editor.request("textDocument/hover", editor.at(uri, "total ="))["onTensor"]
     assert "onTensor" not in editor.request("textDocument/hover", editor.at(uri, "net ="))
     editor.until(lambda: editor.sent("gradsight/didAnalyse"))
+
+
+def test_a_closed_file_has_its_flow_from_the_disk_while_it_is_there(editor, project):
+    (project / "a.py").write_text(CUT)
+    uri = (project / "a.py").as_uri()
+    editor.item(uri, CUT)
+    assert flow_at(editor, uri, "total.backward")["flow"]["title"] == "total.backward()"
+    (project / "a.py").unlink()
+    editor.notify("workspace/didChangeWatchedFiles", {"changes": [{"uri": uri, "type": 3}]})
+    assert flow_at(editor, uri, "total.backward")["problem"] == "The file has been moved or deleted."

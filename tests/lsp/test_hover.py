@@ -176,3 +176,10 @@ def test_source_text_stays_text(editor, project, text):
     assert not live_markup(
         f"{markup.prose(f'the `{text}` of {text}')} {markup.code(text)} {markup.escaped(text)}"
     )
+
+
+def test_an_optimizer_of_unknown_class_is_no_tensor(editor, project):
+    text = NETWORK.replace("torch.optim.SGD", "getattr(torch.optim, input())") + "optimizer.step()\n"
+    uri = editor.open(project / "a.py", text)
+    assert "requires_grad" in editor.hover(uri, "loss =")
+    assert editor.hover(uri, "optimizer =") is None

@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
-from tests.lsp.client import TIMEOUT, ResponseError
+from tests.lsp.client import TIMEOUT, Client, ResponseError
+from tests.lsp.editor import SERVER
 from tests.lsp.programs import NON_LEAF, SLOW
 
 INVALID_PARAMS, METHOD_NOT_FOUND, INTERNAL_ERROR = -32602, -32601, -32603
+INVALID_REQUEST, NOT_INITIALIZED = -32600, -32002
 CANCELLED, CONTENT_MODIFIED = -32800, -32801
 
 
@@ -66,3 +68,28 @@ def test_it_ends_when_the_clients_process_does(start, project):
         editor = start(processId=client.pid)
         editor.hover(editor.open(project / "a.py", NON_LEAF), "hidden =")
     assert editor.process.wait(TIMEOUT) == 1
+
+
+def test_requests_are_refused_before_initialize_and_after_shutdown(project):
+    client = Client(SERVER)
+    where = {"textDocument": {"uri": "untitled:1"}, "position": {"line": 3, "character": 0}}
+    early = {"uri": "untitled:1", "languageId": "python", "version": 1, "text": NON_LEAF}
+    client.notify("textDocument/didOpen", {"textDocument": early})
+    assert error_of(client, client.start("textDocument/hover", where)) == NOT_INITIALIZED
+    client.initialize([project], {})
+    assert client.request("textDocument/hover", where) is None
+    assert error_of(client, client.start("initialize", {"capabilities": {}})) == INVALID_REQUEST
+    client.request("shutdown")
+    assert error_of(client, client.start("textDocument/hover", where)) == INVALID_REQUEST
+    client.notify("exit")
+    assert client.process.wait(TIMEOUT) == 0
+
+
+@pytest.mark.torch
+def test_shutdown_during_a_probe_is_clean(start, project):
+    editor = start()
+    uri = editor.open(project / "a.py", f"import time\ntime.sleep(50)\n{NON_LEAF}")
+    editor.start("workspace/executeCommand", editor.action(uri, "hidden.grad", "Verify")["command"])
+    editor.until(lambda: editor.sent("$/progress"))
+    assert editor.stop() == 0
+    assert "ERROR" not in editor.log.read_text()

@@ -65,6 +65,7 @@ def test_cells_count_in_document_order_as_they_come_move_and_go(editor, change):
     change(structure={"array": {"start": 3, "deleteCount": 2, "cells": swapped}})
     editor.diagnostics("cell:read", NON_LEAF_RULE)
     change(structure={"array": {"start": 4, "deleteCount": 1}, "didClose": [{"uri": "cell:train"}]})
+    editor.close("cell:train")  # as VS Code does too
     assert "`is_leaf` **True**" in editor.hover("cell:read", "hidden")
 
 

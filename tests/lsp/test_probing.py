@@ -31,7 +31,7 @@ def test_a_change_to_a_file_that_the_run_read_stops_the_fix(editor, project, nam
     editor.hover(uri, "hidden =")
     (project / "changed").touch()
     editor.result(running)
-    assert editor.messages() == [f"The fix was not applied: {name} has changed since the probe read it."]
+    assert editor.questions() == [f"The fix was not applied: {name} has changed since the probe read it."]
     assert editor.buffers[uri] == text
 
 

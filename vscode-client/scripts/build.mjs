@@ -29,7 +29,7 @@ function readmeWithoutImages() {
 if (process.argv.includes("--tests")) {
   await build({
     ...node,
-    entryPoints: ["test/**/*.test.ts"],
+    entryPoints: ["test/**/*.test.ts", "test/e2e/python-extension/main.ts"],
     outbase: "test",
     outdir: "out",
     packages: "external",

@@ -3,8 +3,10 @@ import { Environment } from "./environment";
 import type { Target } from "./flow";
 import { SHOW_FLOW } from "./hover";
 import { FlowPanel } from "./panel";
+import { cursor } from "./places";
 import { Server } from "./server";
 import { createStatusItem } from "./status";
+import { onDidChangeHidden } from "./tabs";
 
 let server: Server | undefined;
 
@@ -19,7 +21,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     log,
     environment,
     panel,
-    createStatusItem(started),
+    createStatusItem(started, environment),
+    onDidChangeHidden(() => started.tellHidden()),
     // A menu passes the file's URI where the lens and the hover pass a target.
     vscode.commands.registerCommand(SHOW_FLOW, (given?: Target | vscode.Uri) => {
       const target = given && "position" in given ? given : cursor();
@@ -42,11 +45,6 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.workspace.onDidGrantWorkspaceTrust(() => started.restart()),
   );
   await started.restart();
-}
-
-function cursor(): Target | undefined {
-  const editor = vscode.window.activeTextEditor;
-  return editor && { uri: editor.document.uri.toString(), position: editor.selection.active };
 }
 
 export async function deactivate(): Promise<void> {

@@ -1,13 +1,14 @@
 // Finds Python interpreters. Nothing here imports `vscode`, so plain Node can test it.
 
 import { execFile } from "node:child_process";
-import { existsSync, realpathSync, statSync } from "node:fs";
+import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import * as path from "node:path";
 import { promisify } from "node:util";
 
 const OLDEST_MINOR_VERSION = 10;
 export const OLDEST_PYTHON = `3.${OLDEST_MINOR_VERSION}`;
 const START_TIMEOUT_MS = 15_000;
+const NOTHING_THERE = ["ENOENT", "ENOTDIR", "ELOOP"];
 const run = promisify(execFile);
 
 export interface Interpreter {
@@ -105,8 +106,15 @@ export async function firstThatFits(
   return undefined;
 }
 
-/** What a command on PATH starts in this folder. A shim of pyenv or asdf says nothing of its environment. */
-export async function behindShim(command: string, around: Surroundings, trusted: boolean): Promise<string> {
+/**
+ * What a command on PATH starts in this folder. A shim of pyenv or asdf says nothing of its environment.
+ * Some start nothing, such as the alias with which Windows only offers to install Python.
+ */
+export async function behindShim(
+  command: string,
+  around: Surroundings,
+  trusted: boolean,
+): Promise<string | undefined> {
   if (!trusted && isInWorkspace(command, around)) {
     return command;
   }
@@ -115,7 +123,7 @@ export async function behindShim(command: string, around: Surroundings, trusted:
     cwd,
     timeout: START_TIMEOUT_MS,
   }).catch(() => ({ stdout: "" }));
-  return isFile(stdout.trim()) ? stdout.trim() : command;
+  return isFile(stdout.trim()) ? stdout.trim() : undefined;
 }
 
 async function whyUnfit(executable: string, around: Surroundings): Promise<string | undefined> {
@@ -147,6 +155,15 @@ function onPath(command: string, around: Surroundings): string[] {
 function isFile(place: string): boolean {
   try {
     return statSync(place).isFile();
+  } catch (error) {
+    // The Microsoft Store's Python is an app alias: a link that can be started but not followed.
+    return !NOTHING_THERE.includes((error as NodeJS.ErrnoException).code ?? "") && isEntry(place);
+  }
+}
+
+function isEntry(place: string): boolean {
+  try {
+    return !lstatSync(place).isDirectory();
   } catch {
     return false;
   }

@@ -8,7 +8,8 @@ import {
   RequestType,
   type TextDocumentIdentifier,
 } from "vscode-languageclient/node";
-import type { FlowResult, FromPanel, Place, Target, ToPanel } from "./flow";
+import type { FlowResult, FromPanel, Target, ToPanel } from "./flow";
+import { afterEdit, reveal } from "./places";
 import type { Server } from "./server";
 
 const FlowRequest = new RequestType<
@@ -19,8 +20,8 @@ const FlowRequest = new RequestType<
 
 export class FlowPanel implements vscode.Disposable {
   private panel?: vscode.WebviewPanel;
-  /** An offset, since edits report where they happen in offsets. */
-  private anchor?: { document: vscode.TextDocument; offset: number };
+  /** It outlives its document: a preview tab closes as soon as a box leads to another file. */
+  private anchor?: { uri: string; position: vscode.Position };
   private column?: vscode.ViewColumn;
   private fresh = true;
   private latestRequest = 0;
@@ -66,29 +67,21 @@ export class FlowPanel implements vscode.Disposable {
     panel.iconPath = vscode.Uri.joinPath(this.extensionUri, "media/icon.png");
     panel.webview.html = page(panel.webview, assets);
     panel.webview.onDidReceiveMessage((message: FromPanel) =>
-      message.type === "ready" ? this.refresh() : this.reveal(message.place),
+      message.type === "ready"
+        ? this.refresh()
+        : reveal(message.place, { viewColumn: this.column ?? vscode.ViewColumn.One }),
     );
     panel.onDidDispose(() => (this.panel = this.anchor = undefined));
     return panel;
   }
 
   private anchorAt(uri: string, { line, character }: Position): void {
-    const document = vscode.workspace.textDocuments.find((open) => open.uri.toString() === uri);
-    this.anchor = document
-      ? { document, offset: document.offsetAt(new vscode.Position(line, character)) }
-      : this.anchor;
+    this.anchor = { uri, position: new vscode.Position(line, character) };
   }
 
   private follow({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
-    if (this.anchor?.document !== document) {
-      return;
-    }
-    for (const { rangeOffset, rangeLength, text } of contentChanges) {
-      if (rangeOffset + rangeLength <= this.anchor.offset) {
-        this.anchor.offset += text.length - rangeLength;
-      } else {
-        this.anchor.offset = Math.min(this.anchor.offset, rangeOffset + text.length);
-      }
+    if (this.anchor?.uri === document.uri.toString()) {
+      this.anchor.position = contentChanges.reduce(afterEdit, this.anchor.position);
     }
   }
 
@@ -98,15 +91,10 @@ export class FlowPanel implements vscode.Disposable {
       return;
     }
     const request = ++this.latestRequest;
-    const { document, offset } = this.anchor;
+    const { uri, position } = this.anchor;
     let result: FlowResult | null = { flow: null, problem: "The gradsight server is not running." };
-    if (document.isClosed) {
-      result = { flow: null, problem: "The file is closed, so the picture no longer follows it." };
-    } else if (client) {
-      const params = client.code2ProtocolConverter.asTextDocumentPositionParams(
-        document,
-        document.positionAt(offset),
-      );
+    if (client) {
+      const params = { textDocument: { uri }, position: client.code2ProtocolConverter.asPosition(position) };
       result = await client.sendRequest(FlowRequest, { ...params, orLast: this.fresh }).catch((error) => {
         if (error.code === LSPErrorCodes.ContentModified) {
           return null;
@@ -125,17 +113,6 @@ export class FlowPanel implements vscode.Disposable {
       this.fresh = false;
       await this.panel?.webview.postMessage(message);
     }
-  }
-
-  private async reveal({ uri, range }: Place): Promise<void> {
-    const selection = new vscode.Range(
-      range.start.line,
-      range.start.character,
-      range.end.line,
-      range.end.character,
-    );
-    const viewColumn = this.column ?? vscode.ViewColumn.One;
-    await vscode.commands.executeCommand("vscode.open", vscode.Uri.parse(uri), { viewColumn, selection });
   }
 }
 

@@ -20,13 +20,9 @@ import {
 import type { Environment } from "./environment";
 import { hoverWithLinks } from "./hover";
 import { type Interpreter, OLDEST_PYTHON } from "./interpreters";
+import { PYTHON_DOCUMENTS, reveal } from "./places";
 import { ProgressNotifications } from "./progress";
-
-export const PYTHON_DOCUMENTS = [
-  { language: "python", scheme: "file" },
-  { language: "python", scheme: "untitled" },
-  { language: "python", scheme: "vscode-notebook-cell" },
-];
+import { hiddenDocuments } from "./tabs";
 
 const MAX_RESTARTS_AFTER_CRASH = 4;
 
@@ -52,6 +48,7 @@ export class Server {
   );
   private client?: LanguageClient;
   private python?: Interpreter;
+  private hidden = "";
   private queue: Promise<void> = Promise.resolve();
 
   constructor(
@@ -82,6 +79,14 @@ export class Server {
 
   stop(): Promise<void> {
     return this.enqueue(() => this.stopClient());
+  }
+
+  tellHidden(): void {
+    const uris = hiddenDocuments();
+    if (this.running && uris.join() !== this.hidden) {
+      this.hidden = uris.join();
+      void this.running.sendNotification("gradsight/didHide", { uris });
+    }
   }
 
   private enqueue(step: () => Promise<void>): Promise<void> {
@@ -141,6 +146,12 @@ export class Server {
         handleWorkDoneProgress: this.progress.handle,
         provideHover: (document, position, token) =>
           this.client && hoverWithLinks(this.client, document, position, token),
+        window: {
+          showDocument: async ({ uri, selection }) => {
+            await (selection && reveal({ uri, range: selection }, { preview: false }));
+            return { success: selection !== undefined };
+          },
+        },
         workspace: {
           configuration: ({ items }) => Promise.all(items.map(({ scopeUri }) => this.settings(scopeUri))),
         },
@@ -160,6 +171,8 @@ export class Server {
   private report(health: Health): void {
     this.health = health;
     this.progress.clear();
+    this.hidden = "";
+    this.tellHidden();
     this.changed.fire();
   }
 

@@ -3,8 +3,10 @@
 import { homedir } from "node:os";
 import * as vscode from "vscode";
 import { RequestType, type TextDocumentIdentifier } from "vscode-languageclient/node";
+import type { Environment, Mistake } from "./environment";
 import { OLDEST_PYTHON } from "./interpreters";
-import { PYTHON_DOCUMENTS, type Server } from "./server";
+import { isPython, PYTHON_DOCUMENTS, withoutLinks } from "./places";
+import type { Server } from "./server";
 
 interface Status {
   python: string | null;
@@ -19,19 +21,28 @@ const StatusRequest = new RequestType<{ textDocument: TextDocumentIdentifier }, 
   "gradsight/status",
 );
 const { Information, Warning, Error: Failure } = vscode.LanguageStatusSeverity;
+const LONGEST_DETAIL = 60;
 const SHOW_LOGS = { title: "Show Logs", command: "gradsight.showLogs" };
 
-export function createStatusItem(server: Server): vscode.Disposable {
+export function createStatusItem(server: Server, environment: Environment): vscode.Disposable {
   const item = vscode.languages.createLanguageStatusItem("gradsight.status", PYTHON_DOCUMENTS);
   item.name = "gradsight";
   let latest = 0;
   // The item stays on show while an output channel, which counts as an editor, has the focus.
   let document: vscode.TextDocument | undefined;
 
+  const announced = new Set<string>();
+
   async function update(): Promise<void> {
     const turn = ++latest;
     const active = vscode.window.activeTextEditor?.document;
-    document = active && vscode.languages.match(PYTHON_DOCUMENTS, active) ? active : document;
+    document = active && isPython(active) ? active : document;
+    const mistake = document && environment.mistake(document.uri);
+    // Not while the setting is being typed, which would announce each of its prefixes.
+    if (mistake && active === document && !announced.has(mistake.written)) {
+      announced.add(mistake.written);
+      void announce(mistake);
+    }
     const client = server.running;
     const status =
       client && document
@@ -43,7 +54,7 @@ export function createStatusItem(server: Server): vscode.Disposable {
       Object.assign(
         item,
         { busy: server.health === "starting", command: SHOW_LOGS },
-        describe(server, status),
+        mistake && client ? describeMistake(mistake) : describe(server, status),
       );
     }
   }
@@ -55,6 +66,22 @@ export function createStatusItem(server: Server): vscode.Disposable {
     vscode.window.onDidChangeActiveTextEditor(update),
     server.onDidAnalyse(update),
   );
+}
+
+async function announce({ setting, written, command }: Mistake): Promise<void> {
+  const message = `The setting ${setting} is "${written}", but no Python interpreter is there.`;
+  if (await vscode.window.showWarningMessage(withoutLinks(message), command.title)) {
+    await vscode.commands.executeCommand(command.command, ...(command.arguments ?? []));
+  }
+}
+
+function describeMistake({ setting, command }: Mistake): Partial<vscode.LanguageStatusItem> {
+  return { text: setting, detail: "names no interpreter", severity: Failure, command };
+}
+
+/** The status item does not wrap its text. */
+function shortened(text: string | null): string | null {
+  return text && text.length > LONGEST_DETAIL ? `${text.slice(0, LONGEST_DETAIL - 1)}…` : text;
 }
 
 function describe(server: Server, status: Status | null): Partial<vscode.LanguageStatusItem> {
@@ -70,13 +97,13 @@ function describe(server: Server, status: Status | null): Partial<vscode.Languag
   const torch = status.torch ? `torch ${status.torch}` : "torch not found";
   const trusted = vscode.workspace.isTrusted;
   const python = status.python && vscode.workspace.asRelativePath(status.python).replace(homedir(), "~");
-  const details = [trusted ? python : "Restricted Mode runs no workspace code", status.problem].filter(
-    (part) => part,
-  );
+  const details = [
+    trusted ? python : "Restricted Mode runs no workspace code",
+    shortened(status.problem),
+  ].filter((part) => part);
   return {
     text: `gradsight: ${torch}, ${trusted ? `probe on ${status.device}` : "probe off"}`,
-    // The status item renders Markdown links, and a path or a configuration file could spell one.
-    detail: details.join(" · ").replaceAll("](", "] ("),
+    detail: withoutLinks(details.join(" · ")),
     severity: status.problem ? Warning : Information,
     ...(!trusted && {
       command: { title: "Manage Trust", command: "workbench.trust.manage" },

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import fs, { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import * as path from "node:path";
 import { after, test } from "node:test";
@@ -88,4 +88,21 @@ test("a link into the workspace counts as inside it; a folder with a similar nam
   symlinkSync(path.join(project, ".venv"), path.join(root, "link"));
   assert.equal(isInWorkspace(path.join(root, "link/bin/python"), around()), true);
   assert.equal(isInWorkspace(python("my project 2/bin/python"), around()), false);
+});
+
+test("an alias that cannot be followed counts, as the Microsoft Store's does; a broken link does not", (context) => {
+  const alias = python("WindowsApps/python3");
+  symlinkSync(path.join(root, "gone"), path.join(root, "broken"));
+  assert.equal(interpreterAt(path.join(root, "broken"), around()), undefined);
+  context.mock.method(fs, "statSync", () => {
+    throw Object.assign(new Error("permission denied"), { code: "EACCES" });
+  });
+  assert.equal(interpreterAt(alias, around()), alias);
+  assert.equal(interpreterAt(`${alias}.typo`, around()), undefined);
+});
+
+test("a command that only offers to install Python leads to none", async () => {
+  const offer = path.join(root, "offer");
+  writeFileSync(offer, "#!/bin/sh\necho Python was not found >&2\nexit 49\n", { mode: 0o755 });
+  assert.equal(await behindShim(offer, around(), true), undefined);
 });

@@ -37,6 +37,7 @@ from gradsight.trace.observations import Role
 from gradsight.trace.tri import both, either
 
 _MOST_SAMPLES: Final = 12  # of one place; after these, only a value in a new state is noted
+_NO_TENSOR_HAS: Final = frozenset({"step", "zero_grad", "param_groups", "state_dict", "load_state_dict"})
 
 
 def _header(cx: Host, site: Site, is_target: bool) -> tuple[ProgramPoint, Role, str]:
@@ -53,6 +54,8 @@ def _is_tensor(value: Tensor | Unknown) -> bool:
     """Whether the program shows it to be one."""
     if isinstance(value, Tensor) or value.tensor is not None:
         return True
+    if not _NO_TENSOR_HAS.isdisjoint(value.slots):
+        return False
     if value.attribute is not None and (value.node is None or value.node.requires_grad is None):
         return False
     if value.node is None:

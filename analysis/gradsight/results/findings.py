@@ -44,6 +44,7 @@ class Finding(NamedTuple):
     fixes: tuple[Fix, ...] = ()  # best first
     witness: Witness | None = None
     entry: Entry | None = None
+    calls: tuple[Span, ...] = ()  # the line in each other file that leads to it, innermost first
     root: Span | None = None  # findings with the same root are one mistake, which is reported once
     time: int = 0  # of such findings, the one that a run meets first speaks for all
     variant: str = ""  # which form of the rule fired; not for users

@@ -12,8 +12,9 @@ from gradsight.rules.catalogue import all_checkers
 from gradsight.rules.evidence import entry_frame
 from gradsight.rules.reporting import Checker, Family, Violation
 from gradsight.rules.syntax import Code
-from gradsight.source.spans import Edit
+from gradsight.source.spans import Edit, Span
 from gradsight.trace.events import Event
+from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace, derived
 
 _MOST_FIXES = 5  # each costs a run of the probe
@@ -24,6 +25,14 @@ _ABOUT_THE_CALL = (Family.LOOP, Family.HINTS)  # they fault the call itself, so 
 @derived
 def _events_by_time(trace: Trace) -> dict[int, Event]:
     return {event.at.time: event for events in trace.events.values() for event in events}
+
+
+def _calls(at: ProgramPoint, place: Span) -> tuple[Span, ...]:
+    by_user = (frame.call for frame in at.frame.chain() if frame.parent and not frame.parent.framework)
+    innermost: dict[str, Span] = {}
+    for span in (place, at.span, *filter(None, by_user)):
+        innermost.setdefault(span.path, span)
+    return tuple(innermost.values())[1:]
 
 
 def _finding(name: str, checker: Checker, report: Violation, entry: Entry, trace: Trace) -> Finding:
@@ -55,6 +64,7 @@ def _finding(name: str, checker: Checker, report: Violation, entry: Entry, trace
         tuple(label for label in labels if label.span != place),
         tuple(notes),
         entry=entry,
+        calls=_calls(report.at, place),
         time=report.at.time,
         variant=report.variant,
         phrase=report.raises,

@@ -6,10 +6,11 @@ from gradsight.project.destinations import is_diverted, refuse_diverted
 from gradsight.project.discovery import SUFFIXES
 from gradsight.source.content import CONFIG_SUFFIXES, Content, is_notebook, list_folder, read_bytes
 from gradsight.source.decoding import decode, split_lines
-from gradsight.source.editing import old_and_new_bytes, save_files
+from gradsight.source.editing import edited_files, old_and_new_bytes, save_files
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.notebook import cell_code, lines_in_file, read_cells
+from gradsight.source.relocation import relocation
 from gradsight.source.store import SourceStore, Unsaved
 
 __all__ = [
@@ -20,12 +21,14 @@ __all__ = [
     "Unsaved",
     "cell_code",
     "changed_files",
+    "edited_files",
     "is_diverted",
     "is_notebook",
     "list_folder",
     "notebook_lines",
     "old_and_new_bytes",
     "refuse_diverted",
+    "relocation",
     "save_changes",
     "split_lines",
 ]

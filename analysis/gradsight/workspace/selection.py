@@ -6,7 +6,7 @@ them, so each is filtered: then a clean run on the project means a clean run on 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from gradsight.engine.merging import merge_findings
 from gradsight.project.baseline import Baseline
 from gradsight.project.configuration import Configuration
 from gradsight.project.suppression import Suppressions
-from gradsight.results.findings import Finding
+from gradsight.results.findings import Finding, Severity
 from gradsight.source.excerpts import Excerpts
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
@@ -35,6 +35,8 @@ class Selector:
     named: Collection[str]
     configuration: Configuration
     sources: SourceStore
+    # The other files whose errors and warnings count too, where a named file's call leads to them.
+    follows_calls_to: Callable[[str], bool] = lambda path: False
 
     def select(self, results: Sequence[Result], complete: bool, apply_baseline: bool) -> Selection:
         """Only a `complete` run can show that a suppression is unused."""
@@ -60,7 +62,10 @@ class Selector:
         return Selection(tuple(sorted(shown, key=_key)), tuple(by_place[key] for key in rest), len(accepted))
 
     def _concerns(self, finding: Finding) -> bool:
-        return any(label.span.path in self.named for label in (finding.primary, *finding.related))
+        if any(label.span.path in self.named for label in (finding.primary, *finding.related)):
+            return True
+        is_called = finding.severity is not Severity.HINT and any(c.path in self.named for c in finding.calls)
+        return is_called and self.follows_calls_to(finding.primary.span.path)
 
     def _configured(self, findings: Iterable[Finding]) -> list[Finding]:
         kept = []

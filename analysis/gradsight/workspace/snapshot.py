@@ -165,11 +165,16 @@ class Workspace:
     def _merged(self, files: list[str], results: list[Result], failures: list[Failure]) -> Analysis:
         named = frozenset(files)
         reports = [result.report for result in results]
-        selector = Selector(named, self._configuration, self.sources)
+        policy = self._edit_policy(files)
+
+        def is_own(path: str) -> bool:
+            return bool(self.options.open_documents) and policy.objection(path) is None
+
+        selector = Selector(named, self._configuration, self.sources, is_own)
         selection = selector.select(results, not failures, self.options.apply_baseline)
         return Analysis(
             tuple(files),
-            tuple(map(self._edit_policy(files).applied_to, selection.findings)),
+            tuple(map(policy.applied_to, selection.findings)),
             tuple(row for row in merge_explanations(reports) if row.span.path in named),
             tuple(row for row in merge_backwards(reports) if row.span.path in named),
             named.union((failure.path for failure in failures), *(report.reads for report in reports)),

@@ -11,16 +11,19 @@ from gradsight.results.findings import Finding, Label
 from gradsight.workspace.rules import suppression_edit
 from gradsight_server.lsp.diagnostics import diagnostic, shown_findings
 from gradsight_server.lsp.documents import Document
-from gradsight_server.lsp.probe_commands import APPLY_FIX, PROBE_LINE, fix_key
+from gradsight_server.lsp.fix_command import Offer
+from gradsight_server.lsp.line_command import PROBE_LINE
 from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
+
+APPLY_EDIT = "gradsight.applyEdit"
 
 _QUICK_FIX = types.CodeActionKind.QuickFix
 
 
 def register(session: Session) -> None:
     @session.server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([_QUICK_FIX]))
-    async def code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
+    async def code_actions(params: types.CodeActionParams) -> list[types.Command | types.CodeAction]:
         if params.context.only and _QUICK_FIX not in params.context.only:
             return []
         asked_by_user = params.context.trigger_kind != types.CodeActionTriggerKind.Automatic
@@ -29,18 +32,26 @@ def register(session: Session) -> None:
             return []
         document, report = found
         first, last = params.range.start.line + 1, params.range.end.line + 1
-        versioned = bool(session.capability("workspace.workspace_edit.document_changes"))
         actions = [
             action
             for finding, place in shown_findings(document, report)
             if place.span.line <= last and first <= place.span.end_line
-            for action in _for_finding(finding, place, document, report, versioned)
+            for action in _for_finding(finding, place, document, report, session.takes_versions)
         ]
         # Offered unasked, it would put a light bulb on every line that assigns a tensor.
         if (asked_by_user or actions) and _assigns_tensor(document, report, first):
             command = types.Command("Probe this line", PROBE_LINE, arguments=[document.uri, first - 1])
             actions.append(types.CodeAction("Probe this line for real values", _QUICK_FIX, command=command))
-        return actions
+        if session.capability("text_document.code_action.code_action_literal_support"):
+            return [*actions]
+        return [
+            action.command or types.Command(action.title, APPLY_EDIT, arguments=[action.title, action.edit])
+            for action in actions
+        ]
+
+    @session.server.command(APPLY_EDIT)
+    async def apply_edit(title: str, edit: types.WorkspaceEdit) -> None:
+        await session.apply_edit(title, edit)
 
 
 def _for_finding(
@@ -48,12 +59,14 @@ def _for_finding(
 ) -> Iterator[types.CodeAction]:
     about = [diagnostic(finding, place, document, report)]
     for index, fix in enumerate(finding.fixes):
-        title = f"Verify and fix: {fix.title[:1].lower()}{fix.title[1:]}"
-        command = types.Command(title, APPLY_FIX, arguments=[document.uri, fix_key(finding, fix)])
-        yield types.CodeAction(title, _QUICK_FIX, about, index == 0 and not fix.needs_intent, command=command)
-    if edit := suppression_edit(finding.rule, place.span, document.text.lines):
-        ignore = report.locations.workspace_edit([edit], versioned)
-        yield types.CodeAction(f"Ignore {finding.rule} here", _QUICK_FIX, about, edit=ignore)
+        command = Offer(finding, fix, report).command(document)
+        is_preferred = index == 0 and not fix.needs_intent
+        yield types.CodeAction(command.title, _QUICK_FIX, about, is_preferred, command=command)
+    # A comment silences a finding at its place or its cause, but not at a line that only leads there.
+    if place in (finding.primary, *finding.related):
+        if edit := suppression_edit(finding.rule, place.span, document.text.lines):
+            ignore = report.locations.workspace_edit([edit], versioned)
+            yield types.CodeAction(f"Ignore {finding.rule} here", _QUICK_FIX, about, edit=ignore)
 
 
 def _assigns_tensor(document: Document, report: FileReport, line: int) -> bool:

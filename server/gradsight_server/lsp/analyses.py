@@ -17,7 +17,7 @@ from gradsight.results.findings import Finding
 from gradsight.workspace.files import SourceStore
 from gradsight.workspace.worker.client import Request, Worker, WorkerFailed, settle
 from gradsight_server.lsp import requests
-from gradsight_server.lsp.documents import Documents
+from gradsight_server.lsp.documents import Documents, OpenFile
 from gradsight_server.lsp.locations import Locations
 from gradsight_server.lsp.preferences import Preferences, PreferenceStore
 from gradsight_server.lsp.reports import FileReport, Snapshot
@@ -56,30 +56,36 @@ class Analyses:
         if debounce:
             self._quiet_from = time.monotonic() + _DEBOUNCE_SECONDS
 
-    async def depends_on(self, paths: set[str]) -> bool:
-        """Whether a report has read one of these config files or folders. It waits for those under way."""
+    async def reads(self) -> set[str]:
+        """The files that the reports have read or looked for, and the folders that they have listed.
+
+        It waits for the reports that are under way.
+        """
         tasks = list(self._revision.reports.values()) if self._revision else []
         reports = [await asyncio.shield(task) for task in tasks]
-        return any(report is not None and not paths.isdisjoint(report.results.configs) for report in reports)
+        return {path for report in reports if report for path in report.results.reads}
 
     async def settled(self) -> None:
         """Waits for a pause in the typing."""
         while (wait := self._quiet_from - time.monotonic()) > 0:
             await asyncio.sleep(wait)
 
-    async def report(self, path: str, *, urgent: bool) -> FileReport | None:
+    async def report(self, path: str, *, urgent: bool, even_closed: bool = False) -> FileReport | None:
         """The report on the text as it is when this returns; `None` if the file is not open then.
 
-        An urgent caller does not wait for a pause in the typing.
+        An urgent caller does not wait for a pause in the typing. `even_closed` reads a script from disk.
         """
         while True:
             if not urgent:
                 await self.settled()
             revision = self._current()
-            if path not in revision.snapshot.files:
+            file = revision.snapshot.files.get(path)
+            if file is None and even_closed:
+                file = revision.snapshot.closed_script(path)
+            if file is None:
                 return None
             if path not in revision.reports:
-                work = self._build(revision.snapshot, path, partial(requests.analyse_file, path))
+                work = self._build(revision.snapshot, file, partial(requests.analyse_file, path))
                 revision.reports[path] = asyncio.create_task(work)
             # Shielded, since others may wait for the same report when this caller is cancelled.
             report = await asyncio.shield(revision.reports[path])
@@ -96,7 +102,7 @@ class Analyses:
         if path in revision.snapshot.files and path not in revision.hovered and not is_ready:
             revision.hovered.add(path)
             request = partial(requests.quick_hover, path, *place)
-            report = await self._build(revision.snapshot, path, request, urgent=True)
+            report = await self._build(revision.snapshot, revision.snapshot.files[path], request, urgent=True)
             if revision is self._revision:
                 return report
         return await self.report(path, urgent=True)
@@ -125,15 +131,14 @@ class Analyses:
         return self._revision
 
     async def _build(
-        self, snapshot: Snapshot, path: str, request: Request[FileResults], urgent: bool = False
+        self, snapshot: Snapshot, file: OpenFile, request: Request[FileResults], urgent: bool = False
     ) -> FileReport | None:
-        file = snapshot.files[path]
         preferences = await self._preferences.of(file)
         try:
             results = await self._submit(snapshot, preferences, request, urgent)
         except WorkerFailed as error:
-            logger.error("The analysis of %s failed: %s", path, error)
-            results = FileResults(problem=requests.failure_notice(path, str(error)))
+            logger.error("The analysis of %s failed: %s", file.path, error)
+            results = FileResults(problem=requests.failure_notice(file.path, str(error)))
         return None if results is None else FileReport(file, snapshot, preferences, results)
 
     async def _submit(

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from lsprotocol import types
 
 from gradsight.workspace.worker.client import Worker
-from gradsight_server.lsp import actions, flow, hover, inline, notifications, probe_commands, status
+from gradsight_server.lsp import actions, flow, hover, inline, notifications, status
 from gradsight_server.lsp.diagnostics import PULL_OPTIONS, Publisher
+from gradsight_server.lsp.fix_command import FixCommand
+from gradsight_server.lsp.line_command import LineCommand
 from gradsight_server.lsp.preferences import folders, lookup
+from gradsight_server.lsp.probes import Probes
 from gradsight_server.lsp.session import Session
 from gradsight_server.lsp.transport import Transport
 
@@ -22,12 +25,12 @@ def create_server(worker: Worker, end: Callable[[int], None]) -> Transport:
     """`end` is called with the exit status once nothing of the server's is left running."""
     server = Transport()
     session = Session(server, worker)
-    publisher, probe = Publisher(session), probe_commands.ProbeCommands(session)
+    publisher, probes = Publisher(session), Probes(session)
     notifications.register(session, publisher)
-    hover.register(session, probe)
+    hover.register(session, LineCommand(session, probes))
     inline.register(session)
     actions.register(session)
-    probe_commands.register(session, probe)
+    FixCommand(session, probes)
     status.register(session)
     flow.register(session)
     was_shut_down = False
@@ -35,7 +38,7 @@ def create_server(worker: Worker, end: Callable[[int], None]) -> Transport:
     def finish() -> None:
         session.ending.set()
         try:
-            probe.close()
+            probes.close()
             worker.close()
         finally:
             end(0 if was_shut_down else 1)
@@ -60,6 +63,7 @@ def create_server(worker: Worker, end: Callable[[int], None]) -> Transport:
     def shutdown(_: None) -> None:
         nonlocal was_shut_down
         was_shut_down = True
+        session.ending.set()
         publisher.stop()
         session.analyses.invalidate(debounce=False)
 

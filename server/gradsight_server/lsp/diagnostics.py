@@ -25,24 +25,39 @@ _SEVERITIES = {
 }
 
 
+def _calls(finding: Finding) -> list[Label]:
+    """The lines that lead to the finding, if it does not name them otherwise."""
+    named = {label.span[:3] for label in (finding.primary, *finding.related)}
+    return [Label(span, "reached from here") for span in finding.calls if span[:3] not in named]
+
+
 def shown_findings(document: Document, report: FileReport) -> Iterator[tuple[Finding, Label]]:
-    """The findings to show in the document. One in a closed file is shown at its cause, if that is here."""
+    """The findings to show in the document. One in a closed file is shown at its cause or its call."""
     for finding in report.results.findings:
         place = finding.primary
         if report.locations.document(place.span) is None:
-            place = next((label for label in finding.related if label.span.path == document.path), place)
+            others = (*finding.related, *_calls(finding))
+            place = next((label for label in others if label.span.path == document.path), place)
         if (place.span.path, place.span.cell) == (document.path, document.cell):
             yield finding, place
 
 
 def diagnostic(finding: Finding, place: Label, document: Document, report: FileReport) -> types.Diagnostic:
     locations = report.locations
-    headline, related = finding.message, finding.related
+    calls = [label for label in _calls(finding) if label != place]
+    headline, related = finding.message, (*finding.related, *calls)
     if place is not finding.primary:
         headline += f" ({locations.name(finding.primary.span, document)})"
         here = Label(finding.primary.span, finding.primary.message or "it shows here")
-        related = (here, *(label for label in related if label is not place))
-    details = [place.message, *finding.notes, finding.help and f"help: {finding.help}"]
+        related = (here, *(other for other in related if other is not place))
+    callers = (span for span in finding.calls if span.path != document.path)
+    reached = ", ".join(locations.name(span, document) for span in callers)
+    details = [
+        place.message,
+        reached and f"reached from {reached}",
+        *finding.notes,
+        finding.help and f"help: {finding.help}",
+    ]
     page = rule_page(finding.rule)
     return types.Diagnostic(
         range=locations.range(place.span),

@@ -48,32 +48,45 @@ class Documents:
         self._scripts: dict[str, Document] = {}
         self._notebooks: dict[str, _Notebook] = {}
         self._files: dict[str, OpenFile] = {}  # by the URI of the script or notebook
+        self._hidden: frozenset[str] = frozenset()
 
     def files(self) -> dict[str, OpenFile]:
         """By path. Later edits do not alter the result."""
-        return {file.path: file for file in self._files.values()}
+        return {file.path: file for key, file in self._files.items() if key not in self._hidden}
 
     def __iter__(self) -> Iterator[Document]:
-        return (document for file in self._files.values() for document in file.documents.values())
+        shown = (file for key, file in self._files.items() if key not in self._hidden)
+        return (document for file in shown for document in file.documents.values())
 
     def get(self, uri: str) -> Document | None:
         key = unquote(uri)
-        return self._scripts.get(key) or next((each for each in self if unquote(each.uri) == key), None)
+        return next((each for each in self if unquote(each.uri) == key), None)
+
+    def hide(self, uris: Iterable[str]) -> bool:
+        """These count as closed, in place of those hidden before. Says whether that changes anything.
+
+        VS Code keeps a document open for minutes after its tab has gone, even if its file has gone too.
+        """
+        before, self._hidden = self._hidden, frozenset(map(unquote, uris))
+        return not (before ^ self._hidden).isdisjoint(self._files)
 
     def open(self, item: types.TextDocumentItem) -> str:
         """Like the other changes, returns the path of the file that it touches."""
         return self._put_script(self._document(item, self._path(item.uri, ".py")))
 
-    def change(self, params: types.DidChangeTextDocumentParams) -> str:
-        old = self._scripts[unquote(params.text_document.uri)]
+    def change(self, params: types.DidChangeTextDocumentParams) -> str | None:
+        old = self._scripts.get(unquote(params.text_document.uri))
+        if old is None:
+            return None
         text = old.text.edited(params.content_changes)
         return self._put_script(old._replace(version=params.text_document.version, text=text))
 
-    def close(self, uri: str) -> str:
+    def close(self, uri: str) -> str | None:
+        """`None` if it was not open. VS Code closes a deleted cell as if it had been a script."""
         key = unquote(uri)
         self._scripts.pop(key, None)
         self._notebooks.pop(key, None)
-        return self._files.pop(key).path
+        return self._files.pop(key).path if key in self._files else None
 
     def open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> str:
         uri = params.notebook_document.uri

@@ -10,7 +10,7 @@ from lsprotocol import types
 from gradsight.source.spans import Span
 from gradsight.workspace.rules import SYNTAX_ERROR
 from gradsight_server.lsp.cursor import explanation_at
-from gradsight_server.lsp.documents import Document
+from gradsight_server.lsp.documents import Document, path_of
 from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.requests import FlowPosition, first_flow
 from gradsight_server.lsp.session import Session
@@ -26,9 +26,17 @@ def register(session: Session) -> None:
     @session.server.feature(FLOW)
     async def flow(params: Any) -> Json | None:
         """With `orLast`, a line with no flow gives the last `backward()`. Null if an edit overtakes it."""
-        found = await session.analysed(params.textDocument.uri, urgent=True)
+        uri = params.textDocument.uri
+        found = await session.analysed(uri, urgent=True)
+        if found is None and (path := path_of(uri)):
+            closed = await session.analyses.report(path, urgent=True, even_closed=True)
+            found = (closed.file.documents[0], closed) if closed and 0 in closed.file.documents else None
         if found is None:
-            return {"flow": None, "problem": "This is not an open Python document."}
+            is_gone = "The file has been moved or deleted."
+            return {
+                "flow": None,
+                "problem": is_gone if path_of(uri) else "Open the document to see its flow.",
+            }
         document, report = found
         position = types.Position(params.position.line, params.position.character)
         or_last = getattr(params, "orLast", False)

@@ -9,8 +9,8 @@ from gradsight.results.explanations import Explanation, TensorFacts
 from gradsight_server.lsp.cursor import explanation_at
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.hover_markdown import hover_markdown
-from gradsight_server.lsp.markup import prose
-from gradsight_server.lsp.probe_commands import ProbeCommands
+from gradsight_server.lsp.line_command import LineCommand
+from gradsight_server.lsp.markup import plain, prose
 from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
@@ -30,7 +30,7 @@ def _under_cursor(
     return None if row is None else (document, report, row)
 
 
-def register(session: Session, probe: ProbeCommands) -> None:
+def register(session: Session, probed: LineCommand) -> None:
     @session.server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
         uri, position = params.text_document.uri, params.position
@@ -41,10 +41,13 @@ def register(session: Session, probe: ProbeCommands) -> None:
             return None
         document, report, row = target
         text = hover_markdown(row, lambda span: report.locations.link(span, document))
-        if observed := probe.observed(row.span, report):
-            text += f"\n\n**Probed**: {prose(observed)}"
+        if value := probed.value_at(row.span, report):
+            text += f"\n\n**Probed**: {prose(value)}"
+        content = types.MarkupContent(types.MarkupKind.Markdown, text)
+        if content.kind not in (session.capability("text_document.hover.content_format") or ()):
+            content = types.MarkupContent(types.MarkupKind.PlainText, plain(text))
         return _Hover(
-            types.MarkupContent(types.MarkupKind.Markdown, text),
+            content,
             report.locations.range(row.span),
             on_tensor=session.has_flow_panel and isinstance(row.facts, TensorFacts),
         )

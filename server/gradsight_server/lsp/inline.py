@@ -34,7 +34,7 @@ def register(session: Session) -> None:
 
     @session.server.command(SHOW_REACH)
     def show_reach(message: str) -> None:
-        session.show_message(message)
+        session.inform(message)
 
 
 def _hints(document: Document, report: FileReport) -> Iterator[types.InlayHint]:

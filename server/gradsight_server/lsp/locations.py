@@ -20,7 +20,7 @@ class Locations:
     def __init__(self, files: Mapping[str, OpenFile], sources: SourceStore, encoding: str) -> None:
         self._files = files
         self._sources = sources
-        self._encoding = encoding
+        self.encoding = encoding
         self._closed: dict[str, Text] = {}
 
     def document(self, span: Span) -> Document | None:
@@ -80,5 +80,5 @@ class Locations:
             except UnreadableSource:
                 content = ""
             # The protocol has no place inside a notebook that is not open; its start stands in.
-            self._closed[span.path] = Text(content if isinstance(content, str) else "", self._encoding)
+            self._closed[span.path] = Text(content if isinstance(content, str) else "", self.encoding)
         return self._closed[span.path]

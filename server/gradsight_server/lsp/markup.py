@@ -9,6 +9,10 @@ from itertools import accumulate
 _QUOTED = re.compile(r"`([^`]+)`")
 # Besides Markdown's own marks: what would start a bare link, an entity or a VS Code icon.
 _MARKS = re.compile(r"[\\`*_\[\]<>&|~#!$@]|:(?=//)|(?<=www)\.")
+_MARKUP = re.compile(
+    r"\\(?P<escaped>.)|(?P<fence>`+) ?(?P<code>.+?) ?(?<!`)(?P=fence)(?!`)|\]\([^)]*\)|[*\[]| +$",
+    re.MULTILINE,
+)
 _LONGEST_SOURCE = 60
 
 
@@ -37,6 +41,11 @@ def escaped(text: str) -> str:
 
 def link(label: str, uri: str) -> str:
     return f"[{escaped(label)}]({uri.replace('(', '%28').replace(')', '%29').replace(' ', '%20')})"
+
+
+def plain(markdown: str) -> str:
+    """The text of Markdown that was written with these functions. A link leaves its label."""
+    return _MARKUP.sub(lambda found: found["escaped"] or found["code"] or "", markdown)
 
 
 def notice(message: str) -> str:

@@ -2,30 +2,57 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
+from collections.abc import Sequence
+from typing import Any
 
 from lsprotocol import types
 
-from gradsight.workspace.files import CONFIG_SUFFIXES
+from gradsight.workspace.files import CONFIG_SUFFIXES, SUFFIXES
 from gradsight.workspace.settings import CONFIG_NAMES
 from gradsight_server.lsp.diagnostics import Publisher
 from gradsight_server.lsp.documents import path_of
 from gradsight_server.lsp.preferences import SECTION, folders, lookup
 from gradsight_server.lsp.session import Session
 
+DID_HIDE = "gradsight/didHide"
+
 _WATCHED = ("*.py", "*.ipynb", ".gitignore", *CONFIG_NAMES, *(f"*{suffix}" for suffix in CONFIG_SUFFIXES))
 
 
-def _is_data(path: str) -> bool:
-    return path.endswith(CONFIG_SUFFIXES) and os.path.basename(path) not in CONFIG_NAMES
+def _is_source(path: str) -> bool:
+    """Whether it counts even if no analysis has looked for it: any script may call an open file."""
+    return path.endswith(SUFFIXES) or os.path.basename(path) in (".gitignore", *CONFIG_NAMES)
+
+
+def _holds_source(folder: str) -> bool:
+    return any(any(map(_is_source, names)) for _, _, names in os.walk(folder))
+
+
+def _matters(change: types.FileEvent, reads: set[str]) -> bool:
+    """A training run may write files all the time. Of a folder's files, an editor reports only the folder."""
+    path = path_of(change.uri) or ""
+    if path in reads or change.type == types.FileChangeType.Changed:
+        return path in reads
+    is_listed = os.path.join(os.path.dirname(path), "") in reads
+    if is_listed and (path.endswith(CONFIG_SUFFIXES) or not os.path.isfile(path)):
+        return True
+    return any(read.startswith(os.path.join(path, "")) for read in reads) or _holds_source(path)
 
 
 def register(session: Session, publisher: Publisher) -> None:
     feature, documents = session.server.feature, session.documents
 
     def closed(uri: str) -> None:
-        session.preferences.forget(documents.close(uri))
-        publisher.changed()
+        if path := documents.close(uri):
+            session.preferences.forget(path)
+            publisher.changed()
+
+    @feature(DID_HIDE)
+    def did_hide(params: Any) -> None:
+        if documents.hide(params.uris):
+            publisher.changed()
 
     @feature(types.TEXT_DOCUMENT_DID_OPEN)
     def did_open(params: types.DidOpenTextDocumentParams) -> None:
@@ -57,17 +84,14 @@ def register(session: Session, publisher: Publisher) -> None:
 
     @feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
     def did_change_files(params: types.DidChangeWatchedFilesParams) -> None:
-        """A training run may write JSON all the time, so only a config that was read counts."""
-        paths = {path_of(change.uri) or "" for change in params.changes}
-        if not all(map(_is_data, paths)):
+        if any(_is_source(path_of(change.uri) or "") for change in params.changes):
             publisher.changed(debounce=True)
-            return
-        listed = (path_of(c.uri) or "" for c in params.changes if c.type != types.FileChangeType.Changed)
-        paths.update(os.path.join(os.path.dirname(path), "") for path in listed)
-        session.in_background(recheck_if_read(paths))
+        else:
+            session.in_background(recheck_if_read(params.changes))
 
-    async def recheck_if_read(paths: set[str]) -> None:
-        if await session.analyses.depends_on(paths):
+    async def recheck_if_read(changes: Sequence[types.FileEvent]) -> None:
+        reads = await session.analyses.reads()
+        if await asyncio.to_thread(any, (_matters(change, reads) for change in changes)):
             publisher.changed(debounce=True)
 
     @feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
@@ -85,6 +109,8 @@ def register(session: Session, publisher: Publisher) -> None:
     def watch_files(_: types.InitializedParams) -> None:
         if session.capability("workspace.did_change_watched_files.dynamic_registration"):
             watchers = [types.FileSystemWatcher(f"**/{name}") for name in _WATCHED]
+            # For folders, which no pattern can tell from files.
+            watchers.append(types.FileSystemWatcher("**", types.WatchKind.Create | types.WatchKind.Delete))
             options = types.DidChangeWatchedFilesRegistrationOptions(watchers)
             registration = types.Registration("files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
             session.server.client_register_capability(types.RegistrationParams([registration]))

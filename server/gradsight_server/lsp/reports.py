@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
+from gradsight.workspace.errors import UnreadableSource
 from gradsight.workspace.files import SourceStore
 from gradsight.workspace.settings import Options
 from gradsight.workspace.worker.messages import WorkspaceState
-from gradsight_server.lsp.documents import OpenFile
+from gradsight_server.lsp.documents import Document, OpenFile
 from gradsight_server.lsp.locations import Locations
 from gradsight_server.lsp.preferences import Preferences
 from gradsight_server.lsp.requests import FileResults
+from gradsight_server.lsp.text import Text
 
 
 class Snapshot(NamedTuple):
@@ -21,6 +24,17 @@ class Snapshot(NamedTuple):
     files: Mapping[str, OpenFile]
     sources: SourceStore
     locations: Locations
+
+    def closed_script(self, path: str) -> OpenFile | None:
+        """The file on disk, as if it were open. The protocol has no place inside a closed notebook."""
+        try:
+            content = self.sources.content(path)
+        except UnreadableSource:
+            return None
+        if not isinstance(content, str):
+            return None
+        script = Document(Path(path).as_uri(), 0, Text(content, self.locations.encoding), path)
+        return OpenFile(script.uri, path, {0: script}, content)
 
     def state(self, preferences: Preferences) -> WorkspaceState:
         options = Options(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
 from gradsight.workspace.errors import UsageError
-from gradsight.workspace.files import CONFIG_SUFFIXES, Unsaved
+from gradsight.workspace.files import Unsaved
 from gradsight.workspace.rules import SYNTAX_ERROR
 from gradsight.workspace.settings import Detail, Settings
 
@@ -32,7 +32,7 @@ class FileResults(NamedTuple):
     backwards: tuple[BackwardReach, ...] = ()
     digests: tuple[tuple[str, str], ...] = ()  # of each file that a fix edits, as the analysis saw it
     problem: str | None = None  # why the results are missing or incomplete
-    configs: frozenset[str] = frozenset()  # config files that were looked for, and folders that were listed
+    reads: frozenset[str] = frozenset()  # files that were read or looked for, and folders that were listed
 
 
 def failure_notice(path: str, cause: str) -> str:
@@ -52,9 +52,8 @@ def analyse_file(path: str, workspace: Workspace) -> FileResults:
     findings = tuple(finding for finding in analysis.findings if finding.rule != SYNTAX_ERROR.name)
     edited = {edit.span.path for finding in findings for fix in finding.fixes for edit in fix.edits}
     digests = tuple((each, workspace.sources.digest(each)) for each in edited)
-    configs = frozenset(read for read in analysis.reads if read.endswith((*CONFIG_SUFFIXES, os.sep)))
     return FileResults(
-        settings, findings, analysis.explanations, analysis.backwards, digests, problem, configs
+        settings, findings, analysis.explanations, analysis.backwards, digests, problem, analysis.reads
     )
 
 

@@ -59,9 +59,44 @@ class Session:
             raise ContentModified
         return document, report
 
-    def show_message(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
+    async def report_of(self, uri: str) -> FileReport | None:
+        """For a command, which goes on whatever is typed meanwhile."""
+        document = self.documents.get(uri)
+        return await self.analyses.report(document.path, urgent=True) if document else None
+
+    def inform(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         """Shows a pop-up, so it is only for the outcome of a command that the user ran."""
         self.server.window_show_message(types.ShowMessageParams(kind, markup.notice(message)))
+
+    def warn(self, message: str) -> None:
+        self.inform(message, types.MessageType.Warning)
+
+    async def ask(self, message: str, *choices: str) -> str | None:
+        question = types.ShowMessageRequestParams(
+            types.MessageType.Warning, markup.notice(message), [*map(types.MessageActionItem, choices)]
+        )
+        answer = await self.server.window_show_message_request_async(question)
+        return answer.title if answer and answer.title in choices else None
+
+    @property
+    def takes_versions(self) -> bool:
+        return bool(self.capability("workspace.workspace_edit.document_changes"))
+
+    async def apply_edit(self, title: str, edit: types.WorkspaceEdit) -> bool:
+        reason: str | None = "it takes no edits from a language server"
+        if self.capability("workspace.apply_edit"):
+            result = await self.server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(edit, title))
+            if result.applied:
+                return True
+            reason = result.failure_reason
+        self.warn(f"The editor did not apply the edit: {reason or 'it gave no reason'}.")
+        return False
+
+    async def reveal(self, place: types.Location) -> None:
+        if self.capability("window.show_document.support"):
+            cursor = types.Range(place.range.start, place.range.start)
+            wanted = types.ShowDocumentParams(place.uri, take_focus=True, selection=cursor)
+            await self.server.window_show_document_async(wanted)
 
     def in_background(self, work: Awaitable[Any]) -> asyncio.Future[Any]:
         def finished(task: asyncio.Future[Any]) -> None:

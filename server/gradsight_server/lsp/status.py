@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from gradsight.workspace.environment import find_environment, torch_version
-from gradsight_server.lsp.probe_commands import probe_options
+from gradsight_server.lsp.probes import probe_options
 from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
@@ -25,11 +25,7 @@ def register(session: Session) -> None:
 def _describe(report: FileReport) -> dict[str, str | None]:
     python = report.results.settings.python
     environment = find_environment(python, os.path.dirname(report.file.path))
-    missing = (
-        f"there is no interpreter at {python}"
-        if python and not os.path.exists(python) and not environment
-        else None
-    )
+    missing = "no interpreter is there" if python and not os.path.exists(python) and not environment else None
     device = probe_options(report).device
     return {
         "python": python or environment,

@@ -6,7 +6,12 @@ import logging
 from typing import Any
 
 from lsprotocol import types
-from pygls.exceptions import FeatureRequestError, JsonRpcException, JsonRpcInvalidParams
+from pygls.exceptions import (
+    FeatureRequestError,
+    JsonRpcException,
+    JsonRpcInvalidParams,
+    JsonRpcInvalidRequest,
+)
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
 
@@ -29,11 +34,38 @@ class ContentModified(JsonRpcException):
     MESSAGE = "The document has changed"
 
 
+class _NotInitialized(JsonRpcException):
+    CODE = types.ErrorCodes.ServerNotInitialized.value
+    MESSAGE = "The server has not been initialized"
+
+
 def _is_a_failure(record: logging.LogRecord) -> bool:
     return not (record.exc_info and record.exc_info[0] is ContentModified)
 
 
 class _Protocol(LanguageServerProtocol):
+    def handle_message(self, message: Any) -> None:
+        """Refuses what comes before `initialize` or after `shutdown`, as the specification has it."""
+        method = getattr(message, "method", None)
+        refusal = self._refusal(method) if method and method != types.EXIT else None
+        if refusal is None:
+            if method == types.SHUTDOWN:
+                # pygls 2 cancels these while it iterates over them, and each removes itself.
+                for future in list(self._request_futures.values()):
+                    future.cancel()
+            super().handle_message(message)
+        elif hasattr(message, "id"):
+            self._send_response(message.id, error=refusal.to_response_error())
+
+    def _refusal(self, method: str) -> JsonRpcException | None:
+        if self._shutdown:
+            return JsonRpcInvalidRequest("The server has been shut down")
+        if self._workspace is None:
+            return None if method == types.INITIALIZE else _NotInitialized()
+        return (
+            JsonRpcInvalidRequest("The server is initialized already") if method == types.INITIALIZE else None
+        )
+
     def structure_message(self, data: dict[str, Any]) -> Any:
         """Answers a malformed request, which pygls would leave waiting for ever."""
         try:

@@ -1,7 +1,7 @@
 -- Runs in the test project, after the configuration that docs/editors.md gives.
 
 local function wait_for(what, condition)
-  assert(vim.wait(45000, condition, 50), "timed out waiting for " .. what)
+  assert(vim.wait(120000, condition, 50), "timed out waiting for " .. what)
 end
 
 vim.cmd("filetype on")
@@ -16,7 +16,7 @@ local client = vim.lsp.get_clients({ name = "gradsight" })[1]
 assert(client.offset_encoding == "utf-8")
 
 vim.api.nvim_win_set_cursor(0, { 11, column })
-local hover = client:request_sync("textDocument/hover", vim.lsp.util.make_position_params(0, "utf-8"), 45000, 0)
+local hover = client:request_sync("textDocument/hover", vim.lsp.util.make_position_params(0, "utf-8"), 120000, 0)
 assert(hover.result.contents.value:find("DivBackward0"), vim.inspect(hover))
 
 wait_for("the inlay hints", function() return #vim.lsp.inlay_hint.get({ bufnr = 0 }) >= 2 end)

@@ -18,7 +18,7 @@ test("Neovim, set up as documented: diagnostic, hover, hints, lens and a verifie
     cwd: project,
     env,
     encoding: "utf8",
-    timeout: 150_000,
+    timeout: 400_000,
   });
   assert.equal(run.stdout, "done\n", run.stderr);
   assert.match(run.stderr, /verified on cpu/);

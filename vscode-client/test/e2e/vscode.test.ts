@@ -3,13 +3,14 @@
 import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import * as path from "node:path";
-import { after, before, test } from "node:test";
-import { createVSIX } from "@vscode/vsce";
-import { scratchProject, VENV } from "./setup";
+import { after, before } from "node:test";
+import { pythonExtension, scratchProject, VENV } from "./setup";
+import { inOrder } from "./steps";
 import { Workbench } from "./workbench";
 
 const { scratch, project } = scratchProject();
 const code = new Workbench(scratch);
+const step = inOrder(code);
 const started = path.join(scratch, "the workspace's Python was started");
 
 before(async () => {
@@ -19,29 +20,9 @@ before(async () => {
   writeFileSync(path.join(project, ".venv/bin/python"), script, { mode: 0o755 });
   symlinkSync(path.join(VENV, "lib"), path.join(project, ".venv/lib"));
   symlinkSync(VENV, path.join(scratch, "kernel"));
-  const packagePath = path.join(scratch, "python.vsix");
-  await createVSIX({
-    cwd: path.resolve("test/e2e/python-extension"),
-    packagePath,
-    dependencies: false,
-    allowMissingRepository: true,
-    skipLicense: true,
-  });
-  await code.start(project, packagePath);
+  await code.start(project, { extensions: [await pythonExtension(scratch)], restricted: true });
 });
 after(() => code.stop());
-
-let failed: string | undefined;
-
-/** Leaves a screenshot in out/screenshots, whether the step passes or not. */
-function step(name: string, picture: string, body: () => Promise<void>): void {
-  test(name, async () => {
-    assert.ok(!failed, `it builds on the step that failed: ${failed}`);
-    failed = name;
-    await body().finally(() => code.screenshot(picture));
-    failed = undefined;
-  });
-}
 
 step("Restricted Mode: analysis works, and the probe is off and says why", "restricted", async () => {
   await code.open("saliency.py");

@@ -1,13 +1,13 @@
 // VS Code in a browser (code-server), with the built extension installed, driven as a user would.
 
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
-import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import * as path from "node:path";
-import { type Browser, chromium, type FrameLocator, type Locator, type Page } from "playwright-core";
-import { installed, VSIX } from "./setup";
+import { type Browser, chromium, errors, type FrameLocator, type Locator, type Page } from "playwright-core";
+import { installed, program, VSIX } from "./setup";
 
-const TIMEOUT_MS = 45_000;
-const GESTURE_MS = 5_000;
+const TIMEOUT_MS = Number(process.env.GRADSIGHT_E2E_SECONDS ?? 180) * 1000;
+const GESTURE_MS = 8_000;
 const SCREENSHOTS = "out/screenshots";
 
 const QUIET_SETTINGS = {
@@ -27,6 +27,8 @@ const QUIET_SETTINGS = {
   "security.workspace.trust.startupPrompt": "never",
   "security.workspace.trust.banner": "never",
   "editor.occurrencesHighlight": "off",
+  "explorer.confirmDelete": false,
+  "files.enableTrash": false,
 };
 
 const OFFLINE_BROWSER = [
@@ -39,6 +41,14 @@ const OFFLINE_BROWSER = [
   "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
+interface Setup {
+  extensions?: string[];
+  settings?: object;
+  /** Starts in Restricted Mode. */
+  restricted?: boolean;
+  PATH?: string;
+}
+
 export class Workbench {
   page!: Page;
   private browser?: Browser;
@@ -46,17 +56,18 @@ export class Workbench {
 
   constructor(private readonly scratch: string) {}
 
-  /** Opens the folder in Restricted Mode. */
-  async start(folder: string, ...extensions: string[]): Promise<void> {
+  /** Opens a folder or a `.code-workspace` file. */
+  async start(workspace: string, setup: Setup): Promise<void> {
+    const { extensions = [], settings, restricted, PATH = process.env.PATH } = setup;
     const data = path.join(this.scratch, "data");
     mkdirSync(path.join(data, "User"), { recursive: true });
-    writeFileSync(path.join(data, "User/settings.json"), JSON.stringify(QUIET_SETTINGS));
+    writeFileSync(path.join(data, "User/settings.json"), JSON.stringify({ ...QUIET_SETTINGS, ...settings }));
     const { VIRTUAL_ENV, CONDA_PREFIX, ...inherited } = process.env;
     const homes = ["CONFIG", "DATA", "CACHE"].map((kind) => [
       `XDG_${kind}_HOME`,
       path.join(this.scratch, kind),
     ]);
-    const env = { ...inherited, ...Object.fromEntries(homes), EXTENSIONS_GALLERY: "{}" };
+    const env = { ...inherited, ...Object.fromEntries(homes), EXTENSIONS_GALLERY: "{}", PATH };
     // The `code-server` wrapper would take whichever Node is on PATH.
     const node = installed("code-server/bin/node");
     const command = [
@@ -72,15 +83,17 @@ export class Workbench {
       "--disable-telemetry",
       "--disable-update-check",
       "--disable-proxy",
+      ...(restricted ? [] : ["--disable-workspace-trust"]),
     ];
     this.server = spawn(node, [...command, ...local], { env, detached: true });
     const address = await listeningAddress(this.server);
 
-    const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-    this.browser = await chromium.launch({ executablePath, args: OFFLINE_BROWSER });
+    this.browser = await chromium.launch({ executablePath: program("chromium"), args: OFFLINE_BROWSER });
     this.page = await this.browser.newPage({ viewport: { width: 1400, height: 860 } });
     this.page.setDefaultTimeout(TIMEOUT_MS);
-    await this.page.goto(`${address}?folder=${encodeURIComponent(folder)}`);
+    const kind = workspace.endsWith(".code-workspace") ? "workspace" : "folder";
+    await this.page.goto(`${address}?${kind}=${encodeURIComponent(workspace)}`);
+    await this.explorerRow(".py").waitFor();
   }
 
   async stop(): Promise<void> {
@@ -93,15 +106,79 @@ export class Workbench {
     rmSync(this.scratch, { recursive: true, force: true, maxRetries: 5 });
   }
 
+  explorerRow(file: string): Locator {
+    return this.page.locator(".explorer-folders-view .monaco-list-row", { hasText: file }).first();
+  }
+
+  tab(file: string): Locator {
+    return this.page.locator(".tab", { hasText: file }).first();
+  }
+
+  lens(title: RegExp): Locator {
+    return this.page.locator(".codelens-decoration a:visible", { hasText: title }).first();
+  }
+
+  get squiggle(): Locator {
+    return this.page.locator(".squiggly-warning:visible, .squiggly-error:visible").first();
+  }
+
+  /** Waits until the status bar counts so many errors and warnings. */
+  async problems(count: number): Promise<void> {
+    await this.page.waitForFunction((count) => {
+      const numbers = document.getElementById("status.problems")?.textContent?.match(/\d+/g) ?? [];
+      return Number(numbers[0]) + Number(numbers[1]) === count;
+    }, count);
+  }
+
+  async rename(file: string, name: string): Promise<void> {
+    await this.inExplorer(file, "Rename");
+    await this.page.locator(".explorer-folders-view input").fill(name);
+    await this.page.keyboard.press("Enter");
+    await this.explorerRow(name).waitFor();
+  }
+
+  async remove(file: string): Promise<void> {
+    await this.inExplorer(file, "Delete Permanently");
+    await this.explorerRow(file).waitFor({ state: "hidden" });
+  }
+
+  /** Closes every editor without saving, and every notification. */
+  async tidy(): Promise<void> {
+    await this.page.keyboard.press("Escape");
+    const tabs = this.page.locator(".tab");
+    for (let count = await tabs.count(); count > 0; count--) {
+      await tabs.first().click();
+      await this.command("View: Revert and Close Editor");
+      await tabs.nth(count - 1).waitFor({ state: "detached" });
+    }
+    await this.command("Notifications: Clear All Notifications");
+  }
+
+  /** Of the extension's output channel. */
+  logFile(): string {
+    const logs = path.join(this.scratch, "data/logs");
+    const names = readdirSync(logs, { recursive: true, encoding: "utf8" });
+    return path.join(logs, names.find((name) => name.endsWith("gradsight.log")) ?? "gradsight.log");
+  }
+
   async open(file: string): Promise<void> {
-    await this.page.locator(".explorer-folders-view .monaco-list-row", { hasText: file }).dblclick();
+    await this.explorerRow(file).dblclick();
     await this.page.locator(".tab.active", { hasText: file }).first().waitFor();
   }
 
   async command(title: string): Promise<void> {
-    await this.page.keyboard.press("F1");
-    await this.page.locator(".quick-input-box input").fill(`>${title}`);
-    await this.page.locator(".quick-input-list .monaco-list-row", { hasText: title }).first().click();
+    const timeout = GESTURE_MS;
+    // The palette closes when an editor or a webview that was still loading takes the focus.
+    await repeat(async () => {
+      await this.page.keyboard.press("F1");
+      await this.page.locator(".quick-input-box input").fill(`>${title}`, { timeout });
+      await this.choice(title).waitFor({ timeout });
+    });
+    await this.choice(title).click();
+  }
+
+  choice(label: string): Locator {
+    return this.page.locator(".quick-input-list .monaco-list-row", { hasText: label }).first();
   }
 
   line(text: string | RegExp): Locator {
@@ -184,20 +261,33 @@ export class Workbench {
     await this.page.screenshot({ path: path.join(SCREENSHOTS, `${name}.png`), animations: "disabled" });
   }
 
+  /** A right click leaves the file's tab in the background. */
+  private async inExplorer(file: string, action: string): Promise<void> {
+    await this.explorerRow(file).click({ button: "right" });
+    await this.page.locator(".monaco-menu .action-item", { hasText: action }).hover();
+    await this.page.keyboard.press("Enter");
+  }
+
   /** Repeats a gesture until it shows `wanted`: VS Code drops a pending hover or menu when the layout or a marker changes. */
   private async summon(wanted: Locator, gesture: () => Promise<void>): Promise<Locator> {
-    const deadline = Date.now() + TIMEOUT_MS;
-    for (;;) {
+    await repeat(async () => {
       await this.page.mouse.move(200, 700);
       await this.page.keyboard.press("Escape");
       await gesture();
-      try {
-        await wanted.waitFor({ timeout: GESTURE_MS });
-        return wanted;
-      } catch (error) {
-        if (Date.now() > deadline) {
-          throw error;
-        }
+      await wanted.waitFor({ timeout: GESTURE_MS });
+    });
+    return wanted;
+  }
+}
+
+async function repeat(attempt: () => Promise<void>): Promise<void> {
+  const deadline = Date.now() + TIMEOUT_MS;
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (Date.now() > deadline || !(error instanceof errors.TimeoutError)) {
+        throw error;
       }
     }
   }
