@@ -10,7 +10,7 @@ from tests.harness.program import ENTRY, analyse
 from tests.harness.real_torch import run_on_torch
 from tests.harness.syntax import statements
 
-RULES = list(all_rules())
+RULES = [name for name, rule in all_rules().items() if not rule.needs_run]  # tests/recorder has the others
 
 
 def example(rule: str, heading: str) -> str:

@@ -58,7 +58,7 @@ def _with_option_defaults(
     return result
 
 
-def _with_fixes(
+def completed_findings(
     violations: dict[Finding, Violation], sources: SourceStore, on_crash: CrashHandler
 ) -> tuple[Finding, ...]:
     def completed(finding: Finding) -> Finding:
@@ -130,7 +130,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
                     backwards.setdefault(row.span, row)
     return EntryReport(
         runner.file.path,
-        _with_fixes(findings, sources, runner.on_crash),
+        completed_findings(findings, sources, runner.on_crash),
         runner.reads,
         tuple(_with_option_defaults(rows, tested, unconfirmed=bool(selected))),
         tuple(backwards.values()),

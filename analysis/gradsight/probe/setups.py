@@ -11,7 +11,7 @@ from typing import Literal
 
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.runner.failures import CUDA
-from gradsight.probe.runner.protocol import Guess, Request, RunResult, Watchpoint
+from gradsight.probe.runner.protocol import Guess, RecordingOptions, Request, RunResult, Watchpoint
 from gradsight.probe.worker import IsCancelled
 from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.findings import Entry
@@ -32,6 +32,7 @@ class Setup:
     device: Device
     passes: int = PASSES[0]
     guess: Guess | None = None  # None for the whole program
+    recording: RecordingOptions | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +74,14 @@ class Session:
             edited=dict(subject.edited),
             passes=setup.passes,
             guess=setup.guess,
+            recording=setup.recording,
             seconds=self.options.timeout,
             memory=self.options.memory,
             scratch="",
             canary="",
             allow_unguarded=self.options.allow_unguarded,
         )
-        report = self.workers.run(request, self.cancelled)
+        report = self.workers.run(request, self.cancelled, self.progress)
         self.inputs.update(report["read"].items())
         return report
 
@@ -94,16 +96,16 @@ class Session:
             level = f"slice{of} with synthesized inputs"
         return f"{device[setup.device]}, torch {version}, {level}"
 
-    def _cuda(self) -> Device:
+    def cuda(self) -> Device:
         allowed = self.options.device != "cpu"
         return "cuda" if allowed and self.workers.runtime(True, self.cancelled).gpu else "emulated"
 
-    def _first_device(self, subject: Subject, entry: Entry, needs_cuda: bool) -> Device:
+    def first_device(self, subject: Subject, entry: Entry, needs_cuda: bool) -> Device:
         if needs_cuda or self.options.device == "cuda":
-            return self._cuda()
+            return self.cuda()
         paths = {entry.path, *(watchpoint["path"] for watchpoint in subject.watchpoints)}
         asks = any(_ASKS_FOR_GPU.search(_runnable(subject.sources, path) or "") for path in paths)
-        return "cuda" if asks and self._cuda() == "cuda" else "cpu"
+        return "cuda" if asks and self.cuda() == "cuda" else "cpu"
 
     def explore(
         self, subject: Subject, entry: Entry, fallback: Entry | None, needs_cuda: bool = False
@@ -112,7 +114,7 @@ class Session:
 
         `fallback` is the definition to call when the entry does not lead to the watchpoints.
         """
-        device = self._first_device(subject, entry, needs_cuda)
+        device = self.first_device(subject, entry, needs_cuda)
         script = Entry(self.options.script) if self.options.script else Entry(entry.path)
         starts = [script] if self.options.script or not entry.definition else []
         starts += [start for start in dict.fromkeys((entry, fallback)) if start and start.definition]
@@ -122,7 +124,7 @@ class Session:
             self.progress(f"running {_name(setup)}")
             report = self.run(setup, subject)
             if device == "cpu" and report["failure"] and report["failure"]["lack"] == CUDA:
-                device = self._cuda()
+                device = self.cuda()
                 return attempt(replace(setup, device=device))
             return setup, report
 

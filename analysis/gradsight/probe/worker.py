@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
-from gradsight.probe.runner.protocol import REPORT_FILE, Request, RunResult, blank_result
+from gradsight.probe.runner.protocol import PROGRESS_FILE, REPORT_FILE, Request, RunResult, blank_result
 from gradsight.results.cancellation import Cancelled
 
 IsCancelled = Callable[[], bool]
@@ -25,6 +25,7 @@ IsCancelled = Callable[[], bool]
 _START = os.path.join(os.path.dirname(__file__), "runner", "start.py")
 _START_SECONDS = 180.0  # torch on a network drive
 _REPORT_SECONDS = 3.0  # for a run to report after its own time limit
+_TRACE_SECONDS = 30.0  # the same for a run that has a trace to write
 _HEADLESS = {
     "MPLBACKEND": "Agg",
     "QT_QPA_PLATFORM": "offscreen",
@@ -139,13 +140,23 @@ class Worker:
             )
         return self._runtime
 
-    def run(self, request: Request, cancelled: IsCancelled) -> RunResult:
+    def run(self, request: Request, cancelled: IsCancelled, progress: Callable[[str], None]) -> RunResult:
         self.runtime(cancelled)
         with _temporary_folder() as scratch, _temporary_folder() as canary:
             places = {"scratch": os.path.realpath(scratch), "canary": os.path.realpath(canary)}
             self._send(json.dumps({**request, **places}))
+
+            def poll() -> bool:
+                with (
+                    contextlib.suppress(OSError, ValueError),
+                    open(os.path.join(scratch, PROGRESS_FILE)) as stream,
+                ):
+                    progress(f"step {int(stream.read())}")
+                return cancelled()
+
             try:
-                ended = self._wait(request["seconds"] + _REPORT_SECONDS, cancelled)
+                grace = _REPORT_SECONDS if request["recording"] is None else _TRACE_SECONDS
+                ended = self._wait(request["seconds"] + grace, poll)
             except TimeoutError:
                 self._stop_run()
                 return blank_result("timeout", "", len(request["watchpoints"]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gradsight.probe.runner.protocol import Request, RunResult
 from gradsight.probe.worker import IsCancelled, Runtime, Worker, find_interpreter
@@ -36,15 +36,15 @@ class WorkerPool:
                 self._workers.pop(True).close()
         return self._gpu_runtime
 
-    def run(self, request: Request, cancelled: IsCancelled) -> RunResult:
+    def run(self, request: Request, cancelled: IsCancelled, progress: Callable[[str], None]) -> RunResult:
         gpu = request["device"] == "cuda"
         worker = self._worker(gpu)
         if worker.forking:
-            return worker.run(request, cancelled)
+            return worker.run(request, cancelled, progress)
         try:
             del self._workers[gpu]
             self._worker(gpu)  # the next one imports torch meanwhile
-            return worker.run(request, cancelled)
+            return worker.run(request, cancelled, progress)
         finally:
             worker.close()
 

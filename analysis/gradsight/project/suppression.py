@@ -99,7 +99,7 @@ def _complaints(comment: _Comment) -> Iterator[tuple[str, str]]:
                 f"unknown rule `{name}`{suggestion(name, known_rules())}",
                 "`gradsight rule` lists the rules",
             )
-        elif name not in comment.used_for:
+        elif name not in comment.used_for and not known_rules()[name].needs_run:
             where = "in this file" if comment.whole_file else "on this line"
             yield f"there is no `{name}` to silence {where}", "remove the rule, or the whole comment"
 

@@ -15,6 +15,12 @@ class Severity(str, Enum):
     HINT = "hint"
 
 
+class Evidence(str, Enum):
+    INFERRED = "inferred"  # from the source
+    OBSERVED = "observed"  # in a real run
+    BOTH = "both"
+
+
 class Label(NamedTuple):
     span: Span
     message: str
@@ -51,3 +57,4 @@ class Finding(NamedTuple):
     phrase: str = ""  # part of the message that torch will raise
     device: str | None = None  # "cuda" when the fault shows only there
     doubt: str = ""  # why the program singles out none of the fixes, which are then all the user's choice
+    evidence: Evidence = Evidence.INFERRED

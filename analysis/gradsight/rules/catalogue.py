@@ -21,6 +21,7 @@ class Rule(NamedTuple):
     severity: Severity  # the highest that it reports
     family: str
     doc: str  # Markdown; the first line is the summary
+    needs_run: bool = False  # `check` never reports it
 
 
 @cache
@@ -36,7 +37,8 @@ def all_checkers() -> dict[str, Checker]:
 
 @cache
 def all_rules() -> dict[str, Rule]:
+    docs = {name: inspect.getdoc(module) or "" for name, module in _modules().items()}
     return {
-        name: Rule(name, module.check.severity, module.check.family.value, inspect.getdoc(module) or "")
-        for name, module in _modules().items()
+        name: Rule(name, checker.severity, checker.family.value, docs[name], checker.needs_run)
+        for name, checker in all_checkers().items()
     }

@@ -63,7 +63,10 @@ class Checker(NamedTuple):
     severity: Severity  # the highest that it reports
     check: Check
     once_per_cause: bool  # else once per place
+    needs_run: bool = False  # only a recorded trace has what it reads
 
 
-def rule(family: Family, severity: Severity, once_per_cause: bool = True) -> Callable[[Check], Checker]:
-    return lambda check: Checker(family, severity, check, once_per_cause)
+def rule(
+    family: Family, severity: Severity, once_per_cause: bool = True, needs_run: bool = False
+) -> Callable[[Check], Checker]:
+    return lambda check: Checker(family, severity, check, once_per_cause, needs_run)

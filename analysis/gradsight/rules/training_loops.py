@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from bisect import bisect_left
 
+from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.variables import value_behind
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
@@ -58,8 +59,10 @@ def judged_grads(event: GradsUsed) -> list[Grad]:
 
 
 def is_periodic(code: Code, condition: PathCondition) -> bool:
-    """Whether the test of an `if` takes a remainder, directly or through a variable."""
     test = code.at(condition.span)
-    if not test.statement.is_a(ast.If):
-        return False
+    return test.statement.is_a(ast.If) and takes_remainder(test)
+
+
+def takes_remainder(test: SyntaxNode) -> bool:
+    """Directly, or through a variable."""
     return any(True for part in (test, *map(value_behind, test.walk(ast.Name))) for _ in part.walk(ast.Mod))

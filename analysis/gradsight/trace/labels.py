@@ -15,6 +15,7 @@ CONTAINERS: Final = frozenset(
 PEFT: Final = "PEFT"  # as `Frame.framework`
 TRANSFORMERS: Final = "transformers"
 MODELLED: Final = "modelled"  # marks a symbolic module whose parts and forward pass gradsight has a model of
+LOSS_ENDINGS: Final = ("loss", "Loss", "cross_entropy", "_with_logits", "kl_div")
 HANDED: Final = "handed"  # marks an object that was itself an argument of a call that is not followed
 
 _SYMBOLS: Final = {

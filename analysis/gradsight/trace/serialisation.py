@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
 from types import MappingProxyType
 from typing import Any
 
 from gradsight.source.spans import Span
-from gradsight.trace import events, gradients, graph, observations, options, points
+from gradsight.trace import events, gradients, graph, measurements, observations, options, points
 from gradsight.trace.trace import Trace
 
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
-    for module in (events, gradients, graph, observations, options, points)
+    for module in (events, gradients, graph, measurements, observations, options, points)
     for kind in (Span, Trace, *vars(module).values())
     if isinstance(kind, type) and kind.__module__.startswith("gradsight.")
 }
@@ -44,8 +45,9 @@ def to_json(trace: Trace) -> str:
     return json.dumps(rows, separators=(",", ":"))
 
 
-def from_json(text: str) -> Trace:
-    """Builds only the classes of a trace."""
+def from_json(text: str, relocate: Callable[[Span], Span] = lambda span: span) -> Trace:
+    """Builds only the classes of a trace. `relocate` is applied to each span."""
+    span_of = functools.cache(lambda *fields: relocate(Span(*fields)))
     rows = json.loads(text)
     records = [object.__new__(_CLASSES[name]) for name, _ in rows]
 
@@ -55,6 +57,8 @@ def from_json(text: str) -> Trace:
         ((tag, content),) = plain.items()
         if tag == "record":
             return records[content]
+        if tag == "Span":
+            return span_of(*content)
         items = [built(item) for item in content]
         if tag == "mapping":
             return MappingProxyType(dict(items))

@@ -15,8 +15,9 @@ from gradsight.probe.evidence import some_of
 from gradsight.probe.observation import Observation, ObservedValue, observe
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.positions import shift
+from gradsight.probe.recording import Recording, record
 from gradsight.probe.regressions import differing_gradients
-from gradsight.probe.runner.protocol import RunResult
+from gradsight.probe.runner.protocol import RecordingOptions, RunResult
 from gradsight.probe.setups import Session, Setup
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.verification import Outcome, Verification
@@ -30,7 +31,7 @@ from gradsight.source.errors import EditRefused
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
 
-__all__ = ["ObservedValue", "Repairer", "Unguarded"]
+__all__ = ["ObservedValue", "ProbeUnavailable", "Repairer", "Unguarded"]
 
 Check = Callable[[SourceStore], Sequence[Finding]]
 Progress = Callable[[str], None] | None
@@ -136,6 +137,19 @@ class Repairer:
                 return observe(session, path, sources, lines)
         except ProbeUnavailable as error:
             return Observation(f"not observed: {error}")
+
+    def record(
+        self,
+        script: str,
+        module: str,
+        steps: int,
+        sources: SourceStore,
+        progress: Progress = None,
+        cancelled: IsCancelled = None,
+    ) -> Recording:
+        """Runs the script, or else the module, under the recorder. Raises `ProbeUnavailable`."""
+        with self._session(script, progress, cancelled) as session:
+            return record(session, script, RecordingOptions(steps=steps, module=module), sources)
 
     def close(self) -> None:
         """Cancels what is running, and ends the workers."""

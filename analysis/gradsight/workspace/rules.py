@@ -10,6 +10,7 @@ from gradsight.project.file_rules import ALWAYS_SELECTED, SYNTAX_ERROR, expand_r
 from gradsight.project.suppression import suppression_edit
 from gradsight.resolve.cache import user_cache_folder
 from gradsight.rules.catalogue import Rule
+from gradsight.rules.torch_errors import rules_for
 from gradsight.source.atomic import replace_file
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "expand_rules",
     "known_rules",
     "rule_page",
+    "rules_for",
     "suppression_edit",
 ]
 

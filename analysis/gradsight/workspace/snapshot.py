@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from gradsight.engine.coverage import count_steps
 from gradsight.engine.merging import merge_backwards, merge_explanations
-from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.engine.reports import Detail, EngineOptions, EntryReport
 from gradsight.project.baseline import write_baseline
 from gradsight.project.configuration import Configuration, is_package
 from gradsight.project.destinations import refuse_diverted, refuse_outside
@@ -91,6 +91,11 @@ class Workspace:
         path = os.path.abspath(path)
         return self._edit_policy([path]).objection(path) is None
 
+    def own_files(self, paths: Iterable[str], script: str) -> list[str]:
+        """The script, and those of the files that a search of its workspace would find."""
+        policy = EditPolicy(self._configuration, [script], [script])
+        return [path for path in paths if self.sources.exists(path) and policy.objection(path) is None]
+
     def analyse(
         self,
         paths: Iterable[str],
@@ -149,6 +154,11 @@ class Workspace:
 
         jobs = (self._job(entry, Detail.FINDINGS, frozenset()) for entry in entries())
         return find_flow(Query(path, cell, line, column), jobs, self.sources, findings_of, self._cancelled)
+
+    def selected(self, findings: Sequence[Finding], files: Sequence[str]) -> Analysis:
+        """Those of a run of `files` that the settings, the suppression comments and the baseline leave."""
+        paths = sorted({*files, *(finding.primary.span.path for finding in findings)})
+        return self._merged(paths, [Result(EntryReport("", tuple(findings)), (), ())], [])
 
     def write_baseline(self, analysis: Analysis, path: str, near: str) -> int:
         """Accepts the findings into the baseline at `path`, and counts them. `near` is a checked path."""
@@ -221,7 +231,7 @@ class Workspace:
             source_roots=settings.source_roots,
             python=settings.python,
             cuda="cuda" in settings.devices,
-            cache_folder=self._cache_folder(os.path.dirname(path)),
+            cache_folder=self.cache_folder(os.path.dirname(path)),
             detail=detail,
             focus=frozenset() if detail is Detail.FINDINGS else named,
             launch=self._launch(path, settings),
@@ -233,7 +243,8 @@ class Workspace:
         probe, launch = settings.probe, Launch((settings.root, *([] if settings.marked_root else around)))
         return launch._replace(cwd=probe.cwd, args=probe.args) if probe.script in (None, path) else launch
 
-    def _cache_folder(self, source_folder: str) -> str | None:
+    def cache_folder(self, source_folder: str) -> str | None:
+        """For results about the files of that folder; None if there is no cache."""
         if self.options.cache and source_folder not in self._cache_folders:
             if folder := self.options.cache_folder:
                 usable = prepare_folder(folder)

@@ -30,7 +30,7 @@ def _sarif(report: Report) -> str:
     return sarif(report)
 
 
-_FORMATS: dict[str, Callable[[Report], str]] = {
+FORMATS: dict[str, Callable[[Report], str]] = {
     "full": text.full,
     "concise": text.concise,
     "json": data.findings,
@@ -45,7 +45,7 @@ _STATISTICS = {"full": text.statistics, "concise": text.statistics, "json": data
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files and folders (default: .), or - for standard input")
-    add("--output-format", choices=_FORMATS, default="full", metavar="FORMAT", help=", ".join(_FORMATS))
+    add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=", ".join(FORMATS))
     add("-o", "--output-file", metavar="FILE", help="write the findings here")
     add("--statistics", action="store_true", help="count the findings of each rule")
     add("--exit-zero", action="store_true", help="exit with 0 whatever is found")
@@ -90,10 +90,14 @@ def _refuse_conflicts(arguments: argparse.Namespace) -> None:
         raise UsageError("standard input cannot be checked together with other paths")
     if arguments.watch and (_reads_stdin(arguments) or arguments.write_baseline):
         raise UsageError("--watch goes with neither standard input nor --write-baseline")
-    if target := arguments.output_file:
-        refuse_diverted(os.path.abspath(target), "--output-file")
+    refuse_bad_target(arguments.output_file, "--output-file")
+
+
+def refuse_bad_target(target: str | None, option: str) -> None:
+    if target:
+        refuse_diverted(os.path.abspath(target), option)
         if any(name.lower().endswith(SUFFIXES) for name in (target, os.path.realpath(target))):
-            raise UsageError(f"--output-file would put the report in place of a program: {target}")
+            raise UsageError(f"{option} would put the report in place of a program: {target}")
 
 
 def _check_stdin(workspace: Workspace, arguments: argparse.Namespace) -> Analysis:
@@ -130,7 +134,7 @@ def _accept(analysis: Analysis, workspace: Workspace, paths: list[str]) -> None:
 
 
 def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Namespace) -> None:
-    render = (_STATISTICS if arguments.statistics else _FORMATS)[arguments.output_format]
+    render = (_STATISTICS if arguments.statistics else FORMATS)[arguments.output_format]
     target = arguments.output_file
     verdicts: dict[Finding, Verdict] = {}
     if arguments.verify:
@@ -141,10 +145,14 @@ def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Names
         # The other formats for programs are ASCII. GitHub reads UTF-8, whatever the console's encoding is.
         emit(output.encode() if arguments.output_format == "github" else output)
         return
+    write_output(target, output, "--output-file")
+    note(text.summary(analysis))
+
+
+def write_output(target: str, output: str, option: str) -> None:
     try:
         os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
         with open(target, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream:
             stream.write(output)
     except OSError as error:
-        raise UsageError(f"--output-file: {target} cannot be written: {error.strerror}") from error
-    note(text.summary(analysis))
+        raise UsageError(f"{option}: {target} cannot be written: {error.strerror}") from error

@@ -19,6 +19,7 @@ COMMANDS = {
     "fix": "apply the fixes that a run on torch verifies",
     "graph": "draw the gradient flow to a `backward()` call or a tensor",
     "rule": "list the rules, or explain one",
+    "run": "run a few steps, and say what does not train and why",
     "server": "run the language server on standard input and output",
 }
 
@@ -50,7 +51,7 @@ def dispatch(words: list[str]) -> int:
     parser = commands.choices[name]
     parser.description = command.__doc__
     command.add_arguments(parser)
-    if "--" in words:  # which argparse loses when it mixes options with paths
+    if "--" in words or name == "run":  # mixing options with paths would lose it, and take the program's
         arguments, unknown = parser.parse_known_args(words[1:])
     else:
         arguments, unknown = parser.parse_known_intermixed_args(words[1:])

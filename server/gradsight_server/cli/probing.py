@@ -27,14 +27,22 @@ _OPTIONS = ("device", "script", "args", "cwd", "env", "timeout", "memory", "allo
 _CONSENT = "--allow-unguarded"
 
 
-def add_probe_options(parser: argparse.ArgumentParser) -> None:
+def add_probe_options(parser: argparse.ArgumentParser, names_program: bool = True) -> None:
+    """Without `names_program`, the command has its own way to name the script and its arguments."""
     add = parser.add_argument_group("running the program").add_argument
+    folder, seconds = ("the script's", 60) if names_program else ("this one", 600)
     add("--device", choices=DEVICES, help="where to run it; without a GPU, CUDA is emulated")
-    add("--script", type=_file, metavar="FILE", help="the script to start (default: the one that is checked)")
-    add("--args", type=split_arguments, metavar="TEXT", help="its arguments, as in --args='--epochs 1'")
-    add("--cwd", type=_folder, metavar="FOLDER", help="its working folder (default: the script's)")
+    if names_program:
+        add(
+            "--script",
+            type=_file,
+            metavar="FILE",
+            help="the script to start (default: the one that is checked)",
+        )
+        add("--args", type=split_arguments, metavar="TEXT", help="its arguments, as in --args='--epochs 1'")
+    add("--cwd", type=_folder, metavar="FOLDER", help=f"its working folder (default: {folder})")
     add("--env", type=_variable, action="append", metavar="NAME=VALUE", help="add to its environment")
-    add("--timeout", type=_positive, metavar="SECONDS", help="for one run (default: 60)")
+    add("--timeout", type=_positive, metavar="SECONDS", help=f"for one run (default: {seconds})")
     add("--memory", type=lambda text: math.ceil(_positive(text)), metavar="MIB", help="(default: 8192)")
     add(
         _CONSENT,

@@ -1,22 +1,32 @@
-"""Lists the rules, or explains one."""
+"""Lists the rules, explains one, or finds those for one of torch's messages."""
 
 from __future__ import annotations
 
 import argparse
 import sys
 
-from gradsight.workspace.rules import Rule, expand_rules, known_rules
+from gradsight.workspace.errors import UsageError
+from gradsight.workspace.rules import Rule, expand_rules, known_rules, rules_for
 from gradsight_server.cli.formats.data import dumped
 from gradsight_server.cli.terminal import Style, emit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", default="all", metavar="NAME", help="a rule, or a family to list")
+    what = "a rule, a family to list, or torch's message in quotes"
+    parser.add_argument("name", nargs="?", default="all", metavar="NAME", help=what)
     parser.add_argument("--output-format", choices=("full", "json"), default="full")
 
 
+def _names(text: str) -> list[str]:
+    if len(text.split()) < 2:
+        return sorted(expand_rules([text]))
+    if names := rules_for(text):
+        return names
+    raise UsageError("no rule is known for this message; `gradsight run` shows what the program does")
+
+
 def run(arguments: argparse.Namespace) -> int:
-    rules = [known_rules()[name] for name in sorted(expand_rules([arguments.name]))]
+    rules = [known_rules()[name] for name in _names(arguments.name)]
     single = known_rules().get(arguments.name)
     style = Style.of(sys.stdout)
     if arguments.output_format == "json":

@@ -8,12 +8,16 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+from gradsight.recorder.syntax import called_name
+
 from .protocol import STATEMENT, Watchpoint
 
 HOOKS = "__gradsight__"  # the builtin through which instrumented code reaches the run
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _TRAINING_WORDS = frozenset({"backward", "optim", "parameters", "step", "zero_grad", "no_grad", "grad", "nn"})
+# numba's decorators compile bytecode, in which they would not know the hooks.
+_COMPILERS = frozenset({"jit", "njit", "vectorize", "guvectorize", "cfunc", "stencil"})
 _DEEPEST_GUARD = 6  # Python allows 20 nested blocks
 
 
@@ -62,7 +66,8 @@ def assigned_targets(statement: ast.AST) -> Iterator[Any]:
 class _Instrumenter(ast.NodeTransformer):
     """Inserts the calls of the watchpoints and of the loop limiter."""
 
-    def __init__(self, watchpoints: list[tuple[int, Watchpoint]]) -> None:
+    def __init__(self, watchpoints: list[tuple[int, Watchpoint]], shows_values: bool) -> None:
+        self._shows_values = shows_values
         self._watchpoints: dict[tuple[Any, ...], list[int]] = {}
         for index, watchpoint in watchpoints:
             self._watchpoints.setdefault(
@@ -82,8 +87,18 @@ class _Instrumenter(ast.NodeTransformer):
         return result
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        if isinstance(node, _FUNCTIONS) and any(
+            called_name(one) in _COMPILERS for one in node.decorator_list
+        ):
+            return [node]
         looks = [_look(index, target) for target in assigned_targets(node) for index in self._at(target)]
+        looks += _showing(list(assigned_targets(node))) if self._shows_values else []
         self.generic_visit(node)
+        if isinstance(node, _FUNCTIONS) and self._shows_values:
+            start = int(ast.get_docstring(node) is not None)
+            node.body[start:start] = _showing(
+                [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+            )
         result: list[ast.stmt] = [node, *looks]
         if isinstance(node, ast.For):
             node.iter = _hook("loop", node.iter, node.iter)
@@ -107,6 +122,30 @@ def _look(index: int, target: Any) -> ast.stmt:
     if isinstance(target, ast.Attribute):
         statement.value.args += [_loaded(target.value), _parsed(repr(target.attr), target).value]
     return statement  # type: ignore[no-any-return]
+
+
+def _dotted(target: Any) -> str:
+    """Such as `self.head.weight`; empty for a target that a call or an index leads to."""
+    if isinstance(target, ast.Attribute):
+        return (owner := _dotted(target.value)) and f"{owner}.{target.attr}"
+    return str(getattr(target, "id", None) or getattr(target, "arg", ""))
+
+
+def _place(target: Any) -> tuple[Any, ...]:
+    line, column, end_line, end_column = _position(target)
+    if isinstance(target, ast.arg):  # without its annotation
+        end_line, end_column = line, column + len(target.arg.encode())
+    return _dotted(target), line, column, end_line, end_column
+
+
+def _showing(targets: list[Any]) -> list[ast.stmt]:
+    """The call of `Assignments.assigned` for a statement's targets or a function's parameters."""
+    targets = [target for target in targets if _dotted(target)]
+    if not targets:
+        return []
+    places = tuple(map(_place, targets))
+    values = ", ".join(_dotted(target).rpartition(".")[0] or _dotted(target) for target in targets)
+    return [_parsed(f"{HOOKS}.assigned({isinstance(targets[0], ast.arg)}, {places}, {values})", targets[0])]
 
 
 class _Slicer(ast.NodeTransformer):
@@ -203,10 +242,13 @@ def _recovery(node: ast.stmt) -> list[str]:
 
 
 def instrument(
-    tree: ast.Module, watchpoints: list[tuple[int, Watchpoint]], slice_lines: set[int] | None
+    tree: ast.Module,
+    watchpoints: list[tuple[int, Watchpoint]],
+    slice_lines: set[int] | None,
+    shows_values: bool,
 ) -> ast.Module:
     """`slice_lines` are those that matter to a slice; None for a run of the whole program."""
-    _Instrumenter(watchpoints).visit(tree)
+    _Instrumenter(watchpoints, shows_values).visit(tree)
     if slice_lines is not None:
         _Slicer(tree, slice_lines).visit(tree)
     return ast.fix_missing_locations(tree)

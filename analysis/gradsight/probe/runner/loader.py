@@ -68,7 +68,7 @@ class Loader:
             if watchpoint["path"] == path
         ]
         lines = None if self._request["guess"] is None else self.lines_that_matter(path)
-        tree = instrument(ast.parse(text, path), watchpoints, lines)
+        tree = instrument(ast.parse(text, path), watchpoints, lines, self._request["recording"] is not None)
         if path in self._request["notebooks"]:
             return compile_cells(tree, path)
         return compile(tree, path, "exec", dont_inherit=True)

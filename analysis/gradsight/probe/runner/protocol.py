@@ -25,6 +25,21 @@ class Guess(TypedDict):
     sequences: bool  # an embedding gets a sequence for each sample, rather than one index
 
 
+ALL_STEPS = -1
+
+
+class RecordingOptions(TypedDict):
+    steps: int  # of each training loop: a number, ALL_STEPS, or 0 for as many as it takes to tell
+    module: str  # to run as `python -m` does, in place of the script
+
+
+class Recorded(TypedDict):
+    trace: str  # as JSON
+    files: list[str]  # the user's, that ran
+    output: str  # the end of its standard error
+    fault: str  # the traceback of an error in the recorder
+
+
 class Request(TypedDict):
     script: str
     definition: str  # to call with synthesized arguments; empty to run the script
@@ -39,6 +54,7 @@ class Request(TypedDict):
     edited: dict[str, list[int]]  # lines by path; a slice never skips them
     passes: int  # after which a training loop ends
     guess: Guess | None  # None for the whole program
+    recording: RecordingOptions | None  # None for a run that verifies
     seconds: float
     memory: int  # MiB
     scratch: str
@@ -129,6 +145,7 @@ class RunResult(TypedDict):
     guessed: list[str]  # the keys of `Guess` that have mattered, besides the count
     batch_sizes: list[int]  # that the program names
     read: dict[str, str]  # the stamps of the user's files that it read, by path
+    recorded: Recorded | None
 
 
 def blank_result(ending: Ending, detail: str, watchpoints: int) -> RunResult:
@@ -160,7 +177,9 @@ def blank_result(ending: Ending, detail: str, watchpoints: int) -> RunResult:
         guessed=[],
         batch_sizes=[],
         read={},
+        recorded=None,
     )
 
 
 REPORT_FILE = "report.json"  # in the scratch folder
+PROGRESS_FILE = "steps.txt"  # there too; it holds the number of steps so far

@@ -14,7 +14,6 @@ from typing import Callable
 import torch.distributed
 
 from .compilation import EagerCompiler
-from .interception import Interceptor
 from .loggers import LoggerFinder
 from .loss_scale import scale_on_cpu
 from .processes import load_in_process, run_children_inline
@@ -26,7 +25,7 @@ Note = Callable[[str], None]
 _RANKS = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
 
 
-def substitute(request: Request, interceptor: Interceptor, note: Note, doubt: Note) -> None:
+def substitute(request: Request, note: Note, doubt: Note) -> EagerCompiler:
     load_in_process(note, doubt)
     run_children_inline(note, doubt)
     script_only_for_export()
@@ -38,7 +37,7 @@ def substitute(request: Request, interceptor: Interceptor, note: Note, doubt: No
     sys.meta_path.insert(0, LoggerFinder(note, doubt))
     compiler = EagerCompiler(note, doubt, request["edited"])
     compiler.install()
-    interceptor.around_backward = compiler.differentiating
+    return compiler
 
 
 def prepare_for(source: str) -> None:

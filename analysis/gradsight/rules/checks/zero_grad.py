@@ -40,7 +40,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import Fault, FreeOf
@@ -51,11 +51,18 @@ from gradsight.rules.editing.variables import function_behind, read
 from gradsight.rules.evidence import between, by_span, entry_frame, read_tensors
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
-from gradsight.rules.training_loops import is_periodic, iteration_of, judged_grads, optimizer_steps
+from gradsight.rules.training_loops import (
+    is_periodic,
+    iteration_of,
+    judged_grads,
+    optimizer_steps,
+    takes_remainder,
+)
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Event, Step
 from gradsight.trace.graph import Object
 from gradsight.trace.labels import OPTIMIZER
+from gradsight.trace.measurements import RunSummary
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace, derived
 
@@ -143,8 +150,10 @@ def _accumulation_lost(trace: Trace, code: Code, steps: list[Step]) -> Iterator[
     skips = [test for test in step.at.conditions_since(start) if test not in tests]
     dropped = [one for other in clears for one in judged_grads(other) if one.fresh is not False]
     if any(one.fresh and _is_same_call(one.filled, grad.filled) for one in dropped):
-        is_lost = bool(skips) or len(steps) < sum(
-            _is_same_call(b.at, grad.filled) for b in trace.of(Backward)
+        backwards = [b for b in trace.of(Backward) if _is_same_call(b.at, grad.filled)]
+        is_rarer = len(steps) < len(backwards)
+        is_lost = bool(skips) or (
+            is_rarer and (not trace.of(RunSummary) or _has_period(code, steps, backwards))
         )
     else:
         # A step that is skipped for another reason, such as a loss that is not finite, is meant to drop them.
@@ -165,6 +174,15 @@ def _accumulation_lost(trace: Trace, code: Code, steps: list[Step]) -> Iterator[
             fixes=_moving(code, clear.at, step, may_go_first=False),
             witness=FreeOf(Fault.DISCARDED),
         )
+
+
+def _has_period(code: Code, steps: list[Step], backwards: list[Backward]) -> bool:
+    """In a real run: whether the step waits for a count, and is not just skipped after a bad batch."""
+    ends = [0, *(step.at.time for step in steps)]
+    gaps = [len(between(backwards, start, end)) for start, end in pairwise(ends)]
+    tests = (one.part("test") for one in code.at(steps[0].at.span).outwards() if one.is_a(ast.If))
+    is_regular = max(gaps) > 1 and gaps.count(max(gaps)) >= max(3, len(gaps) / 2)
+    return is_regular or any(map(takes_remainder, tests))
 
 
 def _is_same_call(first: ProgramPoint | None, second: ProgramPoint) -> bool:

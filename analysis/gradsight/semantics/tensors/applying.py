@@ -29,7 +29,7 @@ from gradsight.semantics.tensors.state import (
 )
 from gradsight.semantics.tensors.writing import is_plainly_no_view, set_requires_grad, write_in_place
 from gradsight.trace.graph import Cut, Origin, is_floating
-from gradsight.trace.labels import short_name
+from gradsight.trace.labels import LOSS_ENDINGS, short_name
 from gradsight.trace.tri import Tri, any_of, both, either
 
 _TAKE_SIZES: Final = frozenset(
@@ -47,7 +47,6 @@ _FACTOR_FIRST: Final = {
     for suffix in ("", "_")
 }
 _NEED_ITEMS: Final = frozenset(f"torch.{stem}" for stem in ("cat", "concat", "stack", "hstack", "vstack"))
-_LOSS_ENDINGS: Final = ("loss", "Loss", "cross_entropy", "_with_logits", "kl_div")
 _PLACEMENT: Final = frozenset({"requires_grad", "device", "out", "pin_memory", "layout", "generator"})
 
 
@@ -210,7 +209,7 @@ def realise(
             continue
         node = _output_node(cx, step, output, several, nodes, flows, operands.records)
         results.append(_output_tensor(cx, node, step, output, tensors, several))
-    if step.operator.endswith(_LOSS_ENDINGS):
+    if step.operator.endswith(LOSS_ENDINGS):
         cx.log.add(Operation(step.at, step))
     if not several:
         return results[0]

@@ -21,6 +21,7 @@ def finding_row(finding: Finding) -> dict[str, object]:
         "severity": finding.severity.value,
         "message": finding.message,
         "help": finding.help,
+        "evidence": finding.evidence.value,
         **json_place(finding.primary.span),
         "related": [json_label(label) for label in finding.related],
         "notes": list(finding.notes),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 from gradsight.results.coverage import is_step_hint
-from gradsight.results.findings import Severity
+from gradsight.results.findings import Finding, Severity
 from gradsight.workspace.snapshot import Analysis
 from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.frames import frame, headline
@@ -41,10 +42,15 @@ def statistics(report: Report) -> str:
     return "".join(rows) + summary(report.analysis) + "\n"
 
 
+def tally(findings: Iterable[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings if not is_step_hint(finding))
+    return (
+        ", ".join(counted(counts[level], level.value) for level in Severity if counts[level]) or "no findings"
+    )
+
+
 def summary(analysis: Analysis) -> str:
-    counts = Counter(finding.severity for finding in analysis.findings if not is_step_hint(finding))
-    found = ", ".join(counted(counts[level], level.value) for level in Severity if counts[level])
-    text = f"Checked {counted(len(analysis.files), 'file')}: {found or 'no findings'}."
+    text = f"Checked {counted(len(analysis.files), 'file')}: {tally(analysis.findings)}."
     total, unfollowed = analysis.steps
     if unfollowed:
         text += f" {unfollowed} of {counted(total, 'training step')} could not be followed."

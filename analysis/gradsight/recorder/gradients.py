@@ -1,0 +1,183 @@
+"""Drives each leaf's `GradState` through clearing, clipping and updates, and measures its gradient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gradsight.recorder.interception import Observation
+from gradsight.recorder.measures import gradient_norms
+from gradsight.recorder.records import WeakTable, amend
+from gradsight.recorder.tensors import TensorState, dtype_of
+from gradsight.trace.events import Clear, Clip, Grad, Step
+from gradsight.trace.graph import Node, Tensor
+from gradsight.trace.measurements import ParameterSummary
+from gradsight.trace.points import ProgramPoint
+
+if TYPE_CHECKING:
+    from gradsight.recorder.session import Recorder
+
+_MOST_DEAD = 4096  # histories of parameters that no longer exist, as when `forward` builds a layer
+
+
+class History:
+    """The totals of one parameter, or of another tensor that is updated."""
+
+    def __init__(self, state: TensorState, tensor: Any) -> None:
+        self.state = state
+        self.dtype, self.size = dtype_of(tensor), tensor.numel()
+        self.was_trainable = self.nonzero = self.not_finite = False
+        self.gradients = self.updates = 0
+        self.norm: float | None = None
+        self.has_moved: bool | None = None  # None until an update in half precision is measured
+
+    def summary(self, at: ProgramPoint) -> ParameterSummary:
+        state = self.state
+        return ParameterSummary(
+            at,
+            state.record,
+            self.dtype,
+            self.size,
+            self.was_trainable,
+            self.gradients,
+            self.norm,
+            self.nonzero,
+            self.not_finite,
+            self.updates,
+            self.has_moved is False,
+            state.last_use,
+            state.converted,
+        )
+
+
+def held_by(optimizer: Any) -> list[Any]:
+    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
+
+
+class Gradients:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._stack, self._graph, self._log = recorder.stack, recorder.graph, recorder.log
+        self.live: WeakTable[History] = WeakTable()
+        self._histories: dict[TensorState, History] = {}  # also of the dead, once they have met a backward
+        self.is_clipping = False
+        self.updates_by_hand = 0
+
+    def install(self) -> None:
+        interceptor = self._recorder.interceptor
+        interceptor.wrap(torch.nn.Module, "zero_grad", self._clear, while_suspended=True)
+        interceptor.wrap(torch.optim.Optimizer, "zero_grad", self._clear, while_suspended=True)
+        for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
+            if hasattr(torch.nn.utils, name):
+                interceptor.wrap_function(torch.nn.utils, name, self.observe_clip)
+
+    def follow(self, tensor: Any) -> History:
+        return self.live.get(tensor) or self.live.put(tensor, History(self._graph.of(tensor), tensor))
+
+    def trainable(self) -> tuple[Tensor, ...]:
+        """At a backward: the parameters that require grad."""
+        found = []
+        for tensor, history in self.live.items():
+            if (
+                history.state not in self._histories
+                and len(self._histories) < len(self.live.values) + _MOST_DEAD
+            ):
+                self._histories[history.state] = history
+            if tensor.requires_grad:
+                history.was_trainable = True
+                found.append(history.state.record)
+        return tuple(found)
+
+    def summaries(self, at: ProgramPoint) -> Iterator[ParameterSummary]:
+        for tensor, history in self.live.items():
+            self._graph.of(tensor)
+            history.dtype, history.size = dtype_of(tensor), tensor.numel()
+            self._histories[history.state] = history
+        return (history.summary(at) for history in self._histories.values())
+
+    def has_open_questions(self) -> bool:
+        """Whether some optimizer holds a trainable tensor that no step has changed yet."""
+        held = (h for h in list(self.live.values.values()) if h.state.record.optimizers)
+        return any(h.state.node.requires_grad and not (h.nonzero and h.updates) for h in held)
+
+    def state_of(self, tensor: Any, gradient: Any) -> TensorState:
+        """The tensor's state, corrected by what its `.grad` really is."""
+        state = self._graph.of(tensor)
+        if gradient is None and state.grad.present is not False:
+            state.grad = state.grad.after_clear(None, to_none=True)
+        elif gradient is not None and state.grad.present is False:
+            state.grad = state.grad.after_assignment(self._stack.now(), True)
+            amend(state.record, escaped=True)  # as FSDP fills the gradients of its shards
+        return state
+
+    def states(self, tensors: Iterable[Any]) -> list[TensorState]:
+        return [self.state_of(t, t.grad if t.is_leaf or t.retains_grad else None) for t in tensors]
+
+    def measure(self, tensors: list[Any], may_overflow: bool) -> list[Any]:
+        """Adds their gradients to their histories. Returns those whose gradient is not finite."""
+        filled = [tensor for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+        bad = []
+        for tensor, norm in zip(filled, gradient_norms([tensor.grad for tensor in filled])):
+            self._recorder.values.add_gradient(self._graph.of(tensor), norm)
+            if not math.isfinite(norm):
+                bad.append(tensor)
+            if history := self.live.get(tensor):
+                self.add_gradient(history, norm, may_overflow)
+        return bad
+
+    def add_gradient(self, history: History, norm: float, may_overflow: bool) -> None:
+        before = history.gradients > 0, history.nonzero, history.not_finite
+        history.gradients += 1
+        history.norm = norm / self._recorder.backward.scale
+        history.nonzero = history.nonzero or (norm != 0 and math.isfinite(norm))
+        history.not_finite = history.not_finite or not (may_overflow or math.isfinite(norm))
+        if history.state.record.optimizers and before != (True, history.nonzero, history.not_finite):
+            self._log.round.is_news = True
+
+    def update_by_hand(self, at: ProgramPoint, state: TensorState) -> None:
+        self._log.add(Step(at, snapshot([state]), True, None, False))
+        state.grad = state.grad.after_step(at)
+        if history := self._histories.get(state) or self._by_hand(state):
+            history.updates += 1
+            self.updates_by_hand = max(self.updates_by_hand, history.updates)
+        self._recorder.after_step()
+
+    def _by_hand(self, state: TensorState) -> History | None:
+        """The history of a plain tensor, which counts as a parameter from its first update on."""
+        tensor = self._graph.states.key_of(state.identity)
+        if tensor is not None:
+            self._histories[state] = self.follow(tensor)
+        return self._histories.get(state)
+
+    def _clear(self, owner: Any, set_to_none: bool = True) -> Observation:
+        self._recorder.optimizers.recover()
+        tensors = list(owner.parameters()) if isinstance(owner, torch.nn.Module) else held_by(owner)
+        states, at = self.states(tensors), self._stack.now()
+        self._log.add(Clear(at, snapshot(states), True, self._recorder.objects.of(owner)))
+        with self._recorder.interceptor.suspended():
+            yield None
+        for state in states:
+            state.grad = state.grad.after_clear(at, bool(set_to_none))
+
+    def observe_clip(self, parameters: Any, *args: Any, **kwargs: Any) -> Observation:
+        if self.is_clipping:
+            return
+        is_one = isinstance(parameters, torch.Tensor)
+        # A generator can be read only once, so the real call gets a list.
+        tensors = [parameters] if is_one else list(parameters)
+        limit = args[0] if args else kwargs.get("max_norm")
+        if not (isinstance(limit, float) and math.isinf(limit)):  # else it only measures the norm
+            self._log.add(Clip(self._stack.now(), snapshot(self.states(tensors)), True))
+        self.is_clipping = True
+        try:
+            with self._recorder.interceptor.suspended():
+                yield {"parameters": tensors}
+        finally:
+            self.is_clipping = False
+
+
+def snapshot(states: Iterable[TensorState]) -> tuple[tuple[Tensor, Node, Grad], ...]:
+    return tuple([(state.record, state.node, state.grad) for state in states])

@@ -1,0 +1,64 @@
+"""Reduces tensors to numbers, without changing them or waiting for a device more than once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+_SAMPLE = 4096
+
+
+def _local(tensor: Any) -> Any:
+    """Its values as an ordinary tensor: this rank's shard, or the stored elements of a sparse tensor."""
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.is_nested or tensor.layout is not torch.strided:
+        tensor = tensor._values() if tensor.is_sparse else tensor.values()
+    return tensor
+
+
+def peak_of(tensor: Any) -> Any:
+    """The largest absolute value, as a tensor. It is zero or not finite only if the values are so."""
+    values = _local(tensor)
+    if values.is_meta or not values.numel():
+        return torch.zeros(())
+    if values.is_complex():
+        values = values.abs()
+    # Unlike a sum of squares, the extremes neither overflow nor underflow.
+    low, high = torch.aminmax(values)
+    return torch.maximum(high, low.neg_())
+
+
+def as_floats(scalars: Sequence[Any]) -> list[float]:
+    if all(scalar.is_cpu for scalar in scalars):
+        return [scalar.item() for scalar in scalars]
+    device = next(scalar.device for scalar in scalars if not scalar.is_cpu)
+    return list(torch.stack([scalar.to(device, torch.float32) for scalar in scalars]).tolist())
+
+
+def peaks(tensors: Sequence[Any]) -> list[float]:
+    return as_floats([peak_of(tensor) for tensor in tensors])
+
+
+def _length(tensor: Any) -> Any:
+    values = _local(tensor)
+    if values.is_meta:
+        return torch.zeros(())
+    return torch.linalg.vector_norm(values, dtype=torch.float32 if values.element_size() < 4 else None)
+
+
+def gradient_norms(tensors: Sequence[Any]) -> list[float]:
+    """Euclidean norms. Where the squares overflow or underflow, the largest element stands in."""
+    lengths = as_floats([_length(tensor) for tensor in tensors])
+    doubtful = [index for index, length in enumerate(lengths) if length in (0, math.inf)]
+    for index, peak in zip(doubtful, peaks([tensors[index] for index in doubtful])):
+        lengths[index] = peak
+    return lengths
+
+
+def sample_of(tensor: Any) -> Any:
+    return _local(tensor).flatten()[:_SAMPLE]

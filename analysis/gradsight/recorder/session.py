@@ -1,0 +1,147 @@
+"""One recording: puts the observers in place, takes them away again, and hands over the trace."""
+
+from __future__ import annotations
+
+import os
+import traceback
+import weakref
+from typing import Any, Callable
+
+import torch
+from torch import overrides
+
+from gradsight.recorder import crashes
+from gradsight.recorder.attributes import Attributes
+from gradsight.recorder.backward import BackwardCalls
+from gradsight.recorder.call_stack import CallStack
+from gradsight.recorder.exports import Exports
+from gradsight.recorder.finite_differences import mismatches
+from gradsight.recorder.functions import Functions
+from gradsight.recorder.grad_modes import GradModes
+from gradsight.recorder.gradients import Gradients
+from gradsight.recorder.interception import Interceptor, is_compiling, is_traced, without_modes
+from gradsight.recorder.log import EventLog
+from gradsight.recorder.modules import Modules
+from gradsight.recorder.objects import Objects
+from gradsight.recorder.operators import OperatorMode
+from gradsight.recorder.optimizers import Optimizers
+from gradsight.recorder.retention import Retention
+from gradsight.recorder.tensors import Graph
+from gradsight.recorder.values import Values
+from gradsight.source.spans import Span
+from gradsight.trace.graph import Object
+from gradsight.trace.measurements import ParameterSummary, RunSummary
+from gradsight.trace.trace import Trace
+
+_running: weakref.WeakSet[Recorder] = weakref.WeakSet()
+
+
+def _stop_in_child() -> None:
+    """A `DataLoader` worker inherits the recorder, whose work there would be lost."""
+    for recorder in list(_running):
+        recorder.interceptor.is_active = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)
+
+
+class Recorder:
+    """Records the calling thread between `start` and `finish`.
+
+    `on_step` is called after each update. With `checks_functions`, custom Functions are run again at the end.
+    """
+
+    def __init__(self, path: str, on_step: Callable[[], None], checks_functions: bool = False) -> None:
+        self.path, self.after_step = path, on_step
+        self.fault = ""  # the traceback of an error in the recorder itself
+        self.unseen: dict[str, None] = {}
+        self.interceptor = Interceptor(self._on_fault)
+        self.log = EventLog()
+        self.stack = CallStack(Span(path, 0, 1, 1, 1, 1), self._receiver)
+        self.graph = Graph(self.stack, self.log)
+        self.objects = Objects(self.stack, self.graph)
+        self.exports = Exports(self.stack, self.graph, self.log)
+        self.retention = Retention(self.stack, self.graph, self.log)
+        self.gradients = Gradients(self)
+        self.attributes = Attributes(self)
+        self.modules = Modules(self)
+        self.optimizers = Optimizers(self)
+        self.functions = Functions(self, checks_functions)
+        self.backward = BackwardCalls(self)
+        self.values = Values(self)
+        self._mode: OperatorMode | None = None
+        self._summaries: list[ParameterSummary] = []
+
+    def _receiver(self, value: Any) -> Object | None:
+        return self.objects.records.get(value)
+
+    @property
+    def steps(self) -> int:
+        return max(self.optimizers.steps, self.gradients.updates_by_hand)
+
+    def is_recording(self) -> bool:
+        """Whether the program's operators are recorded just now."""
+        return not is_compiling() and self.interceptor.is_listening() and not is_traced()
+
+    def start(self) -> None:
+        if any(other.interceptor.is_active for other in _running):
+            raise RuntimeError("gradsight is recording already")
+        _running.add(self)
+        parts: list[Any] = [self.gradients, self.attributes, self.modules, self.optimizers, self.functions]
+        try:
+            for part in (*parts, self.backward, GradModes(self.stack, self.interceptor)):
+                part.install()
+            self._mode = OperatorMode(self)
+            self._mode.__enter__()
+            self.interceptor.is_active = True
+        except Exception as fault:
+            self._on_fault(fault)
+
+    def _on_fault(self, fault: Exception) -> None:
+        self.fault = self.fault or "".join(
+            traceback.format_exception(type(fault), fault, fault.__traceback__)
+        )
+        self.interceptor.is_active = False
+
+    def stop(self) -> None:
+        """Ends the recording, and takes out what can be taken out from inside a hook or a backward."""
+        if self.interceptor.is_active:
+            self.interceptor.safely(self._summarise)
+        self.interceptor.is_active = False
+        self.interceptor.restore()
+        self.graph.states.clear()
+        if self._mode in overrides._get_current_function_mode_stack() and not self.interceptor.in_backward:
+            above = list(iter(overrides._pop_mode, self._mode))
+            for mode in reversed(above):
+                overrides._push_mode(mode)
+            self._mode = None
+
+    def _summarise(self) -> None:
+        self.modules.update_owners()
+        at = self.stack.now()
+        self._summaries = list(self.gradients.summaries(at))
+
+    def finish(self, error: BaseException | None = None, is_cut_off: bool = False) -> Trace:
+        """`error` has ended the program. `is_cut_off` says that something else has ended it too soon."""
+        if error is not None and self.interceptor.is_active:
+            self.interceptor.safely(crashes.note_crash, self, error)
+        self.interceptor.in_backward = 0
+        self.stop()
+        self.optimizers.remove_hooks()
+        at = self.stack.now()
+        with without_modes():
+            for function, sample in self.functions.samples.items():
+                for mismatch in (
+                    mismatches(function, self.objects.class_of(function), sample) if sample else ()
+                ):
+                    self.log.add(mismatch)
+        for event in (*self._summaries, *self.values.measurements()):
+            self.log.add(event)
+        self.log.add(RunSummary(at, self.stack.backwards, self.steps, self.stack.reached, tuple(self.unseen)))
+        parameters = tuple(summary.tensor for summary in self._summaries if summary.tensor.is_parameter)
+        # After two steps, what has not happened yet is as telling as in a run that goes on.
+        is_partial = bool(self.fault) or ((error is not None or is_cut_off) and self.steps < 2)
+        major, minor = map(int, torch.__version__.split(".")[:2])
+        events, nothing = self.log.by_kind(), frozenset[Any]()
+        return Trace(self.path, events, parameters, nothing, nothing, is_partial, False, {}, (major, minor))
