@@ -42,12 +42,12 @@ class Functions:
 
     def install(self) -> None:
         # The program may have bound `Function.apply` already, so the `apply` that it calls is wrapped.
-        base = torch.autograd.function._SingleLevelFunction
-
-        def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-            return super(base, cls).apply(*args, **kwargs)  # type: ignore[misc]
-
-        self._interceptor.replace(base, "apply", classmethod(self._interceptor.wrapper(apply, self._apply)))
+        # Since torch 2.14 it calls none.
+        owner: Any = torch.autograd.Function
+        if isinstance(vars(owner)["apply"], classmethod):
+            owner = torch.autograd.function._SingleLevelFunction
+        real = vars(torch._C._FunctionBase)["apply"]
+        self._interceptor.replace(owner, "apply", classmethod(self._interceptor.wrapper(real, self._apply)))
         for cls in dict.fromkeys(_subclasses(torch.distributions.Distribution)):
             for name, observer in (("sample", self._sample), ("log_prob", self._log_prob)):
                 if name in vars(cls) and cls.__module__.startswith("torch."):
