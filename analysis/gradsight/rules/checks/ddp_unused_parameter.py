@@ -80,6 +80,7 @@ from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.unreached import Part, explain, parts_of
 from gradsight.trace.events import Backward, FlagWrite
+from gradsight.trace.measurements import RunSummary
 from gradsight.trace.trace import Trace
 
 _UNFINISHED: Final = "Expected to have finished reduction in the prior iteration"
@@ -87,8 +88,10 @@ _UNFINISHED: Final = "Expected to have finished reduction in the prior iteration
 
 @rule(Family.NEVER_TRAINED, Severity.ERROR)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    # A real run that has ended early still knows exactly what each backward reached.
+    is_partial = trace.partial and not trace.of(RunSummary)
     for wrapped, backwards, following in reductions(trace):
-        if wrapped.finds_unused is not False or following is None or trace.partial:
+        if wrapped.finds_unused is not False or following is None or is_partial:
             continue
         reached = {t for b in backwards for node in b.reach if node.owner for t in node.owner.candidates()}
         unreached = [t for t in wrapped.parameters if t not in reached and not (t.escaped or t.summary)]
