@@ -46,7 +46,7 @@ lint: $(VENV)/development
 test-packages: .test-packages/done
 .test-packages/done: | $(VENV)/runtime
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --upgrade \
-		--target .test-packages/lib/python3/site-packages lightning==2.6.6 timm==1.0.32 transformers==5.27.1
+		--target .test-packages/lib/python3/site-packages lightning==2.6.6 timm==1.0.32 torchvision==0.29.1 transformers==5.27.1
 	touch $@
 
 ## Regenerate the operator table from real torch, and list what it does not cover

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.resolve.imports import ImportResolver, WorkspaceModule
+from gradsight.resolve.imports import FoundModule, ImportResolver
 
 
 def resolver_for(root: Path, files: str, installed: tuple[str, ...] = ()) -> ImportResolver:
@@ -53,7 +53,7 @@ def test_where_an_import_leads(tmp_path: Path, files: str, statement: str, expec
 def test_a_module_is_the_same_by_a_relative_and_an_absolute_import(tmp_path: Path):
     resolver = resolver_for(tmp_path, "lib/sub/a.py lib/__init__.py lib/sub/__init__.py lib/sub/b.py")
     importer = str(tmp_path / "lib/sub/a.py")
-    expected = WorkspaceModule("lib.sub.b", str(tmp_path / "lib/sub/b.py"))
+    expected = FoundModule("lib.sub.b", str(tmp_path / "lib/sub/b.py"))
     assert resolver.resolve("b", 1, importer) == resolver.resolve("lib.sub.b", 0, importer) == expected
 
 

@@ -54,6 +54,7 @@ class Frame:
     receiver: object = None  # `self`, in a method
     started: int = 0
     framework: str = ""  # "Lightning", where its loop runs rather than the user's code
+    is_installed: bool = False  # it stands for a call into an installed package, with all that this calls
 
     def chain(self) -> Iterator[Frame]:
         frame: Frame | None = self

@@ -374,12 +374,13 @@ class Function(Cell, Value):
 class Wrapper(Value):
     """A callable that a modelled library made around others, such as a `partial`."""
 
-    __slots__ = ("binds", "run", "wrapped")
+    __slots__ = ("attributes", "binds", "run", "wrapped")
 
     def __init__(self, run: Callable[..., Value], wrapped: tuple[Value, ...], binds: bool = True) -> None:
         self.run = run  # takes the host and the arguments
         self.wrapped = wrapped
         self.binds = binds  # as a class attribute it receives `self`
+        self.attributes: dict[str, Value] = {}
 
 
 class Bound(Value):

@@ -132,7 +132,7 @@ class _Freezer:
         return {name: self.of(getattr(original, name)) for name in _field_names(type(original).__name__)}
 
     def span(self, site: points.Site | None) -> Any:
-        if site is None:
+        if site is None or site.file.is_installed:
             return None
         return self._spans.get(site.node) or self._spans.setdefault(site.node, site.span)
 
@@ -229,12 +229,13 @@ class _Freezer:
 
     def _class(self, cls: values.Class) -> Fields:
         bases = (base for base in cls.mro if type(base) is values.Class)
+        methods = (method for method in cls.methods if not method.scope.file.is_installed)
         return {
             "name": cls.name,
             "span": self.span(cls.site),
             "ancestors": cls.ancestors,
             "open": cls.open,
-            "methods": tuple(Method(one.name.rpartition(".")[2], self.span(one.site)) for one in cls.methods),
+            "methods": tuple(Method(one.name.rpartition(".")[2], self.span(one.site)) for one in methods),
             "members": frozenset(name for base in bases for name in base.slots if type(name) is str),
         }
 
@@ -250,6 +251,7 @@ class _Freezer:
             "receiver": self._object(frame.receiver) if type(frame.receiver) is values.Instance else None,
             "started": frame.started,
             "framework": frame.framework,
+            "is_installed": frame.is_installed,
         }
 
     def _condition(self, path_condition: points.PathCondition) -> Fields:

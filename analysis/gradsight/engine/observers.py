@@ -130,7 +130,7 @@ class FactObserver:
         if self.only is not None and part is not None:
             if not part.lineno <= file.tree_line(*self.only) <= (part.end_lineno or part.lineno):
                 return False
-        return file.path in self.focus
+        return file.path in self.focus and not file.is_installed
 
     def see(self, cx: Host, site: Site, value: Value, is_target: bool) -> None:
         if self.only is not None and not self.watches(*site):

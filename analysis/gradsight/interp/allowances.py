@@ -46,7 +46,8 @@ def _forget_events(cx: Context, began: int) -> None:
         cx.observer.discard_since(began)
 
 
-def _attempt(cx: Context, steps: int, run: Callable[[], Value]) -> Value | None:
+def attempt(cx: Context, steps: int, run: Callable[[], Value]) -> Value | None:
+    """The result, or None, with the state as it was before, if `AllowanceSpent` is raised."""
     budget, program = cx.budget, cx.program
     spent, site, path_condition, dropped = budget.spent, cx.site, cx.path_condition, cx.dropped
     reached, defined, ending = len(program.reached), len(program.defined), cx.log.ending
@@ -79,7 +80,7 @@ def within_allowance(
         result = run()  # giving up the caller as a whole loses less than giving up each of its small calls
     elif steps is not None:
         steps = max(steps, SMALLEST_ALLOWANCE)
-        if (result := _attempt(cx, steps, run)) is None:
+        if (result := attempt(cx, steps, run)) is None:
             policy.exceeded[node] = steps
     if result is not None:
         policy.count_call(node, budget.spent - spent)

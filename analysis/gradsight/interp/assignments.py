@@ -12,6 +12,7 @@ from gradsight.domain.joins import join_all
 from gradsight.domain.points import Site
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import Dict, Instance, Items, List, Tuple, Union, Value, present
+from gradsight.interp.annotations import annotated
 from gradsight.interp.attributes import usable_options
 from gradsight.interp.containers import store_item
 from gradsight.interp.context import Context, site_of
@@ -138,7 +139,7 @@ def run_assign(cx: Context, node: ast.Assign) -> bool:
 def run_annotated(cx: Context, node: ast.AnnAssign) -> bool:
     if node.value is not None:
         began = cx.clock
-        value = cx.eval(node.value)
+        value = annotated(cx, cx.eval(node.value), node.annotation, cx.activation.scope)
         cx.assignment_began = began
         assign(cx, node.target, value)
     return True

@@ -46,6 +46,7 @@ from gradsight.semantics.escapes import SETTINGS, havoc, note_new_part, pure_res
 from gradsight.semantics.host import Arguments, Module, as_str, invoke, is_none, scalar, unknown
 from gradsight.semantics.names import canonical
 from gradsight.semantics.nn.containers import keep_in_order
+from gradsight.semantics.nn.declarations import as_declared
 from gradsight.semantics.nn.registration import INCOMPLETE, MEMBERS, note_store
 from gradsight.semantics.operators.predict import plain_result
 from gradsight.semantics.python.mappings import (
@@ -76,6 +77,7 @@ _CONSTANTS: Final = (
     }
 )
 _TENSOR_VIEWS: Final = frozenset({"T", "mT", "H", "mH", "real", "imag"})
+_FULLY_MODELLED: Final = frozenset({MODULE, "torch.nn.Sequential", "torch.nn.ModuleList"})
 _BUILT_IN: Final = {List: "list", Tuple: "tuple", Dict: "dict", Iterator: "generator", Descriptor: "property"}
 
 
@@ -176,7 +178,7 @@ def _missing(cx: Context, instance: Instance, name: str) -> Value:
             cx, f"`{instance.cls.name}.{name}` is not defined in sight", Kind.PLAIN if settings else Kind.ANY
         )
         value.epoch, value.inside = instance.epoch, None if settings else instance
-        instance.slots[key] = value
+        instance.slots[key] = as_declared(cx, instance, name, value)
     remembered: Value = instance.slots[key]
     return remembered
 
@@ -244,6 +246,8 @@ def _plain_attribute(cx: Context, owner: Value, name: str) -> Value:
             return present(owner.slots[name])
         if name == "__name__":
             return Const(owner.name.rpartition(".")[2])
+    if type(owner) is Wrapper and name in owner.attributes:
+        return owner.attributes[name]
     if name == "backward" and isinstance(owner, Const):
         return external("object.__init__")
     note_crash(cx, owner)
@@ -312,10 +316,8 @@ def has(cx: Context, owner: Value, name: str) -> Tri:
         if (own is not None and type(own) is not PossiblyUnbound) or class_member(cls.mro, name) is not None:
             return True
         # Library classes have more attributes than their models.
-        library = any(type(base) is External and base.name != MODULE for base in cls.mro) and name not in (
-            "weight",
-            "bias",
-        )
+        bases = (base.name for base in cls.mro if type(base) is External)
+        library = not _FULLY_MODELLED.issuperset(bases) and name not in ("weight", "bias")
         dynamic = (
             cls.open or owner.escaped or INCOMPLETE in owner.marks or class_member(cls.mro, "__getattr__")
         )

@@ -36,11 +36,13 @@ from gradsight.domain.values import (
     Wrapper,
 )
 from gradsight.interp.allowances import within_allowance
+from gradsight.interp.annotations import annotated
 from gradsight.interp.arguments import bind, evaluate_arguments
 from gradsight.interp.attributes import class_member, usable_options
 from gradsight.interp.construction import construct
 from gradsight.interp.context import PLACE, Activation, Context, site_of
 from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
+from gradsight.interp.installed_code import call_installed
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.interp.summaries.forward_passes import is_worth_summarising, run_or_repeat
 from gradsight.interp.traits import is_generator, trains
@@ -222,6 +224,14 @@ def _must_finish(cx: Context, function: Function) -> bool:
     return is_entry(cx, function)
 
 
+def _follow_installed(cx: Context, function: Function, receiver: Value | None, arguments: Arguments) -> Value:
+    def follow() -> Value:
+        return _run_body(cx, function, bind(cx, function, arguments), receiver, None)
+
+    is_recorded = cx.activation.function is None and is_worth_summarising(cx, function, arguments)
+    return run_or_repeat(cx, function, arguments, follow) if is_recorded else follow()
+
+
 def call_function(cx: Context, function: Function, arguments: Arguments) -> Value:
     cx.spend()
     if (assumed := result_without_following(cx, function, arguments)) is not None:
@@ -236,6 +246,8 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
     def follow() -> Value:
         return _run_body(cx, function, bind(cx, function, arguments), receiver, None)
 
+    if file.is_installed:
+        return call_installed(cx, function, arguments, partial(_follow_installed, cx, function, receiver))
     if file.is_model:
         return follow()
     is_recorded = is_worth_summarising(cx, function, arguments)
@@ -245,7 +257,8 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
         return run()
     is_forward = function.name.endswith(".forward") and is_module(receiver)
     result = within_allowance(cx, function.name, function.site, is_forward, run)
-    return result or result_over_budget(cx, function, arguments)
+    result = result or result_over_budget(cx, function, arguments)
+    return annotated(cx, result, getattr(function.node, "returns", None), function.scope)
 
 
 def eval_yield(cx: Context, node: ast.Yield | ast.YieldFrom) -> Value:

@@ -114,4 +114,6 @@ def site_of(cx: Context, node: ast.expr | ast.stmt) -> Site:
         if PLACE in scope.slots:
             return cast(Site, scope.slots[PLACE])
         scope = scope.parent
+    if scope.file.is_installed:  # its top level, which runs when the user's code first needs it
+        return cx.site
     return tuple.__new__(Site, (scope.file, node))  # twice as fast as the constructor

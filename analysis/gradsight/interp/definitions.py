@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Final
 
 from gradsight.domain.events import ClassDefined
+from gradsight.domain.points import Site
 from gradsight.domain.values import (
     Class,
     Const,
@@ -22,6 +23,7 @@ from gradsight.domain.values import (
     options_of,
 )
 from gradsight.interp.context import Activation, Context, site_of
+from gradsight.interp.installed_code import with_definition
 from gradsight.interp.registries import note_code_left_out, open_registries
 from gradsight.interp.scopes import store_name
 from gradsight.interp.traits import looks_like_module
@@ -143,7 +145,7 @@ def _is_class_variable(annotation: ast.expr) -> bool:
 
 
 def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
-    bases = [cx.eval(base) for base in node.bases]
+    bases = [with_definition(cx, cx.eval(base)) for base in node.bases]
     if any(type(base) is External and base.name.startswith("enum.") for base in bases):
         store_name(cx, node.name, unknown(cx, kind=Kind.PLAIN))
         return True
@@ -151,7 +153,8 @@ def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     if is_open and _is_taken_for_module(cx.activation.scope.file, node, ancestors):
         ancestors = (*ancestors, _UNKNOWN_BASE, external(MODULE))
     cls = Class(cx.heap.epoch, node.name, ancestors, is_open)
-    cls.site = site_of(cx, node)
+    file = cx.activation.scope.file
+    cls.site = Site(file, node) if file.is_installed else site_of(cx, node)
     cls.fields = tuple(
         statement.target.id
         for statement in node.body
@@ -171,8 +174,9 @@ def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     cls.methods = tuple(found[0] for found in written if found and type(found[0]) is Function)
     for method in cls.methods:
         method.owner = cls
-    cx.site = cls.site
-    cx.log.add(ClassDefined(cx.now(), cls))
+    if not file.is_installed:
+        cx.site = cls.site
+        cx.log.add(ClassDefined(cx.now(), cls))
     _run_subclass_hooks(cx, node, cls)
     value = _decorated(cx, node.decorator_list, cls)
     cx.program.defined[node] = cls, value

@@ -21,6 +21,7 @@ from gradsight.interp import (
     endings,
     expressions,
     imports,
+    installed_code,
     loops,
     module_members,
     operators,
@@ -244,6 +245,12 @@ class Interpreter:
 
     def add_import_path(self, folder: str) -> None:
         self.program.resolver.add_search_path(folder)
+
+    def follow(self, name: str, arguments: Arguments) -> Value | None:
+        return installed_code.follow_name(self, name, arguments)
+
+    def with_definition(self, value: Value) -> Value:
+        return installed_code.with_definition(self, value)
 
     def load_name(self, name: str) -> Value:
         return scopes.load_name(self, name)

@@ -14,7 +14,6 @@ from gradsight.domain.joins import kind_of
 from gradsight.domain.points import Frame, Mode, Site, TimeRange
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
-    TRUE,
     Bound,
     Class,
     Const,
@@ -31,6 +30,7 @@ from gradsight.domain.values import (
     Value,
 )
 from gradsight.domain.values import Iterator as AbstractIterator
+from gradsight.interp.annotations import annotated_class, note_class
 from gradsight.interp.budget import Budget
 from gradsight.interp.context import Activation, Context, Stopped
 from gradsight.interp.endings import note_interruption, report_endings
@@ -39,12 +39,10 @@ from gradsight.interp.inlining import DEFINITION_STEPS, TOP_LEVEL_STEPS
 from gradsight.interp.scopes import run_top_level
 from gradsight.interp.traits import later_methods, touches_flags, uses_torch
 from gradsight.interp.unfollowed import havoc_mutable_attributes
-from gradsight.semantics.dispatch import names_a_module
 from gradsight.semantics.escapes import havoc, havoc_contents, havoc_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
 from gradsight.semantics.host import HIDDEN_BACKWARD, MODE, Arguments, PathEnded, mode_of, scalar, unknown
 from gradsight.semantics.nn.activations import is_activation
-from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.optim.unlisted import havoc_unlisted
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
@@ -73,13 +71,8 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
     if default is not None and function.name.endswith(".__init__") and is_activation(default):
         return default  # another one would give the same flags, and this one shows what it saves
     kind = kind_of(default) if isinstance(default, Const) else None
-    annotation: Value | None = None
-    if isinstance(parameter.annotation, ast.Name | ast.Attribute) and default != Const(None):
-        outer, cx.activation = cx.activation, Activation(function.scope, cx.activation.frame)
-        try:
-            annotation = cx.eval(parameter.annotation)
-        finally:
-            cx.activation = outer
+    annotation = annotated_class(cx, parameter.annotation, function.scope) if default != Const(None) else None
+    if annotation is not None:
         name = annotation.name if type(annotation) is External else ""
         if name == "torch.device":
             return Device(unknown(cx, reason, Kind.STR))
@@ -89,8 +82,7 @@ def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
         kind = kind if kind is Kind.FLOAT else _ANNOTATED.get(name, kind)  # `rate: int = 0.5` is common
     value = unknown(cx, reason, kind or Kind.ANY)
     value.from_caller, value.source = True, Site(function.scope.file, parameter)
-    if annotation is not None and names_a_module(annotation):
-        value.slots[IS_MODULE] = TRUE
+    note_class(cx, value, annotation)
     return value
 
 

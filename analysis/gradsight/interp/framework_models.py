@@ -73,6 +73,9 @@ def modelled(cx: Context, value: Value) -> Value:
     """The class or function of a model that stands for a library's name, or else the value itself."""
     if type(value) is not External:
         return value
+    if value.name in ("os.environ", "os.getenv") and cx.activation.scope.file.is_installed:
+        unset = Dict(cx.heap.epoch)  # a library's switches are taken to have their defaults
+        return unset if value.name == "os.environ" else cx.load(unset, "get")
     module, _, name = value.name.rpartition(".")
     if (stem := MODELLED_IN_PYTHON.get(value.name)) is not None:
         return _member(cx, stem, name)

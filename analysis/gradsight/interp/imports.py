@@ -15,7 +15,7 @@ from gradsight.domain.values import NONE, List, Tuple, Value
 from gradsight.interp.context import Context
 from gradsight.interp.registries import note_code_left_out
 from gradsight.interp.scopes import MOST_STARS, bind_alias, bind_import, imported_module, scope_of
-from gradsight.resolve.imports import WorkspaceModule
+from gradsight.resolve.modules import FoundModule
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.host import Arguments, Module, as_str, flag
 from gradsight.semantics.python.paths import modules_in
@@ -38,7 +38,7 @@ def _gathers_a_library(file: SourceFile) -> bool:
     return len(stars) > MOST_STARS
 
 
-def _run_now(cx: Context, module: WorkspaceModule) -> bool:
+def _run_now(cx: Context, module: FoundModule) -> bool:
     program, policy = cx.program, cx.program.policy
     if module.path is None or module.path in program.modules:
         return True

@@ -99,8 +99,11 @@ class _Loop:
             )
         if length is None or length <= 2:
             return length is not None
-        builds = any(frame.method == "__init__" for frame in self.cx.activation.frame.chain())
+        frame = self.cx.activation.frame
+        builds = any(one.method == "__init__" for one in frame.chain())
         allowed = _BUILDING_STEPS if builds else _UNROLLING_STEPS
+        if frame.is_installed:  # the call has steps of its own
+            allowed = self.cx.budget.remainder
         return not trains and length <= _LONGEST_UNROLLED and (length - done) * self.cost <= allowed
 
     def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:

@@ -7,7 +7,7 @@ from typing import Final
 from gradsight.domain.values import PossiblyUnbound, Scope, Value
 from gradsight.interp.context import Context
 from gradsight.interp.scopes import module_attribute, scope_of
-from gradsight.resolve.imports import WorkspaceModule
+from gradsight.resolve.modules import FoundModule
 from gradsight.semantics.host import Module, as_str
 from gradsight.semantics.python.command_line import texts_in
 from gradsight.trace.tri import Tri
@@ -17,7 +17,7 @@ _MOST_DEFINITIONS: Final = 100  # a module with more is a library, and loading t
 
 def own_module(cx: Context) -> Module:
     path = cx.activation.scope.file.path
-    return Module(WorkspaceModule(as_str(cx.program.modules[path].slots.get("__name__")) or "", path))
+    return Module(FoundModule(as_str(cx.program.modules[path].slots.get("__name__")) or "", path))
 
 
 def _names(cx: Context, module: Module, seen: set[Scope]) -> list[str]:

@@ -75,7 +75,7 @@ def open_registry(cx: Context, scope: Scope, name: str) -> None:
     """If the name holds a container that is empty or that the file's functions add to, it may hold more."""
     value: Value | None = scope.slots.get(name)
     _open(cx, scope.file, name, value)
-    if isinstance(value, Const) and name in _writes_in(scope.file).rebound:
+    if isinstance(value, Const) and not scope.file.is_installed and name in _writes_in(scope.file).rebound:
         scope.slots[name] = unknown(cx, _REASON)
 
 
@@ -87,7 +87,7 @@ def open_registries(cx: Context, scope: Scope) -> None:
 
 def note_code_left_out(cx: Context) -> None:
     """Opens the registries of the imported modules. Those that run later open their own."""
-    if not cx.program.left_code_out:
+    if not (cx.program.left_code_out or cx.activation.scope.file.is_installed):
         cx.program.left_code_out = True
         for scope in cx.program.modules.values():
             if scope.file is not cx.program.policy.entry:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from gradsight.domain.events import EventLog
 from gradsight.domain.heap import ABSENT
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import Frame, Mode
@@ -31,9 +32,9 @@ from gradsight.interp.module_outline import defines_subclass_hook, may_define, o
 from gradsight.interp.registries import note_code_left_out, open_registries, open_registry
 from gradsight.interp.traits import is_plain_table
 from gradsight.interp.truth import resolved
-from gradsight.resolve.imports import WorkspaceModule
-from gradsight.semantics.dispatch import is_modelled
-from gradsight.semantics.host import MODE, Module, unknown
+from gradsight.resolve.modules import FoundModule
+from gradsight.semantics.dispatch import is_modelled, stands_for_source
+from gradsight.semantics.host import MODE, Module, as_str, unknown
 from gradsight.semantics.names import canonical
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.file import SourceFile
@@ -64,6 +65,9 @@ def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object])
     saved = cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget
     epoch, position, mode = heap.epoch, len(heap.trail), world[MODE]
     annotated, without_torch = len(heap.annotations), policy.steps_without_torch
+    log, import_steps = cx.log, policy.import_steps
+    if file.is_installed:  # its definitions are not events of the program
+        cx.log = EventLog(log.path)
     heap.epoch //= 2  # older than every snapshot that is waiting
     scope = cx.program.modules[file.path]
     cx.activation = Activation(
@@ -75,12 +79,31 @@ def as_if_at_import(cx: Context, file: SourceFile, action: Callable[[], object])
         action()
     finally:
         policy.import_steps += cx.budget.spent + cx.budget.wasted
+        if file.is_installed:
+            cx.log, policy.import_steps = log, import_steps
         policy.steps_without_torch = without_torch  # those are for the code that the program calls
         cx.activation, cx.site, cx.path_condition, cx.loop, cx.catching, cx.handlers, cx.budget = saved
         heap.epoch = epoch
         del heap.trail[position:], heap.annotations[annotated:]
         if world[MODE].enabled:
             world[MODE] = mode
+
+
+def _is_registration(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(value=ast.Call(func=ast.Name())):
+            return True
+    return False
+
+
+def _run_installed_module(cx: Context, scope: Scope, module: str) -> None:
+    """Only what is used runs, so each table that other code fills may hold more."""
+    outline = outline_of(scope.file, False)
+    modelled = {name for name in outline.waiting if stands_for_source(f"{module}.{name}")}
+    scope.slots.update({name: external(f"{module}.{name}") for name in modelled})
+    scope.waiting = {name: statement for name, statement in outline.waiting.items() if name not in modelled}
+    cx.run([statement for statement in outline.eager if not _is_registration(statement)])
+    open_registries(cx, scope)
 
 
 def _run_module(cx: Context, scope: Scope) -> None:
@@ -122,11 +145,12 @@ def _define_now(cx: Context, scope: Scope, name: str) -> None:
         bind_alias(cx, scope, statement, alias)
     elif cx.heap.epoch >= _DEEPEST_IMPORT:
         as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
-        if cx.program.left_code_out and scope.file is not cx.program.policy.entry:
+        is_incomplete = cx.program.left_code_out and scope.file is not cx.program.policy.entry
+        if is_incomplete or scope.file.is_installed:
             open_registry(cx, scope, name)
 
 
-def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
+def scope_of(cx: Context, found: FoundModule) -> Scope | None:
     """Runs the module when it is first needed."""
     if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
         return None
@@ -134,12 +158,13 @@ def scope_of(cx: Context, found: WorkspaceModule) -> Scope | None:
         if cx.program.policy.import_steps > _STEPS_OF_ALL_IMPORTS:
             return None
         try:
-            file = cx.program.sources.read(found.path)
+            file = (cx.installed if found.is_installed else cx.program.sources).read(found.path)
         except UnreadableSource:
             return None
         scope = module_scope(cx, file, found.name)
         scope.epoch = 0
-        as_if_at_import(cx, file, partial(_run_module, cx, scope))
+        run = partial(_run_installed_module, module=found.name) if file.is_installed else _run_module
+        as_if_at_import(cx, file, partial(run, cx, scope))
     return cx.program.modules[found.path]
 
 
@@ -157,10 +182,12 @@ def _in_scope(cx: Context, scope: Scope, name: str, seen: set[Scope] | None = No
     return imported or (_from_stars(cx, scope, name, seen or set()) if scope.stars else None)
 
 
-def _may_define(cx: Context, module: WorkspaceModule, name: str) -> bool:
+def _may_define(cx: Context, module: FoundModule, name: str) -> bool:
     """The tree decides. A file that does not even spell the name is spared the parse."""
     sources = cx.program.sources
     try:
+        if module.is_installed:
+            return module.path is not None and may_define(cx.installed.read(module.path), name)
         text = sources.content(module.path) if module.path else ""
         return (name in text or "import *" in text) and may_define(sources.read(module.path or ""), name)
     except UnreadableSource:
@@ -240,9 +267,20 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
     )
 
 
+def _in_same_package(cx: Context, name: str, level: int, importer: Scope) -> FoundModule | None:
+    """Of an installed module's import. Other packages are entered as they are from the user's code."""
+    own = as_str(importer.slots.get("__package__") or importer.slots["__name__"]) or ""
+    parts = own.split(".")
+    dotted = ".".join([*parts[: len(parts) - level + 1], *filter(None, [name])]) if level else name
+    return cx.installed.module(dotted) if dotted.partition(".")[0] == parts[0] else None
+
+
 def imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
-    is_model = importer in cx.program.modules and cx.program.modules[importer].file.is_model
-    found = None if is_model else cx.program.resolver.resolve(name, level, importer)
+    scope = cx.program.modules.get(importer)
+    if scope is not None and scope.file.is_model:
+        found = _in_same_package(cx, name, level, scope) if scope.file.is_installed else None
+    else:
+        found = cx.program.resolver.resolve(name, level, importer)
     if found is not None:
         return Module(found)
     return (

@@ -25,6 +25,10 @@ _FILLS: Final = frozenset(
     "normal_ uniform_ constant_ zero_ zeros_ ones_ fill_ trunc_normal_ xavier_normal_ xavier_uniform_ "
     "kaiming_normal_ kaiming_uniform_ orthogonal_".split()
 )
+_HARMLESS_CALLS: Final = frozenset(
+    "isinstance hasattr getattr len sqrt log no_grad modules named_modules startswith endswith size "
+    "init_weights reset_parameters".split()
+)
 _CHANGES_STRUCTURE: Final = frozenset(
     "setattr append add_module register_buffer register_parameter register_hook register_forward_hook".split()
 )
@@ -139,6 +143,14 @@ def only_initialises(file: SourceFile, function: ast.AST) -> bool:
         return False
     touches_gradients = usage.attributes & _GRADIENT_MEMBERS - {"no_grad"}
     return not touches_gradients and _CHANGES_STRUCTURE.isdisjoint(usage.calls)
+
+
+@cached_on_file
+def does_nothing_but_fill(file: SourceFile, function: ast.AST) -> bool:
+    """Whether it only initialises, returns nothing, and calls no other code that could do more."""
+    usage = usage_of(file, function)
+    returns = any(type(node) is ast.Return and node.value is not None for node in ast.walk(function))
+    return only_initialises(file, function) and not returns and usage.calls <= _FILLS | _HARMLESS_CALLS
 
 
 def looks_like_module(file: SourceFile, cls: ast.ClassDef) -> bool:

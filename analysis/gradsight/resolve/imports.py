@@ -5,18 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+from gradsight.resolve.modules import FoundModule, installed_module
 
 # Modelled by gradsight, so never read as source, even where a checkout of them lies in the workspace.
 _MODELLED = frozenset({"numpy", "torch"})
 # Loaded before the script starts, so that not even a file beside the script shadows them.
 _PRELOADED = frozenset({*sys.builtin_module_names, "__future__", "abc", "codecs", "io", "os", "site", "stat"})
-
-
-class WorkspaceModule(NamedTuple):
-    name: str  # dotted
-    path: str | None  # None for a namespace package
-    folder: str | None = None  # for a package
 
 
 class ImportResolver:
@@ -37,22 +32,22 @@ class ImportResolver:
         self._exists = exists
         self._is_installed = is_installed
         self._files: dict[str, bool] = {}
-        self._top_level: dict[str, WorkspaceModule | None] = {}
-        self._children: dict[tuple[WorkspaceModule, str], WorkspaceModule | None] = {}
-        self._packages: dict[str, WorkspaceModule] = {}  # by folder
+        self._top_level: dict[str, FoundModule | None] = {}
+        self._children: dict[tuple[FoundModule, str], FoundModule | None] = {}
+        self._packages: dict[str, FoundModule] = {}  # by folder
         self._entry_folder = os.path.dirname(entry)
         top = self._outside_packages(self._entry_folder)
         roots = (top, *source_roots)
         self._search_path = list(dict.fromkeys([*roots, *(os.path.join(root, "src") for root in roots)]))
 
-    def resolve(self, name: str, level: int, importer: str) -> WorkspaceModule | None:
+    def resolve(self, name: str, level: int, importer: str) -> FoundModule | None:
         """The module after `import` or `from`; `level` counts leading dots, and `name` may then be empty."""
         parts = name.split(".") if name else []
         if level:
             folder = os.path.dirname(importer)
             for _ in range(level - 1):
                 folder = os.path.dirname(folder)
-            module: WorkspaceModule | None = self._package_at(folder)
+            module: FoundModule | None = self._package_at(folder)
         elif parts:
             module = self._find_top_level(parts.pop(0))
             if module and module.path == importer and not module.folder:
@@ -63,9 +58,11 @@ class ImportResolver:
             module = module and self.submodule(module, part)
         return module
 
-    def submodule(self, package: WorkspaceModule, name: str) -> WorkspaceModule | None:
+    def submodule(self, package: FoundModule, name: str) -> FoundModule | None:
         if package.folder is None:
             return None
+        if package.is_installed:
+            return installed_module(package.folder, f"{package.name}.{name}")
         if (package, name) not in self._children:
             folders = [package.folder]
             if package.path is None:  # a namespace package may have a portion under every root
@@ -82,12 +79,12 @@ class ImportResolver:
             self._top_level = {name: found for name, found in self._top_level.items() if found and found.path}
             self._children = {key: found for key, found in self._children.items() if found}
 
-    def _find_top_level(self, name: str) -> WorkspaceModule | None:
+    def _find_top_level(self, name: str) -> FoundModule | None:
         if name not in self._top_level:
             self._top_level[name] = self._search(name)
         return self._top_level[name]
 
-    def _search(self, name: str) -> WorkspaceModule | None:
+    def _search(self, name: str) -> FoundModule | None:
         if name in _MODELLED or name in _PRELOADED:
             return None
         is_script = self._search_path[0] == self._entry_folder
@@ -100,29 +97,29 @@ class ImportResolver:
         found = self._regular(siblings, name) or self._namespace([*self._search_path, *siblings], name)
         return None if found is None or self._is_installed(name) else found
 
-    def _regular(self, folders: Iterable[str], dotted: str) -> WorkspaceModule | None:
+    def _regular(self, folders: Iterable[str], dotted: str) -> FoundModule | None:
         for folder in folders:
             stem = os.path.join(folder, dotted.rpartition(".")[2])
             if self._is_file(init := os.path.join(stem, "__init__.py")):
-                return WorkspaceModule(dotted, init, stem)
+                return FoundModule(dotted, init, stem)
             if self._is_file(f"{stem}.py"):
-                return WorkspaceModule(dotted, f"{stem}.py")
+                return FoundModule(dotted, f"{stem}.py")
         return None
 
-    def _namespace(self, folders: Iterable[str], dotted: str) -> WorkspaceModule | None:
+    def _namespace(self, folders: Iterable[str], dotted: str) -> FoundModule | None:
         for folder in folders:
             stem = os.path.join(folder, dotted.rpartition(".")[2])
             self.looked_for.add(stem)
             if os.path.isdir(stem):
-                return WorkspaceModule(dotted, None, stem)
+                return FoundModule(dotted, None, stem)
         return None
 
-    def _package_at(self, folder: str) -> WorkspaceModule:
+    def _package_at(self, folder: str) -> FoundModule:
         if folder not in self._packages:
             top = self._outside_packages(os.path.dirname(folder))
             name = os.path.relpath(folder, top).replace(os.sep, ".")
             init = os.path.join(folder, "__init__.py")
-            self._packages[folder] = WorkspaceModule(name, init if self._is_file(init) else None, folder)
+            self._packages[folder] = FoundModule(name, init if self._is_file(init) else None, folder)
         return self._packages[folder]
 
     def _outside_packages(self, folder: str) -> str:

@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Final
 
 import jedi
 from jedi.api.helpers import higher_recursion_limit
@@ -21,6 +21,14 @@ from gradsight.resolve.stamps import Stamps
 _log = logging.getLogger(__name__)
 _one_at_a_time = threading.Lock()  # jedi is not thread-safe
 
+_NO_GRAD: Final = frozenset(
+    f"{prefix}{name}{call}"
+    for prefix in ("", "torch.")
+    for name in ("no_grad", "inference_mode")
+    for call in ("", "()")
+)
+_NO_RECORDS: Final = ("builtins.", "typing.", "collections.", "torch.")
+
 jedi.settings.fast_parser = False  # it would edit shared syntax trees in place
 jedi.settings.dynamic_params = False  # it would search other files for a function's callers
 jedi.settings.dynamic_array_additions = False
@@ -29,7 +37,7 @@ jedi.settings.dynamic_array_additions = False
 def infer(dotted: str, folders: Sequence[str], source_folder: str) -> tuple[Installed | None, Stamps]:
     """The answer, and the files that it rests on."""
     unpickles = not is_in_checkout(jedi.settings.cache_directory, source_folder)  # a pickle can run code
-    environment = ConfinedEnvironment(folders, dotted.split(".")[1:] or [dotted], unpickles)
+    environment = ConfinedEnvironment(folders, dotted.partition("(")[0].split(".")[1:] or [dotted], unpickles)
     # On a stack of its own, so that the answer does not depend on how deep the caller is.
     with _one_at_a_time, ThreadPoolExecutor(max_workers=1) as thread:
         try:
@@ -59,14 +67,16 @@ def _describe_definition(script: Any, definition: Any, dotted: str) -> Installed
         written = name.parent_context.create_value(node)
         if node.type == "classdef":
             return _describe_class(written)
-        return Installed("function", _qualified(written), returns=_returns(_values(script)))
+        return _describe_function(_qualified(written), _values(script), node)
+    if "()." in dotted:
+        return Installed("instance", dotted, _common_lineage(_values(script)))
     match list(name.infer()):
         case [value] if value.is_module() or value.is_namespace():
             return Installed("module", value.py__name__())
         case [value] if value.is_class():
             return _describe_class(value)
         case [value] if value.api_type == "function":
-            return Installed("function", dotted, returns=_returns([value]))
+            return _describe_function(dotted, [value], None)
     return None if definition.type == "module" else Installed("other", dotted)
 
 
@@ -81,9 +91,33 @@ def _values(script: Any) -> list[Any]:
     return list(context.infer_node(context.tree_node.children[-2]))
 
 
-def _returns(functions: Sequence[Any]) -> tuple[str, ...]:
-    """What all the possible results have in common."""
+def _describe_function(name: str, functions: Sequence[Any], node: Any) -> Installed:
     results = [result for function in functions for result in function.execute(ValuesArguments([]))]
+    records = {fields for result in results if (fields := _fields(result))}
+    decorators = [each.children[1].get_code().strip() for each in node.get_decorators()] if node else []
+    return Installed(
+        "function",
+        name,
+        returns=_common_lineage(results),
+        fields=records.pop() if len(records) == 1 else (),
+        is_under_no_grad=not _NO_GRAD.isdisjoint(decorators),
+    )
+
+
+def _fields(result: Any) -> tuple[str, ...]:
+    """The names that the body of a result's class annotates."""
+    cls = getattr(result.py__class__(), "tree_node", None) if result.is_instance() else None
+    if cls is None or cls.type != "classdef" or _qualified(result.py__class__()).startswith(_NO_RECORDS):
+        return ()
+    lines = (line.children[0] for line in cls.get_suite().children if line.type == "simple_stmt")
+    declared = (line.children for line in lines if line.type == "expr_stmt")
+    return tuple(
+        name.value for name, rest, *_ in declared if name.type == "name" and rest.type == "annassign"
+    )
+
+
+def _common_lineage(results: Sequence[Any]) -> tuple[str, ...]:
+    """The classes that all the possible values are instances of."""
     lineages = sorted(_lineage(result.py__class__()) if result.is_instance() else [] for result in results)
     if not lineages:
         return ()

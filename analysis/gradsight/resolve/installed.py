@@ -8,12 +8,17 @@ import hashlib
 import json
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from gradsight.resolve.cache import load_entry, store_entry
 from gradsight.resolve.description import Installed, Lookups
 from gradsight.resolve.environment import find_environment, package_folders
+from gradsight.resolve.modules import FoundModule, installed_module
 from gradsight.resolve.stamps import Stamps, stamp_of
 from gradsight.resolve.versions import installed_version
+
+if TYPE_CHECKING:
+    from gradsight.source.file import SourceFile
 
 __all__ = ["Installed", "InstalledTypes"]
 
@@ -32,6 +37,9 @@ class InstalledTypes:
         self._present: dict[str, bool] = {}
         self._described: dict[str, Installed | None] = {}
         self._versions: dict[str, tuple[int, int] | None] = {}
+        self._modules: dict[str, FoundModule | None] = {}
+        self._sources = Stamps()
+        self.given_up: set[object] = set()  # calls that were undone, and that no later run tries again
 
     def is_installed(self, name: str) -> bool:
         """Whether the environment has this top-level package or module."""
@@ -51,24 +59,42 @@ class InstalledTypes:
         return (found := self.version(name)) is not None and found < version
 
     def describe(self, dotted: str) -> Installed | None:
-        """None for what is not installed or not found, and for torch and the standard library."""
+        """None for what is not found, torch and the standard library. `zoo.Net().head` is an instance's."""
         if dotted not in self._described:
-            parts = dotted.split(".")
+            parts = dotted.replace("().", ".").split(".")
             outside = parts[0] == "torch" or parts[0] in sys.stdlib_module_names
             known = not outside and all(map(str.isidentifier, parts)) and self.is_installed(parts[0])
             known = known and _may_use_torch(parts[0], self._folders)
             self._described[dotted] = self._answer(dotted) if known else None
         return self._described[dotted]
 
+    def module(self, dotted: str) -> FoundModule | None:
+        """Found as Python would, though no `__init__.py` on the way is read."""
+        if dotted not in self._modules:
+            outer = self.module(dotted.rpartition(".")[0]) if "." in dotted else None
+            folders = self._folders if "." not in dotted else [outer.folder] if outer and outer.folder else []
+            found = (installed_module(folder, dotted) for folder in folders)
+            self._modules[dotted] = next(filter(None, found), None)
+        return self._modules[dotted]
+
+    def read(self, path: str) -> SourceFile:
+        """Raises `UnreadableSource`."""
+        from gradsight.resolve.installed_sources import parse_installed  # a cached result needs no parser
+
+        self._sources.is_file(path)
+        return parse_installed(path, self._sources[path])
+
     def lookups(self) -> Lookups | None:
         """All that has been answered so far. None if nothing needed the environment."""
         if "_folders" not in vars(self):
             return None
-        return Lookups(self._packages, tuple(self._present.items()), tuple(self._described.items()))
+        present, described = tuple(self._present.items()), tuple(self._described.items())
+        return Lookups(self._packages, present, described, tuple(self._sources.items()))
 
     def confirms(self, lookups: Lookups) -> bool:
         return (
             lookups.packages == self._packages
+            and Stamps(lookups.sources).hold()
             and all(self.is_installed(name) == present for name, present in lookups.present)
             and all(self.describe(dotted) == found for dotted, found in lookups.described)
         )
@@ -103,8 +129,8 @@ class InstalledTypes:
             return None
         found, stamps = json.loads(body)
         if found is not None:
-            kind, name, ancestors, returns = found
-            found = Installed(kind, name, tuple(ancestors), tuple(returns))
+            kind, name, ancestors, returns, fields, is_under_no_grad = found
+            found = Installed(kind, name, tuple(ancestors), tuple(returns), tuple(fields), is_under_no_grad)
         return (found, Stamps(stamps)) if Stamps(stamps).hold() else None
 
 

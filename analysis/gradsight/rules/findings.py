@@ -33,6 +33,15 @@ def _calls(at: ProgramPoint, place: Span) -> tuple[Span, ...]:
     for span in (place, at.span, *filter(None, by_user)):
         innermost.setdefault(span.path, span)
     return tuple(innermost.values())[1:]
+@derived
+def _installed_calls(trace: Trace) -> set[Span]:
+    return {event.at.span for event in _events_by_time(trace).values() if event.at.frame.is_installed}
+
+
+def _has_outside_cause(report: Violation, trace: Trace) -> bool:
+    """What installed code does wrong by itself is not the user's to change."""
+    calls = _installed_calls(trace)
+    return any(span != report.at.span and span not in calls for span, _ in report.causes)
 
 
 def _finding(name: str, checker: Checker, report: Violation, entry: Entry, trace: Trace) -> Finding:
@@ -83,6 +92,8 @@ def _run_rule(
         key = (report.span or report.at.span, report.variant, report.raises, next(iter(report.causes), None))
         is_about_call = checker.family in _ABOUT_THE_CALL and report.variant != STEP_VARIANT
         if report.at.by_framework and is_about_call and not report.raises:
+            continue
+        if report.at.frame.is_installed and not (report.raises and _has_outside_cause(report, trace)):
             continue
         if expected or key in seen or (report.claims_absence and not sees_every_path):
             continue

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Final
 
 import gradsight.semantics
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import NONE, Class, External, Instance, Kind, Value, external
+from gradsight.domain.values import NONE, Class, Const, External, Instance, Kind, Value, external
 from gradsight.resolve.installed import Installed
 from gradsight.semantics.distributions import DISTRIBUTION
 from gradsight.semantics.escapes import opaque_result, pure_result
-from gradsight.semantics.host import Arguments, Host, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, unknown
 from gradsight.semantics.names import DTYPE_NAMES, canonical
 from gradsight.semantics.nn.layers import build_layer
-from gradsight.semantics.nn.symbolic import module_around
+from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.nn.symbolic import DECLARED, module_around
 from gradsight.semantics.operators import predict as operators
 from gradsight.semantics.operators.layers import is_layer, layer_bases
 from gradsight.semantics.plain_calls import is_callback
 from gradsight.semantics.registry import (
     CLASSES,
+    FOLLOWED_PACKAGES,
     FUNCTIONS,
     MODELLED_IN_PYTHON,
     MODULE,
+    NAME_PATTERNS,
     OPEN_CLASSES,
     OPTIMIZER,
     PACKAGES,
@@ -34,6 +38,7 @@ from gradsight.semantics.registry import (
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.state import may_be_tensor
 from gradsight.semantics.unseen_calls import note_unfollowed_call
+from gradsight.trace.graph import SYMBOLIC
 from gradsight.trace.labels import short_name
 
 for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.semantics."):
@@ -41,6 +46,7 @@ for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.se
 
 _PLAIN_KINDS: Final = {"int": Kind.INT, "bool": Kind.BOOL, "float": Kind.FLOAT, "str": Kind.STR}
 _NO_BEHAVIOUR: Final = ("object", "abc.ABC", "typing.Generic", "typing.Protocol")
+_NOT_PLAIN_TORCH: Final = frozenset("bitsandbytes deepspeed peft torchmetrics trl".split())
 # Namespaces whose functions change no flag, and give a tracked result only for a tracked argument.
 STATELESS: Final = tuple(
     f"torch.{namespace}."
@@ -113,6 +119,25 @@ def _package_of(name: str) -> str | None:
     return name or None
 
 
+@cache
+def _modelled_packages() -> frozenset[str]:
+    names = (*FUNCTIONS, *CLASSES, *PACKAGES, *MODELLED_IN_PYTHON)
+    return frozenset({name.partition(".")[0] for name in names} - FOLLOWED_PACKAGES | _NOT_PLAIN_TORCH)
+
+
+@cache
+def stands_for_source(name: str) -> bool:
+    """Whether a model takes the place of an installed module's own definition."""
+    return name in FUNCTIONS or any(fnmatchcase(name, pattern) for pattern in NAME_PATTERNS)
+
+
+@cache
+def may_follow(name: str) -> bool:
+    """A package that has models is not read, since it drives the user's code or changes many flags."""
+    package, dot, _ = canonical(name).partition(".")
+    return bool(dot) and package not in _modelled_packages() and not stands_for_source(name)
+
+
 def _modelled(cx: Host, name: str, arguments: Arguments) -> Value | None:
     if (model := FUNCTIONS.get(name)) is not None:
         return model(cx, arguments)
@@ -143,12 +168,9 @@ def _class_name(cx: Host, found: Installed) -> str:
 
 
 def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
-    """What jedi knows of the result: a module or an optimizer."""
-    if (
-        any(type(value) is Tensor for value in arguments.values())
-        or name.startswith("torch.")
-        or "." not in name
-    ):
+    """What its source gives, or else what jedi knows of the result: a module or an optimizer."""
+    has_tensors = any(type(value) is Tensor for value in arguments.values())
+    if name.startswith("torch.") or "." not in name or (has_tensors and not may_follow(name)):
         return None
     found = cx.installed.describe(name)
     if found is None:
@@ -156,8 +178,18 @@ def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
     kinds = (found.name, *found.ancestors) if found.kind == "class" else found.returns
     if found.name != name and (canonical(found.name) in FUNCTIONS or _package_of(canonical(found.name))):
         return _modelled(cx, canonical(found.name), arguments)
+    has_torch_values = has_tensors or any(map(is_module, arguments.values()))
+    if (MODULE in kinds or has_torch_values) and OPTIMIZER not in kinds:
+        if (result := cx.follow(name, arguments)) is not None:
+            return result
+    if has_tensors:
+        return None
     if MODULE in kinds:
-        return module_around(cx, _class_name(cx, found), None, arguments)
+        module = module_around(cx, cls := _class_name(cx, found), None, arguments)
+        if cls != MODULE and may_follow(cls):
+            module.slots[DECLARED] = Const(cls)
+            add_marks(cx, module, *([] if module.escaped else [SYMBOLIC]))
+        return module
     if OPTIMIZER in kinds and found.kind == "class":
         return cx.call(stand_in(kinds[0], OPTIMIZER, is_open=True), arguments)
     return None

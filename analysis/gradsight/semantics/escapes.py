@@ -220,7 +220,8 @@ def _note_handed(cx: Host, values: list[Value]) -> None:
     for instance in objects:
         add_marks(cx, instance, HANDED)
     callees = (*values, *(base for instance in objects for base in instance.cls.mro))
-    definitions = tuple(one.site for one in callees if isinstance(one, Function | Class) and one.site)
+    sites = (one.site for one in callees if isinstance(one, Function | Class))
+    definitions = tuple(site for site in sites if site and not site.file.is_installed)
     has_graph = any(type(value) is Tensor and value.node.is_leaf is False for value in values)
     if objects or definitions or has_graph:
         cx.log.add(Handed(cx.now(), objects, definitions, has_graph))

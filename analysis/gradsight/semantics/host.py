@@ -23,8 +23,8 @@ from gradsight.domain.values import (
     Unknown,
     Value,
 )
-from gradsight.resolve.imports import WorkspaceModule
 from gradsight.resolve.installed import InstalledTypes
+from gradsight.resolve.modules import FoundModule
 from gradsight.semantics.run_options import RunOptions
 from gradsight.trace.tri import Tri
 
@@ -45,7 +45,7 @@ class Module(Value):
 
     __slots__ = ("found",)
 
-    def __init__(self, found: WorkspaceModule) -> None:
+    def __init__(self, found: FoundModule) -> None:
         self.found = found
 
 
@@ -118,6 +118,12 @@ class Host(Machine, Protocol):
         """Runs each path from the present state, and joins the states and results."""
 
     def add_import_path(self, folder: str) -> None: ...
+    def follow(self, name: str, arguments: Arguments) -> Value | None:
+        """Calls an installed class or function by running its source. None if that tells too little."""
+
+    def with_definition(self, value: Value) -> Value:
+        """An installed class in place of its name, if its source can be followed."""
+
     def load_name(self, name: str) -> Value: ...
     def own_module(self) -> Module:
         """The module whose code is running."""

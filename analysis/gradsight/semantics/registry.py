@@ -27,6 +27,8 @@ OPEN_CLASSES: Final[set[str]] = set()  # they have attributes that are not model
 PACKAGES: Final[dict[str, Fallback]] = {}  # for the names in a package that have no model of their own
 MODELLED_IN_PYTHON: Final[dict[str, str]] = {}  # with the file in `framework_models/` that defines each
 MODELLED_FAMILIES: Final[dict[str, list[tuple[re.Pattern[str], str, str]]]] = {}  # see `declare_family`
+FOLLOWED_PACKAGES: Final[set[str]] = set()  # their source is followed, though some names have models
+NAME_PATTERNS: Final[list[str]] = []  # of the names whose package's fallback stands for their source
 
 
 class NotModelled(Exception):
@@ -98,6 +100,9 @@ def declare_model(stem: str, *names: str) -> None:
 def declare_family(package: str, pattern: str, stem: str, base: str) -> None:
     """Each class of the package whose name matches is a subclass of `base` in `framework_models/STEM.py`."""
     MODELLED_FAMILIES.setdefault(package, []).append((re.compile(pattern), stem, base))
+def follow_package(name: str, *modelled: str) -> None:
+    FOLLOWED_PACKAGES.add(name)
+    NAME_PATTERNS.extend(modelled)
 
 
 def required(arguments: Arguments, index: int, name: str = "") -> Value:

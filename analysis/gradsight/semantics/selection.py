@@ -59,7 +59,9 @@ def note_selector(cx: Host, name: Value, selected: Value | None = None) -> None:
 
 def is_code(value: Value) -> bool:
     """Whether it is a class, a function or a module of the workspace."""
-    return type(value) is Function or type(value) is Module or (type(value) is Class and bool(value.site))
+    if isinstance(value, Function | Class):
+        return value.site is not None and not value.site.file.is_installed
+    return type(value) is Module and not value.found.is_installed
 
 
 def _is_model_class(value: Value) -> bool:

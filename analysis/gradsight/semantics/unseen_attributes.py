@@ -21,11 +21,13 @@ from gradsight.domain.values import (
 from gradsight.semantics.escapes import havoc, mark_altered, mark_outliving, note_new_part
 from gradsight.semantics.host import (
     Host,
+    as_str,
     scalar,
     unknown,
 )
+from gradsight.semantics.nn.declarations import as_declared
 from gradsight.semantics.nn.registration import IS_MODULE
-from gradsight.semantics.nn.symbolic import as_module, is_output, receiver_name
+from gradsight.semantics.nn.symbolic import FIRST_FIELD, as_module, is_output, receiver_name
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import part_of
@@ -132,9 +134,10 @@ def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
     if part.kind is Kind.STR:
         part.kind = Kind.PLAIN
     part.attribute = owner, name
-    if owner.node is not None and name in OUTPUT_FIELDS and part.node is not None:
+    is_whole = name in OUTPUT_FIELDS or name == as_str(owner.slots.get(FIRST_FIELD))
+    if owner.node is not None and is_whole and part.node is not None:
         part.node = owner.node
-    return _remember(owner, name, part)
+    return _remember(owner, name, as_declared(cx, owner, name, part))
 
 
 OUTPUT_FIELDS: Final[set[str]] = set()  # fields that stand for the whole output of a library's model

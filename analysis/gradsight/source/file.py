@@ -36,7 +36,8 @@ class SourceFile:
     unchecked: tuple[Problem, ...]  # Python code that `tree` leaves out
     is_marimo: bool
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
-    is_model: bool = False  # gradsight's own model of a library, which no user is shown
+    is_model: bool = False  # it stands for a library, so no user is shown it
+    is_installed: bool = False  # it is that library's own source, rather than gradsight's model of it
 
     def __post_init__(self) -> None:
         self._starts = [part.start for part in self.parts]

@@ -25,6 +25,7 @@ class Frame:
     receiver: Object | None  # `self`, in a method
     started: int
     framework: str = ""  # "Lightning", where its loop runs rather than the user's code
+    is_installed: bool = False  # it stands for a call into an installed package, with all that this calls
 
     def chain(self) -> Iterator[Frame]:
         """Itself, then its callers."""

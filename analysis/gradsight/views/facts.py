@@ -129,7 +129,7 @@ def _tensor_facts(
         device=agreed(sample.device for sample in samples),
         why=reasons(_node_to_explain(nodes), code),
         contexts=_contexts(samples),
-        assumes=_ENTRY_ASSUMES[entry],
+        assumes=(*_ENTRY_ASSUMES[entry], *dict.fromkeys(one.text for node in nodes for one in node.assumes)),
         change=agreed(
             change_of(sample.node, sample.assignment_began)
             for sample in samples

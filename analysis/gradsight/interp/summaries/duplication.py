@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Set
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from gradsight.domain.graph import Node
@@ -61,9 +62,7 @@ class Duplicator:
             if frame.parent is None:
                 raise NotReusable
             parent, started = self._frame(frame.parent), frame.started + self.shift
-            self.copies[frame] = Frame(
-                frame.name, frame.call, parent, frame.definition, frame.receiver, started, frame.framework
-            )
+            self.copies[frame] = replace(frame, parent=parent, started=started)
         duplicate: Frame = self.copies[frame]
         return duplicate
 

@@ -1,17 +1,32 @@
-"""torchvision and timm."""
+"""torchvision: the way into the source of its models, and symbolic modules where that is not followed."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Final
 
-from gradsight.domain.values import Kind, Value, external
+from gradsight.domain.joins import kind_of
+from gradsight.domain.values import NONE, External, Instance, Kind, Union, Value, Wrapper, external
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, add_marks, as_str, unknown
+from gradsight.semantics.host import Arguments, Host, PathEnded, add_marks, as_str, unknown
+from gradsight.semantics.nn.registration import modules
 from gradsight.semantics.nn.symbolic import RETURNS_TENSOR, module_around
-from gradsight.semantics.registry import function, package
+from gradsight.semantics.registry import (
+    declare_class,
+    follow_package,
+    function,
+    new_instance,
+    package,
+    required,
+)
+from gradsight.semantics.selection import note_selector
+from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.state import provenance
 from gradsight.semantics.unseen_attributes import ALL_TRAINABLE
 
+follow_package("torchvision", "torchvision.models.*Weights*")
+
+_WEIGHTS: Final = declare_class("torchvision.models.WeightsEnum", is_open=True)
 # The beginnings of the names of torchvision's models that are trainable as they are built.
 _ONE_OUTPUT: Final = (
     *"alexnet convnext densenet efficientnet maxvit mnasnet mobilenet regnet resnet resnext".split(),
@@ -31,7 +46,13 @@ def torchvision_outputs(name: str) -> int | None:
     return 1 if last.startswith(_ONE_OUTPUT) else 2 if last.startswith(_SEVERAL_OUTPUTS) else None
 
 
-def _built(cx: Host, name: str, arguments: Arguments, has_one_output: bool) -> Value:
+def as_pretrained(cx: Host, model: Value) -> Value:
+    for member in modules(model).names if type(model) is Instance else ():
+        add_marks(cx, member, "loaded")
+    return model
+
+
+def symbolic_model(cx: Host, name: str, arguments: Arguments, has_one_output: bool) -> Value:
     model = module_around(cx, name, True, arguments, *([RETURNS_TENSOR] if has_one_output else []))
     # With `norm_layer=FrozenBatchNorm2d`, some weights are buffers.
     if not arguments.open and not any(key.endswith("_layer") for key in arguments.keywords):
@@ -39,14 +60,30 @@ def _built(cx: Host, name: str, arguments: Arguments, has_one_output: bool) -> V
     return model
 
 
+def _some_weights(cx: Host) -> Value:
+    """A member of one of the enumerations of pretrained weights."""
+    members = {name: unknown(cx, kind=Kind.PLAIN) for name in ("meta", "get_state_dict", "transforms", "url")}
+    return new_instance(cx, _WEIGHTS, **members)
+
+
 @package("torchvision.models")
 def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
     last = name.rpartition(".")[2]
+    if "Weights" in name and last == "verify":
+        weights = required(arguments, 0)
+        return _some_weights(cx) if as_str(weights) is not None or type(weights) is External else weights
     if "Weights" in name or last in ("list_models", "get_weight", "get_model_weights"):
         return unknown(cx, kind=Kind.BATCH)
-    chosen = as_str(arguments.get(0, "name")) if last == "get_model" else None
+    named = arguments.get(0, "name") if last == "get_model" else None
+    if (chosen := as_str(named)) is not None and named is not None:
+        note_selector(cx, named)
+        followed = cx.follow(f"torchvision.models.{chosen}", arguments.after(1).without("name"))
+    else:
+        followed = cx.follow(name, arguments) if last not in ("get_model", "model") else None
+    if followed is not None:
+        return followed
     if (outputs := torchvision_outputs(chosen or name)) is not None:
-        return _built(cx, name, arguments, outputs == 1)
+        return symbolic_model(cx, name, arguments, outputs == 1)
     if last == "get_model" or (".detection." in name and last.startswith(_DETECTORS)):
         return module_around(cx, name, None, arguments)
     return None
@@ -55,13 +92,41 @@ def _model(cx: Host, name: str, arguments: Arguments) -> Value | None:
 function("torchvision.models.__getattr__")(lambda *_: external("torchvision.models.model"))
 
 
-@function("timm.create_model", "timm.models.create_model")
-def _create_model(cx: Host, arguments: Arguments) -> Value:
-    several = arguments.open or not {"features_only", "aux_logits"}.isdisjoint(arguments.keywords)
-    return _built(cx, "timm.create_model", arguments, not several)
+function("torchvision.utils._log_api_usage_once")(lambda *_: NONE)
+function("torchvision.models._api.register_model")(
+    lambda *_: Wrapper(lambda _, given: required(given, 0), ())
+)
 
 
-@package("torchvision.datasets", "torchvision.io", "timm.data")
+@function("torchvision.models._utils.handle_legacy_interface")
+def _legacy_interface(cx: Host, declared: Arguments) -> Value:
+    """A decorator that turns `pretrained=True`, or a leading `True`, into the default weights."""
+
+    def call(builder: Value, cx: Host, arguments: Arguments) -> Value:
+        if len(arguments.positional) > 1:
+            raise PathEnded
+        given = arguments.with_positional([])
+        given.keywords = dict(arguments.keywords)
+        for name, pair in declared.keywords.items():
+            legacy = items_of(cx, pair).values[0]
+            chosen = arguments.get(0 if name == "weights" else None, name)
+            switch = given.keywords.pop(as_str(legacy) or "", None)
+            if switch is None and chosen is not None and kind_of(chosen) is Kind.BOOL:
+                switch = chosen
+            if switch is not None:
+                weights, is_on = _some_weights(cx), cx.truth(switch)
+                chosen = weights if is_on else NONE if is_on is False else Union((weights, NONE))
+            if chosen is not None:
+                given.keywords[name] = chosen
+        return cx.call(builder, given)
+
+    def decorate(cx: Host, arguments: Arguments) -> Value:
+        return Wrapper(partial(call, required(arguments, 0)), (required(arguments, 0),), binds=False)
+
+    return Wrapper(decorate, ())
+
+
+@package("torchvision.datasets", "torchvision.io")
 def _data(cx: Host, name: str, arguments: Arguments) -> Value:
     return unknown(cx, "loaded data", Kind.BATCH)
 
@@ -69,6 +134,8 @@ def _data(cx: Host, name: str, arguments: Arguments) -> Value:
 @package("torchvision.transforms", "torchvision.utils", "torchvision.ops")
 def _pure(cx: Host, name: str, arguments: Arguments) -> Value | None:
     if not name.rpartition(".")[2][:1].isupper():
+        if ".ops." in name and name.endswith("_loss") and (loss := cx.follow(name, arguments)) is not None:
+            return loss
         return pure_result(cx, f"`{name}` is not followed", arguments.values())
     if ".ops." in name:
         return None

@@ -171,8 +171,10 @@ def _init_sequential(cx: Host, container: Instance, arguments: Arguments) -> Val
 
 
 def keep_in_order(cx: Host, container: Instance, name: str | None, value: Value) -> None:
-    """A module assigned to a `Sequential` or `ModuleList` is also one of its items."""
+    """A module assigned to a container is also one of its items."""
     members = container.slots.get(MEMBERS)
+    if type(members) is Dict and name is not None and is_module(value):
+        cx.heap.write(members, name, value)
     if type(members) is not List or not is_module(value):
         return
     old, items = container.slots.get(name), members.items

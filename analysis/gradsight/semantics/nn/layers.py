@@ -20,9 +20,10 @@ from gradsight.domain.values import (
 )
 from gradsight.semantics.escapes import havoc, opaque_result, pure_result, reachable
 from gradsight.semantics.host import Arguments, Host, add_marks, flag, given, unknown
+from gradsight.semantics.nn.declarations import run_declared
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
-from gradsight.semantics.nn.symbolic import ALTERED, run_symbolic, summarise
+from gradsight.semantics.nn.symbolic import ALTERED, summarise
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
 from gradsight.semantics.operators.signature import Blank, Layer, LayerTensor, Packing
 from gradsight.semantics.plain_calls import is_callback, unfollowed_result
@@ -33,6 +34,7 @@ from gradsight.semantics.registry import (
     method,
     new_instance,
     required,
+    stand_in,
 )
 from gradsight.semantics.tensors.applying import on_any_kernel, portable, realise
 from gradsight.semantics.tensors.devices import device_named
@@ -66,7 +68,11 @@ def _setting(value: object) -> Value | None:
 def _add_tensor(cx: Host, module: Instance, label: str, spec: LayerTensor, like: Meta) -> None:
     *path, name = spec.name.split(".")
     for step in path:
-        if step not in module.slots:
+        if step == "out_proj" and step not in module.slots:  # unlike the other parts, it is known in full
+            module.slots[step] = Instance(cx.heap.epoch, stand_in("torch.nn.Linear", MODULE), cx.now())
+            module.slots[step].slots["training"] = TRUE
+            adopt(cx, module, step, module.slots[step])
+        elif step not in module.slots:
             module.slots[step] = new_instance(cx, MODULE, training=TRUE)
             add_marks(cx, module.slots[step], INCOMPLETE)
             adopt(cx, module, step, module.slots[step])
@@ -173,7 +179,7 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
 @method(Instance, MODULE, "forward")
 def _forward(cx: Host, module: Instance, arguments: Arguments) -> Value:
     if SUMMARY in module.slots:
-        return run_symbolic(cx, module, arguments)
+        return run_declared(cx, module, arguments)
     if _PARTS in module.slots:
         return unfollowed_result(cx, module.cls.name, [module, *arguments.values()])
     if _LAYER in module.slots:

@@ -18,6 +18,7 @@ from gradsight.domain.values import (
     List,
     PossiblyUnbound,
     Tuple,
+    Union,
     Unknown,
     Value,
     module_of,
@@ -53,6 +54,7 @@ class Listing(Generic[T]):
     names: dict[T, str | None] = field(default_factory=dict)  # None where an index or key is unknown
     complete: bool = True  # nothing is missing
     exact: bool = True  # nothing is only perhaps there
+    exact_in_tensors: bool = True  # or only layers without weights are
     borrowed_from: list[Value] = field(default_factory=list)  # other objects, of which members are parts
 
 
@@ -68,13 +70,23 @@ def _members(module: Instance, listing: Listing[T]) -> list[tuple[str | None, Va
     if type(members) is List:
         items = members.items
         listing.exact &= items.exact
+        listing.exact_in_tensors &= items.exact
         found += [
             (str(index) if index < items.fixed else None, held) for index, held in enumerate(items.values)
         ]
     elif type(members) is Dict:
         listing.exact &= REST not in members.slots
+        listing.exact_in_tensors &= REST not in members.slots
         found += [(key if type(key) is str else None, held) for key, held in members.slots.items()]
     return found
+
+
+def _is_weightless(value: Value) -> bool:
+    if type(value) is not Instance or value.cls.open:
+        return False
+    return not any(
+        type(held) in (Tensor, Instance, List, Dict, Union, PossiblyUnbound) for held in value.slots.values()
+    )
 
 
 def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | None, Value]]:
@@ -87,7 +99,9 @@ def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | N
         for option in options:
             option = (type(option) is Unknown and module_of(option)) or option
             if type(option) is Tensor or is_module(option):
-                listing.exact &= len(options) == 1 and type(held) is not PossiblyUnbound
+                is_certain = len(options) == 1 and type(held) is not PossiblyUnbound
+                listing.exact &= is_certain
+                listing.exact_in_tensors &= is_certain or _is_weightless(option)
                 yield name, option
             elif type(option) is Unknown and option.kind is Kind.ANY and option.inside is not module:
                 listing.complete = False
@@ -125,7 +139,7 @@ def tensors(
     root: Instance, parameters: bool = True, buffers: bool = False, recurse: bool = True
 ) -> Listing[Tensor]:
     owners = modules(root) if recurse else Listing({root: ""})
-    listing: Listing[Tensor] = Listing(complete=owners.complete, exact=owners.exact)
+    listing: Listing[Tensor] = Listing(complete=owners.complete, exact_in_tensors=owners.exact_in_tensors)
     for module, prefix in owners.names.items():
         for name, member in _registered(module, listing):
             if type(member) is not Tensor:
@@ -134,9 +148,10 @@ def tensors(
                 wanted = buffers
             else:
                 wanted = parameters and member.is_parameter is not False
-                listing.exact &= member.is_parameter is not None
+                listing.exact_in_tensors &= member.is_parameter is not None
             if wanted:
                 listing.names.setdefault(member, _dotted(prefix, name))
+    listing.exact = listing.exact_in_tensors
     return listing
 
 

@@ -44,6 +44,8 @@ RETURNS_TENSOR: Final = "a module that returns one tensor"
 MAY_LOAD_FROZEN: Final = "may load frozen"  # marks a pretrained model
 IS_ITEM: Final = ("is an item",)  # of a module, and so no method of it
 TRACKS_INPUT: Final = ("tracks input",)  # of a model whose embeddings give a tensor that requires grad
+DECLARED: Final = ("declared",)  # of a module, or an unknown value: the name of its installed class
+FIRST_FIELD: Final = ("first field",)  # of a result: the name of the field that stands for all of it
 ALTERED: Final = "code that is not followed may have added parameters to the model"
 
 
@@ -86,6 +88,8 @@ def _new_module(cx: Host, value: Unknown, name: str | None) -> tuple[Instance, T
     group = summarise(cx, module, "the parameters of a module of unknown class", None)
     group.epoch = group.storage.epoch = value.epoch
     group.node.source = value.source
+    if DECLARED in value.slots:
+        module.slots[DECLARED] = value.slots[DECLARED]
     return module, group
 
 

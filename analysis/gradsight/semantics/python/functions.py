@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Final, cast
 
 from gradsight.domain.values import (
     NONE,
     Const,
     Descriptor,
+    Dict,
     Instance,
     Iterator,
+    Tuple,
     Value,
     Wrapper,
     external,
@@ -61,7 +63,16 @@ def _partial(cx: Host, arguments: Arguments) -> Value:
             )
         return cx.call(target, merged)
 
-    return Wrapper(run, (target, *fixed.values()), binds=False)
+    wrapper = Wrapper(run, (target, *fixed.values()), binds=False)
+    if not fixed.open and type(target) is not Wrapper:
+        keywords = Dict(cx.heap.epoch)
+        keywords.slots.update(fixed.keywords)
+        wrapper.attributes = {"func": target, "args": Tuple(fixed.items()), "keywords": keywords}
+    elif not fixed.open and type(target) is Wrapper and "func" in target.attributes:
+        inner = target.attributes  # Python merges a partial of a partial
+        earlier = [inner["func"], *items_of(cx, inner["args"]).values, *fixed.positional]
+        return _partial(cx, Arguments(earlier, {**cast(Dict, inner["keywords"]).slots, **fixed.keywords}))
+    return wrapper
 
 
 def _register_descriptor(name: str, kind: str) -> None:

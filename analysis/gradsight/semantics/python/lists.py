@@ -271,3 +271,6 @@ def _random_sample(cx: Host, arguments: Arguments) -> Value:
 @function("random.choice")
 def _random_choice(cx: Host, arguments: Arguments) -> Value:
     return some_item(cx, _source(cx, arguments))
+
+
+method(List, "list", "issubset", "issuperset", "isdisjoint")(lambda cx, *_: boolean(cx, None))

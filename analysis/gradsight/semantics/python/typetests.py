@@ -28,6 +28,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.semantics.host import Arguments, Host, boolean, unknown
+from gradsight.semantics.operators.layers import is_layer
 from gradsight.semantics.python.dicts import NOT_A_DICT
 from gradsight.semantics.registry import CLASSES, function, required
 from gradsight.semantics.tensors.constructors import PARAMETER
@@ -62,6 +63,9 @@ _CONCRETE: Final = frozenset(
         "range",
         "numpy.ndarray",
         "torch.device",
+        "type",
+        "functools.partial",
+        "types.FunctionType",
     }
 )
 
@@ -90,8 +94,17 @@ _BY_TYPE: Final = {
 }
 
 
+_ALSO_OF_TYPE: Final = {"bool": "int", TENSOR: "torch.autograd.Variable", "function": "types.FunctionType"}
+
+
+def _callable_type(value: Value) -> str | None:
+    if type(value) is Class or (type(value) is External and (value.name in CLASSES or is_layer(value.name))):
+        return "type"
+    return "functools.partial" if type(value) is Wrapper and "func" in value.attributes else None
+
+
 def _builtin_is(own: str, value: Value, name: str) -> Tri:
-    if own == name or (own, name) == ("bool", "int") or (own == TENSOR and name == "torch.autograd.Variable"):
+    if name in (own, _ALSO_OF_TYPE.get(own)):
         return True
     if type(value) is Tensor and name == PARAMETER:
         return value.is_parameter
@@ -141,7 +154,9 @@ def is_instance(value: Value, wanted: Value) -> Tri:
             return True
     if type(value) is Tuple and type(wanted) is Class:
         return value.cls is not None and wanted in value.cls.mro
-    own = type_name(value)
+    if type(value) is Class and type(wanted) is Class:
+        return None if "type" in wanted.ancestors or wanted.open else False  # it may be its metaclass
+    own = type_name(value) or _callable_type(value)
     if own is not None:
         return (
             _builtin_is(own, value, wanted.name)
@@ -159,7 +174,12 @@ def is_instance(value: Value, wanted: Value) -> Tri:
 
 @function("isinstance")
 def _isinstance(cx: Host, arguments: Arguments) -> Value:
-    return boolean(cx, is_instance(required(arguments, 0), required(arguments, 1)))
+    value, wanted = required(arguments, 0), required(arguments, 1)
+    answer = is_instance(value, wanted)
+    if answer is None and type(value) is Instance and value.is_a("torch.nn.Module") and not value.cls.open:
+        options = wanted.items.values if type(wanted) is Tuple and wanted.items.exact else (wanted,)
+        answer = is_instance(value, Tuple.of(*map(cx.with_definition, options)))
+    return boolean(cx, answer)
 
 
 @function("torch.is_tensor")

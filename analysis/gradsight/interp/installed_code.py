@@ -1,0 +1,159 @@
+"""Follows plain torch code in installed packages, such as torchvision's and timm's models.
+
+jedi leads from a name to its definition. A call from the user's code gets one frame and steps of its own, and
+all that it does is placed at that call. It is undone if it loses sight of a tensor or a layer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from gradsight.domain.points import Frame
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import (
+    NONE,
+    Class,
+    External,
+    Function,
+    Instance,
+    Kind,
+    Scope,
+    Unknown,
+    Value,
+    options_of,
+)
+from gradsight.interp.allowances import attempt
+from gradsight.interp.budget import AllowanceSpent, Budget
+from gradsight.interp.context import Activation, Context
+from gradsight.interp.inlining import INSTALLED_STEPS
+from gradsight.interp.scopes import module_attribute, scope_of
+from gradsight.interp.traits import does_nothing_but_fill, only_initialises
+from gradsight.interp.unfollowed import opaque_call
+from gradsight.semantics.dispatch import may_follow
+from gradsight.semantics.host import Arguments, Module, PathEnded, add_marks
+from gradsight.semantics.nn.assumed_forward import assumed_forward
+from gradsight.semantics.nn.registration import INCOMPLETE, is_module, tensors
+from gradsight.source.usage import last_name
+
+_DEEPEST_CALL: Final = 90  # installed functions have no frames, by which a recursion could be told
+
+
+def _definition(cx: Context, name: str) -> tuple[Value, Scope] | None:
+    """What an installed class or function is bound to, and the module that defines it."""
+    is_worth_asking = may_follow(name) and cx.program.policy.affords_installed_code(cx.site.file)
+    found = cx.installed.describe(name) if is_worth_asking else None
+    if found is None or found.kind not in ("class", "function") or not may_follow(found.name):
+        return None
+    home, _, last = found.name.rpartition(".")
+    module = cx.installed.module(home)
+    if module is None or (scope := scope_of(cx, module)) is None:
+        return None
+    value = module_attribute(cx, Module(module), last)
+    return None if isinstance(value, Unknown | External) or _is_open(value) else (value, scope)
+
+
+def _is_open(value: Value) -> bool:
+    return type(value) is Class and value.open
+
+
+def with_definition(cx: Context, value: Value) -> Value:
+    """An installed class in place of its name, as for a base class or `block=Bottleneck`."""
+    found = _definition(cx, value.name) if type(value) is External else None
+    return found[0] if found is not None and type(found[0]) is Class else value
+
+
+def _is_known(value: Value) -> bool:
+    if type(value) is Instance and is_module(value):
+        listing = tensors(value)
+        return listing.complete and all(one.node.requires_grad is not None for one in listing.names)
+    return not (type(value) is Unknown and value.kind is Kind.ANY and value.node is None)
+
+
+def _try(
+    cx: Context, name: str, key: object, scope: Scope, receiver: Value | None, run: Callable[[], Value]
+) -> Value | None:
+    """The result, or None with the state as it was before."""
+    policy, budget, outer = cx.program.policy, cx.budget, cx.activation
+    if key in cx.installed.given_up or not policy.affords_installed_code(cx.site.file):
+        return None
+    escaped = set(cx.log.escaped_nodes)
+
+    def checked() -> Value:
+        try:
+            result = run()
+        except PathEnded:  # that the library refuses the call is less likely than a fact that we lack
+            raise AllowanceSpent from None
+        made = [receiver] if receiver is not None and name.endswith(".__init__") else options_of(result)
+        has_lost = any(node.requires_grad is not False for node in cx.log.escaped_nodes - escaped)
+        if has_lost or not all(map(_is_known, made)):
+            raise AllowanceSpent
+        return result
+
+    cx.budget = Budget(INSTALLED_STEPS)
+    frame = Frame(name, cx.site, outer.frame, None, receiver, cx.clock, is_installed=True)
+    cx.activation = Activation(scope, frame)
+    try:
+        result = attempt(cx, INSTALLED_STEPS, checked)
+    finally:
+        policy.installed_steps += cx.budget.spent + cx.budget.wasted
+        cx.budget, cx.activation = budget, outer
+    if result is None:
+        cx.installed.given_up.add(key)
+    return result
+
+
+def follow_name(cx: Context, name: str, arguments: Arguments) -> Value | None:
+    """Calls an installed class or function. None if it cannot be followed."""
+    last = name.rpartition(".")[2]
+    # `from .alexnet import *` binds the name of that submodule to its function.
+    found = _definition(cx, f"{name}.{last}" if may_follow(name) and cx.installed.module(name) else name)
+    if found is None:
+        return None
+    (definition, scope), given = found, _with_definitions(cx, arguments)
+    return _try(cx, last, (name, cx.site), scope, None, lambda: cx.call(definition, given))
+
+
+def _with_definitions(cx: Context, arguments: Arguments) -> Arguments:
+    given = arguments.with_positional([with_definition(cx, value) for value in arguments.positional])
+    given.keywords = {key: with_definition(cx, value) for key, value in arguments.keywords.items()}
+    return given
+
+
+def _without_following(cx: Context, function: Function, arguments: Arguments) -> Value:
+    first, reason = arguments.get(0), f"`{function.name}` is installed code that is not followed"
+    if type(first) is Instance and is_module(first) and function.name.endswith(".forward"):
+        gives_tensor = last_name(getattr(function.node, "returns", None)) == "Tensor"
+        return assumed_forward(cx, first, arguments.after(1), gives_tensor)
+    if type(first) is Instance and function.name.endswith(".__init__"):
+        add_marks(cx, first, INCOMPLETE)
+    return opaque_call(cx, function, arguments, reason)
+
+
+def _skipped_initialiser(function: Function, arguments: Arguments) -> Value | None:
+    """The first values of weights change no fact, and filling them is most of a constructor's work."""
+    file, first = function.scope.file, arguments.get(0)
+    if does_nothing_but_fill(file, function.node):
+        return NONE
+    is_in_place = function.name.endswith("_") and type(first) is Tensor  # by torch's convention
+    return first if is_in_place and only_initialises(file, function.node) else None
+
+
+def call_installed(
+    cx: Context, function: Function, arguments: Arguments, follow: Callable[[Arguments], Value]
+) -> Value:
+    if (skipped := _skipped_initialiser(function, arguments)) is not None:
+        return skipped
+    if not cx.activation.scope.file.is_installed:
+        receiver = arguments.get(0) if function.owner is not None else None
+        given = _with_definitions(cx, arguments)
+        key = function.node, receiver.cls if type(receiver) is Instance else None
+        result = _try(cx, function.name, key, function.scope, receiver, lambda: follow(given))
+        return result or _without_following(cx, function, arguments)
+    if cx.depth >= _DEEPEST_CALL:
+        return opaque_call(cx, function, arguments, "the calls nest too deeply to follow")
+    cx.depth += 1
+    try:
+        return follow(arguments)
+    finally:
+        cx.depth -= 1

@@ -1,0 +1,155 @@
+"""Following installed code, and typing what is not followed, in a small package of the test's own."""
+
+import os
+
+import pytest
+
+from gradsight.engine.entry import analyse_entry
+from gradsight.engine.merging import merge_explanations
+from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.resolve.installed import InstalledTypes
+from gradsight.source.store import SourceStore
+
+LIBRARY = """
+import dataclasses
+import torch
+from torch import nn
+from . import native
+
+open(__file__ + ".ran", "w")
+
+class Plain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(2, 2)
+        self.head = nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+class Faulty(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used = nn.Linear(2, 2)
+        self.layers = [nn.Linear(2, 2), nn.Linear(2, 2)]
+        self.scale = nn.Parameter(torch.ones(1)).double()
+
+    def forward(self, x):
+        return torch.sqrt(torch.relu(self.layers[0](self.used(x)))) * self.scale
+
+class Clipping(nn.Module):
+    def forward(self, x):
+        return x.clamp_(0, 1)
+
+class Fused(Plain):
+    def forward(self, x) -> torch.Tensor:
+        return native.run(self, x)
+
+class Endless(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = Endless(), Endless()
+
+@dataclasses.dataclass
+class Output:
+    sample: torch.Tensor
+    mask: torch.Tensor
+
+class Compiled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = Plain()
+        native.prepare(self)
+
+    def forward(self, x) -> Output: ...
+
+    @torch.no_grad()
+    def generate(self, x): ...
+
+def load(name) -> Compiled:
+    return native.load(name)
+"""
+START = "import torch, zoo\nx = torch.randn(3, 2)\n"
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    package = folder / "lib/python3.12/site-packages/zoo"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("from .parts import *\n")
+    (package / "parts.py").write_text(LIBRARY)
+    return folder
+
+
+@pytest.fixture
+def analyse(prefix, tmp_path):
+    def run(source):
+        path = str(tmp_path / "main.py")
+        options = EngineOptions((), str(prefix), detail=Detail.EXPRESSIONS, focus=frozenset([path]))
+        report = analyse_entry(path, SourceStore({path: START + source}), options)
+        labels = [label for finding in report.findings for label in (finding.primary, *finding.related)]
+        facts = {row.text: row.facts for row in merge_explanations([report]) if row.is_target}
+        labels += [label for fact in facts.values() for label in getattr(fact, "why", ())]
+        assert {label.span.path for label in labels} <= {path}
+        assert not list(prefix.rglob("*.ran"))
+        return report, facts
+
+    return run
+
+
+def test_the_parameters_of_an_installed_model_are_listed_at_the_users_call(analyse):
+    _, facts = analyse("model = zoo.Plain()\nmodel.body.requires_grad_(False)\nsame = model\n")
+    assert [one.name for one in facts["same"].trainable] == ["head.weight", "head.bias"]
+    assert {(os.path.basename(one.span.path), one.span.line) for one in facts["same"].frozen} == {
+        ("main.py", 3)
+    }
+
+
+def test_what_installed_code_does_wrong_by_itself_is_not_reported(analyse):
+    report, facts = analyse("model = zoo.Faulty()\nout = model(x)\nout.sum().backward()\n")
+    assert (report.findings, facts["out"].grad_fn) == ((), "MulBackward0")
+
+
+def test_an_error_that_the_users_argument_causes_is_placed_at_the_call(analyse):
+    report, _ = analyse("x.requires_grad_()\nzoo.Clipping()(x)\n")
+    assert [(found.rule, found.primary.span.line) for found in report.findings] == [("inplace-on-leaf", 4)]
+
+
+def test_a_forward_that_loses_sight_is_undone_and_the_fact_names_its_assumption(analyse):
+    _, facts = analyse("model = zoo.Fused()\nout = model(x)\nweight = model.head.weight\n")
+    assert (facts["out"].requires_grad, facts["weight"].requires_grad) == (True, True)
+    assert facts["out"].assumes == ("the `forward` of `Fused` is an ordinary differentiable function",)
+
+
+def test_a_constructor_over_budget_gives_a_symbolic_module(analyse):
+    _, facts = analyse("model = zoo.Endless()\nafter = torch.ones(1, requires_grad=True) * 2\n")
+    assert (facts["model"].class_name, facts["model"].complete) == ("Endless", False)
+    assert facts["after"].requires_grad is True
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "model = zoo.Compiled()",
+        "model = zoo.load('small')",
+        "model: zoo.Compiled = torch.load('model.pt')",
+        "def make() -> zoo.Compiled:\n    return torch.load('model.pt')\nmodel = make()",
+    ],
+)
+def test_a_symbolic_module_has_what_its_class_declares(analyse, made):
+    uses = "first = model(x).sample\nsecond = model(x).mask\n"
+    uses += "drawn = model.generate(x)\ncode = model.encoder(x)\n"
+    shown = "for each in (first, second, drawn, code):\n    each.detach()\n"
+    _, facts = analyse(f"{made}\ntorch.optim.SGD(model.parameters())\n{uses}{shown}")
+    flags = {name: facts[name].requires_grad for name in ("first", "second", "drawn", "code")}
+    assert flags == {"first": True, "second": None, "drawn": False, "code": True}
+    assert any("has trainable parameters" in assumption for assumption in facts["first"].assumes)
+
+
+def test_a_result_holds_only_while_the_followed_files_are_unchanged(analyse, prefix):
+    report, _ = analyse("model = zoo.Plain()\n")
+    lookups = report.lookups._replace(described=())
+    assert InstalledTypes(str(prefix), str(prefix), None).confirms(lookups)
+    next(prefix.rglob("parts.py")).write_text(LIBRARY + "\n")
+    assert not InstalledTypes(str(prefix), str(prefix), None).confirms(lookups)
