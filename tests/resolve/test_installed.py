@@ -1,4 +1,6 @@
+import ast
 import importlib.machinery
+import importlib.util
 import os
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import pytest
 
 from gradsight.resolve.installed import Installed, InstalledTypes
 from gradsight.resolve.torch_outline import PUBLIC_NAMES
+from gradsight.semantics.nn.layer_attributes import may_be_layer_attribute
 from tests.harness.program import PACKAGES
 from tests.harness.real_torch import run_on_torch
 
@@ -181,3 +184,19 @@ def test_transformers(real: InstalledTypes):
 def test_an_auto_model_is_known_by_its_factory_since_a_table_picks_its_class(real: InstalledTypes):
     factory = "transformers.models.auto.auto_factory._BaseAutoModelClass.from_pretrained"
     assert real.describe("transformers.AutoModel.from_pretrained") == Installed("function", factory)
+
+
+def test_the_table_has_every_attribute_of_torchs_layers():
+    folder = Path(importlib.util.find_spec("torch").origin).parent / "nn/modules"
+    names = set()
+    for node in (node for path in folder.glob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))):
+        match node:
+            case ast.ClassDef(body=body):
+                names |= {getattr(each, "name", "") for each in body if isinstance(each, ast.FunctionDef)}
+                names |= {each.target.id for each in body if isinstance(each, ast.AnnAssign)}
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
+                names.add(node.attr)
+            case ast.Call(func=ast.Attribute(attr="register_buffer" | "register_parameter")):
+                names |= {each.value for each in node.args[:1] if isinstance(each, ast.Constant)}
+    assert len(names) > 100
+    assert {name for name in names if not may_be_layer_attribute(name)} == set()

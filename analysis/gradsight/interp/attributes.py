@@ -47,7 +47,9 @@ from gradsight.semantics.host import Arguments, Module, as_str, invoke, is_none,
 from gradsight.semantics.names import canonical
 from gradsight.semantics.nn.containers import keep_in_order
 from gradsight.semantics.nn.declarations import as_declared
+from gradsight.semantics.nn.layer_attributes import may_be_layer_attribute
 from gradsight.semantics.nn.registration import INCOMPLETE, MEMBERS, note_store
+from gradsight.semantics.operators.layers import is_layer
 from gradsight.semantics.operators.predict import plain_result
 from gradsight.semantics.python.mappings import (
     ENTRIES_ARE_ATTRIBUTES,
@@ -316,8 +318,10 @@ def has(cx: Context, owner: Value, name: str) -> Tri:
         if (own is not None and type(own) is not PossiblyUnbound) or class_member(cls.mro, name) is not None:
             return True
         # Library classes have more attributes than their models.
-        bases = (base.name for base in cls.mro if type(base) is External)
-        library = not _FULLY_MODELLED.issuperset(bases) and name not in ("weight", "bias")
+        bases = [base.name for base in cls.mro if type(base) is External and base.name not in _FULLY_MODELLED]
+        if bases and is_layer(bases[0]) and all(base.startswith("torch.nn.") for base in bases):
+            bases = bases if may_be_layer_attribute(name) else []
+        library = bool(bases) and name not in ("weight", "bias")
         dynamic = (
             cls.open or owner.escaped or INCOMPLETE in owner.marks or class_member(cls.mro, "__getattr__")
         )

@@ -191,6 +191,8 @@ def _grafts(trace: Trace) -> dict[Object | Tensor, Store]:
         is_built = not any(
             f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain()
         )
+        if store.at.frame.is_installed and store.owner.at.frame is store.at.frame:
+            continue  # one frame stands for an installed constructor and all that it calls
         is_assembled = not store.replaced and not CONTAINERS.isdisjoint(store.owner.cls.ancestors)
         if is_built and not is_assembled and store.owner.is_a(MODULE) and made.time > store.owner.at.time:
             found[store.value] = store

@@ -5,10 +5,30 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.domain.joins import Joiner
-from gradsight.domain.values import FALSE, NONE, Class, Const, Dict, Kind, Tuple, Value, present
-from gradsight.semantics.host import Arguments, Host, as_str, flag, given, is_none, scalar, unknown
+from gradsight.domain.values import FALSE, NONE, Class, Const, Dict, Kind, Tuple, Unknown, Value, present
+from gradsight.semantics.host import (
+    Arguments,
+    Host,
+    as_str,
+    flag,
+    given,
+    invoke,
+    invoke_method,
+    is_none,
+    scalar,
+    unknown,
+)
 from gradsight.semantics.libraries.vision import as_pretrained, symbolic_model
-from gradsight.semantics.registry import NotModelled, follow_package, function, package, required
+from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.registry import (
+    OPTIMIZER,
+    NotModelled,
+    follow_package,
+    function,
+    package,
+    required,
+    stand_in,
+)
 from gradsight.semantics.selection import note_selector
 from gradsight.semantics.sequences import items_of
 
@@ -25,6 +45,21 @@ _NOT_FOR_THE_CLASS: Final = (
 @package("timm.data")
 def _data(cx: Host, name: str, arguments: Arguments) -> Value:
     return unknown(cx, "loaded data", Kind.BATCH)
+
+
+@package("timm.utils")
+def _utility(cx: Host, name: str, arguments: Arguments) -> Value | None:
+    """Its scalers run the backward and the step, though they are made with no tensor or model."""
+    return cx.follow(name, arguments) if name.endswith("Scaler") else None
+
+
+@function("timm.optim.create_optimizer_v2", "timm.optim._optim_factory.create_optimizer_v2")
+def _create_optimizer(cx: Host, arguments: Arguments) -> Value:
+    source = required(arguments, 0, "model_or_params")
+    if type(source) is Unknown or "param_group_fn" in arguments.keywords:
+        raise NotModelled
+    parameters = invoke_method(cx, source, "parameters") if is_module(source) else source
+    return invoke(cx, stand_in("timm.optim.Optimizer", OPTIMIZER, is_open=True), parameters)
 
 
 @function("timm.create_model", "timm.models.create_model", "timm.models._factory.create_model")

@@ -227,6 +227,9 @@ def _set_item(cx: Host, target: List, arguments: Arguments) -> Value:
         return NONE
     if index is not None and (0 <= index < items.fixed or (items.exact and -len(values) <= index < 0)):
         values[index] = value
+    elif not items.closed and type(value) is Tensor:  # it is in the list, though its place is not known
+        replace_items(cx, target, Items((*map(PossiblyUnbound, values), value), False, 0))
+        return NONE
     else:
         joiner = Joiner(cx)
         for position, old in enumerate(values):
