@@ -33,6 +33,8 @@ def _calls(at: ProgramPoint, place: Span) -> tuple[Span, ...]:
     for span in (place, at.span, *filter(None, by_user)):
         innermost.setdefault(span.path, span)
     return tuple(innermost.values())[1:]
+
+
 @derived
 def _installed_calls(trace: Trace) -> set[Span]:
     return {event.at.span for event in _events_by_time(trace).values() if event.at.frame.is_installed}

@@ -177,7 +177,8 @@ def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return None
     kinds = (found.name, *found.ancestors) if found.kind == "class" else found.returns
     if found.name != name and (canonical(found.name) in FUNCTIONS or _package_of(canonical(found.name))):
-        return _modelled(cx, canonical(found.name), arguments)
+        if (result := _modelled(cx, canonical(found.name), arguments)) is not None or not may_follow(name):
+            return result
     has_torch_values = has_tensors or any(map(is_module, arguments.values()))
     if (MODULE in kinds or has_torch_values) and OPTIMIZER not in kinds:
         if (result := cx.follow(name, arguments)) is not None:

@@ -100,6 +100,8 @@ def declare_model(stem: str, *names: str) -> None:
 def declare_family(package: str, pattern: str, stem: str, base: str) -> None:
     """Each class of the package whose name matches is a subclass of `base` in `framework_models/STEM.py`."""
     MODELLED_FAMILIES.setdefault(package, []).append((re.compile(pattern), stem, base))
+
+
 def follow_package(name: str, *modelled: str) -> None:
     FOLLOWED_PACKAGES.add(name)
     NAME_PATTERNS.extend(modelled)
