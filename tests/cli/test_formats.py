@@ -131,6 +131,31 @@ def test_sarif(project):
     assert result["partialFingerprints"]
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_other_tools_can_apply_the_fixes(project, line_end):
+    def applied(line, column, end_line, end_column, text):
+        lines = source.splitlines(True)
+        start, end = (
+            sum(map(len, lines[: line - 1])) + column,
+            sum(map(len, lines[: end_line - 1])) + end_column,
+        )
+        return source[: start - 1] + text + source[end - 1 :]
+
+    source = BUG.replace("\n", line_end)
+    retained = BUG.replace("clone()\n", "clone()\ntrial.retain_grad()\n").replace("\n", line_end)
+    (row,) = project.write({"a.py": source}).rows()
+    (fix,) = (fix for fix in row["fixes"] if "retain_grad" in fix["title"])
+    (edit,) = fix["edits"]
+    place = [edit[key] for key in ("line", "column", "end_line", "end_column")]
+    assert fix["status"] == "unverified" and applied(*place, edit["text"].replace("\n", line_end)) == retained
+
+    (result,) = sarif_results(project)
+    (fix,) = (fix for fix in result["fixes"] if "retain_grad" in fix["description"]["text"])
+    ((change,),) = (one["replacements"] for one in fix["artifactChanges"])
+    assert "unverified" in fix["description"]["text"]
+    assert applied(*change["deletedRegion"].values(), change["insertedContent"]["text"]) == retained
+
+
 def test_a_console_without_unicode_gets_escapes(project):
     assert r"\u91cd.py" in output(project.write({"重.py": BUG}), "full", PYTHONIOENCODING="ascii")
 

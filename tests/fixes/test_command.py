@@ -2,10 +2,13 @@
 
 import codecs
 import json
+import os
+import pty
 import sys
 import venv
 from contextlib import closing
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -55,6 +58,21 @@ def test_fix_keeps_each_file_s_form_and_a_second_run_changes_nothing(project):
     assert "+trial.retain_grad()" in done.stdout and "tensor(" not in done.stdout + done.stderr
     assert "Fixed 0 of 1 finding." in project.run("fix").stderr
     assert {name: (project.root / name).read_bytes() for name in fixed} == fixed
+
+
+def test_interactive_applies_the_chosen_fix_and_asks_once_about_each_finding(project):
+    project.write({"a.py": CHOICE, "b.py": CHOICE})
+    assert "terminal" in project.refusal("fix", "--interactive")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"7\n1\n" + b"\n" * 5)
+    with project.start("fix", "-i", "--python", sys.executable, stdin=terminal, stderr=PIPE) as fixing:
+        asked = fixing.communicate(timeout=120)[1].decode()
+    os.close(keyboard)
+    os.close(terminal)
+    shown = [line.strip()[1:] for line in asked.splitlines() if line.strip().startswith("+")]
+    assert asked.count("Apply which?") == 3 and "verified on cpu" in asked
+    assert (project.root / "a.py").read_text().splitlines()[1] == shown[0]
+    assert (project.root / "b.py").read_text() == CHOICE and fixing.returncode == 1
 
 
 def test_diff_writes_nothing_and_may_reach_into_another_file(project):

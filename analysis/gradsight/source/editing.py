@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from gradsight.source.atomic import write_file
@@ -35,6 +36,17 @@ def apply_edits(content: Content, edits: Sequence[Edit]) -> Content:
     return tuple(cells)
 
 
+def inserted_text(sources: SourceStore, edit: Edit) -> str:
+    """The edit's text with its script's own line ends."""
+    content = sources.content(edit.span.path)
+    assert isinstance(content, str)
+    return _with_line_ends(edit, list(LINE_END.finditer(content)))
+
+
+def _with_line_ends(edit: Edit, breaks: Sequence[re.Match[str]]) -> str:
+    return edit.text.replace("\n", breaks[min(edit.span.line, len(breaks)) - 1][0] if breaks else "\n")
+
+
 def _edit_text(text: str, edits: Sequence[Edit]) -> str:
     breaks = list(LINE_END.finditer(text))
     starts = [0, *(match.end() for match in breaks)]
@@ -52,8 +64,7 @@ def _edit_text(text: str, edits: Sequence[Edit]) -> str:
         start, end = offset(span.line, span.column), offset(span.end_line, span.end_column)
         if not done <= start <= end:
             raise EditRefused(f"two edits overlap at line {span.line}")
-        line_end = breaks[min(span.line, len(breaks)) - 1][0] if breaks else "\n"
-        pieces += [text[done:start], edit.text.replace("\n", line_end)]
+        pieces += [text[done:start], _with_line_ends(edit, breaks)]
         done = end
     return "".join([*pieces, text[done:]])
 

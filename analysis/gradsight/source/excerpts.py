@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from gradsight.source.editing import inserted_text
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.file import code_cells
 from gradsight.source.lexing import Lexer
-from gradsight.source.spans import Span
+from gradsight.source.spans import Edit, Span
 from gradsight.source.store import SourceStore
 
 
@@ -28,3 +29,6 @@ class Excerpts:
         """That line without its comment and extra spaces: it stays the same when the line moves."""
         line = self.line(span) or ""
         return " ".join(line[: Lexer().feed(line)].split())
+
+    def inserted(self, edit: Edit) -> str:
+        return inserted_text(self._sources, edit)

@@ -9,18 +9,20 @@ import argparse
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from gradsight.results.findings import Severity
-from gradsight.workspace.errors import EditRefused
+from gradsight.workspace.errors import EditRefused, UsageError
 from gradsight.workspace.files import SourceStore, save_changes
 from gradsight.workspace.fixer import Attempt, Fixer
 from gradsight.workspace.snapshot import Workspace
 from gradsight.workspace.verdicts import Status, Verdict, changed_input
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
-from gradsight_server.cli.formats.data import dumped, finding_row
+from gradsight_server.cli.choices import ask
+from gradsight_server.cli.formats.data import dumped, finding_row, fix_row
 from gradsight_server.cli.frames import headline
 from gradsight_server.cli.patches import change_lines, emit_patch
-from gradsight_server.cli.places import json_place, shown_path, shown_place
+from gradsight_server.cli.places import shown_path, shown_place
 from gradsight_server.cli.probing import Probes, add_probe_options
 from gradsight_server.cli.terminal import Progress, Style, counted, emit, note, printable
 
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", metavar="PATH", help="files and folders (default: .)")
     add("--diff", action="store_true", help="print the changes as a patch, and write nothing")
     add("--allow-unverified", action="store_true", help="also apply fixes that the probe cannot judge")
+    add("-i", "--interactive", action="store_true", help="show each fix that is your choice, and ask")
     add("--output-format", choices=("full", "concise", "json"), default="full")
     add_probe_options(parser)
     add_common(parser)
@@ -37,13 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options = options_from(arguments)
+    if arguments.interactive and not sys.stdin.isatty():
+        raise UsageError("--interactive needs a terminal to read your answers from")
     workspace = Workspace(options._replace(cache=options.cache and not arguments.diff))
     with Progress("Checking") as progress:
         analysis = workspace.analyse(arguments.paths or ["."], progress=progress)
     attempts: list[Attempt] = []
     refused = False
     with Probes(workspace, arguments) as probes:
-        fixer = Fixer(workspace, analysis.files, probes.repairer_for, arguments.allow_unverified)
+        choose = partial(ask, probes.show) if arguments.interactive else None
+        fixer = Fixer(workspace, analysis.files, probes.repairer_for, arguments.allow_unverified, choose)
         serious = (finding for finding in analysis.findings if finding.severity is not Severity.HINT)
         paths = list(dict.fromkeys(filter(None, map(fixer.owner, serious))))
         for number, path in enumerate(paths, 1):
@@ -110,7 +116,7 @@ def _lines(attempt: Attempt, style: Style, in_full: bool, written: bool) -> Iter
         if verdict is attempt.applied:
             word = ("fixed" if written else "would fix") + ("" if verdict.verified else ", unverified")
             yield f"  {style(word, 'good' if verdict.verified else 'warning')}: {printable(fix.title)}"
-        elif fix.needs_intent and verdict.status is not Status.REJECTED:
+        elif fix.needs_intent and verdict.status is not Status.REJECTED and not attempt.applied:
             yield f"  {style('your choice', 'hint')}: {printable(fix.title)}"
         elif not attempt.applied or (in_full and not verdict.verified):
             yield f"  {style('not applied', 'dim')}: {printable(fix.title)}"
@@ -137,16 +143,13 @@ def _row(attempt: Attempt) -> dict[str, object]:
     fixes = []
     for fix in attempt.finding.fixes:
         verdict = verdicts.get(fix)
-        edits = verdict.edits if verdict else fix.edits
         fixes.append(
             {
-                "title": fix.title,
-                "needs_intent": fix.needs_intent,
+                **fix_row(fix._replace(edits=verdict.edits) if verdict else fix),
                 "applied": verdict is not None and verdict is attempt.applied,
                 "status": verdict and verdict.status.value,
                 "summary": verdict and verdict.summary,
                 "substitutions": verdict.substitutions if verdict else (),
-                "edits": [{**json_place(edit.span), "text": edit.text} for edit in edits],
             }
         )
     return {**finding_row(attempt.finding), "fixes": fixes, "doubt": attempt.finding.doubt or None}

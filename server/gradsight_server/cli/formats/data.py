@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from gradsight.results.findings import Finding
+from gradsight.results.findings import Finding, Fix
 from gradsight_server.cli.formats.report import Report
 from gradsight_server.cli.formats.text import rule_counts
 from gradsight_server.cli.places import json_label, json_place
@@ -25,7 +25,16 @@ def finding_row(finding: Finding) -> dict[str, object]:
         **json_place(finding.primary.span),
         "related": [json_label(label) for label in finding.related],
         "notes": list(finding.notes),
-        "fixes": [{"title": fix.title} for fix in finding.fixes],
+        "fixes": [fix_row(fix) for fix in finding.fixes],
+    }
+
+
+def fix_row(fix: Fix) -> dict[str, object]:
+    return {
+        "title": fix.title,
+        "needs_intent": fix.needs_intent,
+        "status": "unverified",
+        "edits": [{**json_place(edit.span), "text": edit.text} for edit in fix.edits],
     }
 
 

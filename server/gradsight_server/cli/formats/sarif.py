@@ -8,7 +8,7 @@ from pathlib import PurePath
 from urllib.parse import quote
 
 from gradsight import __version__
-from gradsight.results.findings import Finding, Severity
+from gradsight.results.findings import Finding, Fix, Severity
 from gradsight.source.spans import Span
 from gradsight.workspace.rules import Rule, known_rules
 from gradsight_server.cli.formats.data import dumped
@@ -85,6 +85,24 @@ def _result(
             for number, label in enumerate(finding.related, 1)
         ],
         "partialFingerprints": fingerprints,
+        # SARIF has no way to edit a notebook's cell.
+        "fixes": [_fix(fix, report) for fix in finding.fixes if not any(e.span.cell for e in fix.edits)],
+    }
+
+
+def _fix(fix: Fix, report: Report) -> dict[str, object]:
+    replacements: dict[str, list[object]] = {}
+    for edit in sorted(fix.edits, key=lambda edit: edit.span):
+        replacements.setdefault(edit.span.path, []).append(
+            {"deletedRegion": _region(edit.span), "insertedContent": {"text": report.excerpts.inserted(edit)}}
+        )
+    return {
+        "description": _message(f"{fix.title} (unverified{', your choice' * fix.needs_intent})"),
+        "artifactChanges": [
+            {"artifactLocation": {"uri": _uri(path)}, "replacements": own}
+            for path, own in replacements.items()
+        ],
+        "properties": {"status": "unverified", "needsIntent": fix.needs_intent},
     }
 
 
@@ -93,15 +111,22 @@ def _message(text: str) -> dict[str, str]:
     return {"text": text.translate(_PLAIN) if "](" in text else text}
 
 
-def _location(span: Span, report: Report) -> dict[str, object]:
-    path = repository_path(span.path)
-    uri = PurePath(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
-    region = {
+def _uri(path: str) -> str:
+    path = repository_path(path)
+    return PurePath(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
+
+
+def _region(span: Span) -> dict[str, int]:
+    return {
         "startLine": span.line,
         "startColumn": span.column,
         "endLine": span.end_line,
         "endColumn": span.end_column,
     }
+
+
+def _location(span: Span, report: Report) -> dict[str, object]:
+    uri, region = _uri(span.path), _region(span)
     if span.cell:  # a cell's lines are not the file's
         first, last = report.lines_of(span)
         return {
