@@ -7,6 +7,7 @@ all that it does is placed at that call. It is undone if it loses sight of a ten
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from gradsight.domain.points import Frame
@@ -71,22 +72,32 @@ def _is_known(value: Value) -> bool:
 
 
 def _try(
-    cx: Context, name: str, key: object, scope: Scope, receiver: Value | None, run: Callable[[], Value]
+    cx: Context,
+    name: str,
+    key: object,
+    scope: Scope,
+    receiver: Value | None,
+    given: Arguments,
+    run: Callable[[Arguments], Value],
 ) -> Value | None:
     """The result, or None with the state as it was before."""
     policy, budget, outer = cx.program.policy, cx.budget, cx.activation
     if key in cx.installed.given_up or not policy.affords_installed_code(cx.site.file):
         return None
     escaped = set(cx.log.escaped_nodes)
+    # A wrapper around a symbolic module cannot be known better than that module is.
+    knows_all_given = all(
+        _is_known(value) for value in given.values() if is_module(value) and value is not receiver
+    )
 
     def checked() -> Value:
         try:
-            result = run()
+            result = run(given)
         except PathEnded:  # that the library refuses the call is less likely than a fact that we lack
             raise AllowanceSpent from None
         made = [receiver] if receiver is not None and name.endswith(".__init__") else options_of(result)
         has_lost = any(node.requires_grad is not False for node in cx.log.escaped_nodes - escaped)
-        if has_lost or not all(map(_is_known, made)):
+        if has_lost or (knows_all_given and not all(map(_is_known, made))):
             raise AllowanceSpent
         return result
 
@@ -111,7 +122,7 @@ def follow_name(cx: Context, name: str, arguments: Arguments) -> Value | None:
     if found is None:
         return None
     (definition, scope), given = found, _with_definitions(cx, arguments)
-    return _try(cx, last, (name, cx.site), scope, None, lambda: cx.call(definition, given))
+    return _try(cx, last, (name, cx.site), scope, None, given, partial(cx.call, definition))
 
 
 def _with_definitions(cx: Context, arguments: Arguments) -> Arguments:
@@ -148,7 +159,7 @@ def call_installed(
         receiver = arguments.get(0) if function.owner is not None else None
         given = _with_definitions(cx, arguments)
         key = function.node, receiver.cls if type(receiver) is Instance else None
-        result = _try(cx, function.name, key, function.scope, receiver, lambda: follow(given))
+        result = _try(cx, function.name, key, function.scope, receiver, given, follow)
         return result or _without_following(cx, function, arguments)
     if cx.depth >= _DEEPEST_CALL:
         return opaque_call(cx, function, arguments, "the calls nest too deeply to follow")

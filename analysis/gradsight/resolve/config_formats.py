@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable
 from enum import Enum
@@ -75,6 +76,9 @@ def parse_config(text: str, syntax: Format) -> object:
     try:
         data = _parsed(text, syntax)
     except (ValueError, RecursionError) as error:
-        raise UnreadableConfig(f"it is not valid {syntax.value}") from error
+        place = re.search(r"\bline \d+", str(error))
+        raise UnreadableConfig(
+            f"it is not valid {syntax.value}{f' ({place[0]})' if place else ''}"
+        ) from error
     check_size(data, _parts)
     return data

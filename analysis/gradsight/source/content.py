@@ -72,4 +72,4 @@ def decode_content(path: str, data: bytes) -> Content:
     check_size(len(data), size_limit_mb(path))
     if is_notebook(path):
         return read_cells(decode(data, coding_line=False)[0])
-    return decode(data)[0]
+    return decode(data, coding_line=not path.lower().endswith(CONFIG_SUFFIXES))[0]

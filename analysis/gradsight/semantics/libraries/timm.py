@@ -5,7 +5,19 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.domain.joins import Joiner
-from gradsight.domain.values import FALSE, NONE, Class, Const, Dict, Kind, Tuple, Unknown, Value, present
+from gradsight.domain.values import (
+    FALSE,
+    NONE,
+    Class,
+    Const,
+    Dict,
+    Function,
+    Kind,
+    Tuple,
+    Unknown,
+    Value,
+    present,
+)
 from gradsight.semantics.host import (
     Arguments,
     Host,
@@ -33,6 +45,8 @@ from gradsight.semantics.selection import note_selector
 from gradsight.semantics.sequences import items_of
 
 follow_package("timm")
+
+_OWN_MODELS: Final = "models registered with timm"  # in the world
 
 # Arguments of `create_model` and of the builder that say where weights come from, or how layers compute.
 _NOT_FOR_THE_CLASS: Final = (
@@ -62,6 +76,16 @@ def _create_optimizer(cx: Host, arguments: Arguments) -> Value:
     return invoke(cx, stand_in("timm.optim.Optimizer", OPTIMIZER, is_open=True), parameters)
 
 
+@function(*(f"timm.models.{home}register_model" for home in ("", "registry.", "_registry.")))
+def _register_model(cx: Host, arguments: Arguments) -> Value:
+    """The program's own models are kept here. timm's are found by their names."""
+    builder = required(arguments, 0, "fn")
+    if type(builder) is Function and not builder.scope.file.is_installed:
+        # Like a definition at import, this holds on every path, so it needs no journal.
+        cx.world.slots.setdefault(_OWN_MODELS, Dict(0)).slots[builder.name] = builder
+    return builder
+
+
 @function("timm.create_model", "timm.models.create_model", "timm.models._factory.create_model")
 def _create_model(cx: Host, arguments: Arguments) -> Value:
     chosen = arguments.get(0, "model_name")
@@ -71,6 +95,12 @@ def _create_model(cx: Host, arguments: Arguments) -> Value:
         dropped = ("model_name", "checkpoint_path", "cache_dir", "scriptable", "exportable", "no_jit")
         options = {k: v for k, v in arguments.without(*dropped).keywords.items() if not is_none(v)}
         options["pretrained"] = arguments.get(1, "pretrained") or FALSE
+        if (own := cx.world.slots.get(_OWN_MODELS)) is not None and name in own.slots:
+            added = dict.fromkeys(("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"), NONE)
+            return cx.call(
+                cx.subscript(own, chosen if as_str(chosen) == name else Const(name)),
+                Arguments((), added | options),
+            )
         if (model := cx.follow(f"timm.models.{name}", Arguments((), options))) is not None:
             has_weights = flag(cx, arguments, 1, "pretrained", False) is not False
             return (
@@ -130,7 +160,6 @@ def _build(cx: Host, arguments: Arguments) -> Value:
 
 
 function(
-    "timm.models._registry.register_model",
     "timm.models._registry.generate_default_cfgs",
     *(f"timm.layers._fx.register_notrace_{kind}" for kind in ("module", "function")),
     *(f"timm.models._features_fx.register_notrace_{kind}" for kind in ("module", "function")),

@@ -6,21 +6,27 @@ from functools import partial
 from typing import Final
 
 from gradsight.domain.joins import kind_of
-from gradsight.domain.values import NONE, External, Instance, Kind, Union, Value, Wrapper, external
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import FALSE, NONE, External, Instance, Kind, Union, Value, Wrapper, external
 from gradsight.semantics.escapes import opaque_result, pure_result, reachable
-from gradsight.semantics.host import Arguments, Host, PathEnded, add_marks, as_str, unknown
+from gradsight.semantics.host import Arguments, Host, PathEnded, add_marks, as_str, flag, unknown
+from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.registration import modules
 from gradsight.semantics.nn.symbolic import RETURNS_TENSOR, module_around
 from gradsight.semantics.registry import (
+    MODULE,
+    NotModelled,
     declare_class,
     follow_package,
     function,
+    method,
     new_instance,
     package,
     required,
 )
 from gradsight.semantics.selection import note_selector
 from gradsight.semantics.sequences import items_of
+from gradsight.semantics.tensors.differentiable import apply_differentiable, differentiable
 from gradsight.semantics.tensors.state import provenance
 from gradsight.semantics.unseen_attributes import ALL_TRAINABLE
 
@@ -124,6 +130,38 @@ def _legacy_interface(cx: Host, declared: Arguments) -> Value:
         return Wrapper(partial(call, required(arguments, 0)), (required(arguments, 0),), binds=False)
 
     return Wrapper(decorate, ())
+
+
+for _version in ("transforms", "transforms.v2"):
+    for _name in ("hflip", "vflip"):
+        differentiable(f"torchvision.{_version}.functional.{_name}", operands=1, keeps_shape=True)
+
+
+@function("torchvision.transforms.functional.normalize", "torchvision.transforms.v2.functional.normalize")
+def _normalize(cx: Host, arguments: Arguments) -> Value:
+    image, *statistics = (required(arguments, *at) for at in enumerate(("tensor", "mean", "std")))
+    if flag(cx, arguments, 3, "inplace", False) is not False:
+        raise NotModelled
+    tracked = [value for value in statistics if type(value) is Tensor]
+    return apply_differentiable(cx, "torchvision.transforms.functional.normalize", [image, *tracked], True)
+
+
+_NORMALIZE: Final = declare_class("torchvision.transforms.Normalize", MODULE)
+
+
+@method(Instance, _NORMALIZE, "__init__")
+def _new_normalize(cx: Host, layer: Instance, arguments: Arguments) -> Value:
+    for index, name in enumerate(("mean", "std", "inplace")):
+        layer.slots[name] = arguments.get(index, name) or (
+            unknown(cx, kind=Kind.PLAIN) if arguments.open else FALSE
+        )
+    return initialise(cx, layer, arguments)
+
+
+@method(Instance, _NORMALIZE, "forward")
+def _run_normalize(cx: Host, layer: Instance, arguments: Arguments) -> Value:
+    settings = (cx.load(layer, name) for name in ("mean", "std", "inplace"))
+    return _normalize(cx, Arguments([required(arguments, 0, "tensor"), *settings]))
 
 
 @package("torchvision.datasets", "torchvision.io")
