@@ -4,7 +4,7 @@ from textwrap import indent
 
 import pytest
 
-from gradsight.interp import entries
+from gradsight.interp import construction, entries, loops
 from tests.harness.program import analyse
 
 HEAD = "import torch\nfrom torch import nn\n"
@@ -99,3 +99,25 @@ def test_a_comment_changes_nothing_in_a_package(comment):
     assert commented.state(("pkg/use.py", 4)) == plain.state(("pkg/use.py", 4))
     trains = analyse(files | {"pkg/use.py": files["pkg/use.py"].format("; y.backward()")})
     assert [finding.rule for finding in trains.findings] == ["graph-cut"]  # as code, it does count
+
+
+def test_a_long_pass_that_builds_its_own_model_runs_once_and_is_judged(monkeypatch):
+    monkeypatch.setattr(loops, "_LONG_PASS_STEPS", 10)
+    built, build = [], construction.note_built
+    monkeypatch.setattr(construction, "note_built", lambda cx, it: built.append(it.cls.name) or build(cx, it))
+    source = HEAD + net("none") + "for seed in range(2):\n" + indent(LOOP.format(clear="pass"), "    ")
+    assert rules(source) == ["zero-grad"]
+    assert built.count("Net") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "found"), [("net.eval()", ["graph-cut"]), ("net.requires_grad_(False)", [])]
+)
+def test_an_evaluation_that_is_too_long_does_not_hide_the_model(line, found):
+    model = net("none").replace("return self.layer(x)", "return self.head(self.layer(x).detach())")
+    model = model.replace("self.layer = ", "self.head, self.layer = nn.Linear(2, 2), ")
+    evaluate = f"@torch.no_grad()\ndef evaluate(net):\n    {line}\n{indent(SLOW, '    ')}"
+    assert (
+        rules(HEAD + model + evaluate + LOOP.format(clear="optimizer.zero_grad()") + "evaluate(net)\n")
+        == found
+    )

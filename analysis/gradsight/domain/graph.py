@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 FREED: Final = "freed"  # a Stamp in a node's slots
+_NEVER: Final = range(0)
 
 
 class Node(Cell):
     """One state of a tensor. An in-place write or a new flag gives the tensor a new node."""
 
     __slots__ = (
+        "arms",
         "assumption",
         "at",
         "constants",
@@ -61,6 +63,7 @@ class Node(Cell):
         self.inputs = inputs
         # Per input: True is a must edge, None a may edge and False a dead one.
         self.live: tuple[Tri, ...] = (False,) * len(inputs) if live is None else live
+        self.arms = _NEVER  # of a join: see `Choice.arms`
         self.grad_fn: str | None = None
         self.cut: Cut | None = None
         self.assumption = ""  # what its own flags take for granted

@@ -110,9 +110,10 @@ def parameter_in(item: Value) -> Tensor | None:
 class Joiner:
     """One join. It remembers pairs, so that two names for one tensor still are afterwards."""
 
-    def __init__(self, machine: Machine, condition: Value | None = None) -> None:
+    def __init__(self, machine: Machine, condition: Value | None = None, arms: range = range(0)) -> None:
         self.machine = machine
         self.condition = condition  # true on the left
+        self.arms = arms  # a leaf that was made at such a time exists on one side only
         self.joined: dict[tuple[Value, Value], Value] = {}
 
     def states(self, left: Snapshot) -> None:
@@ -164,7 +165,7 @@ class Joiner:
         return self.joined[pair]
 
     def _choice(self, left: Value, right: Value) -> Choice | None:
-        return None if self.condition is None else Choice(self.condition, left, right)
+        return None if self.condition is None else Choice(self.condition, left, right, self.arms)
 
     def _merged(self, left: Value, right: Value) -> Value | None:
         """A single value that covers both, where there is one."""
@@ -274,6 +275,7 @@ class Joiner:
         )
         node.grad_fn = _same(left.grad_fn, right.grad_fn)
         node.scalar = _same(left.scalar, right.scalar)
+        node.arms = self.arms
         return node
 
     def tensors(self, left: Tensor, right: Tensor) -> Tensor:

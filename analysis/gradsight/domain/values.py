@@ -118,6 +118,7 @@ class Choice(NamedTuple):
     condition: Value
     when_true: Value
     when_false: Value
+    arms: range = range(0)  # the times at which the two arms of the branch ran
 
 
 class Union(Value):

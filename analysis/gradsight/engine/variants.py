@@ -12,9 +12,11 @@ from typing import Final, NamedTuple
 from gradsight.domain.values import Class, Function, Value
 from gradsight.results.findings import Finding
 from gradsight.rules.reporting import Violation
+from gradsight.semantics.data import DATASET
 from gradsight.semantics.run_options import Offer, RunOptions
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.source.usage import usage_of
 from gradsight.trace.options import Option
 
 MOST_VARIANTS: Final = 6  # each costs a run of the whole program, or for a config file two
@@ -37,6 +39,16 @@ def _own_statements(selected: Value | None) -> list[ast.stmt]:
     ]
 
 
+def _outline(selected: Value | None) -> object:
+    """Equal for functions that differ only in numbers and text, as the sizes of one model do."""
+    if type(selected) is not Function:
+        return object()
+    usage = usage_of(*selected.site)
+    constants = (node.value for node in ast.walk(selected.node) if type(node) is ast.Constant)
+    switches = tuple(value for value in constants if type(value) is bool)
+    return selected.scope.file.path, tuple(usage.names), frozenset(usage.attributes), switches
+
+
 class Coverage:
     """What the program's runs with the defaults, and without them, have run and found on offer."""
 
@@ -54,7 +66,16 @@ class Coverage:
         if offer.has_default and offer.files is not None and offer.files.isdisjoint(self._files_that_select):
             return []  # such a file only holds settings, and one run has taken those as unknown
         variants = []
+        known = {
+            _outline(each)
+            for each in offer.values.values()
+            if self.executed.intersection(_own_statements(each))
+        }
         for value, selected in offer.values.items():
+            is_data = type(selected) is Class and DATASET in selected.ancestors
+            if is_data or (outline := _outline(selected)) in known:
+                continue
+            known.add(outline)
             own = _own_statements(selected)
             # Code that has run has another role, as a block or a teacher. So may what two selectors offer.
             has_role = (

@@ -154,7 +154,7 @@ def branch(
     if test.truth is not None:
         return when_true() if test.truth else when_false()
     heap, outer, site, pending = cx.heap, cx.path_condition, cx.site, cx.activation.pending
-    start = heap.snapshot()
+    start, began = heap.snapshot(), cx.clock
     enter_condition(cx)
     path_condition = cx.path_condition
     learn(test.if_true)
@@ -167,7 +167,7 @@ def branch(
     # After an early exit, all that follows depends on the condition too.
     cx.path_condition = path_condition if cx.activation.pending > pending else outer
     if first is not None and second:
-        Joiner(cx, test.value).states(first)
+        Joiner(cx, test.value, range(began + 1, cx.clock + 1)).states(first)
     elif first is not None:
         heap.restore(first)
     settle(cx, start, pending)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol, cast
@@ -13,7 +14,7 @@ from gradsight.domain.values import Class, Function, Scope, Value
 from gradsight.interp.budget import Budget
 from gradsight.interp.inlining import InliningPolicy
 from gradsight.interp.summaries.reads import NameReads
-from gradsight.interp.summaries.summary import CallHistory
+from gradsight.interp.summaries.summary import Summary
 from gradsight.resolve.imports import ImportResolver
 from gradsight.results.crashes import CrashHandler
 from gradsight.semantics.host import Host
@@ -83,7 +84,9 @@ class Program:
     executed: set[ast.AST] = field(default_factory=set)  # statements
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
-    histories: dict[object, CallHistory] = field(default_factory=dict)
+    # Of each `forward` and module, by what the call was given.
+    summaries: dict[object, dict[object, Summary]] = field(default_factory=dict)
+    wasted_summaries: Counter[object] = field(default_factory=Counter)  # at a call, since it last reused one
 
 
 class Context(Host, Protocol):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Final
 
-from gradsight.domain.events import Backward, Discarded, Ending
+from gradsight.domain.events import Backward, Discarded, Ending, Step
 from gradsight.domain.heap import Snapshot
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import LoopPass, Site
@@ -48,6 +48,7 @@ _LONGEST_UNROLLED: Final = 48
 _UNROLLING_STEPS: Final = 400  # what the rest of a loop may cost if it is to be unrolled
 _BUILDING_STEPS: Final = 4000  # the same in a constructor, where each pass makes layers of its own
 _MOST_TRAINING_PASSES: Final = 4
+_LONG_PASS_STEPS: Final = 3000
 
 
 def _names(target: ast.expr) -> list[str]:
@@ -84,6 +85,16 @@ class _Loop:
         self.cost = cx.budget.spent - spent + 1
         cx.site = self.site
         return gather(cx, activation.continues, NONE if alive else None) is not None
+
+    def is_experiment(self) -> bool:
+        """Whether a long pass has built the model that it trained, as for each of several seeds or folds."""
+        if self.cost < _LONG_PASS_STEPS:
+            return False
+        steps = (step for step in self.cx.log.of(Step) if step.at.time > self.started)
+        made = [
+            tensor.created.at.time for step in steps for tensor, _, _ in step.grads if tensor.is_parameter
+        ]
+        return bool(made) and min(made) > self.started
 
     def unrolls(self, series: Series) -> bool:
         done, length = self.passes, series.length
@@ -127,6 +138,10 @@ class _Loop:
         cx, length = self.cx, series.length
         start, pending = cx.heap.snapshot(), cx.activation.pending
         while length is None or self.passes < length:
+            if self.passes >= max(series.distinct, 1) and self.is_experiment():
+                widen(cx, start)
+                havoc_unstable(cx, start)
+                break
             if not self.unrolls(series):
                 index = self.passes
                 if series.repeats or index < series.distinct:

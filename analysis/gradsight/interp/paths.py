@@ -41,11 +41,14 @@ def settle(cx: Context, start: Snapshot, pending: int) -> None:
         cx.heap.compact(start)
 
 
-def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: Value | None = None) -> Value:
+def alternatives(
+    cx: Context, paths: Sequence[Callable[[], Value]], condition: Value | None = None, arms: range = range(0)
+) -> Value:
+    """`arms` are those of an earlier branch on the same condition."""
     if len(paths) == 1:
         return paths[0]()
     heap, site, path_condition = cx.heap, cx.site, cx.path_condition
-    start = heap.snapshot()
+    start, began = heap.snapshot(), cx.clock
     finished: list[Exit] = []
     for path in paths:
         heap.restore(start)
@@ -58,7 +61,7 @@ def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: V
         finished.append(Exit(heap.snapshot(), value))
     cx.site, cx.path_condition = site, path_condition
     if condition is not None and len(finished) == len(paths) == 2:
-        joiner = Joiner(cx, condition)
+        joiner = Joiner(cx, condition, arms or range(began + 1, cx.clock + 1))
         joiner.states(finished[0].state)
         result: Value | None = joiner.values(finished[0].value, finished[1].value)
     else:
@@ -70,10 +73,10 @@ def alternatives(cx: Context, paths: Sequence[Callable[[], Value]], condition: V
 
 
 def for_each_option(cx: Context, value: Union, action: Callable[[Value], Value]) -> Value:
-    options, condition = value.options, None
     if (choice := value.choice) and Union not in (type(choice.when_true), type(choice.when_false)):
-        options, condition = (choice.when_true, choice.when_false), choice.condition
-    return alternatives(cx, [partial(action, option) for option in options], condition)
+        paths = [partial(action, choice.when_true), partial(action, choice.when_false)]
+        return alternatives(cx, paths, choice.condition, choice.arms)
+    return alternatives(cx, [partial(action, option) for option in value.options])
 
 
 def with_cleanup(cx: Context, body: Callable[[], bool], cleanup: Callable[[], bool]) -> bool:

@@ -15,6 +15,7 @@ from gradsight.domain.joins import Joiner
 from gradsight.domain.points import Frame, Mode
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
+    Class,
     Const,
     External,
     PossiblyUnbound,
@@ -315,6 +316,12 @@ def bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value])
 
 def bind_alias(cx: Context, scope: Scope, node: ast.ImportFrom, alias: ast.alias) -> None:
     def load() -> Value:
+        script = cx.program.modules[cx.program.policy.entry.path]
+        if scope.parent is not None and scope.file is script.file and not node.level:
+            # A script may import from itself, so that pickles name its classes by the file.
+            is_own = os.path.basename(scope.file.path) == f"{node.module}.py"
+            if is_own and type(found := script.slots.get(alias.name)) is Class:
+                return found
         return cx.load(imported_module(cx, node.module or "", node.level, scope.file.path), alias.name)
 
     bind_import(cx, scope, alias.asname or alias.name, load)

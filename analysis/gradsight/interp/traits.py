@@ -29,6 +29,8 @@ _HARMLESS_CALLS: Final = frozenset(
     "isinstance hasattr getattr len sqrt log no_grad modules named_modules startswith endswith size "
     "init_weights reset_parameters".split()
 )
+_GRADIENTS_OFF: Final = ("no_grad", "inference_mode")
+_CHANGES_MODEL: Final = frozenset("setattr add_module register_parameter Parameter".split())
 _CHANGES_STRUCTURE: Final = frozenset(
     "setattr append add_module register_buffer register_parameter register_hook register_forward_hook".split()
 )
@@ -151,6 +153,14 @@ def does_nothing_but_fill(file: SourceFile, function: ast.AST) -> bool:
     usage = usage_of(file, function)
     returns = any(type(node) is ast.Return and node.value is not None for node in ast.walk(function))
     return only_initialises(file, function) and not returns and usage.calls <= _FILLS | _HARMLESS_CALLS
+
+
+def only_evaluates(file: SourceFile, function: ast.AST, is_under_no_grad: bool) -> bool:
+    """Whether it runs with gradients off, or calls `eval()` and turns them off, and leaves them alone."""
+    usage = usage_of(file, function)
+    is_off = is_under_no_grad or ("eval" in usage.bare_calls and any(map(usage.mentions, _GRADIENTS_OFF)))
+    touched = usage.attributes & (_GRADIENT_MEMBERS | {"enable_grad", "set_grad_enabled"}) - {"no_grad"}
+    return is_off and not (touched or trains(file, function) or _CHANGES_MODEL & usage.calls)
 
 
 def looks_like_module(file: SourceFile, cls: ast.ClassDef) -> bool:

@@ -12,13 +12,14 @@ from gradsight.domain.values import (
     Definition,
     Function,
     Instance,
+    Kind,
     Value,
 )
 from gradsight.interp.context import Context
 from gradsight.interp.registries import note_code_left_out
-from gradsight.interp.traits import mutable_attributes, only_initialises, uses_torch
-from gradsight.semantics.escapes import opaque_result
-from gradsight.semantics.host import Arguments, add_marks, mode_of, unknown
+from gradsight.interp.traits import mutable_attributes, only_evaluates, only_initialises, uses_torch
+from gradsight.semantics.escapes import havoc_contents, opaque_result, reachable
+from gradsight.semantics.host import Arguments, add_marks, mode_of, scalar, unknown
 from gradsight.semantics.nn.registration import is_module, modules, tensors
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.state import node_of, provenance, undecided_node
@@ -121,10 +122,27 @@ def _opaque_forward(cx: Context, module: Instance, arguments: Arguments, reason:
     return unknown(cx, reason, node=undecided_node(cx, reason, [*filter(None, [from_inputs]), *parameters]))
 
 
+def _opaque_evaluation(cx: Context, arguments: Arguments, reason: str) -> Value:
+    """It may run the models that it is given and switch their mode, but it trains and freezes nothing."""
+    note_code_left_out(cx)
+    values, training = arguments.values(), scalar(cx, Kind.BOOL)
+    for value in reachable(cx, values, into_optimizers=False):
+        if type(value) is Instance and is_module(value):
+            cx.heap.write(value, "training", training)
+        if type(value) is Instance:
+            havoc_mutable_attributes(cx, value, reason)
+    for value in values:
+        havoc_contents(cx, value, reason)
+    return unknown(cx, reason)
+
+
 def result_over_budget(cx: Context, function: Function, arguments: Arguments) -> Value:
     reason, first = over_budget(cx, function.name), arguments.get(0)
     if function.name.endswith(".forward") and type(first) is Instance and is_module(first):
         return _opaque_forward(cx, first, arguments, reason)
+    is_off = mode_of(cx).records is False
+    if cx.program.policy.is_program and only_evaluates(function.scope.file, function.node, is_off):
+        return _opaque_evaluation(cx, arguments, reason)
     if only_initialises(function.scope.file, function.node):
         if _is_unused(cx):
             return NONE

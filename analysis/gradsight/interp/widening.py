@@ -31,28 +31,33 @@ from gradsight.domain.values import (
 from gradsight.interp.context import Context
 from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import counter, unknown
+from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.sequences import POSITION
 from gradsight.semantics.tensors.state import set_meta
 from gradsight.trace.gradients import GradState
 
 _WIDENED = (Kind.INT, Kind.FLOAT, Kind.STR)
+_HOLDERS = (Tensor, Tuple, Instance)  # the attributes by which two objects of one class are compared
+_MOST_COMPARISONS = 2000  # for one value; a larger one counts as still changing
+
+Verdicts = dict[tuple[Value, Value], bool]
 
 
-def _fact_covers(old: object, new: object) -> bool:
+def _fact_subsumes(old: object, new: object) -> bool:
     return old is None or old == new
 
 
-def _items_cover(old: Items, new: Items, depth: int) -> bool:
+def _items_subsume(old: Items, new: Items, known: Verdicts) -> bool:
     if old.exact:
         same_length = new.exact and len(new.values) == len(old.values)
-        return same_length and all(covers(a, b, depth) for a, b in zip(old.values, new.values, strict=True))
+        return same_length and all(subsumes(a, b, known) for a, b in zip(old.values, new.values, strict=True))
     if old.closed and (not new.closed or len(new.values) > len(old.values)):
         return False
-    known = set(map(id, old.values))
-    return all(id(b) in known or any(covers(a, b, depth) for a in old.values[-8:]) for b in new.values)
+    same = set(map(id, old.values))
+    return all(id(b) in same or any(subsumes(a, b, known) for a in old.values[-8:]) for b in new.values)
 
 
-def _unknown_covers(old: Unknown, new: Value) -> bool:
+def _unknown_subsumes(old: Unknown, new: Value) -> bool:
     if old.kind is Kind.ANY:
         tracked = old.node.requires_grad if old.node else None
         return tracked is None or (
@@ -65,75 +70,89 @@ def _unknown_covers(old: Unknown, new: Value) -> bool:
     return old.least is None or (least is not None and least >= old.least)
 
 
-def covers(old: Value, new: Value, depth: int = 0) -> bool:
+def subsumes(old: Value, new: Value, known: Verdicts) -> bool:
     """Whether a pass that started with `old` has shown all that one starting with `new` would."""
-    old, new = present(old), present(new)
-    if old is new or depth > 3:
+    pair = old, new = present(old), present(new)
+    if old is new:
         return True
+    if pair not in known:
+        if len(known) > _MOST_COMPARISONS:
+            return False
+        known[pair] = True  # for a structure that holds itself
+        known[pair] = _parts_subsume(old, new, known)
+    return known[pair]
+
+
+def _parts_subsume(old: Value, new: Value, known: Verdicts) -> bool:
     if type(old) is Union or type(new) is Union:
-        return all(any(covers(a, b, depth + 1) for a in options_of(old)) for b in options_of(new))
+        return all(any(subsumes(a, b, known) for a in options_of(old)) for b in options_of(new))
     if type(old) is Unknown:
-        return _unknown_covers(old, new)
+        return _unknown_subsumes(old, new)
     if isinstance(old, Const):
         return old == new
     if type(old) is Tensor and type(new) is Tensor:
-        return _state_covers(old.node, new.node) and _state_covers(old.meta, new.meta)
+        return _state_subsumes(old.node, new.node) and _state_subsumes(old.meta, new.meta)
     if (type(old) is Tuple and type(new) is Tuple) or (type(old) is List and type(new) is List):
-        return _items_cover(old.items, new.items, depth + 1)
+        return _items_subsume(old.items, new.items, known)
     if type(old) is Dict and type(new) is Dict:
         return old.slots.keys() == new.slots.keys() and all(
-            covers(v, new.slots[k], depth + 1) for k, v in old.slots.items()
+            subsumes(v, new.slots[k], known) for k, v in old.slots.items()
         )
     if type(old) is Instance and type(new) is Instance:
-        return old.cls.name == new.cls.name
+        held = ((value, new.slots.get(key)) for key, value in old.slots.items() if not is_module(old))
+        return old.cls.name == new.cls.name and all(
+            subsumes(a, b, known) for a, b in held if isinstance(a, _HOLDERS) and isinstance(b, Value)
+        )
     if type(old) is Function and type(new) is Function:
         return old.node is new.node
     return type(old) is type(new)
 
 
-def _state_covers(old: Any, new: Any) -> bool:
+def _state_subsumes(old: Any, new: Any) -> bool:
     if isinstance(old, Node) and isinstance(new, Node):
-        return _fact_covers(old.requires_grad, new.requires_grad) and _fact_covers(old.is_leaf, new.is_leaf)
+        return _fact_subsumes(old.requires_grad, new.requires_grad) and _fact_subsumes(
+            old.is_leaf, new.is_leaf
+        )
     if isinstance(old, GradState) and isinstance(new, GradState):
-        return all(map(_fact_covers, old.flags[:4], new.flags[:4]))
+        return all(map(_fact_subsumes, old.flags[:4], new.flags[:4]))
     if isinstance(old, Meta) and isinstance(new, Meta):
         return join_meta(old, new)[:2] == old[:2]
     if isinstance(old, Mode) and isinstance(new, Mode):
-        return all(map(_fact_covers, old[:3], new[:3]))
+        return all(map(_fact_subsumes, old[:3], new[:3]))
     if isinstance(old, TimeRange):
         return not old.earliest or (isinstance(new, TimeRange) and bool(new.earliest))
-    return _fact_covers(old, new)
+    return _fact_subsumes(old, new)
 
 
-def _slot_covers(cell: Cell, key: object, old: Any) -> bool:
+def _slot_subsumes(cell: Cell, key: object, old: Any) -> bool:
     new = cell.slots.get(key, ABSENT)
     if key == GRAD_VALUE:
         return True
     if old is ABSENT:
         if isinstance(new, GradState) and key == GRAD:
-            return _state_covers(NO_GRAD_YET, new)
+            return _state_subsumes(NO_GRAD_YET, new)
         return type(cell) not in (Instance, Dict) or not isinstance(new, Value)
     if isinstance(old, Items) and isinstance(new, Items):
-        return _items_cover(old, new, 0)
+        return _items_subsume(old, new, {})
     if isinstance(old, Value):
-        return type(old) is PossiblyUnbound if new is ABSENT else covers(old, new)
-    return type(cell) is Unknown or _state_covers(old, new)
+        return type(old) is PossiblyUnbound if new is ABSENT else subsumes(old, new, {})
+    return type(cell) is Unknown or _state_subsumes(old, new)
 
 
 def _brings_news(cell: Cell, key: object, old: Any) -> bool:
-    """What `covers` lets pass so that loops end soon: a new name, another object or another `grad_fn`."""
+    """What `subsumes` lets pass so that loops end soon: a new name, another object or another `grad_fn`."""
     new = cell.slots.get(key, ABSENT)
     if old is ABSENT:
         return type(cell) is Scope
     if isinstance(old, Node) and isinstance(new, Node):
-        return not _fact_covers(old.grad_fn, new.grad_fn)
+        return not _fact_subsumes(old.grad_fn, new.grad_fn)
     if not (isinstance(old, Value) and isinstance(new, Value)):
         return False
     known = options_of(present(old))
     names = [option.node.grad_fn for option in known if type(option) is Tensor]
     return any(
         (type(option) is Instance and option not in known)
-        or (type(option) is Tensor and not all(_fact_covers(name, option.node.grad_fn) for name in names))
+        or (type(option) is Tensor and not all(_fact_subsumes(name, option.node.grad_fn) for name in names))
         for option in options_of(present(new))
     )
 
@@ -142,7 +161,7 @@ def is_stable(cx: Context, before: Snapshot, targets: Collection[str], strictly:
     """What the loop's own targets held does not matter, since each pass starts by assigning them."""
     scope = cx.activation.scope
     return all(
-        _slot_covers(cell, key, old) and not (strictly and _brings_news(cell, key, old))
+        _slot_subsumes(cell, key, old) and not (strictly and _brings_news(cell, key, old))
         for (cell, key), old in cx.heap.changes(before).items()
         if not (cell is scope and key in targets)
     )
@@ -209,7 +228,7 @@ def havoc_unstable(cx: Context, before: Snapshot) -> None:
     reason = "it changes from pass to pass of a loop in a way that is not followed"
     for (cell, key), old in cx.heap.changes(before).items():
         new = cell.slots.get(key, ABSENT)
-        if isinstance(new, Value) and not _slot_covers(cell, key, old):
+        if isinstance(new, Value) and not _slot_subsumes(cell, key, old):
             havoc(cx, [new], reason)
             cx.heap.write(cell, key, unknown(cx, reason))
 

@@ -80,12 +80,12 @@ def _key(default: _Default, folder: str, parent: str) -> str:
 
 
 class Composer:
-    """`choose` gets a group's key, its folder and the option that the lists name, and picks the option."""
+    """`choose` gets a group's key, its folder, the option that the lists name and whether it is optional."""
 
     def __init__(
         self,
         load: Callable[[str], Source | None],
-        choose: Callable[[str, str, object], object],
+        choose: Callable[[str, str, object, bool], object],
         overrides: Mapping[str, object],
     ) -> None:
         self._load, self._choose = load, choose
@@ -132,7 +132,7 @@ class Composer:
             option = self._overrides.get(key, option)
             if isinstance(option, str):
                 option = _INTERPOLATION.sub(lambda found: str(self._chosen.get(found[1], found[0])), option)
-            option = self._chosen[key] = self._choose(key, group, option)
+            option = self._chosen[key] = self._choose(key, group, option, "optional" in default.keywords)
         if option == MISSING:
             return [Part(tuple(filter(None, _package(default, parent).split("."))), None)]
         parts: list[Part] = []

@@ -53,7 +53,9 @@ def _part(cx: Host, whole: Unknown, reason: str) -> Unknown:
     if node is not None and (kind is Kind.ANY or node.requires_grad is not False):
         return unknown(cx, reason, Kind.ANY, undecided_node(cx, reason, (node,)))
     if node is not None and kind is Kind.BATCH:
-        node = Node(cx.heap.epoch, Origin.CREATED, node.label, node.at, False, True, node.inputs)
+        # It is made now, so that a summary of this call can copy it, and shown where the whole was made.
+        at = cx.now()._replace(site=node.at.site, mode=node.at.mode)
+        node = Node(cx.heap.epoch, Origin.CREATED, node.label, at, False, True, (node,) * bool(node.inputs))
     return unknown(cx, reason, kind, node)
 
 

@@ -42,7 +42,14 @@ from gradsight.semantics.host import (
     scalar,
     unknown,
 )
-from gradsight.semantics.nn.registration import IS_MODULE, SCATTERED, is_module, scattered_around, tensors
+from gradsight.semantics.nn.registration import (
+    IS_MEMBER,
+    IS_MODULE,
+    SCATTERED,
+    is_module,
+    scattered_around,
+    tensors,
+)
 from gradsight.semantics.nn.symbolic import IS_ITEM, as_module, assume_trainable, receiver_name
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.optim.optimizers import as_optimizer, is_optimizer, take_step
@@ -299,6 +306,8 @@ def _called_module(cx: Host, callee: Unknown, arguments: Arguments) -> Instance 
     is_used_as_one = (
         original.slots.get(IS_MODULE) is TRUE or "zero_grad" in original.slots or IS_ITEM in original.slots
     )
+    if IS_MEMBER in original.slots and is_used(cx) and any(map(_is_data, arguments.values())):
+        is_used_as_one = True
     module = as_module(cx, callee, name) if is_used_as_one else module_of(callee)
     if module is not None and is_optimizer(original):
         mark_escaped(cx, as_optimizer(cx, original))  # it was taken for one when it was cleared

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
@@ -63,19 +64,28 @@ def descendants(starts: Iterable[N], within: Iterable[N]) -> set[N]:
     return found
 
 
-def backward_reach(roots: Iterable[N]) -> dict[N, Tri]:
-    """What a backward from the roots reaches, inputs first: True on every path through the program."""
+def backward_reach(roots: Iterable[N], arms: Callable[[N], range] | None = None) -> dict[N, Tri]:
+    """What a backward from the roots reaches, inputs first: True on every path that has the node.
+
+    `arms` gives the times at which a join's two sides ran. A leaf that was made then exists on one side only.
+    """
     starts = [root for root in roots if root.requires_grad is not False]
     # A node is younger than its inputs.
     order = sorted(ancestry(starts, lambda _, source, live: live is not False), key=lambda node: node.at.time)
     must: dict[N, int] = {}  # bit sets over `order`
+    times, sources = [node.at.time for node in order], 0
     for index, node in enumerate(order):
         sure = [must[source] for source in compress(node.inputs, node.live) if source in must]
         if node.origin is not Origin.JOIN:
             bits = reduce(or_, sure, 0)
         else:
             bits = reduce(and_, sure) if len(sure) == len(node.inputs) else 0
+            if arms is not None and (ran := arms(node)):
+                one_sided = (1 << bisect_left(times, ran.stop)) - (1 << bisect_left(times, ran.start))
+                bits |= reduce(or_, sure, 0) & one_sided & sources
         must[node] = bits | 1 << index
+        if not node.inputs:
+            sources |= 1 << index
     certain = reduce(or_, (must[root] for root in starts if root.requires_grad), 0)
     return {node: bool(certain >> index & 1) or None for index, node in enumerate(order)}
 

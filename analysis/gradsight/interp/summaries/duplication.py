@@ -62,7 +62,8 @@ class Duplicator:
             if frame.parent is None:
                 raise NotReusable
             parent, started = self._frame(frame.parent), frame.started + self.shift
-            self.copies[frame] = replace(frame, parent=parent, started=started)
+            call = self.now.at.site if frame.parent is self.then.at.frame else frame.call
+            self.copies[frame] = replace(frame, call=call, parent=parent, started=started)
         duplicate: Frame = self.copies[frame]
         return duplicate
 

@@ -10,11 +10,11 @@ from gradsight.domain.events import Accumulation, Evaluated, Event, Operation
 from gradsight.domain.heap import ABSENT, Snapshot
 from gradsight.domain.points import Site
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import TRUTH, Function, Kind, Unknown, Value, options_of
+from gradsight.domain.values import TRUTH, Function, Kind, Union, Unknown, Value, options_of
 from gradsight.interp.context import Activation, Context, Observer
 from gradsight.interp.summaries.duplication import Beginning, Duplicator, NotReusable
 from gradsight.interp.summaries.reads import NameReads, Reads
-from gradsight.interp.summaries.summary import CallHistory, ObservedValue, Summary
+from gradsight.interp.summaries.summary import ObservedValue, Summary
 from gradsight.semantics.host import Arguments, Host, mode_of
 from gradsight.semantics.tensors.state import as_tensor, node_of
 from gradsight.source.file import Located, SourceFile
@@ -102,8 +102,13 @@ class _LoggingObserver:
 
 def _changed_nothing(cx: Context, start: Snapshot) -> bool:
     """What a test has taught about an unknown value may be left out: that only loses knowledge."""
-    changes = cx.heap.changes(start)
-    return all(key is TRUTH and (old is ABSENT or old is None) for (_, key), old in changes.items())
+    for (cell, key), old in cx.heap.changes(start).items():
+        new = cell.slots.get(key)
+        if type(old) is Union and type(new) is Union and set(old.options) == set(new.options):
+            cx.heap.write(cell, key, old)  # a test narrowed it in each arm, and the join gave it back
+        elif not (key is TRUTH and (old is ABSENT or old is None)):
+            return False
+    return True
 
 
 def _repeated_event(duplicator: Duplicator, event: Event) -> Event:
@@ -184,22 +189,25 @@ def _repeat(cx: Context, summary: Summary, operands: list[Value]) -> Value:
 
 
 def run_or_repeat(cx: Context, function: Function, arguments: Arguments, call: Callable[[], Value]) -> Value:
+    summaries = cx.program.summaries.setdefault((function, arguments.get(0)), {})
     place = function, arguments.get(0), cx.site, *(frame.call for frame in cx.activation.frame.chain())
-    history = cx.program.histories.setdefault(place, CallHistory())
-    if history.wasted >= _MOST_WASTED:
+    wasted = cx.program.wasted_summaries
+    if not summaries and wasted[place] >= _MOST_WASTED:
         return call()
     operands = list(filter(_is_operand, arguments.values()))
     parts = [_parts_of(cx, operand) for operand in operands]
     key = _cache_key(cx, arguments, parts)
-    summary = history.summaries.get(key)
+    summary = summaries.get(key)
     if summary and summary.reads.objects.isdisjoint(operands) and summary.reads.are_unchanged(cx):
-        history.wasted = 0
+        wasted[place] = 0
         return _repeat(cx, summary, operands)
-    history.wasted += 1
+    wasted[place] += 1
+    if wasted[place] > _MOST_WASTED:
+        return call()
     summariser = _Summariser(cx, arguments)
     result = summariser.run(call)
     try:
-        history.summaries[key] = summariser.finish(operands, result)
+        summaries[key] = summariser.finish(operands, result)
     except NotReusable:
-        history.wasted = _MOST_WASTED
+        wasted[place] = _MOST_WASTED
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradsight.domain.events import Event
@@ -31,11 +31,3 @@ class Summary:
     result: Value
     events: list[Event]
     observed: list[ObservedValue]
-
-
-@dataclass(slots=True)
-class CallHistory:
-    """Of one call site, reached by one chain of calls."""
-
-    summaries: dict[object, Summary] = field(default_factory=dict)  # by what the call was given
-    wasted: int = 0  # summaries made or tried since the last one was used

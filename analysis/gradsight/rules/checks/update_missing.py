@@ -151,7 +151,8 @@ def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: in
     ]
     if not filling or not all(map(is_fully_observed, tensors)):
         # Its parameters are not known. It is cleared, and no step or read follows the next backward.
-        if not any(grad.fresh and grad.read is False for clear in clears for grad in judged_grads(clear)):
+        dropped = (grad for clear in clears for grad in judged_grads(clear) if grad.filled)
+        if not any(grad.fresh is not False and grad.read is False for grad in dropped):
             return None
         used = {g.filled.span for step in optimizer_steps(trace) for g in judged_grads(step) if g.filled}
         own = [backward for backward in backwards if backward.at.time > after][:1]

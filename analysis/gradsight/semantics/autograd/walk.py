@@ -43,7 +43,7 @@ def _own_fault(node: Node) -> InvalidSavedTensor | None:
 
 
 def walk(roots: Sequence[Node], targets: Collection[Node] | None = None) -> Walk:
-    reach = backward_reach(roots)
+    reach = backward_reach(roots, lambda join: join.arms)
     order = list(reach)
     runs = None if targets is None else _needed(order, targets)
     fault: dict[Node, InvalidSavedTensor | None] = {}

@@ -15,7 +15,7 @@ REPORTING: Final = (
     *"subprocess platform tempfile textwrap pprint uuid traceback urllib zipfile tarfile gzip socket".split(),
     *"struct unicodedata fnmatch timeit codecs errno signal base64 pickle.dump pickle.dumps".split(),
     *"torchsummary torchinfo torchviz tensorboardX torch.utils.tensorboard torch.save".split(),
-    "torch.onnx.export",
+    *"torch.onnx.export html secrets getpass resource psutil GPUtil pynvml humanize".split(),
 )
 GENERAL: Final = (
     *"sys gc inspect typing numbers statistics".split(),

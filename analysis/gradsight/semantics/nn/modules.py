@@ -295,8 +295,8 @@ _register_listing("modules", lambda module, _: modules(module), False)
 _register_listing("children", lambda module, _: children(module), False)
 
 
-@getter(Instance, MODULE, "_modules", "_parameters", "_buffers", "__dict__")
-def _internals(cx: Host, module: Instance) -> Value:
+@getter(Instance, MODULE, "_modules", "_parameters", "_buffers")
+def internal_table(cx: Host, module: Instance) -> Value:
     add_marks(cx, module, INCOMPLETE)
     part = unknown(cx, "it is reached through the module's internal tables")
     part.inside = module

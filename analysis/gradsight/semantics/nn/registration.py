@@ -11,6 +11,7 @@ from gradsight.domain.heap import ABSENT
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     REST,
+    TRUE,
     Const,
     Dict,
     Instance,
@@ -33,6 +34,7 @@ from gradsight.trace.graph import SYMBOLIC
 
 MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
 IS_MODULE: Final = ("is a module",)  # in the slots of an unknown value
+IS_MEMBER: Final = ("is a member",)  # of an unknown value that was built for a module, as its layers are
 BORROWED: Final = ("borrowed",)  # of a symbolic module: the objects that it may wrap or be a part of
 INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes that are not known
 SCATTERED: Final = "scattered"  # marks a child of a symbolic module that lies somewhere among its other parts
@@ -205,6 +207,8 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
     if type(value) is List or type(value) is Dict or type(value) is Tuple or acts_as_module(value):
         owner.slots[STORED, name] = cx.site  # only read back, so it needs no journal
     if in_module and type(value) is Unknown:
+        if value.is_new and value.node is None:
+            value.slots[IS_MEMBER] = TRUE
         value.is_new = False  # its owner's `parameters()` may hand out its parameters
     if in_module:
         adopt(cx, owner, name, value)

@@ -110,6 +110,7 @@ def _declaration(cx: Host, arguments: Arguments) -> Declaration:
     if not flags and nargs in ("*", "..."):
         implied = new_list(cx, NO_ITEMS)
     must_be_given = flag(cx, arguments, None, "required", False) is not False
+    must_be_given &= given(settings.get("default")) is None  # such a default still shows a usual value
     must_be_given |= not flags and nargs not in ("?", "*", "...")
     return Declaration(
         flags,

@@ -22,8 +22,9 @@ from gradsight.domain.values import (
     external,
     present,
 )
-from gradsight.semantics.escapes import SETTINGS, reachable
+from gradsight.semantics.escapes import SETTINGS, havoc, reachable
 from gradsight.semantics.host import Arguments, Host, add_marks, as_str, new_list, unknown
+from gradsight.semantics.nn.modules import internal_table
 from gradsight.semantics.nn.registration import INCOMPLETE
 from gradsight.semantics.python.dicts import as_dict, assign, has_key, lookup
 from gradsight.semantics.registry import (
@@ -151,19 +152,36 @@ def attributes_of(cx: Host, owner: Instance) -> Dict:
     table.slots.update({name: value for name, value in owner.slots.items() if type(name) is str})
     if SETTINGS not in owner.marks:
         table.slots[REST] = unknown(cx, "it comes from an object's `__dict__`")
+    if owner.is_a(MODULE):  # its layers and parameters lie in tables among these entries
+        table.slots = {name: held for name, held in table.slots.items() if _is_setting(cx, held)}
+        table.slots[REST] = rest = unknown(cx, "it comes from a module's `__dict__`")
+        rest.inside = owner
     return table
+
+
+def _is_setting(cx: Host, value: Value) -> bool:
+    return all(type(held) in (Dict, List) or kind_of(held) for held in reachable(cx, [present(value)]))
+
+
+def _register_read(name: str) -> None:
+    @method(Dict, _OBJECT_DICT, name)
+    def read(cx: Host, table: Dict, arguments: Arguments) -> Value:
+        owner = table.instance.slots[_OWNER] if table.instance else None
+        if type(owner) is Instance and owner.is_a(MODULE) and as_str(arguments.get(0)) not in table.slots:
+            internal_table(cx, owner)
+        return cx.call(external(f"dict.{name}"), arguments.with_positional([table, *arguments.positional]))
+
+
+for _name in ("__getitem__", "get", "items", "values", "copy"):
+    _register_read(_name)
 
 
 def _write_back(cx: Host, owner: Instance, name: object, value: Value) -> None:
     """A module does not register what is put into its `__dict__`, so there only settings are followed."""
-    if type(name) is not str:
-        return
-    if value is not ABSENT and owner.is_a(MODULE):
-        if any(
-            type(held) not in (Dict, List) and not kind_of(held) for held in reachable(cx, [present(value)])
-        ):
-            return
-    cx.heap.write(owner, name, value)
+    if owner.is_a(MODULE) and (type(name) is not str or (value is not ABSENT and not _is_setting(cx, value))):
+        havoc(cx, [owner] if value is ABSENT else [owner, value], "the module's `__dict__` was changed")
+    elif type(name) is str:
+        cx.heap.write(owner, name, value)
 
 
 def _register_write(name: str) -> None:

@@ -23,11 +23,12 @@ from gradsight.semantics.tensors.state import (
 )
 from gradsight.semantics.tensors.sweeps import lists_afresh, sets_every_parameter
 from gradsight.trace.events import WriteFault
-from gradsight.trace.graph import Origin, is_floating
+from gradsight.trace.graph import Origin, is_floating, operator_of
 from gradsight.trace.paths import differentiated
 from gradsight.trace.tri import Tri, any_of, both, either
 
 _NEVER_VIEWS: Final = frozenset("add sub rsub mul truediv div neg pow clone sum mean cat stack".split())
+_NEVER_CLEAR: Final = frozenset("nan_to_num clamp clamp_min clamp_max clip div truediv".split())
 _VIEW_NODES: Final = tuple(
     f"{stem}Backward"
     for stem in "View Permute Transpose T Squeeze Unsqueeze Select Slice Expand Alias ReshapeAlias".split()
@@ -101,9 +102,9 @@ def _refusing_option(cx: Host, target: Tensor) -> Tensor | None:
     return pieces[0] if pieces and (follows_if or pieces == options) else None
 
 
-def _write_to_gradient(cx: Host, owner: Tensor, zeroes: bool) -> None:
+def _write_to_gradient(cx: Host, owner: Tensor, label: str, zeroes: bool) -> None:
     at = cx.now()
-    if may_be_unlisted(cx, owner):
+    if may_be_unlisted(cx, owner) and operator_of(label) not in _NEVER_CLEAR:
         havoc_unlisted(cx)
     if zeroes:
         update_grad(cx, owner, lambda grad: grad.after_clear(at, to_none=False))
@@ -126,7 +127,7 @@ def write_in_place(
         cx.log.add(RefusedWrite(cx.now(), WriteFault.ONE_OF_MANY, label, piece, piece.node))
     note_write(cx, target, label)
     if target.storage.grad_of is not None:
-        _write_to_gradient(cx, target.storage.grad_of, zeroes and target.view is None)
+        _write_to_gradient(cx, target.storage.grad_of, label, zeroes and target.view is None)
     if sources:
         note_set_by_hand(cx, target.storage.data_of or (target.view.base if target.view else target))
         note_update_by_hand(cx, target.storage.data_of or target, sources)

@@ -99,12 +99,15 @@ class _Composition:
             name for folder, _, name in (path.rpartition("/") for path in stored) if folder == group
         ]
 
-    def choose(self, key: str, group: str, default: object) -> object:
+    def choose(self, key: str, group: str, default: object, is_optional: bool) -> object:
         """A group is a selector of config files. If it has no default and one option, that is taken."""
         run, option = self.cx.options, Option(key, "the defaults list")
         if option in run.assigned:
             return run.assigned[option]
         others = [name for name in self._options_of(group) if name != default]
+        if others and isinstance(default, str) and "${" not in default and not is_optional:
+            if not self._file(f"{group}/{default}") and not self._stored(f"{group}/{default}"):
+                default = MISSING  # the program starts only if the command line names one of the others
         if default == MISSING and len(others) == 1:
             return others[0]
         if default == MISSING:
