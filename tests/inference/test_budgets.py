@@ -110,14 +110,10 @@ def test_a_long_pass_that_builds_its_own_model_runs_once_and_is_judged(monkeypat
     assert built.count("Net") == 1
 
 
-@pytest.mark.parametrize(
-    ("line", "found"), [("net.eval()", ["graph-cut"]), ("net.requires_grad_(False)", [])]
-)
-def test_an_evaluation_that_is_too_long_does_not_hide_the_model(line, found):
+@pytest.mark.parametrize(("line", "is_judged"), [("net.eval()", True), ("net.requires_grad_(False)", False)])
+def test_an_evaluation_that_is_too_long_does_not_hide_the_model(line, is_judged):
     model = net("none").replace("return self.layer(x)", "return self.head(self.layer(x).detach())")
     model = model.replace("self.layer = ", "self.head, self.layer = nn.Linear(2, 2), ")
     evaluate = f"@torch.no_grad()\ndef evaluate(net):\n    {line}\n{indent(SLOW, '    ')}"
-    assert (
-        rules(HEAD + model + evaluate + LOOP.format(clear="optimizer.zero_grad()") + "evaluate(net)\n")
-        == found
-    )
+    source = HEAD + model + evaluate + LOOP.format(clear="optimizer.zero_grad()") + "score = evaluate(net)\n"
+    assert rules(source) == ["graph-cut"] * is_judged + ["not-followed"]

@@ -18,7 +18,7 @@ from gradsight.semantics.host import Arguments, Host, add_marks, unknown
 from gradsight.semantics.names import DTYPE_NAMES, canonical
 from gradsight.semantics.nn.layers import build_layer
 from gradsight.semantics.nn.registration import is_module
-from gradsight.semantics.nn.symbolic import DECLARED, module_around
+from gradsight.semantics.nn.symbolic import DECLARED, RETURNS_TENSOR, module_around, summarised_module
 from gradsight.semantics.operators import predict as operators
 from gradsight.semantics.operators.layers import is_layer, layer_bases
 from gradsight.semantics.plain_calls import is_callback
@@ -45,6 +45,7 @@ for _module in pkgutil.walk_packages(gradsight.semantics.__path__, "gradsight.se
     importlib.import_module(_module.name)
 
 _PLAIN_KINDS: Final = {"int": Kind.INT, "bool": Kind.BOOL, "float": Kind.FLOAT, "str": Kind.STR}
+_BLOCKS: Final = frozenset("Attention BasicBlock Block Bottleneck Mlp PatchEmbed".split())
 _NO_BEHAVIOUR: Final = ("object", "abc.ABC", "typing.Generic", "typing.Protocol")
 _NOT_PLAIN_TORCH: Final = frozenset("bitsandbytes deepspeed peft torchmetrics trl".split())
 # Namespaces whose functions change no flag, and give a tracked result only for a tracked argument.
@@ -167,6 +168,15 @@ def _class_name(cx: Host, found: Installed) -> str:
     return nearest.name if nearest is not None and MODULE in nearest.ancestors else MODULE
 
 
+def _standard_block(cx: Host, name: str, arguments: Arguments) -> Value | None:
+    """A well-known layer with weights, where its package is not installed."""
+    if not name.startswith(("timm.", "torchvision.models.")) or name.rpartition(".")[2] not in _BLOCKS:
+        return None
+    if any(map(is_module, arguments.values())):
+        return None
+    return summarised_module(cx, name, True, RETURNS_TENSOR, loaded=False)
+
+
 def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
     """What its source gives, or else what jedi knows of the result: a module or an optimizer."""
     has_tensors = any(type(value) is Tensor for value in arguments.values())
@@ -174,7 +184,7 @@ def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return None
     found = cx.installed.describe(name)
     if found is None:
-        return None
+        return None if has_tensors else _standard_block(cx, name, arguments)
     kinds = (found.name, *found.ancestors) if found.kind == "class" else found.returns
     if found.name != name and (canonical(found.name) in FUNCTIONS or _package_of(canonical(found.name))):
         if (result := _modelled(cx, canonical(found.name), arguments)) is not None or not may_follow(name):
