@@ -29,3 +29,19 @@ def test_the_right_example_gives_nothing(runs, rule):
 def test_torchs_own_message_leads_to_the_rule(rule):
     for raised in run_on_torch(example(rule, "Wrong")).raised[:1]:
         assert "AssertionError" in raised.message or rule in rules_for(raised.message)
+
+
+@pytest.mark.parametrize(
+    "rule", ["detached-prediction", "missing-gradient-estimator", "zero-second-derivative"]
+)
+def test_a_run_shows_a_cut_that_leaves_backward_running(runs, rule):
+    program = example(rule, "Wrong").rpartition("assert ")[0]
+    assert [finding.rule for finding in observed(runs.record(program))] == [rule]
+
+
+def test_a_nan_gradient_with_a_known_cause_is_reported_once(runs):
+    report = runs.record(
+        "x = torch.eye(2, requires_grad=True)",
+        "(x[:, None] - x[None]).square().sum(-1).sqrt().sum().backward()",
+    )
+    assert [finding.rule for finding in observed(report)] == ["nan-gradient"]

@@ -34,6 +34,9 @@ def observed_findings(trace: Trace, sources: SourceStore, on_crash: CrashHandler
     shown = {finding: one for finding, one in violations.items() if _is_shown(trace, finding, one)}
     if any(finding.phrase and finding.rule != FALLBACK for finding in shown):
         shown = {finding: one for finding, one in shown.items() if finding.rule != FALLBACK}
+    # Where `nan-gradient` says why an operator gives NaN, the measurement adds nothing.
+    explained = {("non-finite-gradient", one.primary.span) for one in shown if one.rule == "nan-gradient"}
+    shown = {one: why for one, why in shown.items() if (one.rule, one.primary.span) not in explained}
     return tuple(
         found._replace(evidence=Evidence.OBSERVED) for found in completed_findings(shown, sources, on_crash)
     )

@@ -26,7 +26,11 @@ def lone_score(node: Node) -> Node | None:
     """For a softmax or a division by the sum along an axis with one element, what makes the axis so."""
     if node.operator in _NORMALISING and node.inputs:
         return _narrowed_by(node.inputs[0], argument(node, 1, "dim"))
-    if node.operator in ("cross_entropy", "CrossEntropyLoss") and node.inputs and not node.keywords:
+    if (
+        node.operator in ("cross_entropy", "CrossEntropyLoss")
+        and node.inputs
+        and "input" not in node.keywords
+    ):
         return _narrowed_by(node.inputs[0], 1)
     if node.operator in ("truediv", "div") and len(node.inputs) == 2:
         shares, total = node.inputs

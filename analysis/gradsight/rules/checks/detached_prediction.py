@@ -96,7 +96,7 @@ def _one_sided(backward: Backward) -> Iterator[tuple[Node, Node, Node]]:
                     is_input = comparison.order is Order.FIXED and side is comparison.first
                     if (is_input and is_loss_function(node.label)) or _is_estimate(side, other, backward):
                         yield node, side, other
-        elif node.operator in ("logsigmoid", "LogSigmoid"):
+        elif node.operator in ("logsigmoid", "log_sigmoid", "LogSigmoid"):
             for margin in (one for one in producers(node.inputs[0], also=("mul",)) if one.operator == "sub"):
                 if len(margin.inputs) == 2 and not any(side.scalar for side in margin.inputs):
                     for side, other in (margin.inputs, margin.inputs[::-1]):

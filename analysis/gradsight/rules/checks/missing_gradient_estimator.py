@@ -161,7 +161,7 @@ def _is_weighted(product: Node, scores: set[Node]) -> bool:
     if product.operator not in ("mul", "matmul", "dot", "einsum", "nll_loss"):
         return False
     if len(product.inputs) == 1:
-        return not numbers(product)
+        return min(numbers(product), default=0) <= 0  # a run shows a reward as a plain number too
     return not all(side in scores or _is_coefficient(side) for side in product.inputs)
 
 
@@ -170,7 +170,7 @@ def _maximised(roots: Iterable[Node]) -> set[Node]:
     pending = [(root, False) for root in roots]
     seen = set(pending)
     for node, is_negated in pending:
-        flips = node.operator == "neg" or (node.operator == "mul" and min(numbers(node), default=0) < 0)
+        flips = node.operator == "neg"
         is_reflected = (
             node.label.endswith(("__rsub__", ".rsub")) or (node.constants or (None,))[0] is not None
         )
