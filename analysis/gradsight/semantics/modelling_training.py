@@ -8,7 +8,7 @@ from gradsight.domain.values import NONE, Instance, Items, PossiblyUnbound, Tupl
 from gradsight.semantics.escapes import havoc_flag
 from gradsight.semantics.host import Arguments, Host, as_str, invoke, invoke_method, unknown
 from gradsight.semantics.modelling import HELPERS
-from gradsight.semantics.nn.parallel import DDP
+from gradsight.semantics.nn.parallel import DDP, awaited_by_ddp
 from gradsight.semantics.nn.registration import is_module, modules, tensors
 from gradsight.semantics.optim.optimizers import held_by
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, function, new_instance, required
@@ -125,9 +125,8 @@ def _eval_for_a_while(cx: Host, arguments: Arguments) -> Value:
 def _ddp_wrapper(cx: Host, arguments: Arguments) -> Value:
     """The wrapper does not register the module, so that parameters keep the names that the user knows."""
     module, wrapper = _module(arguments), new_instance(cx, DDP)
-    reduced = tuple(tensor for tensor in tensors(module).names if tensor.node.requires_grad)
     finds_unused, is_static = cx.truth(required(arguments, 1)), cx.truth(required(arguments, 2))
-    cx.log.add(DdpWrapped(cx.now(), wrapper, module, reduced, finds_unused, is_static))
+    cx.log.add(DdpWrapped(cx.now(), wrapper, module, awaited_by_ddp(module), finds_unused, is_static))
     return wrapper
 
 

@@ -72,6 +72,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.results.witness import NoError
 from gradsight.rules.editing.expressions import set_keyword
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.reductions import reductions
@@ -105,6 +106,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                     ],
                     raises="Expected to mark a variable ready only once",
                     fixes=_fixes(code.at(inner.at.span)),
+                    # The error ends the backward halfway, so the gradients before it are incomplete.
+                    witness=NoError(code.at(backward.at.span).span, keeps_gradients=False),
                 )
                 break
 

@@ -105,6 +105,14 @@ def _optimizers(held: set[Tensor], member: Tensor) -> set[Object]:
     return {optimizer for tensor in held if _root(tensor) is _root(member) for optimizer in tensor.optimizers}
 
 
+def _groups_by_part(trace: Trace, optimizers: set[Object]) -> list[set[Object | None]]:
+    """The layers in each group, where several groups list a model part by part and split no layer."""
+    given = [event for event in trace.of(OptimizerGiven) if event.optimizer in optimizers]
+    groups = [{tensor.holder for tensor, _, _ in event.held} for event in given]
+    is_split = sum(map(len, groups)) > len(set().union(*groups))
+    return [] if is_split or len(groups) == len(optimizers) else groups
+
+
 def _is_all_but(trace: Trace, missing: list[Tensor], held: set[Tensor]) -> bool:
     """Whether the whole model trains, apart from a few tensors that it declares beside its layers."""
     rest = {tensor for tensor in trace.parameters if _root(tensor) is _root(missing[0])}.difference(missing)
@@ -119,10 +127,10 @@ def _looks_forgotten(
     loaded = any("loaded" in holder.marks for holder in first.holders())
     if first.holder is not None and _root(first) in models:
         # Training only a head, or only adapters, leaves out the start or most of the model.
-        groups = [event for event in trace.of(OptimizerGiven) if event.optimizer in _optimizers(held, first)]
-        is_listed = len(groups) > len({event.optimizer for event in groups})  # part by part
-        is_inner = (is_listed or len(missing) < len(held)) and _feeds(trace, held, set(missing))
-        is_slip = is_inner or any(not group.held for group in groups) or _is_all_but(trace, missing, held)
+        groups = _groups_by_part(trace, _optimizers(held, first))
+        is_inner = (bool(groups) or len(missing) < len(held)) and _feeds(trace, held, set(missing))
+        has_gap = not all(groups) and len(missing) <= len(held)  # a filter for one group has matched nothing
+        is_slip = is_inner or has_gap or _is_all_but(trace, missing, held)
         return is_slip and not loaded and not is_kept_fixed(trace, missing)
     if loaded or any("eval" in holder.marks for holder in first.holders()):
         return False

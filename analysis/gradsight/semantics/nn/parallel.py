@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.domain.events import DdpForward, DdpWrapped
+from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import FALSE, NONE, TRUE, Instance, Unknown, Value, external, present
 from gradsight.semantics.host import Arguments, Host, flag, invoke
 from gradsight.semantics.nn.modules import initialise, run_wrapped
@@ -31,17 +32,22 @@ def _forward(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
     return run_wrapped(cx, present(wrapper.slots["module"]), arguments)
 
 
+def awaited_by_ddp(module: Instance) -> tuple[Tensor, ...]:
+    """The parameters whose gradients a wrapper that is built now is certain to wait for."""
+    if "_ddp_params_and_buffers_to_ignore" in module.slots:
+        return ()
+    return tuple(tensor for tensor in tensors(module).names if tensor.node.requires_grad)
+
+
 @method(Instance, DDP, "__init__")
 def _wrap_distributed(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
     _wrap(cx, wrapper, arguments)
     cx.heap.write(wrapper, _SYNCS, TRUE)
     module = wrapper.slots["module"]
     if type(module) is Instance and is_module(module):
-        listing = tensors(module)
-        reduced = tuple(tensor for tensor in listing.names if tensor.node.requires_grad)
         finds_unused = flag(cx, arguments, 8, "find_unused_parameters", False)
         is_static = flag(cx, arguments, 11, "static_graph", False)
-        cx.log.add(DdpWrapped(cx.now(), wrapper, module, reduced, finds_unused, is_static))
+        cx.log.add(DdpWrapped(cx.now(), wrapper, module, awaited_by_ddp(module), finds_unused, is_static))
     return NONE
 
 
