@@ -71,7 +71,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             )
     if not trace.partial:
         yield from _never_stepped(trace, code)
-        yield from _never_backpropagated(trace)
+        yield from _never_backpropagated(trace, code)
     for step in (step for step, why in idle_optimizers(trace) if why is Idle.NO_BACKWARD):
         later = (b for b in trace.of(Backward) if b.at.time > step.at.time)
         yield Violation(
@@ -85,7 +85,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         )
 
 
-def _never_backpropagated(trace: Trace) -> Iterator[Violation]:
+def _never_backpropagated(trace: Trace, code: Code) -> Iterator[Violation]:
     """A framework's loop computes a loss, but the hook does not return it or has taken over the update."""
     given = trace.of(OptimizerGiven)
     if not given or trace.of(Backward) or any(event.has_graph for event in trace.of(Handed)):
@@ -102,7 +102,9 @@ def _never_backpropagated(trace: Trace) -> Iterator[Violation]:
         )
         return
     for event in reversed(trace.of(Operation)):
-        framework = next((frame.framework for frame in event.at.frame.chain() if frame.framework), "")
+        # With no call of a trainer in sight, the class may be a base whose subclasses fill in the rest.
+        started = (f for f in event.at.frame.chain() if f.call and code.at(f.call).is_a(ast.Call))
+        framework = next((frame.framework for frame in started if frame.framework), "")
         if framework and event.node.requires_grad and is_loss_function(event.node.label):
             advice = "run the backward and the step yourself, or leave optimization automatic"
             yield Violation(
