@@ -26,7 +26,7 @@ _NAMES = ("info_{}", "log_{}", "{}_running", "{}_loss", "optimizer_{}", "teacher
 _PROTOCOL = set(
     "forward backward train eval training parameters named_parameters modules children apply to weight bias "
     "zero_grad state_dict load_state_dict requires_grad requires_grad_ "
-    "register_buffer register_parameter".split()
+    "register_buffer register_parameter _ddp_params_and_buffers_to_ignore".split()
 )
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 

@@ -100,11 +100,6 @@ def _first_given(trace: Trace) -> dict[Object | None, OptimizerGiven]:
     return {_root(tensor): event for event in given for tensor, _, _ in event.held}
 
 
-def _optimizers(held: set[Tensor], member: Tensor) -> set[Object]:
-    """Those that hold a part of the same model."""
-    return {optimizer for tensor in held if _root(tensor) is _root(member) for optimizer in tensor.optimizers}
-
-
 def _groups_by_part(trace: Trace, optimizers: set[Object]) -> list[set[Object | None]]:
     """The layers in each group, where several groups list a model part by part and split no layer."""
     given = [event for event in trace.of(OptimizerGiven) if event.optimizer in optimizers]
@@ -127,7 +122,8 @@ def _looks_forgotten(
     loaded = any("loaded" in holder.marks for holder in first.holders())
     if first.holder is not None and _root(first) in models:
         # Training only a head, or only adapters, leaves out the start or most of the model.
-        groups = _groups_by_part(trace, _optimizers(held, first))
+        held = {tensor for tensor in held if _root(tensor) is _root(first)}
+        groups = _groups_by_part(trace, {optimizer for tensor in held for optimizer in tensor.optimizers})
         is_inner = (bool(groups) or len(missing) < len(held)) and _feeds(trace, held, set(missing))
         has_gap = not all(groups) and len(missing) <= len(held)  # a filter for one group has matched nothing
         is_slip = is_inner or has_gap or _is_all_but(trace, missing, held)
