@@ -77,7 +77,7 @@ class Bench:
             witness = ValueIs(span, shows) if isinstance(shows, Quality) else FreeOf(shows)
         entry = Entry(self.path, definition)
         finding = Finding("test", Severity.WARNING, "", Label(span, ""), entry=entry, device=device)
-        return Verification(self.session, finding, witness, SourceStore())
+        return Verification(self.session, finding._replace(witness=witness), SourceStore())
 
     def verify(self, at: str, shows: Quality | Fault | None, edits: dict[str, str], **options) -> Verdict:
         changes = [Edit(self.span(old), new) for old, new in edits.items()]
@@ -94,7 +94,7 @@ class Bench:
         verdict = self.after(lines)
         if "whole program" not in verdict.summary:
             subject = Subject(SourceStore(), [])
-            failure = self.session.run(Setup(Entry(self.path), "cpu"), subject)["failure"]
+            failure = self.session.run(Setup(Entry(self.path), "cpu"), subject).failure
             raise AssertionError(f"{verdict.summary}; {failure}")
         assert verdict.verified, verdict.summary
         assert contents(self.folder) == before

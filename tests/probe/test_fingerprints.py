@@ -15,7 +15,7 @@ def run(bench):
     def run(*parts):
         bench.write(*parts)
         report = bench.session.run(Setup(Entry(bench.path), "cpu"), Subject(SourceStore(), []))
-        assert report["ending"] == "finished", report
+        assert report.ending == "finished", report
         return report
 
     return run
@@ -71,6 +71,6 @@ def test_measuring_draws_no_random_numbers(run):
         (table(torch.tensor([1])).sum() + z.abs().sum()).backward()
         assert torch.equal(state, torch.get_rng_state())
     """)
-    assert [leaf["applied"][0][0] for leaf in report["training"]["leaves"].values()] == [
+    assert [leaf.fingerprints[0][0] for leaf in report.training.leaves.values()] == [
         pytest.approx(2**0.5)
     ] * 2

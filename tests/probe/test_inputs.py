@@ -72,7 +72,7 @@ def test_fix_does_not_apply_an_outdated_verdict(tmp_path, monkeypatch, capfd, op
 
     def verify_then_change(*args, **kwargs):
         verdicts = verify(*args, **kwargs)
-        assert any(verdict.verified for verdict in verdicts)
+        assert any(verdict.verified for verdict in verdicts.verdicts)
         (tmp_path / "config.json").write_text("2")
         return verdicts
 

@@ -3,8 +3,11 @@
 import pytest
 
 from gradsight.probe.verdict import Status
+from gradsight.probe.verification import Verification
+from gradsight.results.findings import Finding, Label, Severity
 from gradsight.results.witness import Fault, Quality
 from gradsight.source.spans import Edit
+from gradsight.source.store import SourceStore
 
 pytestmark = pytest.mark.torch
 
@@ -126,13 +129,39 @@ def test_a_detach_may_not_take_a_term_out_of_the_gradient(bench):
         opt = torch.optim.SGD([w], lr=0.1)
         terms = []
         for power in (2, 3):
-            terms.append(w.pow(power).sum())
-        (sum(terms) + w.sum()).backward()
+            terms.append(w.pow(power))
+        (sum(terms) * w).sum().backward()
     """)
-    verdict = bench.verify(
-        "w.pow(power).sum()", Quality.UNTRACKED, {"(power).sum()": "(power).sum().detach()"}
-    )
+    verdict = bench.verify("w.pow(power)", Quality.UNTRACKED, {"(power)": "(power).detach()"})
     assert_rejected(verdict, "changes the first gradient of `w`")
+
+
+def test_an_edit_may_not_break_another_rule(bench):
+    bench.write("w = torch.ones(2, requires_grad=True)\nterm = w.square().sum()\n(term + w.sum()).backward()")
+    verdict = bench.verify(
+        "w.square().sum()", Quality.UNTRACKED, {"square().sum()": "square().sum().detach()"}
+    )
+    assert_rejected(verdict, "the run then shows dead-loss-term")
+
+
+def test_a_finding_without_a_witness_is_judged_by_its_rule(bench):
+    bench.write("""
+        maker, judge = nn.Linear(2, 2), nn.Linear(2, 1)
+        first, second = (torch.optim.SGD(net.parameters(), lr=0.1) for net in (judge, maker))
+        for noise in torch.randn(3, 4, 2):
+            judge(maker(noise).detach()).mean().backward()
+            first.step()
+            first.zero_grad()
+            second.zero_grad()
+            (-judge(maker(noise))).mean().backward()
+            second.step()
+    """)
+    finding = Finding("leftover-gradient", Severity.WARNING, "", Label(bench.span("first.step()"), ""))
+    verification = Verification(bench.session, finding, SourceStore())
+    assert_verified(verification.confirm(), "the recording has `leftover-gradient`")
+    last = bench.span("second.step()")
+    assert_verified(verification.test([Edit(last, "second.step(); first.zero_grad()")]).verdict)
+    assert_rejected(verification.test([Edit(last, "second.step(); second.zero_grad()")]).verdict, "remains")
 
 
 def test_a_parameter_may_not_train_through_a_copy_made_once(bench):

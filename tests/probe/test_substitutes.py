@@ -20,8 +20,8 @@ def run(bench, *parts, device="cpu"):
 
 
 def assert_clean(report):
-    assert report["ending"] == "finished", report["failure"]
-    assert report["doubts"] == []
+    assert report.ending == "finished", report.failure
+    assert report.doubts == []
 
 
 def assert_unverified(verdict, reason):
@@ -64,8 +64,8 @@ COMPILED_USES = {
 @pytest.mark.parametrize(("use", "doubt"), COMPILED_USES.items())
 def test_what_the_compiler_refuses_is_doubted(bench, use, doubt):
     report = run(bench, HEADS, "net = torch.compile(Heads())", use)
-    assert report["ending"] == "finished", report["failure"]
-    assert [doubt in text for text in report["doubts"]] == ([True] if doubt else [])
+    assert report.ending == "finished", report.failure
+    assert [doubt in text for text in report.doubts] == ([True] if doubt else [])
 
 
 def test_the_real_compiler_refuses_just_those(bench):
@@ -131,7 +131,7 @@ def test_a_compiled_module_and_a_compiled_step_look_real(bench):
         """,
     )
     assert_clean(report)
-    assert report["training"]["updates"] == 2
+    assert report.training.updates == 2
 
 
 def test_watching_a_compiled_result_raises_no_doubt(bench):
@@ -262,7 +262,7 @@ def test_ddp_refuses_a_parameter_that_is_ready_twice(bench):
         net(torch.ones(2)).sum().backward()
         """,
     )
-    assert "ready only once" in report["failure"]["message"] and report["failure"]["autograd"]
+    assert "ready only once" in report.failure["message"] and report.failure["autograd"]
 
 
 def test_a_slice_joins_a_group_by_itself(bench):
@@ -314,7 +314,7 @@ def test_child_processes_end_as_real_ones_do(bench):
     )
     assert_clean(report)
     spawned = run(bench, "torch.multiprocessing.spawn(print, (torch.ones(1, requires_grad=True) * 2,))")
-    assert "spawned process" in spawned["doubts"][0]
+    assert "spawned process" in spawned.doubts[0]
 
 
 def test_a_pool_is_refused_and_does_not_hang(bench):

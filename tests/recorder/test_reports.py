@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from gradsight.results.cancellation import Cancelled
-from gradsight.workspace.runs import ALL_STEPS, last_run, run_program
+from gradsight.results.flow import Query
+from gradsight.workspace.runs import ALL_STEPS, flow_of_run, last_run, run_program
 from tests.recorder.runs import NET, loop, observed
 
 pytestmark = pytest.mark.torch
@@ -76,3 +77,11 @@ def test_the_last_report_is_kept_until_what_ran_changes(runs, changed):
     with Path(runs.folder, changed).open("a") as stream:
         stream.write("\n\n")
     assert last_run(runs.workspace, runs.path) is None
+
+
+def test_the_flow_of_a_run_sees_into_a_model_that_the_source_hides(runs):
+    runs.write(NET, loop("net[2](net[:2](x).detach()).mean()"))
+    flow, _ = flow_of_run(runs.workspace, runs.repairer, runs.path, Query(runs.path))
+    assert flow.summary == "4 parameters: 2 unreached, 2 reached"
+    assert [edge.reason for edge in flow.edges if edge.reason] == [".detach()"]
+    assert [node.label for node in flow.nodes].count("forward") == 2

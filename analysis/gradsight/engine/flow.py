@@ -14,6 +14,7 @@ from gradsight.results.explanations import EntryKind
 from gradsight.results.flow import FlowAnchor, Query
 from gradsight.rules.syntax import Code
 from gradsight.source.store import SourceStore
+from gradsight.trace.trace import Trace
 from gradsight.views.flow.builder import build_diagram
 from gradsight.views.flow.diagram import Diagram
 from gradsight.views.flow.subjects import Rank, SubjectKind, rank, subjects_in
@@ -34,18 +35,20 @@ class FlowSearch:
     def score(self) -> tuple[Rank, int]:
         return self.rank, -self.entry
 
+    def add(self, trace: Trace, query: Query, code: Code, entry: EntryKind) -> None:
+        subjects = list(subjects_in(trace, query.path))
+        self.anchors.update(each.anchor(code) for each in subjects if each.kind in _LISTED)
+        ranked = {found: subject for subject in subjects if (found := rank(subject, query))}
+        if ranked and (best := max(ranked), -entry) > self.score:
+            self.diagram = build_diagram(ranked[best], trace, code, entry)
+            self.rank, self.entry = best, entry
+
 
 def _search(runner: Runner, query: Query) -> FlowSearch:
     search, observer, code = FlowSearch(), FlowObserver(query.path), Code(runner.sources)
     for run in runner.runs(observer):
         observer.flush(run.log)
-        trace = freeze(run.log)
-        subjects = list(subjects_in(trace, query.path))
-        search.anchors.update(each.anchor(code) for each in subjects if each.kind in _LISTED)
-        ranked = {found: subject for subject in subjects if (found := rank(subject, query))}
-        if ranked and (best := max(ranked), -run.entry) > search.score:
-            search.diagram = build_diagram(ranked[best], trace, code, run.entry)
-            search.rank, search.entry = best, run.entry
+        search.add(freeze(run.log), query, code, run.entry)
     return search
 
 

@@ -29,14 +29,18 @@ def _is_shown(trace: Trace, finding: Finding, violation: Violation) -> bool:
     return checker.needs_run or violation.claims_absence or not violation.at.by_framework
 
 
-def observed_findings(trace: Trace, sources: SourceStore, on_crash: CrashHandler) -> tuple[Finding, ...]:
+def shown_violations(trace: Trace, sources: SourceStore, on_crash: CrashHandler) -> dict[Finding, Violation]:
     violations = run_rules(trace, Code(sources), True, True, on_crash)
     shown = {finding: one for finding, one in violations.items() if _is_shown(trace, finding, one)}
     if any(finding.phrase and finding.rule != FALLBACK for finding in shown):
         shown = {finding: one for finding, one in shown.items() if finding.rule != FALLBACK}
     # Where `nan-gradient` says why an operator gives NaN, the measurement adds nothing.
     explained = {("non-finite-gradient", one.primary.span) for one in shown if one.rule == "nan-gradient"}
-    shown = {one: why for one, why in shown.items() if (one.rule, one.primary.span) not in explained}
+    return {one: why for one, why in shown.items() if (one.rule, one.primary.span) not in explained}
+
+
+def observed_findings(trace: Trace, sources: SourceStore, on_crash: CrashHandler) -> tuple[Finding, ...]:
+    shown = shown_violations(trace, sources, on_crash)
     return tuple(
         found._replace(evidence=Evidence.OBSERVED) for found in completed_findings(shown, sources, on_crash)
     )

@@ -1,13 +1,15 @@
-"""Decides from the results of runs whether a finding's fault shows, and whether an edit cures it."""
+"""Decides from the traces of runs whether a finding's fault shows, and whether an edit cures it."""
 
 from __future__ import annotations
 
-import os
+from typing import NamedTuple
 
+from gradsight.engine.recorded import shown_violations
 from gradsight.probe.runner.failures import is_about_gradients
-from gradsight.probe.runner.protocol import Failure, RunResult
+from gradsight.probe.runs import Run, shortened
+from gradsight.probe.watched import Watched, watched_in
+from gradsight.results.findings import Finding, Severity
 from gradsight.results.witness import Fault, FreeOf, NoError, Quality, ValueIs, Witness
-from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 
 # How a value is before and after a good fix.
@@ -33,147 +35,174 @@ _FAULTS = {
 }
 
 
-def with_fault(report: RunResult, fault: Fault) -> set[str]:
-    return {name for name, leaf in report["training"]["leaves"].items() if fault.value in leaf["faults"]}
+class Reported(NamedTuple):
+    """For a finding with no witness of its own: its rule is silent on the recorded trace."""
+
+    rule: str
 
 
-def fails(witness: Witness, report: RunResult) -> bool:
-    """Whether the run shows the fault. Its first watchpoint is on the witness or the finding."""
-    watched, training = report["watched"][0], report["training"]
+Criterion = Witness | Reported
+
+
+def watched(witness: Criterion, run: Run) -> Watched:
+    return watched_in(run.trace, witness) if run.trace else Watched()
+
+
+def reported(run: Run) -> list[Finding]:
+    """The errors and warnings that the rules find in the run's trace."""
+    findings = shown_violations(run.trace, run.sources, lambda part, error: None) if run.trace else ()
+    return [finding for finding in findings if finding.severity is not Severity.HINT]
+
+
+def fails(witness: Criterion, run: Run) -> bool:
+    """Whether the run shows the fault."""
+    place, training = watched(witness, run), run.training
     match witness:
+        case Reported(rule):
+            return place.held + place.failed > 0 and any(one.rule == rule for one in reported(run))
         case NoError(fragment=fragment):
-            return fragment in watched["error"] if fragment else is_about_gradients(watched["error"])
+            return fragment in place.error if fragment else is_about_gradients(place.error)
         case ValueIs(quality=Quality.TRACKED):
-            is_cut = watched["failed"] > 0 or (watched["held"] > 0 and not _leads_to_leaves(report, report))
-            return is_cut and _had_its_chance(report)
+            is_cut = place.failed > 0 or (place.held > 0 and not _leads_to_leaves(place, run))
+            return is_cut and _had_its_chance(run)
         case ValueIs(quality=Quality.TRAINED | Quality.REACHED):
-            return watched["failed"] > 0 and _had_its_chance(report)
-        case ValueIs(quality=Quality.LASTING) if report["failure"]:
-            return watched["failed"] > 0 or "empty parameter list" in report["failure"]["message"]
+            return place.failed > 0 and _had_its_chance(run)
+        case ValueIs(quality=Quality.LASTING) if run.failure:
+            return place.failed > 0 or "empty parameter list" in run.failure["message"]
         case ValueIs():
-            return watched["failed"] > 0
+            return place.failed > 0
         case FreeOf(Fault.DISCARDED):
-            return training["discarded"] > 0 and not _is_cut_before_a_step(report)
+            return training.discarded > 0 and not _is_cut_before_a_step(run)
         case FreeOf(Fault.UNCLIPPED):
-            return training["idle_clips"] > 0 and not _is_cut_before_a_step(report)
+            return training.idle_clips > 0 and not _is_cut_before_a_step(run)
         case FreeOf(fault):
-            reached = watched["held"] + watched["failed"] > 0
-            return reached and bool(with_fault(report, fault)) and _had_its_chance(report)
+            reached = place.held + place.failed > 0
+            return reached and bool(run.training.with_fault(fault)) and _had_its_chance(run)
 
 
-def _is_cut_before_a_step(report: RunResult) -> bool:
+def _is_cut_before_a_step(run: Run) -> bool:
     """Whether the loop was cut short before any update, so that a longer run is needed."""
-    training = report["training"]
-    has_optimizer = any(leaf["held"] for leaf in training["leaves"].values())
-    return report["capped"] and has_optimizer and not training["updates"]
+    training = run.training
+    has_optimizer = any(leaf.is_held for leaf in training.leaves.values())
+    return run.capped and has_optimizer and not training.updates
 
 
-def _leads_to_leaves(report: RunResult, before: RunResult) -> bool:
+def _leads_to_leaves(place: Watched, before: Run) -> bool:
     """Whether the gradient reaches a leaf of the unedited program, not only one that the edit made."""
-    known = before["training"]["leaves"]
-    parameters = {name for name, leaf in known.items() if leaf["parameter"]}
-    return any(name in (parameters or known) for name in report["watched"][0]["leaves"])
+    known = before.training.leaves
+    parameters = {name for name, leaf in known.items() if leaf.is_parameter}
+    return any(name in (parameters or known) for name in place.leaves)
 
 
-def _had_its_chance(report: RunResult) -> bool:
+def _had_its_chance(run: Run) -> bool:
     """Whether the run got as far as training, or failed in autograd."""
-    failure, training = report["failure"], report["training"]
-    return bool(training["backwards"] or training["updates"] or (failure and failure["autograd"]))
+    failure, training = run.failure, run.training
+    return bool(training.backwards or training.updates or (failure and failure["autograd"]))
 
 
-def holds(witness: Witness, report: RunResult) -> bool:
+def holds(witness: Criterion, run: Run) -> bool:
     """The run shows, by itself, that there is no such fault."""
-    if fails(witness, report) or report["ending"] not in ("finished", "stopped"):
+    if fails(witness, run) or not run.has_ended_well:
         return False
-    watched = report["watched"][0]
-    return watched["held"] > 0 and not watched["failed"] and not _missing_chance(witness, report)
+    place = watched(witness, run)
+    return place.held > 0 and not place.failed and not _missing_chance(witness, run)
 
 
-def why_not_shown(witness: Witness, report: RunResult) -> str:
+def why_not_shown(witness: Criterion, run: Run) -> str:
     """Completes "the program ..." for a run that ended well, and neither `fails` nor `holds`."""
-    missing = _missing_chance(witness, report) if report["watched"][0]["held"] else ""
+    missing = _missing_chance(witness, run) if watched(witness, run).held else ""
     return "does not get to show the fault" + (f": it {missing}" if missing else "")
 
 
-def _missing_chance(witness: Witness, report: RunResult) -> str:
+def _missing_chance(witness: Criterion, run: Run) -> str:
     """Why the run could not have shown the fault. It completes "the program ...", or is empty."""
-    if report["doubts"]:
-        return report["doubts"][0]
-    training = report["training"]
+    if run.doubts:
+        return run.doubts[0]
+    training = run.training
     match witness:
-        case FreeOf() if not training["backwards"]:
+        case Reported():
+            return "may have it in a way that the recorder does not see"
+        case FreeOf() if not training.backwards:
             return "runs no backward"
-        case FreeOf(Fault.NOT_FINITE) if training["skipped_steps"]:
+        case FreeOf(Fault.NOT_FINITE) if training.skipped_steps:
             return "has steps skipped by its `GradScaler`, which may or may not be overflows"
-        case FreeOf(Fault.SCALED) if not training["scaled"]:
+        case FreeOf(Fault.SCALED) if not training.is_scaled:
             return "scales no loss here"
-        case FreeOf(Fault.REUSED | Fault.OUTDATED) if training["cycles"] < 2:
+        case FreeOf(Fault.REUSED | Fault.OUTDATED) if training.cycles < 2:
             return "does not get to a second update"
-        case FreeOf(Fault.SCALED | Fault.DISCARDED | Fault.UNCLIPPED) if not training["updates"]:
+        case FreeOf(Fault.SCALED | Fault.DISCARDED | Fault.UNCLIPPED) if not training.updates:
             return "does not get to an update"
-        case FreeOf(Fault.DISCARDED) if not training["accumulated"]:
+        case FreeOf(Fault.DISCARDED) if not training.has_accumulated:
             return "accumulates no gradients here"
-        case FreeOf(Fault.UNCLIPPED) if not training["clips"]:
+        case FreeOf(Fault.UNCLIPPED) if not training.clips:
             return "makes no clip that the probe can follow"
-        case FreeOf(Fault.UNCLIPPED) if training["scaler_off"]:
+        case FreeOf(Fault.UNCLIPPED) if training.has_idle_scaler:
             return "has its `GradScaler` switched off here"
     return ""
 
 
-def is_cured(witness: Witness, before: RunResult, after: RunResult) -> bool:
-    old, new = before["training"], after["training"]
-    watched = after["watched"][0] if after["watched"] else None
+def is_cured(witness: Criterion, before: Run, after: Run, is_watched: bool) -> bool:
+    """Without `is_watched`, the edit has removed the witness's place."""
+    old, new = before.training, after.training
+    place = watched(witness, after)
     match witness:
+        case Reported(rule):
+            counts = [sum(one.rule == rule for one in reported(run)) for run in (before, after)]
+            return counts[1] < counts[0] and new.updates >= min(old.updates, 2)
         case NoError():
-            if watched is None:  # the fix has removed the statement
-                return after["ending"] in ("finished", "stopped")
-            passed = watched["held"] > before["watched"][0]["held"] or after["ending"] == "finished"
-            return passed and watched["held"] > 0 and not watched["failed"]
+            if not is_watched:
+                return after.has_ended_well
+            passed = place.held > watched(witness, before).held or after.ending == "finished"
+            return passed and place.held > 0 and not place.failed
         case ValueIs(quality=quality):
-            if watched is None or watched["failed"] or not watched["held"]:
+            if place.failed or not place.held:
                 return False
-            return quality is not Quality.TRACKED or _leads_to_leaves(after, before)
+            return quality is not Quality.TRACKED or _leads_to_leaves(place, before)
         case FreeOf(Fault.DISCARDED):
-            return not new["discarded"] and new["updates"] > 0
+            return not new.discarded and new.updates > 0
         case FreeOf(Fault.UNCLIPPED):
-            return new["idle_clips"] < old["idle_clips"] and new["clips"] > old["clips"]
+            return new.idle_clips < old.idle_clips and new.clips > old.clips
         case FreeOf(fault):
             return bool(_cured_leaves(fault, before, after))
 
 
-def _cured_leaves(fault: Fault, before: RunResult, after: RunResult) -> list[str]:
-    leaves = after["training"]["leaves"]
-    gone = with_fault(before, fault) - with_fault(after, fault)
+def _cured_leaves(fault: Fault, before: Run, after: Run) -> list[str]:
+    leaves = after.training.leaves
+    gone = before.training.with_fault(fault) - after.training.with_fault(fault)
     if fault is not Fault.NOT_FINITE:  # where the right gradient may be zero
-        gone -= with_fault(after, Fault.IDLE)
+        gone -= after.training.with_fault(Fault.IDLE)
     return sorted(name for name in gone if name in leaves)
 
 
-def new_doubt(before: RunResult, after: RunResult) -> str:
+def new_doubt(before: Run, after: Run) -> str:
     """Why an edited run proves nothing: a stand-in let through something new. Empty if none did."""
-    doubts = [doubt for doubt in after["doubts"] if doubt not in before["doubts"]]
-    if after["training"]["skipped_steps"] and not after["training"]["updates"]:
+    doubts = [doubt for doubt in after.doubts if doubt not in before.doubts]
+    if after.training.skipped_steps and not after.training.updates:
         doubts.append("has every step skipped by its `GradScaler`")
     return f"the edited program {doubts[0]}" if doubts else ""
 
 
-def symptom(witness: Witness, report: RunResult, sources: SourceStore) -> str:
+def symptom(witness: Criterion, run: Run, sources: SourceStore) -> str:
     """What a run that `fails` has shown."""
     match witness:
+        case Reported(rule):
+            return f"the recording has `{rule}`"
         case NoError():
-            return f"raises {_shortened(report['watched'][0]['error'])}"
+            return f"raises {shortened(watched(witness, run).error)}"
         case ValueIs(span, quality):
             text = " ".join(sources.read(span.path).text_at(span).split())
-            return f"`{_shortened(text, 48)}` {_STATES[quality][0]}"
+            return f"`{shortened(text, 48)}` {_STATES[quality][0]}"
         case FreeOf(Fault.IDLE):
-            return f"{some_of(sorted(with_fault(report, Fault.IDLE)))} untrained"
+            return f"{some_of(sorted(run.training.with_fault(Fault.IDLE)))} untrained"
         case FreeOf(fault):
             return _FAULTS[fault][0]
 
 
-def cure(witness: Witness, before: RunResult, after: RunResult, sources: SourceStore) -> str:
+def cure(witness: Criterion, before: Run, after: Run, sources: SourceStore) -> str:
     """The evidence for a fix that `is_cured`."""
     match witness:
+        case Reported():
+            change = f"{symptom(witness, before, sources)} → has it no more"
         case NoError():
             change = f"{symptom(witness, before, sources)} → runs"
         case ValueIs(quality=quality):
@@ -182,43 +211,13 @@ def cure(witness: Witness, before: RunResult, after: RunResult, sources: SourceS
             change = f"{some_of(_cured_leaves(Fault.IDLE, before, after))} untrained → trained"
         case FreeOf(fault):
             change = " → ".join(_FAULTS[fault])
-    leaves = after["training"]["leaves"].values()
-    parameters = [leaf for leaf in leaves if leaf["parameter"]]
-    if not parameters or not after["training"]["accumulations"]:
+    leaves = after.training.leaves.values()
+    parameters = [leaf for leaf in leaves if leaf.is_parameter]
+    if not parameters or not after.training.accumulations:
         return change
-    fed = sum(leaf["nonzero"] for leaf in parameters)
+    fed = sum(leaf.nonzero for leaf in parameters)
     return f"{change}; {fed} of {len(parameters)} parameters get gradients"
 
 
 def some_of(names: list[str]) -> str:
     return f"`{names[0]}`" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-
-
-def _shortened(text: str, room: int = 110) -> str:
-    return text if len(text) <= room else text[: room - 1].rstrip() + "…"
-
-
-def failure_text(failure: Failure, sources: SourceStore) -> str:
-    where = ""
-    if failure["frames"]:
-        frame = failure["frames"][-1]
-        try:
-            cell, line = sources.read(frame["path"]).cell_and_line(frame["line"])
-        except UnreadableSource:
-            cell, line = 0, frame["line"]
-        where = f" at {os.path.basename(frame['path'])}:{f'cell {cell}:' if cell else ''}{line}"
-    if failure["lack"]:
-        return f"needs {failure['lack']}{where}"
-    return f"raises {_shortened(failure['message'])}{where}"
-
-
-def ending_text(report: RunResult, sources: SourceStore) -> str:
-    """Completes "the program ..." for a run that ended badly; else it is empty."""
-    if report["failure"]:
-        return failure_text(report["failure"], sources)
-    return {
-        "exited": f"calls `sys.exit({_shortened(report['detail'])})`",
-        "timeout": "runs past the time limit",
-        "memory": "runs past the memory limit",
-        "crashed": f"crashes ({report['detail']})",
-    }.get(report["ending"], "")

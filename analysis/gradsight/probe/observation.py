@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from gradsight.probe.evidence import ending_text
 from gradsight.probe.positions import definition_at, watchpoint_of
 from gradsight.probe.runner.instrumentation import assigned_targets
-from gradsight.probe.runner.protocol import FACTS, TensorSeen
+from gradsight.probe.runner.protocol import FACTS
 from gradsight.probe.setups import Session, Subject
-from gradsight.results.explanations import Answer
+from gradsight.results.explanations import Answer, combined_answer
 from gradsight.results.findings import Entry
+from gradsight.rules.evidence import by_span
+from gradsight.source.file import SourceFile
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.trace.measurements import ValueWatched
+from gradsight.trace.observations import TensorObserved
+from gradsight.trace.trace import Trace
+from gradsight.trace.tri import agreed
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +32,7 @@ class ObservedValue:
     is_leaf: Answer
     grad_fn: str | None
     dtype: str | None
-    shape: tuple[int, ...] | None
+    shape: tuple[int | None, ...] | None
     device: str | None
     grad: bool  # `.grad` is set when the run ends
     synthesized: bool  # seen only in a slice, so it rests on invented inputs and is not an observation
@@ -67,23 +72,19 @@ def observe(
     definitions = [definition_at(source, source.span(target)) for target in targets]
     fallback = Entry(path, next(filter(None, reversed(definitions)), ""))
     whole, sliced, reason = Observation(""), Observation(""), ""
-    for setup, report in session.explore(subject, Entry(path), fallback):
+    for setup, run in session.explore(subject, Entry(path), fallback):
         synthesized = setup.guess is not None
-        values = tuple(
-            _merged(source.span(target), source.text(target), watched["facts"], synthesized)
-            for target, watched in zip(targets, report["watched"], strict=True)
-            if watched["facts"]
-        )
-        ending = ending_text(report, sources)
+        values = _values(run.trace, source, synthesized) if run.trace else ()
+        ending = run.ending_text
         reason = reason or ending
         summary = f"{'run' if synthesized else 'observed'} on {session.describe(setup)}"
         summary += f", until it {ending}" if ending else ""
-        seen = Observation(summary, values, tuple(report["substitutions"]))
+        seen = Observation(summary, values, run.substitutions)
         if synthesized and len(values) > len(sliced.values):
             sliced = seen
         elif not synthesized and len(values) > len(whole.values):
             whole = seen
-        if values and (not ending or (report["failure"] and report["failure"]["autograd"])):
+        if values and (not ending or (run.failure and run.failure["autograd"])):
             break
     if not whole.values and not sliced.values:
         return Observation(f"not observed: the program {reason or 'puts no tensor here'}")
@@ -103,23 +104,20 @@ def _completed(whole: Observation, sliced: Observation) -> Observation:
     )
 
 
-def _merged(span: Span, text: str, seen: Sequence[TensorSeen], synthesized: bool) -> ObservedValue:
-    def answer(values: set[bool]) -> Answer:
-        return values.pop() if len(values) == 1 else "varies"
-
-    grad_fns = {facts["grad_fn"] for facts in seen}
-    dtypes = {facts["dtype"] for facts in seen}
-    shapes = {tuple(facts["shape"]) for facts in seen}
-    devices = {facts["device"] for facts in seen}
-    return ObservedValue(
-        span,
-        text,
-        requires_grad=answer({facts["requires_grad"] for facts in seen}),
-        is_leaf=answer({facts["is_leaf"] for facts in seen}),
-        grad_fn=grad_fns.pop() if len(grad_fns) == 1 else None,
-        dtype=dtypes.pop() if len(dtypes) == 1 else None,
-        shape=shapes.pop() if len(shapes) == 1 else None,
-        device=devices.pop() if len(devices) == 1 else None,
-        grad=any(facts["grad"] for facts in seen),
-        synthesized=synthesized,
+def _values(trace: Trace, source: SourceFile, synthesized: bool) -> tuple[ObservedValue, ...]:
+    filled = {event.at.span for event in trace.of(ValueWatched) if event.has_grad}
+    return tuple(
+        ObservedValue(
+            span := seen[0].at.span,
+            source.text_at(span),
+            requires_grad=combined_answer(one.node.requires_grad for one in seen),
+            is_leaf=combined_answer(one.node.is_leaf for one in seen),
+            grad_fn=agreed(one.node.grad_fn for one in seen),
+            dtype=agreed(one.dtype for one in seen),
+            shape=agreed(one.shape for one in seen),
+            device=agreed(one.device for one in seen),
+            grad=span in filled,
+            synthesized=synthesized,
+        )
+        for seen in sorted(by_span(trace.of(TensorObserved)), key=lambda seen: seen[0].at.span)
     )

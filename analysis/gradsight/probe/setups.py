@@ -11,7 +11,8 @@ from typing import Literal
 
 from gradsight.probe.options import ProbeOptions
 from gradsight.probe.runner.failures import CUDA
-from gradsight.probe.runner.protocol import Guess, RecordingOptions, Request, RunResult, Watchpoint
+from gradsight.probe.runner.protocol import Guess, Request, Watchpoint
+from gradsight.probe.runs import Run
 from gradsight.probe.worker import IsCancelled
 from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.findings import Entry
@@ -32,7 +33,8 @@ class Setup:
     device: Device
     passes: int = PASSES[0]
     guess: Guess | None = None  # None for the whole program
-    recording: RecordingOptions | None = None
+    module: str = ""
+    is_compared: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,7 @@ class Session:
     cancelled: IsCancelled = lambda: False
     inputs: set[tuple[str, str]] = field(default_factory=set)  # what its runs have read, as in `Inputs`
 
-    def run(self, setup: Setup, subject: Subject) -> RunResult:
+    def run(self, setup: Setup, subject: Subject) -> Run:
         sources, script = subject.sources, setup.entry.path
         paths = {script, *sources.unsaved, *(watchpoint["path"] for watchpoint in subject.watchpoints)}
         folder = self.options.cwd or os.path.dirname(script)
@@ -72,18 +74,19 @@ class Session:
             device=setup.device,
             watchpoints=list(subject.watchpoints),
             edited=dict(subject.edited),
-            passes=setup.passes,
+            steps=setup.passes,
             guess=setup.guess,
-            recording=setup.recording,
+            module=setup.module,
+            is_compared=setup.is_compared,
             seconds=self.options.timeout,
             memory=self.options.memory,
             scratch="",
             canary="",
             allow_unguarded=self.options.allow_unguarded,
         )
-        report = self.workers.run(request, self.cancelled, self.progress)
-        self.inputs.update(report["read"].items())
-        return report
+        run = Run(self.workers.run(request, self.cancelled, self.progress), sources)
+        self.inputs.update(run.read.items())
+        return run
 
     def describe(self, setup: Setup) -> str:
         """Describes the setup, to complete "verified on ..."."""
@@ -109,7 +112,7 @@ class Session:
 
     def explore(
         self, subject: Subject, entry: Entry, fallback: Entry | None, needs_cuda: bool = False
-    ) -> Iterator[tuple[Setup, RunResult]]:
+    ) -> Iterator[tuple[Setup, Run]]:
         """Runs the program in one setup after another, for as long as the caller asks.
 
         `fallback` is the definition to call when the entry does not lead to the watchpoints.
@@ -119,47 +122,47 @@ class Session:
         starts = [script] if self.options.script or not entry.definition else []
         starts += [start for start in dict.fromkeys((entry, fallback)) if start and start.definition]
 
-        def attempt(setup: Setup) -> tuple[Setup, RunResult]:
+        def attempt(setup: Setup) -> tuple[Setup, Run]:
             nonlocal device
             self.progress(f"running {_name(setup)}")
-            report = self.run(setup, subject)
-            if device == "cpu" and report["failure"] and report["failure"]["lack"] == CUDA:
+            run = self.run(setup, subject)
+            if device == "cpu" and run.failure and run.failure["lack"] == CUDA:
                 device = self.cuda()
                 return attempt(replace(setup, device=device))
-            return setup, report
+            return setup, run
 
         for start in starts:
             if not start.definition:
                 for passes in PASSES:
-                    setup, report = attempt(Setup(start, device, passes))
-                    yield setup, report
-                    if report["ending"] in ("timeout", "memory", "crashed"):
+                    setup, run = attempt(Setup(start, device, passes))
+                    yield setup, run
+                    if run.ending in ("timeout", "memory", "crashed"):
                         return  # a slice would do the same again
-                    if not report["capped"]:
+                    if not run.capped:
                         break
             guesses = [Guess(count=_COUNT, side=_SIDES[0], sequences=True)]
             for guess in guesses:
-                setup, report = attempt(Setup(start, device, guess=guess))
-                yield setup, report
-                if report["ending"] == "timeout":
+                setup, run = attempt(Setup(start, device, guess=guess))
+                yield setup, run
+                if run.ending == "timeout":
                     return
-                if not _may_be_a_wrong_guess(report):
-                    if report["capped"]:
+                if not _may_be_a_wrong_guess(run):
+                    if run.capped:
                         yield attempt(replace(setup, passes=PASSES[1]))
                     break
-                guesses += [other for other in _other_guesses(guess, report) if other not in guesses]
+                guesses += [other for other in _other_guesses(guess, run) if other not in guesses]
 
 
-def _other_guesses(guess: Guess, report: RunResult) -> Iterator[Guess]:
+def _other_guesses(guess: Guess, run: Run) -> Iterator[Guess]:
     """Variants of the guess, each with another value for one size that the run used."""
-    if "sequences" in report["guessed"]:
+    if "sequences" in run.guessed:
         yield {**guess, "sequences": False}
-    for side in _SIDES if "side" in report["guessed"] else ():
+    for side in _SIDES if "side" in run.guessed else ():
         if side != _SIDES[-1] or guess["count"] == _COUNT:  # large images come in small batches
             yield {**guess, "side": side}
-    if _has_no_loss(report) and not report["guessed"]:
+    if _has_no_loss(run) and not run.guessed:
         yield {**guess, "count": _MANY}
-    for size in report["batch_sizes"][:1]:
+    for size in run.batch_sizes[:1]:
         if 0 < size <= _LARGEST_BATCH and guess["side"] != _SIDES[-1]:
             yield {**guess, "count": size}
 
@@ -169,15 +172,15 @@ def _name(setup: Setup) -> str:
     return what if setup.guess is None else f"a slice of {what}"
 
 
-def _may_be_a_wrong_guess(report: RunResult) -> bool:
-    failures = [report["failure"], *(skip["failure"] for skip in report["skips"])]
+def _may_be_a_wrong_guess(run: Run) -> bool:
+    failures = [run.failure, *(skip["failure"] for skip in run.skips)]
     unexplained = (failure and not failure["lack"] and not failure["autograd"] for failure in failures)
-    return any(unexplained) or _has_no_loss(report)
+    return any(unexplained) or _has_no_loss(run)
 
 
-def _has_no_loss(report: RunResult) -> bool:
+def _has_no_loss(run: Run) -> bool:
     """Whether a loss is NaN, as when a split at a fixed row leaves no samples."""
-    return any(map(math.isnan, report["training"]["losses"]))
+    return any(map(math.isnan, run.training.losses))
 
 
 def _runnable(sources: SourceStore, path: str) -> str | None:

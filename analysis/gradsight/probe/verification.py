@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradsight.probe import evidence
+from gradsight.probe.evidence import Criterion, Reported
 from gradsight.probe.positions import (
     definition_at,
     edited_spans,
@@ -15,14 +16,15 @@ from gradsight.probe.positions import (
     tree_lines,
     watchpoint_at,
 )
-from gradsight.probe.regressions import changed_result, regression
+from gradsight.probe.regressions import changed_result, new_finding, regression
 from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
-from gradsight.probe.runner.protocol import STATEMENT, Failure, RunResult, Watchpoint
+from gradsight.probe.runner.protocol import STATEMENT, Failure, Watchpoint
+from gradsight.probe.runs import Run
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.worker import ProbeUnavailable
 from gradsight.results.findings import Entry, Finding, Label
-from gradsight.results.witness import FreeOf, NoError, ValueIs, Witness
+from gradsight.results.witness import FreeOf, NoError, ValueIs
 from gradsight.source.editing import edited_files
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
@@ -34,46 +36,49 @@ _MOST_SETUPS = 6  # in which one edit is tried
 class Outcome:
     verdict: Verdict
     blocker: Finding | None = None  # a finding with the same cause, at which the edited program stops
-    run: tuple[Setup, RunResult] | None = None  # of the edited program, that the verdict rests on
+    run: tuple[Setup, Run] | None = None  # of the edited program, that the verdict rests on
 
 
 class Verification:
     """Verifies one finding and its candidate fixes, which share the runs of the unedited program."""
 
-    def __init__(self, session: Session, finding: Finding, witness: Witness, sources: SourceStore) -> None:
-        self._session, self._finding, self._witness, self._sources = session, finding, witness, sources
+    def __init__(self, session: Session, finding: Finding, sources: SourceStore) -> None:
+        self._session, self._finding, self._sources = session, finding, sources
+        self._witness: Criterion = finding.witness or Reported(finding.rule)
         self._subject = Subject(sources, self._watchpoints(sources, ()))
         span = finding.primary.span
         fallback = Entry(span.path, definition_at(sources.read(span.path), span))
         entry = finding.entry or Entry(span.path)
         self._unrun = session.explore(self._subject, entry, fallback, finding.device == "cuda")
-        self._runs: list[tuple[Setup, RunResult]] = []
+        self._runs: list[tuple[Setup, Run]] = []
         self._unavailable: ProbeUnavailable | None = None
 
     def _watchpoints(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Watchpoint]:
         witness = self._witness
-        span = self._finding.primary.span if isinstance(witness, FreeOf) else witness.span
+        span = self._finding.primary.span if isinstance(witness, FreeOf | Reported) else witness.span
         span = follow(span, self._sources.read(span.path).text_at(span), edits)
         kind = witness.quality.value if isinstance(witness, ValueIs) else STATEMENT
         watchpoint = watchpoint_at(sources.read(span.path), span, kind)
         return [watchpoint] if watchpoint else []
 
-    def _showing(self) -> Iterator[tuple[Setup, RunResult]]:
+    def _showing(self) -> Iterator[tuple[Setup, Run]]:
         """The runs of the unedited program that show the fault."""
         done = 0
         while self._subject.watchpoints:
             if done == len(self._runs):
-                if self._runs and self._is_refuted(*self._runs[-1]):
+                if self._runs and self._is_final(*self._runs[-1]):
                     return
-                if (run := self._next_run()) is None:
+                if (following := self._next_run()) is None:
                     return
-                self._runs.append(run)
-            setup, report = self._runs[done]
+                self._runs.append(following)
+            setup, run = self._runs[done]
             done += 1
-            if evidence.fails(self._witness, report):
-                yield setup, report
+            if evidence.fails(self._witness, run) and not (
+                setup.guess and isinstance(self._witness, Reported)
+            ):
+                yield setup, run
 
-    def _next_run(self) -> tuple[Setup, RunResult] | None:
+    def _next_run(self) -> tuple[Setup, Run] | None:
         """A generator that has raised looks exhausted, so the error is kept for later candidates."""
         if self._unavailable:
             raise self._unavailable
@@ -83,36 +88,39 @@ class Verification:
             self._unavailable = error
             raise
 
-    def _is_refuted(self, setup: Setup, report: RunResult) -> bool:
+    def _is_refuted(self, setup: Setup, run: Run) -> bool:
         """Whether the whole program ran past the place without the fault. No slice is tried then."""
-        long_enough = not report["capped"] or setup.passes > PASSES[0]
-        return setup.guess is None and long_enough and evidence.holds(self._witness, report)
+        long_enough = not run.capped or setup.passes > PASSES[0]
+        return setup.guess is None and long_enough and evidence.holds(self._witness, run)
+
+    def _is_final(self, setup: Setup, run: Run) -> bool:
+        """Whether no other setup could show the fault. The rules are not meant for a slice's trace."""
+        if isinstance(self._witness, Reported):
+            return setup.guess is not None or not run.capped or setup.passes > PASSES[0]
+        return self._is_refuted(setup, run)
 
     def _why_not_shown(self) -> str:
         if not self._runs:
             return "the probe cannot watch this place"
-        for setup, report in self._runs:
-            if evidence.holds(self._witness, report):
+        for setup, run in self._runs:
+            if evidence.holds(self._witness, run):
                 return f"the fault does not show on {self._session.describe(setup)}"
         first, whole = self._runs[0]
         unreached = "does not get to show the fault"
-        cause = self._ending(whole) or evidence.why_not_shown(self._witness, whole)
+        cause = whole.ending_text or evidence.why_not_shown(self._witness, whole)
         reason = f"{'the slice' if first.guess else 'the program'} {cause}"
         if first.guess is None and any(setup.guess for setup, _ in self._runs):
-            last = next(report for setup, report in self._runs if setup.guess)
-            if self._ending(last) != self._ending(whole):
-                reason += f", and a slice of it {self._ending(last) or unreached}"
+            last = next(run for setup, run in self._runs if setup.guess)
+            if last.ending_text != whole.ending_text:
+                reason += f", and a slice of it {last.ending_text or unreached}"
         return reason
-
-    def _ending(self, report: RunResult) -> str:
-        return evidence.ending_text(report, self._sources)
 
     def confirm(self) -> Verdict:
         """Whether real torch shows the finding."""
-        for setup, report in self._showing():
-            shown = evidence.symptom(self._witness, report, self._sources)
+        for setup, run in self._showing():
+            shown = evidence.symptom(self._witness, run, self._sources)
             summary = f"confirmed on {self._session.describe(setup)}: {shown}"
-            return Verdict(Status.VERIFIED, summary, tuple(report["substitutions"]))
+            return Verdict(Status.VERIFIED, summary, run.substitutions)
         refuted = bool(self._runs) and self._is_refuted(*self._runs[-1])
         return Verdict(
             Status.REJECTED if refuted else Status.UNVERIFIED, f"not confirmed: {self._why_not_shown()}"
@@ -140,11 +148,11 @@ class Verification:
                 break  # a slice might pass only because it leaves the stand-in out
             if status is not Status.UNVERIFIED:
                 summary = f"{status.value} on {self._session.describe(setup)}: {text}"
-                substitutions, inputs = tuple(after["substitutions"]), frozenset(self._session.inputs)
+                substitutions, inputs = after.substitutions, frozenset(self._session.inputs)
                 verdict = Verdict(status, summary, substitutions, tuple(edits), inputs)
                 return Outcome(verdict, blocker, (setup, after))
             doubts.append(text)
-            if len(doubts) == _MOST_SETUPS or after["ending"] in ("timeout", "memory", "crashed"):
+            if len(doubts) == _MOST_SETUPS or after.ending in ("timeout", "memory", "crashed"):
                 break
         reason = doubts[0] if doubts else self._why_not_shown()
         return Outcome(Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=tuple(edits)))
@@ -153,35 +161,37 @@ class Verification:
 @dataclass(frozen=True, slots=True)
 class _Comparison:
     finding: Finding
-    witness: Witness
+    witness: Criterion
     setup: Setup
-    before: RunResult
-    after: RunResult
+    before: Run
+    after: Run
     subject: Subject  # the edited program
     edits: Sequence[Edit]
 
     def judge(self, others: Sequence[Finding], sources: SourceStore) -> tuple[Status, str, Finding | None]:
-        before, after, failure = self.before, self.after, self.after["failure"]
-        cured = evidence.is_cured(self.witness, before, after)
-        ending = evidence.ending_text(after, self.subject.sources)
+        before, after, failure = self.before, self.after, self.after.failure
+        cured = evidence.is_cured(self.witness, before, after, bool(self.subject.watchpoints))
+        ending = after.ending_text
         blocker = failure and next((other for other in others if self._stops_at(other, failure)), None)
         if ending and not (cured and self._is_tolerable(blocker)):
             status = Status.REJECTED if self._speaks_against() else Status.UNVERIFIED
             return status, f"the edited program {ending}", blocker
         if skipped := self._newly_skipped():
-            text = evidence.failure_text(skipped, self.subject.sources)
+            text = after.failure_text(skipped)
             return Status.UNVERIFIED, f"the edited program {text}", None
         if not cured:
-            remains = bool(after["watched"]) and evidence.fails(self.witness, after)
+            remains = bool(self.subject.watchpoints) and evidence.fails(self.witness, after)
             if remains or self.setup.guess is None:
                 return Status.REJECTED, "the fault remains", None
             return Status.UNVERIFIED, "the edited slice does not get as far", None
         known = frozenset(other.witness.fault for other in others if isinstance(other.witness, FreeOf))
         if worse := regression(self.witness, before, after, known):
             return Status.REJECTED, worse, None
-        training = after["training"]
-        is_fed = any(leaf["nonzero"] for leaf in training["leaves"].values())
-        if self.setup.guess is not None and training["accumulations"] and not is_fed:
+        if self.setup.guess is None and (worse := new_finding(before, after)):
+            return Status.REJECTED, worse, None
+        training = after.training
+        is_fed = any(leaf.nonzero for leaf in training.leaves.values())
+        if self.setup.guess is not None and training.accumulations and not is_fed:
             return Status.UNVERIFIED, "the synthesized inputs give no gradients", None
         return Status.VERIFIED, evidence.cure(self.witness, before, after, sources), None
 
@@ -199,9 +209,9 @@ class _Comparison:
 
     def _is_tolerable(self, blocker: Finding | None) -> bool:
         """Whether the edited program's failure has nothing to do with this finding or its edit."""
-        failure, earlier = self.after["failure"], self.before["failure"]
+        failure, earlier = self.after.failure, self.before.failure
         if failure is None:
-            return self.after["ending"] == "exited" and self.after["detail"] == self.before["detail"]
+            return self.after.ending == "exited" and self.after.detail == self.before.detail
         if blocker is not None:
             return not _lines(blocker) & _lines(self.finding)
         if failure["autograd"] or failure["lack"] or self._is_in_edit(failure):
@@ -209,24 +219,24 @@ class _Comparison:
         if earlier is not None and earlier["message"] == failure["message"]:
             return True
         # Synthesized data may not suit what follows the training.
-        trained = self.after["training"]["accumulations"] >= self.before["training"]["backwards"] + 2
+        trained = self.after.training.accumulations >= self.before.training.backwards + 2
         return self.setup.guess is not None and trained
 
     def _speaks_against(self) -> bool:
         """Whether the failure is the edit's fault, rather than that of the probe's containment."""
-        failure = self.after["failure"]
+        failure = self.after.failure
         if failure is None or failure["lack"] in (CUDA, FILE_ACCESS):
             return False
         if failure["lack"] and not self._is_in_edit(failure):
             return False
-        faithful = self.setup.guess is None and not self.after["capped"]
+        faithful = self.setup.guess is None and not self.after.capped
         return failure["autograd"] or self._is_in_edit(failure) or faithful
 
     def _newly_skipped(self) -> Failure | None:
         """The failure of a statement that the slice ran before the edit and skips after it."""
-        old = {skip["failure"]["message"] for skip in self.before["skips"]}
-        reached = self.before["training"]["backwards"] + (not isinstance(self.witness, NoError))
-        for skip in self.after["skips"]:
+        old = {skip["failure"]["message"] for skip in self.before.skips}
+        reached = self.before.training.backwards + (not isinstance(self.witness, NoError))
+        for skip in self.after.skips:
             failure = skip["failure"]
             is_new = failure["message"] not in old and not failure["lack"] and skip["backwards"] < reached
             if is_new or (self._is_in_edit(failure) and failure["message"] not in old):

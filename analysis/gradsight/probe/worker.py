@@ -155,18 +155,16 @@ class Worker:
                 return cancelled()
 
             try:
-                grace = _REPORT_SECONDS if request["recording"] is None else _TRACE_SECONDS
+                grace = _REPORT_SECONDS if request["is_compared"] else _TRACE_SECONDS
                 ended = self._wait(request["seconds"] + grace, poll)
             except TimeoutError:
                 self._stop_run()
-                return blank_result("timeout", "", len(request["watchpoints"]))
+                return blank_result("timeout", "")
             except BaseException:
                 self._stop_run()
                 raise
             status = self._process.wait() if ended is None else ended["status"]
-            report = _read_report(scratch) or blank_result(
-                "crashed", _cause(status), len(request["watchpoints"])
-            )
+            report = _read_report(scratch) or blank_result("crashed", _cause(status))
         if report["ending"] == "unguarded":
             raise Unguarded(report["detail"])
         return report

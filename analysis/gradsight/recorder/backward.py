@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Callable, cast
 
 import torch
 
 from gradsight.recorder import crashes
 from gradsight.recorder.autograd_graph import AutogradGraph
-from gradsight.recorder.interception import Observation
+from gradsight.recorder.interception import Observation, is_traced
 from gradsight.recorder.measures import gradient_norms, peaks
 from gradsight.recorder.records import amend
 from gradsight.recorder.tensors import LINK, Link, is_plain, tensors_in
@@ -24,6 +25,8 @@ from gradsight.trace.tri import Tri
 if TYPE_CHECKING:
     from gradsight.recorder.session import Recorder
 
+_MOST_LOSSES = 4
+_HUGE = 2.0**64  # a smaller scale cannot make a usual float32 or bfloat16 gradient overflow
 _GRAD = "torch.autograd.grad"
 
 
@@ -38,7 +41,10 @@ class BackwardCalls:
         self._stack, self._graph, self._log = recorder.stack, recorder.graph, recorder.log
         self._gradients = recorder.gradients
         self._outer: tuple[Backward, dict[Node, Tri], list[Any]] | None = None
-        self.accumulations = 0
+        self.attempts = self.accumulations = 0
+        self.losses: list[float] = []
+        # Gets the roots, the inputs and the event of each backward, which runs in the context that it gives.
+        self.around: Callable[[list[Any], list[Any], Backward], Any] = lambda *_: contextlib.nullcontext()
         self.scale = 1.0  # by which a `GradScaler` has multiplied the last loss
 
     def install(self) -> None:
@@ -68,6 +74,11 @@ class BackwardCalls:
         self.scale = next((cast(float, node.constants[1]) for node in reach if node.label == SCALE), 0) or 1.0
         wide = next((tuple(root.shape) for root in roots if root.numel() != 1), None)
         self._log.begin_backward()
+        self.attempts += 1
+        if self._recorder.compares:
+            self._gradients.note_reached([t for t in inputs if graph.holds(t)] if inputs else graph.leaves)
+            if len(self.losses) < _MOST_LOSSES:
+                self.losses.append(sum(gradient_norms(roots)) / self.scale)
         event = Backward(
             at=self._stack.now(),
             roots=nodes,
@@ -87,13 +98,13 @@ class BackwardCalls:
         amend(event, by_framework=event.at.by_framework)
         return event, reach
 
-    def _run(self, event: Backward, graph: AutogradGraph, arguments: dict[str, Any]) -> Any:
+    def _run(self, event: Backward, graph: AutogradGraph, around: Any, arguments: dict[str, Any]) -> Any:
         """Yields for the real call, and returns its outcome."""
         interceptor = self._interceptor
         interceptor.in_backward += 1
         self._stack.is_pinned = True
         try:
-            with interceptor.suspended(), graph.inspected():
+            with interceptor.suspended(), graph.inspected(), around:
                 outcome = yield arguments
         finally:
             interceptor.in_backward -= 1
@@ -120,7 +131,7 @@ class BackwardCalls:
         if self._outer is not None:
             self._add_recomputed(list(tensors_in(tensors)))
             return
-        if not self._recorder.optimizers.recover():
+        if not self._recorder.optimizers.recover() or is_traced():
             return
         tensors, inputs = _listed(tensors), _listed(inputs)
         roots, wanted = list(tensors_in(tensors)), list(tensors_in(inputs))
@@ -130,7 +141,8 @@ class BackwardCalls:
         self._fill(event, leaves)  # beforehand, since a hook may step or clear
         self._outer = event, reach, leaves
         try:
-            outcome = yield from self._run(event, graph, {"tensors": tensors, "inputs": inputs})
+            arguments = {"tensors": tensors, "inputs": inputs}
+            outcome = yield from self._run(event, graph, self.around(roots, wanted, event), arguments)
         finally:
             self._outer = None
         if outcome.error is None:
@@ -149,6 +161,8 @@ class BackwardCalls:
             if self._graph.states.get(leaf) and id(leaf) not in known
         ]
         reach.update((self._graph.of(leaf).node, True) for leaf in new)
+        if self._recorder.compares:
+            self._gradients.note_reached(new)
         self._fill(event, new)
         leaves += new
 
@@ -169,8 +183,7 @@ class BackwardCalls:
             if tensor.is_leaf and tensor.grad is None and state.grad.fresh and tensor.requires_grad:
                 if graph.has_fed(tensor):
                     amend(state.record, escaped=True)  # a hook has taken the gradient, as FSDP's does
-        is_scaled = any(node.label == SCALE for node in event.reach)
-        may_overflow = is_scaled and graph.has_half_precision()
+        may_overflow = self.scale > _HUGE or (self.scale > 1 and graph.has_half_precision())
         bad = self._gradients.measure(leaves, may_overflow)
         if bad and not may_overflow:
             self._note_non_finite(event, graph, roots, bad)
@@ -207,7 +220,7 @@ class BackwardCalls:
         graph = AutogradGraph(roots, is_inspected=False)
         event, _ = self._event(roots, grad_outputs, wanted, graph, retain_graph, create_graph)
         amend(event, accumulates=False, allows_unused=bool(allow_unused or materialize_grads))
-        results, error = yield from self._run(event, graph, {})
+        results, error = yield from self._run(event, graph, self.around(roots, wanted, event), {})
         results = list(results.values() if isinstance(results, dict) else results or ())
         for tensor, target, gradient in zip(wanted, event.targets, results) if error is None else ():
             if gradient is None:
@@ -217,7 +230,8 @@ class BackwardCalls:
                 (norm,) = gradient_norms([gradient])
                 self._recorder.values.add_gradient(state, norm)
                 if history:
-                    self._gradients.add_gradient(history, norm, may_overflow=True)
+                    self._gradients.add_gradient(history, norm, may_overflow=self.scale > 1)
+                    self._gradients.add_fingerprint(history.computed, gradient, self.scale)
             if self._graph.states.get(gradient) is None:  # else a seed was handed straight back
                 self._add_gradient(event, target, gradient)
 

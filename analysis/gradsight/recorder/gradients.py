@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gradsight.recorder.interception import Observation
-from gradsight.recorder.measures import gradient_norms
+from gradsight.recorder.measures import fingerprint, gradient_norms
 from gradsight.recorder.records import WeakTable, amend
-from gradsight.recorder.tensors import TensorState, dtype_of
+from gradsight.recorder.tensors import TensorState, dtype_of, is_plain
 from gradsight.trace.events import Clear, Clip, Grad, Step
 from gradsight.trace.graph import Node, Tensor
 from gradsight.trace.measurements import ParameterSummary
@@ -20,6 +20,7 @@ from gradsight.trace.points import ProgramPoint
 if TYPE_CHECKING:
     from gradsight.recorder.session import Recorder
 
+_MOST_REACHED, _MOST_FINGERPRINTS = 64, 4
 _MOST_DEAD = 4096  # histories of parameters that no longer exist, as when `forward` builds a layer
 
 
@@ -33,6 +34,15 @@ class History:
         self.gradients = self.updates = 0
         self.norm: float | None = None
         self.has_moved: bool | None = None  # None until an update in half precision is measured
+        self.reached: list[int] = []
+        self.first = 0.0
+        self.computed: list[tuple[float, ...]] = []  # fingerprints
+        self.applied: list[tuple[float, ...]] = []
+
+    @property
+    def is_parameter(self) -> bool:
+        record = self.state.record
+        return bool(record.is_parameter or record.optimizers or self.updates)
 
     def summary(self, at: ProgramPoint) -> ParameterSummary:
         state = self.state
@@ -50,6 +60,9 @@ class History:
             self.has_moved is False,
             state.last_use,
             state.converted,
+            tuple(self.reached),
+            self.first,
+            tuple(self.applied or self.computed),
         )
 
 
@@ -64,7 +77,7 @@ class Gradients:
         self.live: WeakTable[History] = WeakTable()
         self._histories: dict[TensorState, History] = {}  # also of the dead, once they have met a backward
         self.is_clipping = False
-        self.updates_by_hand = 0
+        self.updates_by_hand = self.backwards_updated = 0
 
     def install(self) -> None:
         interceptor = self._recorder.interceptor
@@ -77,6 +90,20 @@ class Gradients:
     def follow(self, tensor: Any) -> History:
         return self.live.get(tensor) or self.live.put(tensor, History(self._graph.of(tensor), tensor))
 
+    def note_reached(self, leaves: list[Any]) -> None:
+        """Before a backward, in a run that is compared with another."""
+        histories = [self.follow(leaf) for leaf in leaves if leaf.is_leaf and is_plain(leaf)]
+        if any(not history.state.record.name for history in histories) or not histories:
+            self._recorder.names.search()
+        for history in histories:
+            history.reached[_MOST_REACHED:] = [self._recorder.backward.attempts]
+            if len(self._histories) < len(self.live.values) + _MOST_DEAD:
+                self._histories[history.state] = history
+
+    def add_fingerprint(self, prints: list[tuple[float, ...]], gradient: Any, scale: float) -> None:
+        if self._recorder.compares and len(prints) < _MOST_FINGERPRINTS and gradient is not None:
+            prints.append(fingerprint(gradient, scale))
+
     def trainable(self) -> tuple[Tensor, ...]:
         """At a backward: the parameters that require grad."""
         found = []
@@ -86,7 +113,7 @@ class Gradients:
                 and len(self._histories) < len(self.live.values) + _MOST_DEAD
             ):
                 self._histories[history.state] = history
-            if tensor.requires_grad:
+            if tensor.requires_grad and history.is_parameter:
                 history.was_trainable = True
                 found.append(history.state.record)
         return tuple(found)
@@ -126,6 +153,8 @@ class Gradients:
                 bad.append(tensor)
             if history := self.live.get(tensor):
                 self.add_gradient(history, norm, may_overflow)
+                self.add_fingerprint(history.computed, tensor.grad, self._recorder.backward.scale)
+                history.first = history.first or norm / self._recorder.backward.scale
         return bad
 
     def add_gradient(self, history: History, norm: float, may_overflow: bool) -> None:
@@ -143,6 +172,9 @@ class Gradients:
         if history := self._histories.get(state) or self._by_hand(state):
             history.updates += 1
             self.updates_by_hand = max(self.updates_by_hand, history.updates)
+            if (tensor := self._graph.states.key_of(state.identity)) is not None:
+                self.add_fingerprint(history.applied, tensor.grad, 1.0)
+        self.backwards_updated = self._recorder.backward.attempts
         self._recorder.after_step()
 
     def _by_hand(self, state: TensorState) -> History | None:
@@ -170,7 +202,8 @@ class Gradients:
         tensors = [parameters] if is_one else list(parameters)
         limit = args[0] if args else kwargs.get("max_norm")
         if not (isinstance(limit, float) and math.isinf(limit)):  # else it only measures the norm
-            self._log.add(Clip(self._stack.now(), snapshot(self.states(tensors)), True))
+            clip = Clip(self._stack.now(), snapshot(self.states(tensors)), True)
+            self._log.add(self._recorder.optimizers.before_update(clip))
         self.is_clipping = True
         try:
             with self._recorder.interceptor.suspended():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 _SAMPLE = 4096
+_PERIOD = 1021  # of the projections' weights; a prime, so that it lines up with no usual shape
 
 
 def _local(tensor: Any) -> Any:
@@ -62,3 +64,23 @@ def gradient_norms(tensors: Sequence[Any]) -> list[float]:
 
 def sample_of(tensor: Any) -> Any:
     return _local(tensor).flatten()[:_SAMPLE]
+
+
+@functools.cache
+def _directions() -> Any:
+    """Two that look random. They are computed, since the random generators are the program's."""
+    index = torch.arange(1, 2 * _PERIOD + 1, dtype=torch.float64, device="cpu")
+    return index.square().sin().view(2, _PERIOD)
+
+
+def fingerprint(tensor: Any, scale: float) -> tuple[float, ...]:
+    """The norm and two fixed projections, which tell apart tensors of the same norm."""
+    values = getattr(tensor, "_local_tensor", tensor).detach()
+    if values.layout is not torch.strided:
+        values = values.to_dense()
+    values = (torch.view_as_real(values.resolve_conj()) if values.is_complex() else values).flatten().cpu()
+    whole = len(values) - len(values) % _PERIOD
+    folded = values[:whole].view(-1, _PERIOD).sum(0, dtype=torch.float64)
+    folded[: len(values) - whole] += values[whole:]
+    norm = torch.linalg.vector_norm(values, dtype=torch.float64)
+    return tuple(number / scale for number in (float(norm), *(_directions() * folded).sum(1).tolist()))

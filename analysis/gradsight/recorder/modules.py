@@ -11,7 +11,9 @@ from torch import nn
 
 from gradsight.recorder.call_stack import TORCH, USER
 from gradsight.recorder.interception import Observation
+from gradsight.recorder.objects import qualified_name
 from gradsight.recorder.records import WeakTable, amend
+from gradsight.recorder.tensors import tensors_in
 from gradsight.trace.events import (
     DdpForward,
     DdpWrapped,
@@ -203,7 +205,7 @@ class Modules:
             self._objects.mark(module, "called")
             self._unlisted.put(module, True)
             self._has_changed = True
-        if not module.training:
+        if vars(module).get("training") is False:
             self._objects.mark(module, "eval")
         if not self.running or record is None or record.cls.span is not None:
             self._stack.now()  # a second call of one `forward` must not look like the first going on
@@ -216,11 +218,20 @@ class Modules:
             recorder.unseen["code inside `torch.compile`"] = None
         self.running.append(module)
         try:
-            yield None
+            output, _ = yield None
         finally:
             self.running.pop()
+        if type(module).__module__.startswith("torch.nn.") and vars(module).get("_parameters"):
+            self._label_layer(module, output)
         if record is not None and self._is_built_in_forward(record):
             self.update_owners()
+
+    def _label_layer(self, layer: Any, output: Any) -> None:
+        """The operator that applies a built-in layer's weights goes by the layer's name, as in the source."""
+        weights = {state.node for p in layer._parameters.values() if (state := self._graph.states.get(p))}
+        for state in filter(None, map(self._graph.states.get, tensors_in(output))):
+            if not weights.isdisjoint(state.node.inputs):
+                amend(state.node, label=qualified_name(type(layer)))
 
     def _is_built_in_forward(self, record: Object) -> bool:
         return self._has_changed and any(frame.method == "forward" for frame in record.at.frame.chain())
@@ -237,7 +248,7 @@ class Modules:
         for module, record in sorted(roots, key=lambda root: "called" not in root[1].marks):
             if record.holder is None:
                 self._own(module, record, seen)
-        self._objects.name_by_variables()
+        self._recorder.names.search()
         for module, _ in self._unlisted.items():
             self._list_members(module, self._objects.of(module))
         self._unlisted.clear()

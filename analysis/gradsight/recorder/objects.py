@@ -1,24 +1,18 @@
-"""The trace's records for the program's modules and optimizers, their classes and their names."""
+"""The trace's records for the program's modules and optimizers, and for their classes."""
 
 from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Iterator
 from typing import Any
 
-import torch
-
-from gradsight.recorder.call_stack import USER, CallStack, variables_of
+from gradsight.recorder.call_stack import USER, CallStack
 from gradsight.recorder.records import WeakTable, amend
-from gradsight.recorder.tensors import Graph
 from gradsight.trace.graph import Class, Method, Object
 from gradsight.trace.points import ProgramPoint
 
-_MOST_ITEMS = 64  # of a container, in the search for names
 
-
-def _qualified(cls: type) -> str:
+def qualified_name(cls: type) -> str:
     """By the name under which torch exports it, as the interpreter has it."""
     for package in ("torch.nn", "torch.optim", "torch.autograd", "torch.nn.parallel"):
         if vars(sys.modules[package]).get(cls.__name__) is cls:
@@ -27,19 +21,27 @@ def _qualified(cls: type) -> str:
 
 
 class Objects:
-    def __init__(self, stack: CallStack, graph: Graph) -> None:
-        self._stack, self._graph = stack, graph
+    def __init__(self, stack: CallStack) -> None:
+        self._stack = stack
+        self._paths: dict[type, str | None] = {}
         self._classes: dict[type, Class] = {}
         self.records: WeakTable[Object] = WeakTable()
 
     def path_of(self, cls: type) -> str | None:
         """The file that defines the class, if that is the user's."""
+        if cls not in self._paths:
+            self._paths[cls] = self._find_path(cls)
+        return self._paths[cls]
+
+    def _find_path(self, cls: type) -> str | None:
         functions = (getattr(member, "__func__", member) for member in vars(cls).values())
         paths = [
-            function.__code__.co_filename for function in functions if type(function) is type(_qualified)
+            function.__code__.co_filename for function in functions if type(function) is type(qualified_name)
         ]
-        paths.append(getattr(sys.modules.get(cls.__module__), "__file__", ""))
-        return next((p for p in paths if p and self._stack.owner_of_file(p, cls.__module__) is USER), None)
+        paths.append(getattr(sys.modules.get(str(cls.__module__)), "__file__", ""))
+        return next(
+            (p for p in paths if p and self._stack.owner_of_file(p, str(cls.__module__)) is USER), None
+        )
 
     def class_of(self, cls: type) -> Class:
         if cls not in self._classes:
@@ -51,7 +53,7 @@ class Objects:
             self._classes[cls] = Class(
                 cls.__name__,
                 node and file.header(node),
-                frozenset(_qualified(base) for base in cls.__mro__[:-1] if base not in own),
+                frozenset(qualified_name(base) for base in cls.__mro__[:-1] if base not in own),
                 False,
                 tuple(Method(function.name, file.header(function)) for function in functions),
                 frozenset(name for base in own for name in vars(base)),
@@ -70,27 +72,3 @@ class Objects:
         record = self.of(value)
         if mark not in record.marks:
             amend(record, marks=record.marks | {mark})
-
-    def name_by_variables(self) -> None:
-        """Gives outermost modules, optimizers and lone tensors the name of a variable that holds them."""
-        named: set[int] = set()
-        for name, value in self._variables():
-            record: Any = self.records.get(value)
-            if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
-                record = self._graph.of(value).record
-            if record is not None and record.holder is None and id(record) not in named:
-                named.add(id(record))
-                amend(record, name=record.name or name)
-
-    def _variables(self) -> Iterator[tuple[str, Any]]:
-        """Those of the user's running functions and their modules, then what they hold."""
-        frames = [frame for frame, _ in reversed(self._stack.user_frames())]
-        scopes = [*map(variables_of, frames), *{id(f.f_globals): f.f_globals for f in frames}.values()]
-        pairs = [pair for scope in scopes for pair in list(scope.items()) if not pair[0].startswith("_")]
-        yield from (pair for pair in pairs if pair[0] != "self")
-        for name, value in pairs:
-            if type(value) in (list, tuple, dict) and len(value) <= _MOST_ITEMS:
-                items = value.items() if type(value) is dict else enumerate(value)
-                yield from ((f"{name}.{key}", item) for key, item in items if type(key) in (str, int))
-            elif not isinstance(value, (type, torch.nn.Module)) and self.path_of(type(value)):
-                yield from list(getattr(value, "__dict__", {}).items())

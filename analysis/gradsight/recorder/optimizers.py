@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import traceback
+from collections import Counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,8 @@ from gradsight.recorder.interception import Observation
 from gradsight.recorder.measures import sample_of
 from gradsight.recorder.records import WeakTable, amend
 from gradsight.recorder.tensors import tensors_in, version_of
-from gradsight.trace.events import ModuleCast, OptimizerGiven, ScalerCall, Step
+from gradsight.trace.events import Clip, ModuleCast, OptimizerGiven, ScalerCall, Step
+from gradsight.trace.graph import Object
 from gradsight.trace.labels import SCALE
 from gradsight.trace.points import ProgramPoint, TimeRange
 
@@ -32,6 +34,7 @@ class _RunningStep:
         self.versions = [version_of(tensor) for tensor in self.tensors]
         self.samples: list[tuple[Any, Any]] = []
         self.is_noted = False
+        self.event: Step | None = None
 
 
 class _Scaling:
@@ -52,12 +55,15 @@ class Optimizers:
         self._stack, self._graph, self._log = recorder.stack, recorder.graph, recorder.log
         self._gradients, self._objects = recorder.gradients, recorder.objects
         self._running: list[_RunningStep] = []
-        self._counts: WeakTable[list[int]] = WeakTable()
+        self._counts: Counter[Object] = Counter()  # of steps
+        self._updates: Counter[Object] = Counter()  # of those that were not skipped
         self._scalers: WeakTable[_Scaling] = WeakTable()
         self._in_scaler_step = False
         self._hooks: list[Any] = []
         self._has_wrapped_accelerate = False
         self.steps = 0  # the most that one optimizer has taken
+        self.updates = self.skipped_steps = 0
+        self.has_idle_scaler = False
 
     def install(self) -> None:
         interceptor = self._interceptor
@@ -78,6 +84,22 @@ class Optimizers:
     @property
     def exist(self) -> bool:
         return any(history.state.record.optimizers for history in list(self._gradients.live.values.values()))
+
+    @property
+    def await_steps(self) -> bool:
+        """Whether one has had gradients, and not yet the two steps between which lies a whole cycle."""
+        fed = (history for history in list(self._gradients.live.values.values()) if history.gradients)
+        waiting = (one for history in fed for one in history.state.record.optimizers if not one.escaped)
+        return any(self._updates[optimizer] < 2 for optimizer in waiting)
+
+    def before_update(self, clip: Clip) -> Clip:
+        """A `step` is recorded as it begins, so a clip inside it is moved in front of it."""
+        step = next((running.event for running in self._running if running.event), None)
+        if step is None or not self._interceptor.suspensions:
+            return clip
+        earlier = {row[0]: row for row in step.grads}
+        rows = tuple(earlier.get(row[0], row) for row in clip.grads)
+        return Clip(clip.at._replace(time=step.at.time - 1), rows, True)
 
     def remove_hooks(self) -> None:
         """Not from within one of them, since torch is then iterating over its table."""
@@ -185,29 +207,40 @@ class Optimizers:
         """The optimizer is about to use the gradients."""
         if step.is_noted and not any(state.grad.fresh for state in self._gradients.states(step.tensors)):
             return
+        self._stack.time += 1  # for `before_update`
         step.is_noted, step.at = True, self._stack.now()
-        self._apply(step.optimizer, step.at)
+        step.event = self._apply(step.optimizer, step.at)
         if bool(getattr(step.optimizer, "found_inf", False)):  # a fused step skips itself
+            self.skipped_steps += 1
             return
+        self.updates += 1
+        self._updates[self._objects.of(step.optimizer)] += 1
+        self._gradients.backwards_updated = self._recorder.backward.attempts
+        scale = getattr(step.optimizer, "grad_scale", None)  # a fused step unscales for itself
         unmeasured = []
         for tensor in step.tensors:
             if tensor.is_leaf and tensor.grad is not None:
                 history = self._gradients.follow(tensor)
                 history.updates += 1
+                self._gradients.add_fingerprint(
+                    history.applied, tensor.grad, 1.0 if scale is None else float(scale)
+                )
                 if not history.nonzero:
                     unmeasured.append(tensor)
                 if tensor.dtype in _HALF and not history.has_moved and sample_of(tensor.grad).any():
                     step.samples.append((tensor, sample_of(tensor).clone()))
         self._gradients.measure(unmeasured, may_overflow=True)
 
-    def _apply(self, optimizer: Any, at: ProgramPoint) -> None:
-        states = self._gradients.states(held_by(optimizer))
-        self._log.add(Step(at, snapshot(states), True, self._objects.of(optimizer), self._in_scaler_step))
+    def _apply(self, optimizer: Any, at: ProgramPoint) -> Step:
+        states, record = self._gradients.states(held_by(optimizer)), self._objects.of(optimizer)
+        event = Step(at, snapshot(states), True, record, self._in_scaler_step)
+        self._log.add(event)
         for state in states:
             if state.grad.present is not False:
                 state.grad = state.grad.after_step(at)
-        count = self._counts.get(optimizer) or self._counts.put(optimizer, [0])
-        count[0] += 1
+        self._counts[record] += 1
+        self.steps = max(self.steps, self._counts[record])
+        return event
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if self._running and self._interceptor.is_listening(while_suspended=True):
@@ -227,7 +260,6 @@ class Optimizers:
         if all(group.get("lr", 1) for group in optimizer.param_groups):  # a warm-up may start at zero
             for tensor, before in step.samples:
                 self._gradients.follow(tensor).has_moved = not torch.equal(sample_of(tensor), before)
-        self.steps = max(self.steps, (self._counts.get(optimizer) or [0])[0])
         if not self._running and not self._in_scaler_step:
             self._recorder.after_step()
 
@@ -236,6 +268,7 @@ class Optimizers:
 
     def _scale(self, scaler: Any, outputs: Any) -> Observation:
         scaled, _ = yield None
+        self.has_idle_scaler = self.has_idle_scaler or not scaler.is_enabled()
         if scaler.is_enabled():
             for tensor in tensors_in(scaled):
                 node = self._graph.of(tensor).node
@@ -277,7 +310,10 @@ class Optimizers:
         try:
             with self._interceptor.suspended():
                 yield from self._call_of(scaler, optimizer, "step")
-            if any(state.grad.fresh for state in self._gradients.states(held_by(optimizer))):
+            state = getattr(scaler, "_per_optimizer_states", {}).get(id(optimizer), {})
+            has_overflowed = any(map(bool, state.get("found_inf_per_device", {}).values()))
+            if has_overflowed and any(one.grad.fresh for one in self._gradients.states(held_by(optimizer))):
+                self.skipped_steps += 1
                 self._apply(optimizer, self._stack.now())  # skipped for an overflow, which spends them too
         finally:
             self._in_scaler_step = False

@@ -13,7 +13,7 @@ from torch import overrides
 from gradsight.recorder import crashes
 from gradsight.recorder.attributes import Attributes
 from gradsight.recorder.backward import BackwardCalls
-from gradsight.recorder.call_stack import CallStack
+from gradsight.recorder.call_stack import USER, CallStack
 from gradsight.recorder.exports import Exports
 from gradsight.recorder.finite_differences import mismatches
 from gradsight.recorder.functions import Functions
@@ -22,6 +22,7 @@ from gradsight.recorder.gradients import Gradients
 from gradsight.recorder.interception import Interceptor, is_compiling, is_traced, without_modes
 from gradsight.recorder.log import EventLog
 from gradsight.recorder.modules import Modules
+from gradsight.recorder.names import Names
 from gradsight.recorder.objects import Objects
 from gradsight.recorder.operators import OperatorMode
 from gradsight.recorder.optimizers import Optimizers
@@ -31,6 +32,7 @@ from gradsight.recorder.values import Values
 from gradsight.source.spans import Span
 from gradsight.trace.graph import Object
 from gradsight.trace.measurements import ParameterSummary, RunSummary
+from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 _running: weakref.WeakSet[Recorder] = weakref.WeakSet()
@@ -50,9 +52,13 @@ class Recorder:
     """Records the calling thread between `start` and `finish`.
 
     `on_step` is called after each update. With `checks_functions`, custom Functions are run again at the end.
+    With `compares`, the trace has what it takes to compare every leaf's gradients with another run's.
     """
 
-    def __init__(self, path: str, on_step: Callable[[], None], checks_functions: bool = False) -> None:
+    def __init__(
+        self, path: str, on_step: Callable[[], None], checks_functions: bool = False, compares: bool = False
+    ) -> None:
+        self.compares = compares
         self.path, self.after_step = path, on_step
         self.fault = ""  # the traceback of an error in the recorder itself
         self.unseen: dict[str, None] = {}
@@ -60,7 +66,8 @@ class Recorder:
         self.log = EventLog()
         self.stack = CallStack(Span(path, 0, 1, 1, 1, 1), self._receiver)
         self.graph = Graph(self.stack, self.log)
-        self.objects = Objects(self.stack, self.graph)
+        self.objects = Objects(self.stack)
+        self.names = Names(self)
         self.exports = Exports(self.stack, self.graph, self.log)
         self.retention = Retention(self.stack, self.graph, self.log)
         self.gradients = Gradients(self)
@@ -117,6 +124,28 @@ class Recorder:
                 overrides._push_mode(mode)
             self._mode = None
 
+    def _name_all(self, error: BaseException | None) -> None:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
+        self.modules.update_owners()
+        self.names.search([frame for frame in frames if self.stack.owner(frame) is USER])
+
+    def _run_summary(self, at: ProgramPoint) -> RunSummary:
+        backward, optimizers = self.backward, self.optimizers
+        return RunSummary(
+            at,
+            self.stack.backwards,
+            self.steps,
+            self.stack.reached,
+            tuple(self.unseen),
+            backward.attempts,
+            backward.accumulations,
+            optimizers.updates + self.gradients.updates_by_hand,
+            self.gradients.backwards_updated,
+            optimizers.skipped_steps,
+            optimizers.has_idle_scaler,
+            tuple(backward.losses),
+        )
+
     def _summarise(self) -> None:
         self.modules.update_owners()
         at = self.stack.now()
@@ -126,6 +155,8 @@ class Recorder:
         """`error` has ended the program. `is_cut_off` says that something else has ended it too soon."""
         if error is not None and self.interceptor.is_active:
             self.interceptor.safely(crashes.note_crash, self, error)
+        if self.interceptor.is_active:
+            self.interceptor.safely(self._name_all, error)
         self.interceptor.in_backward = 0
         self.stop()
         self.optimizers.remove_hooks()
@@ -138,7 +169,7 @@ class Recorder:
                     self.log.add(mismatch)
         for event in (*self._summaries, *self.values.measurements()):
             self.log.add(event)
-        self.log.add(RunSummary(at, self.stack.backwards, self.steps, self.stack.reached, tuple(self.unseen)))
+        self.log.add(self._run_summary(at))
         parameters = tuple(summary.tensor for summary in self._summaries if summary.tensor.is_parameter)
         # After two steps, what has not happened yet is as telling as in a run that goes on.
         is_partial = bool(self.fault) or ((error is not None or is_cut_off) and self.steps < 2)

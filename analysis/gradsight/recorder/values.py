@@ -12,7 +12,7 @@ from gradsight.recorder.interception import without_modes
 from gradsight.recorder.measures import gradient_norms
 from gradsight.recorder.tensors import TensorState, dtype_of, is_plain
 from gradsight.source.spans import Span
-from gradsight.trace.measurements import GradientMeasured
+from gradsight.trace.measurements import GradientMeasured, ValueWatched
 from gradsight.trace.observations import ModuleObserved, Role, TensorObserved
 from gradsight.trace.points import ProgramPoint
 
@@ -56,6 +56,16 @@ class Values:
         facts = dtype, shape, device, has_grad, tensor.retains_grad
         self._log.add(TensorObserved(at, role, name, node, state.record, True, *facts, None))
         self.await_gradient(at, tensor, state)
+
+    def add_watched(self, event: ValueWatched) -> None:
+        flags = frozenset((node.requires_grad, node.is_leaf) for node in event.nodes)
+        key = ValueWatched, event.at.span, flags, event.is_none, event.is_empty, event.has_grad
+        if key not in self._states:
+            self._states.add(key)
+            self._log.round.is_news = True
+        elif self._log.count(ValueWatched) > _MOST_SAMPLES:
+            return
+        self._log.add(event)
 
     def await_gradient(self, at: ProgramPoint, tensor: Any, state: TensorState) -> None:
         if tensor.requires_grad or state.record.is_parameter:

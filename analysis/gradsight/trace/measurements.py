@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gradsight.source.spans import Span
 from gradsight.trace.events import Event
-from gradsight.trace.graph import Class, Node, Tensor
+from gradsight.trace.graph import Class, Node, Object, Tensor
 from gradsight.trace.points import ProgramPoint
 
 
@@ -18,6 +18,13 @@ class RunSummary(Event):
     steps: int  # the most that one optimizer took
     reached: frozenset[Span]  # the expressions of the user's code that led to a recorded call
     unseen: tuple[str, ...]  # what ran without being recorded, such as "code inside `torch.compile`"
+    attempts: int  # the backward calls, with those that raised
+    accumulations: int  # the calls of `backward` that ended well
+    updates: int  # the steps of all optimizers that were not skipped, and those by hand
+    backwards_updated: int  # the attempts up to the last of those
+    skipped_steps: int  # by a `GradScaler`, for an overflow
+    has_idle_scaler: bool  # a loss went through a `GradScaler` that is not enabled
+    losses: tuple[float, ...]  # the sizes of the first roots, without a `GradScaler`'s factor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +43,10 @@ class ParameterSummary(Event):
     updates_lost: bool  # all its measured updates were rounded away
     last_use: Node | None  # the last operator that took it, a tracked one if there was any
     converted: ProgramPoint | None  # where it was given another dtype
+    # Only a run that is compared with another has these, and it sums up every leaf.
+    reached: tuple[int, ...]  # the first and the last attempts, from 1, whose graph held it
+    first: float  # the norm of its first `.grad`
+    fingerprints: tuple[tuple[float, ...], ...]  # of the first gradients that were applied, or else computed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +55,27 @@ class GradientMeasured(Event):
 
     norm: float  # of the last, without a `GradScaler`'s factor
     nonzero: bool  # some gradient was
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ValueWatched(Event):
+    """A value at the place that the probe watches. A module or a container stands for its tensors."""
+
+    nodes: tuple[Node, ...]
+    module: Object | None
+    is_none: bool
+    is_empty: bool
+    has_grad: bool
+    registered: tuple[Tensor, ...] | None  # the parameters of the module whose attribute it is
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StatementWatched(Event):
+    """The totals of the statement that the probe was asked to watch."""
+
+    passes: int
+    failures: int
+    error: str  # the first
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,8 +11,10 @@ from gradsight.project.errors import UsageError
 from gradsight.results.explanations import EntryKind
 from gradsight.results.findings import Finding
 from gradsight.results.flow import Flow, FlowAnchor, NoFlow, Query
+from gradsight.rules.syntax import Code
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
+from gradsight.trace.trace import Trace
 from gradsight.views.flow.diagram import Diagram
 from gradsight.views.flow.output import to_flow
 from gradsight.workspace.jobs import Job
@@ -52,6 +54,14 @@ def find_flow(
     """`jobs` start with the file itself. They are tried until a whole program reaches the place."""
     job, diagram = _best_answer(query, jobs, sources, cancelled)
     return to_flow(diagram, findings_of(job))
+
+
+def recorded_flow(query: Query, trace: Trace, sources: SourceStore, findings: Iterable[Finding]) -> Flow:
+    search = FlowSearch()
+    search.add(trace, query, Code(sources), EntryKind.PROGRAM)
+    if search.diagram is None:
+        raise _no_flow(query, search.anchors)
+    return to_flow(search.diagram, findings)
 
 
 def _no_flow(query: Query, anchors: set[FlowAnchor]) -> NoFlow:

@@ -17,7 +17,7 @@ from gradsight.probe.options import ProbeOptions
 from gradsight.probe.positions import shift
 from gradsight.probe.recording import Recording, record
 from gradsight.probe.regressions import differing_gradients
-from gradsight.probe.runner.protocol import RecordingOptions, RunResult
+from gradsight.probe.runs import Run
 from gradsight.probe.setups import Session, Setup
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.verification import Outcome, Verification
@@ -114,11 +114,9 @@ class Repairer:
         self, finding: Finding, sources: SourceStore, progress: Progress = None, cancelled: IsCancelled = None
     ) -> Verdict:
         """Whether real torch shows the fault. It is rejected if the program runs by without it."""
-        if finding.witness is None:
-            return Verdict(Status.UNVERIFIED, "not confirmed: a run cannot show this kind of fault")
         try:
             with self._session(finding.primary.span.path, progress, cancelled) as session:
-                return Verification(session, finding, finding.witness, sources).confirm()
+                return Verification(session, finding, sources).confirm()
         except ProbeUnavailable as error:
             return Verdict(Status.UNVERIFIED, f"not confirmed: {error}")
 
@@ -149,7 +147,7 @@ class Repairer:
     ) -> Recording:
         """Runs the script, or else the module, under the recorder. Raises `ProbeUnavailable`."""
         with self._session(script, progress, cancelled) as session:
-            return record(session, script, RecordingOptions(steps=steps, module=module), sources)
+            return record(session, script, module, steps, sources)
 
     def close(self) -> None:
         """Cancels what is running, and ends the workers."""
@@ -169,12 +167,11 @@ class _Candidates:
 
     def __init__(self, session: Session, finding: Finding, sources: SourceStore, check: Check) -> None:
         self._finding, self._sources, self._check = finding, sources, check
-        self._verification = (
-            None if finding.witness is None else Verification(session, finding, finding.witness, sources)
-        )
+        can_be_shown = finding.witness is not None or finding.severity is not Severity.HINT
+        self._verification = Verification(session, finding, sources) if can_be_shown else None
         self._known = list(check(sources))
         self._others = [other for other in self._known if _key(other) != _key(finding)]
-        self._passed: list[tuple[Setup, RunResult]] = []
+        self._passed: list[tuple[Setup, Run]] = []
 
     def verify(self, edits: Sequence[Edit]) -> Verdict:
         """Faults with one cause hide each other, so a fix may need the next one's fix to be shown."""
@@ -196,8 +193,8 @@ class _Candidates:
         for (setup, one), (other_setup, other) in itertools.combinations(self._passed, 2):
             if setup != other_setup:
                 return "several edits pass, in runs that cannot be compared"
-            leaves = one["training"]["leaves"] | other["training"]["leaves"]
-            if names := [name for name in differing_gradients(one, other) if leaves[name]["parameter"]]:
+            leaves = one.training.leaves | other.training.leaves
+            if names := [name for name in differing_gradients(one, other) if leaves[name].is_parameter]:
                 return f"several edits pass, and give {some_of(names)} different gradients"
         return ""
 

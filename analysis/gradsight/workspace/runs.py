@@ -16,6 +16,7 @@ from gradsight.project.file_rules import UNUSED_SUPPRESSION
 from gradsight.resolve.cache import load_entry, store_entry
 from gradsight.results.explanations import EntryKind
 from gradsight.results.findings import Evidence, Severity
+from gradsight.results.flow import Flow, NoFlow, Query
 from gradsight.results.runs import Conditions, ParameterRow
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
@@ -24,12 +25,22 @@ from gradsight.trace.trace import Trace
 from gradsight.views.facts import explanations
 from gradsight.views.parameter_table import folded, parameter_rows
 from gradsight.views.parameters import backward_reaches
+from gradsight.workspace.flow import recorded_flow
 from gradsight.workspace.jobs import Failure
 from gradsight.workspace.repair import IsCancelled, Progress, Repairer
 from gradsight.workspace.serialisation import from_json, to_json
 from gradsight.workspace.snapshot import Analysis, Workspace
 
-__all__ = ["ALL_STEPS", "NoVerdict", "RunReport", "folded", "last_run", "report_on", "run_program"]
+__all__ = [
+    "ALL_STEPS",
+    "NoVerdict",
+    "RunReport",
+    "flow_of_run",
+    "folded",
+    "last_run",
+    "report_on",
+    "run_program",
+]
 
 _MOST_INPUTS = 256  # a program that reads more files reads a data set, whose files are not compared
 
@@ -75,15 +86,31 @@ def run_program(
     `steps` is a number, `ALL_STEPS`, or 0 for enough to tell. Raises `NoVerdict`, `ProbeUnavailable`,
     `Unguarded` and `Cancelled`.
     """
-    recording = repairer.record(script, module, steps, workspace.sources, progress, cancelled)
-    if recording.fault or recording.trace is None:
-        raise NoVerdict(recording.conditions, recording.fault)
-    report = report_on(workspace, recording.trace, recording.conditions)
+    run, conditions = repairer.record(script, module, steps, workspace.sources, progress, cancelled)
+    if run.trace is None:
+        raise NoVerdict(conditions, run.fault)
+    report = report_on(workspace, run.trace, conditions)
     if report.is_partial and not report.has_shown_a_fault:
-        raise NoVerdict(recording.conditions)
+        raise NoVerdict(conditions)
     if not report.analysis.failures:
-        _keep(workspace, report, recording.inputs)
+        _keep(workspace, report, run.read)
     return report
+
+
+def flow_of_run(
+    workspace: Workspace, repairer: Repairer, script: str, query: Query, progress: Progress = None
+) -> tuple[Flow, Conditions]:
+    """The flow at a place, as a run of the script has it. Raises `NoFlow`, and as `run_program` does."""
+    run, conditions = repairer.record(script, "", 0, workspace.sources, progress)
+    if run.trace is None:
+        raise NoVerdict(conditions, run.fault)
+    findings = report_on(workspace, run.trace, conditions).analysis.findings
+    try:
+        return recorded_flow(query, run.trace, workspace.sources, findings), conditions
+    except NoFlow:
+        if conditions.ending:
+            raise NoVerdict(conditions) from None
+        raise
 
 
 def report_on(workspace: Workspace, trace: Trace, conditions: Conditions) -> RunReport:

@@ -1,4 +1,4 @@
-"""The probe's options, and its use by `check --verify` and `explain --probe`."""
+"""The probe's options, and its use by `check --verify`, `explain --probe` and `graph --probe`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from gradsight_server.cli.places import shown_path, shown_place
 from gradsight_server.cli.terminal import is_terminal, note, printable
 
 if TYPE_CHECKING:
+    from gradsight.results.flow import Flow, Query
     from gradsight.source.spans import Span
     from gradsight.workspace.repair import ObservedValue, Repairer
 
@@ -186,6 +187,22 @@ def observe_values(
             note(f"{shown_path(path)}: {observation.summary}")
             values.update({value.span: value for value in observation.values})
     return values
+
+
+def probed_flow(query: Query, workspace: Workspace, arguments: argparse.Namespace) -> Flow:
+    from gradsight.workspace.repair import ProbeUnavailable
+    from gradsight.workspace.runs import NoVerdict, flow_of_run
+
+    script = arguments.script or workspace.settings(query.path).probe.script or query.path
+    with Probes(workspace, arguments) as probes:
+        probes.show(f"Running {shown_path(script)}")
+        try:
+            flow, conditions = flow_of_run(workspace, probes.repairer_for(query.path), script, query)
+        except (NoVerdict, ProbeUnavailable) as error:
+            raise UsageError(f"nothing to draw: {error}") from error
+    until = f", until it {conditions.ending}" if conditions.ending else ""
+    note(f"{shown_path(script)}: recorded on {conditions.description}{until}")
+    return flow
 
 
 def observed_row(value: ObservedValue | None) -> dict[str, object] | None:

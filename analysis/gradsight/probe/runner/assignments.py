@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from gradsight.recorder.names import MODULE_TABLES
 from gradsight.recorder.session import Recorder
 from gradsight.source.spans import Span
 from gradsight.trace.observations import Role
@@ -15,7 +16,6 @@ from gradsight.trace.observations import Role
 from .placeholders import Placeholder
 
 _RECORDED = (torch.Tensor, torch.nn.Module)
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 Place = tuple[str, int, int, int, int]  # the target's text, and its position as `ast` gives it
 
@@ -26,7 +26,7 @@ def stored_in(owner: Any, name: str) -> Any:
         state = object.__getattribute__(owner, "__dict__")
     except AttributeError:
         return None
-    tables = (state, *(state.get(table, {}) for table in _MODULE_TABLES if type(owner) is not type))
+    tables = (state, *(state.get(table, {}) for table in MODULE_TABLES if type(owner) is not type))
     return next((table[name] for table in tables if name in table), None)
 
 

@@ -20,7 +20,8 @@ from typing import Any, Callable
 
 import torch
 
-from .graphs import BackwardPass, nodes_below
+from gradsight.recorder.autograd_graph import AutogradGraph
+from gradsight.trace.events import Backward
 
 _EAGERLY = "which `torch.compile` may refuse, and the probe runs compiled code eagerly"
 _DOUBLE_BACKWARD = f"uses `create_graph=True` on compiled code, {_EAGERLY}"
@@ -157,13 +158,13 @@ class EagerCompiler:
         return method
 
     @contextlib.contextmanager
-    def differentiating(self, backward: BackwardPass) -> Iterator[None]:
+    def differentiating(self, roots: list[Any], inputs: list[Any], backward: Backward) -> Iterator[None]:
         """Around a `backward` or an `autograd.grad`. Hooks tell which nodes it really runs."""
-        if not self._calls or not backward.roots:
+        if not self._calls or not roots:
             yield
             return
         self._break_graph()
-        for tensor in backward.inputs:
+        for tensor in inputs:
             self._expose(tensor)
         entered: set[_Call] = set()
 
@@ -173,7 +174,7 @@ class EagerCompiler:
                 self._doubt(_INNER_GRADIENT)
 
         hooks = []
-        for node in nodes_below(backward.roots):
+        for node in AutogradGraph(roots).below:
             if call := self._call_of(node):
                 below = (other._sequence_nr() for other, _ in node.next_functions if other is not None)
                 hides_gradient = not call.exposed.isdisjoint(below)
@@ -186,7 +187,7 @@ class EagerCompiler:
         for call in entered:
             self._judge(call, backward)
 
-    def _judge(self, call: _Call, backward: BackwardPass) -> None:
+    def _judge(self, call: _Call, backward: Backward) -> None:
         donates = self._donates.setdefault(call.function, not backward.retains_graph)
         if backward.creates_graph:
             self._doubt(_DOUBLE_BACKWARD)

@@ -55,7 +55,7 @@ class ContainedRun:
         raise NotImplementedError
 
     def _run_program(self) -> None:
-        self._loader.run(self._module)
+        raise NotImplementedError
 
     def _device_of(self, tensor: Any) -> str:
         return "cuda" if self._emulator and self._emulator.holds(tensor) else str(tensor.device.type)
@@ -116,10 +116,10 @@ class ContainedRun:
         self.end("finished")
 
     def _result(self, ending: Ending, detail: str) -> RunResult:
-        result = blank_result(ending, detail, len(self._request["watchpoints"]))
+        result = blank_result(ending, detail)
         if ending == "raised" and self._error is not None:
             result["failure"] = failures.describe(self._error, self._loader.files)
-        if ending != "unguarded":
+        if ending not in ("unguarded", "memory"):
             self._complete(result)
         result["substitutions"], result["doubts"] = self._substitutions, sorted(self._doubts)
         result["read"] = self._reads.stamps
@@ -134,8 +134,8 @@ class ContainedRun:
             try:
                 result = self._result(ending, detail)
             except Exception as error:
-                cause: Ending = "memory" if ending == "memory" else "crashed"
-                result = blank_result(cause, failures.message_of(error), len(self._request["watchpoints"]))
+                cause: Ending = ending if ending in ("memory", "timeout") else "crashed"
+                result = blank_result(cause, failures.message_of(error))
             with open(os.path.join(self._request["scratch"], REPORT_FILE), "w") as stream:
                 json.dump(result, stream)
         finally:

@@ -15,7 +15,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
-from .tensor_names import tensors_in
+from .watchpoints import tensors_in
 
 _CUDA = torch.device("cuda", 0)
 _TYPES = {

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from .stand_ins import StandIns
-from .tensor_names import tensors_in
+from .watchpoints import tensors_in
 
 _STEPS = 3
 _SIMPLE = {"float": 0.1, "bool": True}

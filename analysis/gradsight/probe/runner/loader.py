@@ -68,7 +68,7 @@ class Loader:
             if watchpoint["path"] == path
         ]
         lines = None if self._request["guess"] is None else self.lines_that_matter(path)
-        tree = instrument(ast.parse(text, path), watchpoints, lines, self._request["recording"] is not None)
+        tree = instrument(ast.parse(text, path), watchpoints, lines, not self._request["is_compared"])
         if path in self._request["notebooks"]:
             return compile_cells(tree, path)
         return compile(tree, path, "exec", dont_inherit=True)

@@ -12,7 +12,7 @@ import torch.multiprocessing
 import torch.utils.data
 from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
-from .tensor_names import tensors_in
+from .watchpoints import tensors_in
 
 _FROM_A_WORKER = (
     "loads a tensor that requires grad, which a `DataLoader` worker may refuse, and the probe runs no workers"

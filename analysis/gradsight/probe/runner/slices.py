@@ -15,9 +15,10 @@ from typing import Any, Callable
 import torch.utils.data
 from torch import nn
 
+from gradsight.recorder.interception import Interceptor
+from gradsight.recorder.session import Recorder
+
 from . import failures
-from .grad_tracker import GradTracker
-from .interception import Interceptor
 from .loader import Loader
 from .placeholders import Placeholder, holds_placeholder
 from .protocol import Guess, Skip, SourceLine
@@ -30,20 +31,18 @@ _FROM_SIZES = ("zeros", "ones", "empty", "rand", "randn", "full", "eye", "arange
 
 
 class Slice:
-    def __init__(
-        self, guess: Guess, loader: Loader, tracker: GradTracker, note: Callable[[str], None]
-    ) -> None:
+    def __init__(self, guess: Guess, loader: Loader, recorder: Recorder, note: Callable[[str], None]) -> None:
         self.world = StandIns(guess, note)
         self.skips: list[Skip] = []
         self.batch_sizes: list[int] = []
-        self._loader, self._tracker, self._note = loader, tracker, note
-        self._running: list[Any] = []
+        self._loader, self._recorder, self._note = loader, recorder, note
         self._refused: BaseException | None = None
 
-    def install(self, hooks: Any, interceptor: Interceptor) -> None:
+    def install(self, hooks: Any) -> None:
         vars(hooks).update(skip=self._skip, placeholder=self._placeholder, adapt=self._adapt)
-        interceptor.adapt = self.world.synthesizer.for_layer
-        self._running = interceptor.running
+        module: Any = nn.Module
+        call, for_layer = module.__call__, self.world.synthesizer.for_layer
+        module.__call__ = lambda layer, /, *args, **kwargs: call(layer, *for_layer(layer, args), **kwargs)
         loader: Any = torch.utils.data.DataLoader
         iterate = loader.__iter__
         loader.__iter__ = lambda loader: self._batches(loader) or iterate(loader)
@@ -76,7 +75,7 @@ class Slice:
             failure["frames"][0] if failure["frames"] else SourceLine(path=frame.f_code.co_filename, line=0)
         )
         if len(self.skips) < _MOST_SKIPS and all(skip["place"] != place for skip in self.skips):
-            self.skips.append(Skip(failure=failure, place=place, backwards=self._tracker.backwards))
+            self.skips.append(Skip(failure=failure, place=place, backwards=self._recorder.backward.attempts))
         if failure["lack"]:
             self._note(f"goes without {failure['lack']}")
         return True
@@ -89,8 +88,8 @@ class Slice:
         if "Placeholder" in failure["message"] or isinstance(error, AssertionError):
             return True
         files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-        in_torch_call = bool(self._running) or inspect.getfile(Interceptor) in files
-        if self._tracker.backwards and not torch.is_grad_enabled():
+        in_torch_call = bool(self._recorder.modules.running) or inspect.getfile(Interceptor) in files
+        if self._recorder.backward.attempts and not torch.is_grad_enabled():
             in_torch_call = False  # the guesses suit training; evaluation may want other sizes
         return not (failure["autograd"] or in_torch_call or isinstance(error, MemoryError))
 

@@ -14,7 +14,9 @@ import torch.utils.data
 from gradsight.recorder.call_stack import TORCH, USER, variables_of
 from gradsight.recorder.session import Recorder
 
-from .protocol import ALL_STEPS
+from .placeholders import Placeholder
+from .protocol import ALL_STEPS, Request
+from .watchpoints import Watch
 
 _PASSES = 4
 _CHEAP = 100_000_000  # `Graph.work` before any loop is cut: 10,000 small operators, or one large step
@@ -22,13 +24,18 @@ _PATIENCE = 30  # times that, while some parameter has not trained yet
 _MOST_BACKWARDS = 600  # in that case
 _INNER_PATIENCE = 16  # passes of an inner loop in that case, so that the epochs advance too
 _LONGEST_ACCUMULATION = 128
+_SLICE_PASSES = 256  # a loop may wait for a condition that synthesized data never meets
+_GRACE = 2.0  # CPU seconds for which a program may go on after all its watchpoints have been passed
 
 
 class StepLimiter:
-    """`steps` is the number of passes of each training loop, `ALL_STEPS`, or 0 to let the run decide."""
-
-    def __init__(self, recorder: Recorder, steps: int, seconds: float, stop: Callable[[], None]) -> None:
-        self._recorder, self._steps, self._stop = recorder, steps, stop
+    def __init__(
+        self, recorder: Recorder, request: Request, watches: list[Watch], stop: Callable[[], None]
+    ) -> None:
+        steps, seconds = request["steps"], request["seconds"]
+        self._recorder, self._steps, self._watches, self._stop = recorder, steps, watches, stop
+        self._is_slice, self._seconds = request["guess"] is not None, seconds
+        self._seen_at: tuple[float, int, int] | None = None
         self._passes = steps if steps > 0 else _PASSES
         self._impatient_at = time.monotonic() + seconds / 4
         self._batches = 0
@@ -63,15 +70,18 @@ class StepLimiter:
         if not self.may_cut(max(passes, backwards // 2 if passes > 1 else 0)):
             return False
         recorder = self._recorder
-        is_accumulating = recorder.backward.accumulations > self._backwards_at_step or recorder.steps < 2
-        if is_accumulating and recorder.optimizers.exist and backwards < _LONGEST_ACCUMULATION:
-            return self._steps == 1 and recorder.backward.accumulations == self._backwards_at_step
+        is_accumulating = recorder.backward.accumulations > self._backwards_at_step
+        is_waiting = is_accumulating or (self._steps != 1 and recorder.optimizers.await_steps)
+        if is_waiting and recorder.optimizers.exist and backwards < _LONGEST_ACCUMULATION:
+            return False
         return (is_inner and passes >= _INNER_PATIENCE) or not self._is_undecided()
 
     def loop(self, iterable: Any = itertools.repeat(None)) -> Iterator[Any]:  # noqa: B008
         """Wraps the iterable of a `for` loop. A `while` loop passes no argument."""
         is_counted = isinstance(iterable, (range, itertools.repeat, itertools.count))
-        items = iter(iterable)
+        items = iterable.batches_() if type(iterable) is Placeholder else iter(iterable)
+        if self._is_slice and isinstance(iterable, (itertools.repeat, itertools.count)):
+            items = itertools.islice(items, _SLICE_PASSES)
         is_in_model = self._recorder.modules.running or self._recorder.interceptor.suspensions
         return items if is_in_model or self._steps == ALL_STEPS else self._limited(items, is_counted)
 
@@ -89,21 +99,40 @@ class StepLimiter:
                 is_long = reads_loader or (is_counted and recorder.graph.work - work > _CHEAP)
                 if not training and is_long and self.may_cut(evaluating) and not self._awaits_training():
                     break
-                calls = recorder.modules.calls
+                calls, progress = recorder.modules.calls, self._progress()
                 yield item
                 batches = self._batches
-                training += recorder.backward.accumulations > backwards
+                training += self._progress() > progress
                 evaluating += recorder.modules.calls > calls
+                if self._watches and self._has_shown_enough():
+                    self._stop()
             else:
                 return
             self.capped = True
         finally:
             self._depth -= 1
 
+    def _progress(self) -> int:
+        """`autograd.grad` counts too in a run that is compared, which need not get to later stages."""
+        backward = self._recorder.backward
+        return (backward.attempts if self._watches else backward.accumulations) + self._recorder.steps
+
+    def _has_shown_enough(self) -> bool:
+        recorder = self._recorder
+        if self._seen_at is None:
+            if all(watch.seen for watch in self._watches):
+                self._seen_at = time.process_time(), recorder.backward.attempts, recorder.optimizers.updates
+            return False
+        since, backwards, updates = self._seen_at
+        has_stepped = recorder.optimizers.updates >= updates + _PASSES or not recorder.optimizers.exist
+        has_trained = recorder.backward.attempts >= backwards + _PASSES and has_stepped
+        return time.process_time() - since > (_GRACE if has_trained else max(_GRACE, self._seconds / 4))
+
     def _awaits_training(self) -> bool:
         """A loop may run the model for a while before its first backward, as to fill a replay buffer."""
         recorder = self._recorder
-        return not recorder.backward.accumulations and self._depth == 1 and torch.is_grad_enabled()
+        is_early = not recorder.backward.accumulations and time.monotonic() < self._impatient_at
+        return is_early and self._depth == 1 and torch.is_grad_enabled()
 
     def after_step(self) -> None:
         recorder = self._recorder

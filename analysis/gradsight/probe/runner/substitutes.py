@@ -6,16 +6,17 @@ something that the real thing may refuse, with a text that completes "the progra
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import os
 import sys
-from typing import Callable
+from typing import Any, Callable
 
 import torch.distributed
 
 from .compilation import EagerCompiler
 from .loggers import LoggerFinder
-from .loss_scale import scale_on_cpu
 from .processes import load_in_process, run_children_inline
 from .protocol import Request
 from .torchscript import script_only_for_export
@@ -33,11 +34,27 @@ def substitute(request: Request, note: Note, doubt: Note) -> EagerCompiler:
         distribution = importlib.import_module(".distribution", __package__)
         distribution.run_as_rank_zero(note, sliced=request["guess"] is not None)
     if request["device"] != "cuda":
-        scale_on_cpu(note)
+        _scale_on_cpu(note)
     sys.meta_path.insert(0, LoggerFinder(note, doubt))
     compiler = EagerCompiler(note, doubt, request["edited"])
     compiler.install()
     return compiler
+
+
+def _scale_on_cpu(note: Note) -> None:
+    """A scaler for CUDA switches itself off without a GPU. Since torch 2.3 there is one for the CPU."""
+    scaler: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    construct = scaler.__init__
+    if "device" not in inspect.signature(construct).parameters:
+        return
+
+    @functools.wraps(construct)
+    def construct_here(self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
+        construct(self, "cpu", *args, **kwargs)
+        if device != "cpu" and self.is_enabled():
+            note("`GradScaler` scales on the CPU")
+
+    scaler.__init__ = construct_here
 
 
 def prepare_for(source: str) -> None:

@@ -64,7 +64,7 @@ def serve(forking: bool) -> None:
             raise ImportError(f"torch {torch.__version__} is too old; the probe needs torch 2")
         with contextlib.suppress(Exception):
             importlib.import_module("torch._dynamo")  # every optimizer imports it
-        execute = importlib.import_module(".execution", __package__).execute
+        execute = importlib.import_module(".recorded_run", __package__).execute
     except Exception as error:
         channel.send(error=f"{type(error).__name__}: {error}")
         return
