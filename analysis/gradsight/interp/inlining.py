@@ -32,7 +32,7 @@ _STEPS_FROM_OUTSIDE: Final = 300  # the same for any other entry point
 _MOST_IMPORTED_STATEMENTS: Final = 4000  # in the modules that run before a name from them is used
 _STEPS_OF_SIDE_EFFECTS: Final = 20_000
 INSTALLED_STEPS: Final = 12_000  # for one call into an installed package; its caller is not charged
-_STEPS_OF_ALL_INSTALLED: Final = 80_000
+_STEPS_OF_ALL_INSTALLED: Final = 30_000  # in all the runs of one entry file
 
 
 @dataclass(slots=True)
@@ -47,7 +47,6 @@ class InliningPolicy:
     long_runs: int = 0
     import_steps: int = 0  # which no entry point's budget counts
     imported_statements: int = 0
-    installed_steps: int = 0
 
     def begin(self, node: ast.AST) -> None:
         """Starts an entry point: a definition, or the file's top level."""
@@ -84,8 +83,8 @@ class InliningPolicy:
         if steps > _TRIVIAL_STEPS:
             self.costs[definition] += steps
 
-    def affords_installed_code(self, caller: SourceFile) -> bool:
-        return (self.is_program or caller is self.entry) and self.installed_steps < _STEPS_OF_ALL_INSTALLED
+    def affords_installed_code(self, caller: SourceFile, spent: int) -> bool:
+        return (self.is_program or caller is self.entry) and spent < _STEPS_OF_ALL_INSTALLED
 
     def affords_code_without_torch(self) -> bool:
         most = _STEPS_WITHOUT_TORCH if self.is_program and uses_torch(self.entry) else _STEPS_FROM_OUTSIDE

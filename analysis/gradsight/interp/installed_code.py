@@ -40,9 +40,13 @@ from gradsight.source.usage import last_name
 _DEEPEST_CALL: Final = 90  # installed functions have no frames, by which a recursion could be told
 
 
+def _is_affordable(cx: Context) -> bool:
+    return cx.program.policy.affords_installed_code(cx.site.file, cx.installed.steps)
+
+
 def _definition(cx: Context, name: str) -> tuple[Value, Scope] | None:
     """What an installed class or function is bound to, and the module that defines it."""
-    is_worth_asking = may_follow(name) and cx.program.policy.affords_installed_code(cx.site.file)
+    is_worth_asking = may_follow(name) and _is_affordable(cx)
     found = cx.installed.describe(name) if is_worth_asking else None
     if found is None or found.kind not in ("class", "function") or not may_follow(found.name):
         return None
@@ -81,8 +85,8 @@ def _try(
     run: Callable[[Arguments], Value],
 ) -> Value | None:
     """The result, or None with the state as it was before."""
-    policy, budget, outer = cx.program.policy, cx.budget, cx.activation
-    if key in cx.installed.given_up or not policy.affords_installed_code(cx.site.file):
+    budget, outer = cx.budget, cx.activation
+    if key in cx.installed.given_up or not _is_affordable(cx):
         return None
     escaped = set(cx.log.escaped_nodes)
     # A wrapper around a symbolic module cannot be known better than that module is.
@@ -107,7 +111,7 @@ def _try(
     try:
         result = attempt(cx, INSTALLED_STEPS, checked)
     finally:
-        policy.installed_steps += cx.budget.spent + cx.budget.wasted
+        cx.installed.steps += cx.budget.spent + cx.budget.wasted
         cx.budget, cx.activation = budget, outer
     if result is None:
         cx.installed.given_up.add(key)

@@ -39,6 +39,7 @@ class InstalledTypes:
         self._versions: dict[str, tuple[int, int] | None] = {}
         self._modules: dict[str, FoundModule | None] = {}
         self._sources = Stamps()
+        self.steps = 0  # spent in installed code
         self.given_up: set[object] = set()  # calls that were undone, and that no later run tries again
 
     def is_installed(self, name: str) -> bool:
