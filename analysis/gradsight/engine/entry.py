@@ -103,6 +103,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
         FactObserver(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
     )
     findings: dict[Finding, Violation] = {}
+    unconfirmed: dict[Finding, Violation] = {}  # what never happens with the given options
     rows: list[EntryExplanation] = []
     backwards: dict[Span, BackwardReach] = {}
     steps: dict[EntryStep, None] = {}
@@ -119,6 +120,15 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
             continue
         trace = freeze(log)
         found = run_rules(trace, code, top_level, sees_every_path, runner.on_crash)
+        if not sees_every_path:
+            claims = {finding: one for finding, one in found.items() if one.claims_absence}
+            found = {finding: one for finding, one in found.items() if finding not in claims}
+            unconfirmed |= claims if novelty is None else {}
+        elif top_level and unconfirmed:
+            findings |= {
+                finding: one for finding, one in unconfirmed.items() if one.absence and one.absence(trace)
+            }
+            unconfirmed.clear()
         findings |= found if novelty is None else novelty.admitted(found, sources)
         with contained(runner.on_crash, "the count of training steps"):
             steps.update(dict.fromkeys(_entry_steps(trace, code, entry)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Final
 
 from gradsight.rules.exact_values import argument, numbers
@@ -13,13 +14,31 @@ _ELEMENTWISE: Final = frozenset(
     "to float type_as contiguous clone softmax exp tanh Tanh sigmoid Sigmoid relu ReLU "
     "dropout Dropout".split()
 )
+_DEEPEST_SUM: Final = 3  # a residual stream is a sum of any depth
 _TINY: Final = 1e-12  # beside a probability in float32, a smaller addend changes nothing
 
 
 def cancels_itself(node: Node) -> bool:
-    """As in `x - x` and `x / x`."""
-    is_twice = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1] and not node.keywords
-    return is_twice and node.operator in ("sub", "truediv", "div")
+    """As in `x - x`, `x / x` and `x + (y - x)` for a constant `y`."""
+    if node.operator in ("truediv", "div"):
+        return _is_binary(node) and node.inputs[0] is node.inputs[1]
+    signs: Counter[Node] = Counter()
+    _add_signs(node, 1, _DEEPEST_SUM, signs)
+    return bool(signs) and not any(signs.values())
+
+
+def _is_binary(node: Node) -> bool:
+    return len(node.inputs) == 2 and not node.keywords and not node.label.startswith("torch.Tensor.__r")
+
+
+def _add_signs(node: Node, sign: int, depth: int, signs: Counter[Node]) -> None:
+    """Counts how often each tracked value is added to a sum, less how often it is subtracted."""
+    if depth and node.operator in ("add", "sub") and _is_binary(node):
+        for (term, live), factor in zip(node.edges(), (1, -1 if node.operator == "sub" else 1), strict=True):
+            if live is not False:
+                _add_signs(term, sign * factor, depth - 1, signs)
+    else:
+        signs[node] += sign
 
 
 def lone_score(node: Node) -> Node | None:

@@ -97,7 +97,7 @@ def _run_rule(
             continue
         if report.at.frame.is_installed and not (report.raises and _has_outside_cause(report, trace)):
             continue
-        if expected or key in seen or (report.claims_absence and not sees_every_path):
+        if expected or key in seen or (report.claims_absence and not (sees_every_path or report.absence)):
             continue
         seen.add(key)
         definition = "" if top_level else entry_frame(report.at.frame).name

@@ -40,6 +40,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf, NoError
+from gradsight.rules.absence import never_reached
 from gradsight.rules.cuts import Diagnosis, Why, diagnose, diagnose_paths, lost_parameters, untracked_losses
 from gradsight.rules.dead_paths import DeadPaths
 from gradsight.rules.editing.cuts import rejoining
@@ -96,6 +97,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 [*found.causes, (end.at.span, "no gradient reaches them from here")],
                 is_hint=in_forward and not any(at.mode.span in f.decorators for f in at.frame.chain()),
                 claims_absence=True,
+                absence=never_reached(parameters),
                 doubt=found.doubt,
                 fixes=rejoining(trace, code, found, end.at),
                 witness=FreeOf(Fault.IDLE),

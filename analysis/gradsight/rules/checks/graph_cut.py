@@ -42,6 +42,7 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.absence import never_reached
 from gradsight.rules.cuts import (
     Diagnosis,
     Why,
@@ -127,6 +128,7 @@ def _at_the_cut(
         _advice(found.node),
         [*found.causes, *effects],
         claims_absence=bool(lost),
+        absence=never_reached(lost),
         doubt=found.doubt,
         fixes=rejoining(trace, code, found, end),
         witness=FreeOf(Fault.IDLE),

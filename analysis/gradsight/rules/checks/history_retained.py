@@ -141,8 +141,14 @@ def _fills_lasting_list(trace: Trace, events: list[Accumulation]) -> bool:
     by_pass: dict[object, bool] = {}
     for event in events:  # one for each part of what is appended
         is_loss = event.item.scalar is not False and _was_backpropagated(trace, event)
-        by_pass[event.at.loop] = by_pass.get(event.at.loop, False) or is_loss
+        by_pass[event.at.loop] = by_pass.get(event.at.loop) or is_loss or _logs_part_of_graph(trace, event)
     return all(by_pass.values())
+
+
+def _logs_part_of_graph(trace: Trace, kept: Accumulation) -> bool:
+    """The item is a tracked number that is computed beside the loss, such as a metric."""
+    is_metric = kept.item.requires_grad and kept.item.scalar and kept.item not in used_nodes(trace)
+    return bool(is_metric) and not trace.partial and iteration_of(trace, kept) is not None
 
 
 def _is_carried(events: list[Accumulation]) -> bool:
@@ -176,6 +182,20 @@ def _is_idle_evaluation(trace: Trace, events: list[Accumulation]) -> bool:
         return False
     in_model = any(frame.method == "forward" for frame in kept.at.frame.chain())
     return not in_model and not trace.partial and kept.total not in set(ancestry(trace.escaped_nodes))
+
+
+def _spans_training_steps(trace: Trace, events: list[Accumulation]) -> bool:
+    """A tracked total that nothing differentiates goes from step to step, as an average of weights may."""
+    steps = {kept.total: found[0] for kept in events if (found := iteration_of(trace, kept))}
+    if trace.partial or not used_nodes(trace).isdisjoint(steps):
+        return False
+    earlier = (
+        (kept, steps.get(node))
+        for kept in events
+        if kept.previous and kept.item.requires_grad and kept.total in steps
+        for node in alternatives(kept.previous)
+    )
+    return any(step is not None and step is not steps[kept.total] for kept, step in earlier)
 
 
 def _collects_evaluations(trace: Trace, events: list[Accumulation]) -> bool:
@@ -232,7 +252,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for events in by_span(trace.of(Accumulation)):
         kept = events[-1]
         if _fills_lasting_list(trace, events):
-            message = "this list keeps each step's loss together with its graph"
+            message = "this list keeps each step's value together with its graph"
             yield _violation(code, kept.at, message, advice, is_list=True)
         elif _collects_evaluations(trace, events):
             message = "this list keeps the graph of every evaluation, so memory grows"
@@ -241,6 +261,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             )._replace(claims_absence=True)
         elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
             is_needless = _was_backpropagated(trace, kept) or _is_idle_evaluation(trace, events)
+            is_needless = is_needless or _spans_training_steps(trace, events)
             if is_needless and not _is_reset(trace, events):
                 yield _violation(
                     code, kept.at, "this total keeps the graph of every step, so memory grows", advice

@@ -50,6 +50,7 @@ from itertools import takewhile
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.absence import never_updated
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, as_operand, end_of, replace, wrap
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
@@ -79,8 +80,9 @@ def _root(tensor: Tensor) -> Object | None:
 
 
 def _uses(trace: Trace, tensors: set[Tensor]) -> set[Node]:
-    """The operations of the first backward that reaches these tensors, which join one of them with more."""
-    reach = next((b.reach for b in trace.of(Backward) if any(node.owner in tensors for node in b.reach)), {})
+    """The operations of the largest backward that reaches these tensors, which join one with more."""
+    reaching = (b.reach for b in trace.of(Backward) if any(node.owner in tensors for node in b.reach))
+    reach = max(reaching, key=len, default={})
     own = {node for node in reach if node.owner in tensors}
     for node in sorted(reach, key=lambda node: node.at.time):
         if node.inputs and own.issuperset(node.inputs):  # such as `weight.T` or `scale.exp()`
@@ -179,6 +181,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             causes,
             is_hint=not (late or thaw or _looks_forgotten(trace, tensors, held, models)),
             claims_absence=True,
+            absence=never_updated(tensors),
             doubt="" if late or thaw or is_declared else "the network may be meant to stay fixed",
             fixes=_unfiltering(code.at(event.at.span)) if thaw else _fixes(trace, code, event, first, late),
             witness=FreeOf(Fault.IDLE),

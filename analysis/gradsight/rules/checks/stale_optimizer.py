@@ -61,14 +61,14 @@ from gradsight.rules.optimizer_coverage import (
     replacements,
     trained_by_nobody,
 )
-from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
+from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     named,
     quoted,
 )
 from gradsight.source.spans import Edit, Span
-from gradsight.trace.events import OptimizerGiven
+from gradsight.trace.events import OptimizerGiven, Step
 from gradsight.trace.graph import Object
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
@@ -106,11 +106,22 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "this optimizer holds none of the parameters that the loss reaches, such as "
                 f"`{orphan.full_name}`",
                 "build the optimizer from the model that is trained, after that model exists",
-                [(model, "the parameters that get gradients are created here"), (built, _GIVEN)],
+                [
+                    (model, "the parameters that get gradients are created here"),
+                    (built, _GIVEN),
+                    *_through(trace, step),
+                ],
                 claims_absence=True,
                 fixes=_switching(code.at(built), code.at(model), intent=len(set(given.values())) > 1),
                 witness=FreeOf(Fault.IDLE),
             )
+
+
+def _through(trace: Trace, step: Step) -> list[Cause]:
+    """Where a helper builds several optimizers, its caller has chosen the parameters."""
+    own = next(event.at for event in trace.of(OptimizerGiven) if event.optimizer is step.optimizer)
+    calls = {event.at.frame.call for event in trace.of(OptimizerGiven) if event.at.span == own.span}
+    return [(own.frame.call, "they are passed here")] if own.frame.call and len(calls) > 1 else []
 
 
 def _keeping_up(optimizer: SyntaxNode, store: SyntaxNode, at: ProgramPoint) -> Fixes:

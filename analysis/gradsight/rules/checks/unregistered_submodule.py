@@ -57,11 +57,13 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Quality, ValueIs
+from gradsight.rules.absence import never_updated
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, joined, replace, wrap_in_call
 from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.fixed_networks import is_kept_fixed
+from gradsight.rules.optimizer_coverage import trained_by_nobody
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import ModuleBuilt
@@ -82,9 +84,12 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             member = entry.member
             made = member.created.at if isinstance(member, Tensor) else member.at
             is_handed = HANDED in member.marks if isinstance(member, Object) else member.escaped
-            if member.holder is not None or is_handed or made.time < built.at.time:
+            if member.holder is not None or is_handed:
                 continue
             own = [p for p in entry.parameters if member in (p, *p.holders())]
+            # A module that was passed in may belong to the caller.
+            if made.time < built.at.time and set(trained_by_nobody(trace)).isdisjoint(own):
+                continue
             if not own or any(p.optimizers for p in own) or "loaded" in getattr(member, "marks", ()):
                 continue
             beside = [other for other in built.unregistered if other.attribute == entry.attribute]
@@ -108,6 +113,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 span=entry.stored,
                 is_hint=is_layer and is_alone and entry.container in ("list", "tuple"),
                 claims_absence=True,
+                absence=never_updated(own),
                 fixes=() if is_object else _fixes(target, container),
                 witness=ValueIs(target.span, Quality.REGISTERED) if target.is_a(ast.Attribute) else None,
             )

@@ -67,6 +67,7 @@ from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.absence import never_reached
 from gradsight.rules.cuts import untracked_losses
 from gradsight.rules.editing.expressions import wrap
 from gradsight.rules.editing.nodes import SyntaxNode
@@ -116,6 +117,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 span=found.cause[0],
                 is_hint=not found.is_slip,
                 claims_absence=True,
+                absence=never_reached(part.parameters) if found.is_slip else None,
                 fixes=_fixes(code.at(found.cause[0])),
                 witness=FreeOf(Fault.IDLE),
             )
