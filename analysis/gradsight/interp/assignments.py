@@ -117,7 +117,8 @@ def _note_sum(cx: Context, sum_: ast.BinOp, target: ast.expr, total: Node, value
         if any(_is_same_place(factor, target) for factor in factors):
             previous: Node | None = total.inputs[index] if len(total.inputs) > 1 else None
             if previous is not None and is_scaled:
-                previous = next((node for node in previous.inputs if node.requires_grad), None)
+                tracked = (node for node in previous.inputs if node.requires_grad is not False)
+                previous = next(tracked, None)
             _note_total(cx, total.inputs[0 if index else -1], previous, value)
             return
 

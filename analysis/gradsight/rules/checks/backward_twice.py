@@ -147,7 +147,12 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
         doubt = "no step lies between the passes, so the gradient may be meant to flow through them"
         fixes = _carried_over(trace, code, reuse, loop)
     freed = "the previous step frees it here" if first.at.span == second.at.span else "it is freed here"
-    kept = [(store.at.span, "it is kept here") for store in _stores_elsewhere(trace, last)]
+    carriers = descendants([last], second.reach) - first.reach.keys()
+    stores = [
+        *_stores_elsewhere(trace, last),
+        *(s for s in trace.of(Store) if s.node in carriers and s.at.time < first.at.time),
+    ]
+    kept = [(store.at.span, "it is kept here") for store in stores]
     return Violation(
         second.at,
         "this backward runs through a graph that has already been freed",
@@ -163,7 +168,8 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
 def _ways_in(reuse: _Reuse, loop: LoopPass | None, owner: _Owner | None) -> Iterator[Cause]:
     """The places to edit, where they are not the one that computes the shared value."""
     frame = loop.frame if loop else reuse.first.at.frame
-    if call := _span_in(frame, reuse.last):
+    is_carried = loop is not None and reuse.last.at.time > loop.loop_started
+    if not is_carried and (call := _span_in(frame, reuse.last)):
         yield from [(call, "it is computed in this call")] * (call != reuse.last.at.span)
     if loop is None and owner in (_Owner.FIRST, _Owner.SECOND):
         other, which = (reuse.first, "first") if owner is _Owner.SECOND else (reuse.second, "second")

@@ -55,6 +55,7 @@ from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, as_operand, end_of, replace, wrap
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, move
+from gradsight.rules.evidence import reached_nodes
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.optimizer_coverage import (
     Idle,
@@ -69,7 +70,7 @@ from gradsight.rules.wording import (
     allocation_site,
     named,
 )
-from gradsight.trace.events import Backward, ModuleBuilt, OptimizerGiven, Store
+from gradsight.trace.events import ModuleBuilt, OptimizerGiven, Store
 from gradsight.trace.graph import Node, Object, Tensor
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace, derived
@@ -80,9 +81,8 @@ def _root(tensor: Tensor) -> Object | None:
 
 
 def _uses(trace: Trace, tensors: set[Tensor]) -> set[Node]:
-    """The operations of the largest backward that reaches these tensors, which join one with more."""
-    reaching = (b.reach for b in trace.of(Backward) if any(node.owner in tensors for node in b.reach))
-    reach = max(reaching, key=len, default={})
+    """The operations on the way to a loss that join one of these tensors with more."""
+    reach = reached_nodes(trace)
     own = {node for node in reach if node.owner in tensors}
     for node in sorted(reach, key=lambda node: node.at.time):
         if node.inputs and own.issuperset(node.inputs):  # such as `weight.T` or `scale.exp()`

@@ -77,7 +77,7 @@ from gradsight.semantics.tensors.conversions import (
 )
 from gradsight.semantics.tensors.state import SUMMARY, as_tensor, detached, provenance, set_meta
 from gradsight.semantics.tensors.writing import set_requires_grad
-from gradsight.trace.graph import Cut, is_floating
+from gradsight.trace.graph import SYMBOLIC, Cut, is_floating
 from gradsight.trace.tri import Tri
 
 declare_class(MODULE)
@@ -147,7 +147,9 @@ def _call(cx: Host, module: Instance, arguments: Arguments) -> Value:
         output = run_wrapped(cx, forward, arguments)
     else:
         output = cx.call(forward, arguments)
-    if module.slots.get("training") == FALSE and (node := provenance(cx, output)) and node.requires_grad:
+    is_whole = type(output) is Tensor or SYMBOLIC in module.marks  # else its fields have nodes of their own
+    node = provenance(cx, output) if is_whole and module.slots.get("training") == FALSE else None
+    if node is not None and node.requires_grad:
         cx.log.add(Evaluated(cx.now(), node))
     if _GLOBAL_HOOKS in cx.world.slots:
         values = [output, present(cx.world.slots[_GLOBAL_HOOKS])]
