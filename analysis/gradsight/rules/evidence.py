@@ -6,10 +6,9 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Event, FlagWrite, GradRead, Step
-from gradsight.trace.graph import Class, Node, Object, Tensor
+from gradsight.trace.graph import Node, Object, Tensor
 from gradsight.trace.paths import ancestry
 from gradsight.trace.points import Frame, ProgramPoint
 from gradsight.trace.trace import Trace, derived
@@ -120,23 +119,3 @@ def trained_by(trace: Trace, backward: Backward) -> set[Tensor] | None:
         return None
     held = {option for step in steps for tensor, _, _ in step.grads for option in tensor.candidates()}
     return held | read_tensors(trace)
-
-
-def is_used_only_in(code: Code, cls: Class, attribute: str, methods: tuple[str, ...]) -> bool:
-    """Whether the class's file uses the attribute in no other place."""
-    if cls.span is None:
-        return False
-    inside = [code.definition(method.span) for method in cls.methods if method.name in methods]
-    return all(any(method.contains(use) for method in inside) for use in code.attributes(cls.span, attribute))
-
-
-def is_used_only_by_forward(code: Code, parameter: Tensor) -> bool:
-    """With no caller in sight, another method could still give the parameter a path to some loss."""
-    names = [parameter.name, *(holder.name for holder in parameter.holders())]
-    for name, holder in zip(names, parameter.holders(), strict=False):
-        if holder.cls.span is not None:
-            methods = ("__init__", "forward", "reset_parameters")
-            return bool(parameter.is_parameter and name) and is_used_only_in(
-                code, holder.cls, name or "", methods
-            )
-    return False

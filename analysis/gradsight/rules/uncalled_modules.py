@@ -25,13 +25,13 @@ def lost_in_forward(trace: Trace, code: Code) -> list[LostParameters]:
     for result in () if trace.partial or trace.of(Backward) else trace.of(ForwardResult):
         reached = {node.owner for node in result.reach}
         for cut in cuts_feeding(result) if result.complete else ():
-            is_explicit = cut.cut in EXPLICIT_CUTS
+            is_explicit = cut.cut in EXPLICIT_CUTS and not _is_data_assignment(code, cut)
             if not (_cuts_a_whole_method(code, cut) if is_explicit else _is_cut_unawares(trace, cut)):
                 continue
             behind = (node.owner for node in ancestry(cut.inputs, lambda _, source, live: live is True))
             lost = [t for t in behind if t and t not in reached and not t.escaped]
             lost = [t for t in lost if _is_new_layer(t, cut) or not is_explicit]
-            lost = [t for t in lost if not _has_other_users(trace, code, t)]
+            lost = [t for t in lost if not has_other_users(trace, code, t)]
             if lost and cut.at.time > result.module.at.time:
                 reached.update(lost)
                 paths = DeadPaths([], {}, KEPT_FIXED if is_explicit else "")
@@ -39,10 +39,16 @@ def lost_in_forward(trace: Trace, code: Code) -> list[LostParameters]:
     return found
 
 
+def _is_data_assignment(code: Code, cut: Node) -> bool:
+    """`buffer.data = value` reads like a way to keep the value, not to detach it."""
+    target = code.at(cut.at.span).node
+    return cut.cut is Cut.DATA and isinstance(target, ast.Attribute) and isinstance(target.ctx, ast.Store)
+
+
 def _is_cut_unawares(trace: Trace, cut: Node) -> bool:
     """Whether the cut is the side effect of a conversion."""
     is_number = cut.cut is Cut.NUMBER and cut.operator in ("item", "float")
-    is_conversion = is_number or cut.cut in (Cut.COPY, Cut.ARRAY)
+    is_conversion = is_number or cut.cut in (Cut.COPY, Cut.ARRAY, Cut.DATA)
     return is_conversion and cut.at.mode.assumed and not depends_on_caller(trace, cut.at)
 
 
@@ -72,7 +78,7 @@ def _methods_run(trace: Trace) -> set[Span | None]:
     return {frame.definition for inner in {node.at.frame for node in history} for frame in inner.chain()}
 
 
-def _has_other_users(trace: Trace, code: Code, parameter: Tensor) -> bool:
+def has_other_users(trace: Trace, code: Code, parameter: Tensor) -> bool:
     """Whether code in its class's file that has not run could give the parameter a path to some loss."""
     names = [parameter.name, *(holder.name for holder in parameter.holders())]
     for name, holder in zip(names, parameter.holders(), strict=False):

@@ -45,9 +45,10 @@ from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.constant_results import cancels_itself, lone_score
 from gradsight.rules.editing.expressions import as_operand, replace
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.evidence import is_fully_observed, is_used_only_by_forward, stepped_tensors
+from gradsight.rules.evidence import is_fully_observed, stepped_tensors
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.uncalled_modules import has_other_users
 from gradsight.rules.wording import allocation_site, named, operator_name
 from gradsight.trace.events import Backward, ForwardResult
 from gradsight.trace.graph import Node, Tensor
@@ -69,7 +70,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     def should_train(tensor: Tensor) -> bool:
         if trace.of(Backward):
             return tensor in stepped_tensors(trace) and is_fully_observed(tensor)
-        return not tensor.escaped and is_used_only_by_forward(code, tensor)
+        return not tensor.escaped and not has_other_users(trace, code, tensor)
 
     for block in blocks:
         behind = (node.owner for node in ancestry([block], lambda _, source, live: live is True))
