@@ -218,11 +218,11 @@ class Modules:
             recorder.unseen["code inside `torch.compile`"] = None
         self.running.append(module)
         try:
-            output, _ = yield None
+            outcome = yield None
         finally:
             self.running.pop()
         if type(module).__module__.startswith("torch.nn.") and vars(module).get("_parameters"):
-            self._label_layer(module, output)
+            self._label_layer(module, outcome.result)
         if record is not None and self._is_built_in_forward(record):
             self.update_owners()
 
