@@ -22,6 +22,7 @@ from gradsight.semantics.escapes import havoc, opaque_result, pure_result, reach
 from gradsight.semantics.host import Arguments, Host, add_marks, flag, given, unknown
 from gradsight.semantics.nn.declarations import run_declared
 from gradsight.semantics.nn.modules import initialise
+from gradsight.semantics.nn.packed_sequences import is_packed, run_on_packed
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
 from gradsight.semantics.nn.symbolic import ALTERED, summarise
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
@@ -182,6 +183,8 @@ def _forward(cx: Host, module: Instance, arguments: Arguments) -> Value:
         return run_declared(cx, module, arguments)
     if _PARTS in module.slots:
         return unfollowed_result(cx, module.cls.name, [module, *arguments.values()])
+    if _LAYER in module.slots and is_packed(arguments.get(0)):
+        return run_on_packed(cx, arguments, partial(_run_layer, cx, module, *module.slots[_LAYER]))
     if _LAYER in module.slots:
         return _run_layer(cx, module, *module.slots[_LAYER], arguments)  # type: ignore[call-arg]
     return opaque_result(

@@ -28,6 +28,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.semantics.host import Arguments, Host, boolean, unknown
+from gradsight.semantics.nn.packed_sequences import is_packed
 from gradsight.semantics.operators.layers import is_layer
 from gradsight.semantics.python.dicts import NOT_A_DICT
 from gradsight.semantics.registry import CLASSES, function, required
@@ -111,6 +112,8 @@ def _builtin_is(own: str, value: Value, name: str) -> Tri:
     module, _, last = name.rpartition(".")
     if module in ("collections.abc", "collections", "typing", "numbers") and last in _ABSTRACT:
         return own in _ABSTRACT[last]
+    if last == "PackedSequence" and name.startswith("torch."):
+        return is_packed(value)
     if name.startswith("torch."):
         return (
             None if (last.endswith("Tensor") and own == TENSOR) or (last, own) == ("Size", "tuple") else False
