@@ -32,13 +32,14 @@ model = {}
 final = model
 optimizer = torch.optim.SGD(model.parameters())
 for _ in range(2):
-    out = model(torch.randn(2, 3, 224, 224))
+    out = model(torch.randn(1, 3, 224, 224))
     optimizer.zero_grad()
     out.sum().backward()
     optimizer.step()
 """
 _RUNNER = """
-import json, sys
+import json, sys, torch
+torch.set_num_threads(1)
 seen = []
 for source in json.load(sys.stdin):
     exec(source.replace("range(2)", "range(1)"), names := {})
