@@ -36,7 +36,7 @@ from gradsight.semantics.registry import (
     stand_in,
 )
 from gradsight.semantics.tensors.applying import apply_operator
-from gradsight.semantics.tensors.state import may_be_tensor
+from gradsight.semantics.tensors.state import SUMMARY, may_be_tensor
 from gradsight.semantics.unseen_calls import note_unfollowed_call
 from gradsight.trace.graph import SYMBOLIC
 from gradsight.trace.labels import short_name
@@ -198,7 +198,7 @@ def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
     if MODULE in kinds:
         module = module_around(cx, cls := _class_name(cx, found), None, arguments)
         if cls != MODULE and may_follow(cls):
-            module.slots[DECLARED] = Const(cls)
+            module.slots[DECLARED], module.slots[SUMMARY].created.source = Const(cls), cx.site
             add_marks(cx, module, *([] if module.escaped else [SYMBOLIC]))
         return module
     if OPTIMIZER in kinds and found.kind == "class":
