@@ -99,7 +99,8 @@ def altering(methods):
     model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
     owners = {"PreTrainedModel": model, "Accelerator": accelerate.Accelerator(cpu=True)}
     arguments = {
-        "generate": [torch.tensor([[1]])],
+        **{name: [] for name in "num_parameters can_generate post_init init_weights tie_weights".split()},
+        "get_memory_footprint": [],
         "save_pretrained": [folder.name],
         "save_state": [folder.name],
         "save": [model.state_dict(), f"{folder.name}/state"],

@@ -28,7 +28,7 @@ LIBRARY_METHODS = [
     if name.startswith(("transformers.PreTrainedModel.", "accelerate.Accelerator."))
 ]
 # These have models that do something, and the correct programs test them.
-ACTIVE = ("__init__", "backward", "clip_grad_norm_", "clip_grad_value_")
+ACTIVE = ("__init__", "backward", "clip_grad_norm_", "clip_grad_value_", "_run_architecture", "_generated")
 PLAIN = (*plain.REPORTING, *plain.GENERAL, *plain.COLLECTIVES, *plain.EXCEPTIONS)
 PLAIN_NAMESPACES = ("torch.cuda", "torch.accelerator", "torch.profiler", "torch.random", "torch.backends")
 ONE_OF_EACH_FAMILY = """
@@ -126,7 +126,9 @@ model = get_peft_model(nn.Sequential(nn.Linear(4, 4)), LoraConfig(r=2, target_mo
 def test_a_loaded_model_that_is_given_to_an_optimizer_is_taken_to_train(project):
     source = """\
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import AutoModel
+get_peft_model(AutoModel.from_pretrained("base"), LoraConfig()).save_pretrained("folder")
 model = AutoModel.from_pretrained("folder")
 before = model(torch.tensor([[1]])).last_hidden_state.sum()
 optimizer = torch.optim.Adam(model.parameters())

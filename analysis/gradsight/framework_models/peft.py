@@ -18,9 +18,9 @@ from gradsight.modelling import (
     leave_adapter_inactive,
     library_class,
     not_followed,
+    note_adapter_saved,
     place_at_creation,
     remove_adapters,
-    report,
     runs_as_modelled,
     unknown,
     unknown_bool,
@@ -193,9 +193,12 @@ class PeftModel(torch.nn.Module):
         self.base_model.enable_adapter_layers()
 
     def save_pretrained(self, *args, **kwargs):
-        return report(*args)
+        note_adapter_saved()
 
-    print_trainable_parameters = get_nb_trainable_parameters = push_to_hub = save_pretrained
+    def get_nb_trainable_parameters(self):
+        return unknown_plain()
+
+    push_to_hub, print_trainable_parameters = save_pretrained, get_nb_trainable_parameters
 
 
 @library_class("peft.AutoPeftModel")

@@ -81,12 +81,12 @@ def explain(trace: Trace, code: Code, part: Part) -> Explanation:
         cause = call.span, "the next pass overwrites this result, so only the last one is used"
         return Explanation(cause, "give each layer the result of the one before, or add the results up", True)
     for layer in part.layers:
-        calls = [use.parent for use in _uses(code, layer) if use.parent and use.parent.is_call(use.name)]
+        calls = [use.parent for use in uses_of(code, layer) if use.parent and use.parent.is_call(use.name)]
         ends = [_dead_end(call) for call in calls] if "called" in layer.marks else []
         if ends and ends[0] and all(ends):
             return ends[0]
     if isinstance(part.owner, Object) and part.owner.name and part.owner.holder:
-        if not _uses(code, part.owner) and (repeat := _repeated_twin(trace, code, part.owner)):
+        if not uses_of(code, part.owner) and (repeat := _repeated_twin(trace, code, part.owner)):
             cause = repeat.span, f"this uses `{repeat.name}` a second time, which is built in the same way"
             return Explanation(cause, f"call `{part.owner.name}` here, or remove it", True)
     is_run = isinstance(part.owner, Object) and "called" in part.owner.marks
@@ -126,7 +126,7 @@ def _overwritten_in_loop(code: Code, layer: Object) -> SyntaxNode | None:
         or CONTAINERS.isdisjoint(layer.holder.cls.ancestors)
     ):
         return None
-    for use in _uses(code, layer.holder):
+    for use in uses_of(code, layer.holder):
         loop = use.inside(ast.For)
         if loop is None or any(loop.walk((ast.Break, ast.Return))):
             continue
@@ -142,7 +142,7 @@ def _overwritten_in_loop(code: Code, layer: Object) -> SyntaxNode | None:
     return None
 
 
-def _uses(code: Code, layer: Object) -> list[SyntaxNode]:
+def uses_of(code: Code, layer: Object) -> list[SyntaxNode]:
     """Where the class that holds the layer reads it."""
     header = layer.holder.cls.span if layer.holder else None
     if header is None or layer.name is None:
@@ -198,7 +198,7 @@ def _repeated_twin(trace: Trace, code: Code, layer: Object) -> SyntaxNode | None
     siblings = (h for tensor in trace.parameters for h in tensor.holders() if h.holder is layer.holder)
     for twin in dict.fromkeys(siblings):
         if twin.at.span != layer.at.span and code.at(twin.at.span).same_as(made):
-            calls = [use for use in _uses(code, twin) if use.parent and use.parent.is_call(use.name)]
+            calls = [use for use in uses_of(code, twin) if use.parent and use.parent.is_call(use.name)]
             if len(calls) == 2 and calls[1].statement in (calls[0].statement, *calls[0].later):
                 return calls[1]
     return None

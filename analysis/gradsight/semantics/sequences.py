@@ -7,6 +7,7 @@ from typing import Final
 
 from gradsight.domain.events import Exhausted
 from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
 from gradsight.domain.joins import join_all
 from gradsight.domain.points import TimeRange, happened_after
 from gradsight.domain.tensors import Tensor
@@ -32,8 +33,15 @@ from gradsight.trace.graph import Origin
 
 LONGEST_LISTED: Final = 64
 LONGEST_KEPT: Final = 2048
+ITEM_SLOTS: Final = ("item slots",)  # of an unknown value: the slots that each of its items has
 POSITION: Final = "position"  # of an iterator; None when unknown
 CONSUMED: Final = "consumed"
+
+
+def item_slots(whole: Cell) -> dict[object, object]:
+    """A slice is an item too, so an item passes them on."""
+    slots = whole.slots.get(ITEM_SLOTS)
+    return {} if slots is None else slots | {ITEM_SLOTS: slots}
 
 
 def part_of(cx: Host, whole: Unknown, reason: str = "") -> Unknown:
@@ -41,6 +49,7 @@ def part_of(cx: Host, whole: Unknown, reason: str = "") -> Unknown:
     part = _part(cx, whole, reason)
     part.inside, part.from_caller = whole.inside, whole.from_caller
     part.source = whole.source
+    part.slots.update(item_slots(whole))
     if part.node is not None and part.kind is Kind.ANY:
         part.node.source = whole.source
     return part

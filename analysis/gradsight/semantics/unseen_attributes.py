@@ -30,7 +30,7 @@ from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.nn.symbolic import FIRST_FIELD, as_module, is_output, receiver_name
 from gradsight.semantics.operators.predict import knows
 from gradsight.semantics.registry import FUNCTIONS
-from gradsight.semantics.sequences import part_of
+from gradsight.semantics.sequences import ITEM_SLOTS, part_of
 from gradsight.semantics.tensors.members import resembles_flag
 from gradsight.semantics.tensors.state import (
     SUMMARY,
@@ -38,6 +38,7 @@ from gradsight.semantics.tensors.state import (
     may_be_tensor,
 )
 from gradsight.trace.graph import SYMBOLIC, Origin
+from gradsight.trace.labels import MODELLED
 
 # Tensor methods that strings, collections, modules, loggers or data frames have too.
 AMBIGUOUS_METHODS: Final = frozenset(
@@ -53,6 +54,25 @@ ALL_TRAINABLE: Final = "all trainable"  # marks a library's model in which every
 _MAPPING_METHODS: Final = frozenset("copy count get index indices items keys update values".split())
 _TENSOR_ATTRIBUTES: Final = frozenset({"requires_grad", "grad", "is_leaf", "grad_fn"})
 _PLAIN_ATTRIBUTES: Final = frozenset({"shape", "ndim", "training", "in_features", "out_features", "__name__"})
+
+
+# In a model of transformers, these always name a module. The first ones name a list of modules.
+_STACK_NAMES: Final = frozenset("layer layers h block".split())
+SUBMODULE_NAMES: Final = _STACK_NAMES | frozenset(
+    """encoder decoder embeddings embed_tokens word_embeddings wte wpe shared lm_head pooler model
+    language_model text_model vision_model vision_tower multi_modal_projector self_attn mlp""".split()
+)
+
+
+def note_submodule(part: Unknown, name: str) -> None:
+    part.slots[IS_MODULE] = TRUE
+    if name in _STACK_NAMES:
+        part.slots[ITEM_SLOTS] = {IS_MODULE: TRUE}
+
+
+def _is_in_modelled(value: Unknown) -> bool:
+    group = value.inside.slots.get(SUMMARY) if type(value.inside) is Instance else None
+    return group is not None and any(MODELLED in holder.marks for holder in group.holders())
 
 
 def _may_be_layer(value: Unknown) -> bool:
@@ -114,7 +134,10 @@ def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
 
 
 def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
-    module = as_module(cx, owner, receiver_name(cx)) if name in _MODULE_MEMBERS else module_of(owner)
+    is_of_module = name in _MODULE_MEMBERS or (
+        name == "requires_grad_" and owner.slots.get(IS_MODULE) is TRUE
+    )
+    module = as_module(cx, owner, receiver_name(cx)) if is_of_module else module_of(owner)
     if module is not None:
         return cx.load(module, name)
     stored: Value | None = owner.slots.get(name)
@@ -134,6 +157,10 @@ def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
     if part.kind is Kind.STR:
         part.kind = Kind.PLAIN
     part.attribute = owner, name
+    if part.kind is Kind.ANY and name in SUBMODULE_NAMES and _is_in_modelled(owner):
+        note_submodule(part, name)
+    elif not name.isdigit():
+        part.slots.clear()  # what holds of the owner's items does not hold of its attributes
     is_whole = name in OUTPUT_FIELDS or name == as_str(owner.slots.get(FIRST_FIELD))
     if owner.node is not None and is_whole and part.node is not None:
         part.node = owner.node

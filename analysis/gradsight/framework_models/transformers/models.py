@@ -95,6 +95,9 @@ class PreTrainedModel(torch.nn.Module):
     def is_gradient_checkpointing(self):
         return is_checkpointing(self)
 
+    def push_to_hub(self, *args, **kwargs):
+        return self.save_pretrained(unknown_str())
+
     def get_input_embeddings(self):
         return input_embeddings(self)
 

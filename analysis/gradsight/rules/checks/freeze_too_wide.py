@@ -51,13 +51,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gradsight.results.findings import Severity
-from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs
+from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.huggingface import saving_module
 from gradsight.rules.editing.statements import move
 from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
+from gradsight.rules.unreached import uses_of
 from gradsight.rules.wording import allocation_site, named
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, FlagWrite, Step, Store
@@ -108,7 +109,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 witness=ValueIs(cause[0], Quality.TRAINED),
             )
         if at.frame.framework == PEFT and (untrained := _never_trained(at, hit, tensors)):
-            yield _left_out_of_adapter(code, at, untrained)
+            # An option mostly turns the adapter on, so only the run with the defaults can show this.
+            yield _left_out_of_adapter(code, at, untrained)._replace(claims_absence=False)
         for thaw in sweeps[:index] if hit else ():
             undone = [tensor for tensor in hit if tensor in thaw.tensors]
             if thaw.value and undone and thaw.at.span != at.span and thaw.tensors.keys() < tensors.keys():
@@ -140,7 +142,8 @@ def _left_out_of_adapter(code: Code, at: ProgramPoint, untrained: list[Tensor]) 
     is_whole = layer is not None and layer.cls.span is None and not _is_table(layer)
     fixes = saving_module(code.at(at.span), layer.name or "") if layer and is_whole else ()
     violation = _violation(at, untrained, "name it in `modules_to_save` of the adapter's config", cause)
-    return violation._replace(fixes=fixes, witness=FreeOf(Fault.IDLE))
+    uses = uses_of(code, layer) if layer else []  # there the model finds PEFT's copy
+    return violation._replace(fixes=fixes, witness=ValueIs(uses[0].span, Quality.TRAINED) if uses else None)
 
 
 def _is_table(module: Object) -> bool:

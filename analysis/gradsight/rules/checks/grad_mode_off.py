@@ -30,8 +30,9 @@ cost.backward()
 ## Limits
 
 A `with torch.no_grad():` inside `forward` around part of a model is a common way to freeze it, so that is a
-hint. With no known caller, only `@torch.no_grad()` on a method counts, and only for new layers that the class
-does not load, freeze or use in another method. A model that is only ever loaded for inference looks the same.
+hint for the parameters inside it. With no known caller, only `@torch.no_grad()` on a method counts, and only
+for new layers that the class does not load, freeze or use in another method. A model that is only ever loaded
+for inference looks the same.
 """
 
 from __future__ import annotations
@@ -90,6 +91,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         at, verb = found.node.at, "runs" if len(parameters) == 1 else "run"
         if found.why is Why.MODE and at.mode.span is not None:
             in_forward = any(f.method == "forward" and f.started < at.mode.since for f in at.frame.chain())
+            # Parameters that act before the block are not what it was put around.
+            in_forward &= any(source.requires_grad and source.is_leaf for source in found.node.inputs)
             yield Violation(
                 at,
                 f"{named(parameters)} only {verb} under {mode_name(at.mode)}, and will not be trained",

@@ -126,7 +126,8 @@ def _looks_forgotten(
         # Training only a head, or only adapters, leaves out the start or most of the model.
         held = {tensor for tensor in held if _root(tensor) is _root(first)}
         groups = _groups_by_part(trace, {optimizer for tensor in held for optimizer in tensor.optimizers})
-        is_inner = (bool(groups) or len(missing) < len(held)) and _feeds(trace, held, set(missing))
+        is_smaller = len(missing) < len(held) or any(tensor.summary for tensor in held)
+        is_inner = (bool(groups) or is_smaller) and _feeds(trace, held, set(missing))
         has_gap = not all(groups) and len(missing) <= len(held)  # a filter for one group has matched nothing
         is_slip = is_inner or has_gap or _is_all_but(trace, missing, held)
         return is_slip and not loaded and not is_kept_fixed(trace, missing)

@@ -43,6 +43,8 @@ def adapter_advice(freeze: SyntaxNode) -> str:
         return "pass `inference_mode=False`"
     if _is_from(freeze, "peft") and freeze.is_call("prepare_model_for_kbit_training"):
         return "prepare the model first, and add the adapter afterwards"
+    if freeze.is_call("merge_and_unload"):
+        return "merging leaves the weights frozen: unfreeze what should be trained, or add a new adapter"
     return ""
 
 

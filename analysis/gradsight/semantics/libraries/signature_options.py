@@ -26,7 +26,7 @@ from gradsight.domain.values import (
 from gradsight.resolve.config_formats import Format, UnreadableConfig, parse_config
 from gradsight.semantics.host import Arguments, Host, as_str, flag, given, unknown
 from gradsight.semantics.python.argument_parser import left_over
-from gradsight.semantics.python.command_line import Declaration, parse_command_line
+from gradsight.semantics.python.command_line import Declaration, parse_command_line, texts_in
 from gradsight.semantics.python.files import read_config
 from gradsight.semantics.python.folding import from_python
 from gradsight.semantics.python.mappings import as_keywords
@@ -117,7 +117,8 @@ def _library_record(cx: Host, cls: Value, arguments: Arguments) -> Value:
 
 @method(Instance, _HF_PARSER, "parse_args_into_dataclasses")
 def _parse_args(cx: Host, parser: Instance, arguments: Arguments) -> Value:
-    if given(arguments.get(0, "args")) is not None:
+    words = given(arguments.get(0, "args"))
+    if words is not None and texts_in(words) != cx.options.args:  # as `[]` is, in a notebook
         raise NotModelled
     records = [
         _from_options(cx, cls, _defaults(cx, cls))

@@ -27,6 +27,7 @@ from gradsight.semantics.nn.registration import (
     tensors,
 )
 from gradsight.semantics.registry import MODULE, stand_in
+from gradsight.semantics.sequences import item_slots
 from gradsight.semantics.tensors.state import (
     SUMMARY,
     leaf_if_untracked,
@@ -202,6 +203,8 @@ def note_trained(cx: Host, given: list[Tensor]) -> None:
     has_others = any(tensor.node.requires_grad and not tensor.summary for tensor in given)
     for group in given:
         module, node = group.holder, group.node
+        if module is not None and MAY_LOAD_FROZEN in module.marks:
+            group.created.assumption = ""  # nobody would train a model that loads frozen
         if module is None or node.requires_grad is not None:
             continue
         if MAY_LOAD_FROZEN in module.marks and node is group.created and not module.escaped:
@@ -247,6 +250,7 @@ def item_of_module(cx: Host, owner: Instance | Unknown, index: Value) -> Value |
         return item
     part = unknown(cx, "it is a part of a module that is not followed")
     part.inside = whole
+    part.slots.update(item_slots(owner))
     return part
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Final, NamedTuple
 
+from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
@@ -69,9 +70,9 @@ from gradsight.semantics.registry import (
     new_instance,
     required,
 )
-from gradsight.semantics.tensors.state import SUMMARY, set_meta
+from gradsight.semantics.tensors.state import SUMMARY, set_meta, set_node
 from gradsight.semantics.tensors.writing import set_requires_grad
-from gradsight.trace.graph import SYMBOLIC
+from gradsight.trace.graph import SYMBOLIC, Origin
 from gradsight.trace.tri import Tri, agreed, both
 
 declare_model(
@@ -345,6 +346,14 @@ def _in_use(wrapper: Instance, table: str) -> dict[str, Instance]:
     return {name or "": part for part, name in parts.items() if part.slots[IN_USE] != FALSE}
 
 
+def _note_left_frozen(cx: Host, group: Tensor, adapter: Tensor) -> None:
+    """The merged weights take the place of a trainable adapter, so it is here that training ends."""
+    if group.node.requires_grad is False and adapter.node.requires_grad:
+        set_node(
+            cx, group, Node(cx.heap.epoch, Origin.FLAG, "module", cx.now(), False, True, (adapter.node,))
+        )
+
+
 @function(f"{HELPERS}.remove_adapters")
 def _remove(cx: Host, arguments: Arguments) -> Value:
     """The model's own weights stay frozen."""
@@ -361,6 +370,7 @@ def _remove(cx: Host, arguments: Arguments) -> Value:
             if is_copy and module.slots[SUMMARY].node.requires_grad is not False:
                 havoc_flag(cx, module.holder.slots[SUMMARY], "it may hold one of the `modules_to_save`")
             cx.heap.write(module.holder, module.name, ABSENT)
+            _note_left_frozen(cx, module.holder.slots[SUMMARY], module.slots[SUMMARY])
     return NONE
 
 

@@ -46,8 +46,10 @@ from gradsight.semantics.libraries.huggingface.pretrained import (
     EMBEDDINGS,
     EMBEDDINGS_NAME,
     HEAD,
+    LM_HEAD,
     POOLER,
     architectures_in,
+    backbone_of,
     built_as,
     embeddings_of,
     head_of,
@@ -139,6 +141,7 @@ def _inputs(cx: Host, built: Architecture, arguments: Arguments) -> list[Edge]:
 def _tracked_input(cx: Host, model: Instance) -> list[Edge]:
     tracks = holds(cx, model, TRACKS_INPUT)
     leaf = Node(cx.heap.epoch, Origin.CREATED, "the output of the embeddings", cx.now(), tracks, True)
+    Tensor(cx.heap.epoch, leaf, _FLOATING).name = leaf.name = "embeddings"
     return [] if tracks is False else [(leaf, True)]
 
 
@@ -154,8 +157,18 @@ def _embed(cx: Host, table: Instance, arguments: Arguments) -> Value:
     node = _computed(cx, "the input embeddings", edges)
     for leaf, _ in _tracked_input(cx, model) if not node.requires_grad else ():
         leaf.is_leaf = True if node.requires_grad is False else None
-        return Tensor(cx.heap.epoch, leaf, _FLOATING)
+        return owner_of(leaf) or Tensor(cx.heap.epoch, leaf, _FLOATING)
     return Tensor(cx.heap.epoch, node, _FLOATING)
+
+
+@method(Instance, HEAD, "forward")
+@method(Instance, LM_HEAD, "forward")
+def _run_head(cx: Host, head: Instance, arguments: Arguments) -> Value:
+    given = tensor_of(cx, required(arguments, 0))
+    edges = [*_weights(cx, head, True), *([(node_of(cx, given), True)] if given else [])]
+    if head.escaped:
+        edges.append((undecided_node(cx, ALTERED, ()), None))
+    return Tensor(cx.heap.epoch, _computed(cx, head.cls.name, edges), _FLOATING)
 
 
 @method(Instance, POOLER, "forward")
@@ -178,13 +191,14 @@ def _layers(cx: Host, model: Instance, built: Architecture, arguments: Arguments
     """`apart` are the children that run after the layers."""
     before = [*_inputs(cx, built, arguments), *_embedded(cx, model, arguments)]
     # With the token table apart, the group holds the layers and what follows them, such as the last norm.
-    group: Edge = node_of(cx, model.slots[SUMMARY]), True
+    backbone = backbone_of(model)  # once that is apart, the group may have nothing left
+    group: Edge = node_of(cx, model.slots[SUMMARY]), not is_module(backbone) or None
     is_apart = bool(built.token_table) and type(model.slots.get(EMBEDDINGS_NAME)) is Instance
     inside = [group] if is_apart else []
     before += [] if is_apart else [group]
     for part in children(model).names:
         if part not in apart and part is not model.slots.get(EMBEDDINGS_NAME):
-            used = cx.truth(part.slots[IN_USE]) if IN_USE in part.slots else None
+            used = cx.truth(part.slots[IN_USE]) if IN_USE in part.slots else part is backbone or None
             (inside if IN_USE in part.slots and BEFORE_LAYERS not in part.marks else before).extend(
                 _weights(cx, part, used)
             )
@@ -253,7 +267,7 @@ def _forward(cx: Host, model: Instance, arguments: Arguments) -> Value:
     has_labels = type(arguments.keywords.get("labels")) is Tensor
     lacks_labels = not (arguments.open or given(arguments.keywords.get("labels")) or arguments.positional[1:])
     if built.task == "Model":
-        first = ["last_hidden_state"] if built.reads_text is not None else []
+        first = ["last_hidden_state"]
         first += ["pooler_output"] if pooled else []
     elif built.has_classifier or built.is_language_model:
         first = ["loss", "logits"] if has_labels else ["logits"] if lacks_labels else []
@@ -264,7 +278,7 @@ def _forward(cx: Host, model: Instance, arguments: Arguments) -> Value:
     whole.frees = None  # it is no tensor
     output = _output(cx, name, whole, fields, first)
     states = output.slots["hidden_states"] = output.slots[Const("hidden_states")] = part_of(cx, output)
-    if built.reads_text:
+    if built.reads_text or built.family == "Auto":
         states.slots[Const(-1)] = output.slots["last_hidden_state"]
     if not first and (built.has_classifier or built.is_language_model):
         output.slots[Const(0)] = output.slots["loss"]  # or the logits, whose flags are the same

@@ -8,16 +8,18 @@ from typing import Final
 from gradsight.domain.values import FALSE, NONE, Const, Instance, Kind, Value, external
 from gradsight.semantics.escapes import SETTINGS
 from gradsight.semantics.frameworks import FRAMEWORK_HOOKS, Hook
-from gradsight.semantics.host import Arguments, Host, add_marks, invoke, scalar, unknown
+from gradsight.semantics.host import Arguments, Host, add_marks, invoke, invoke_method, scalar, unknown
 from gradsight.semantics.libraries.huggingface.architectures import ARCHITECTURE
 from gradsight.semantics.plain_calls import report_result
 from gradsight.semantics.registry import (
     declare_class,
     declare_family,
     declare_model,
+    function,
     getter,
     method,
     package,
+    required,
     stand_in,
 )
 from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS
@@ -45,6 +47,7 @@ TRAINING_DEFAULTS: Final[dict[str, Value]] = {
     "gradient_accumulation_steps": Const(1),
     "max_grad_norm": Const(1.0),
 }
+_PLAIN_FUNCTIONS: Final = "set_seed enable_full_determinism get_parameter_names get_last_checkpoint".split()
 _TRL_TRAINERS: Final = "SFT DPO ORPO CPO KTO GRPO Reward".split()
 
 OUTPUT_FIELDS.update({"loss", "logits", "last_hidden_state", "pooler_output"})
@@ -93,9 +96,21 @@ def _transformers(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return _config(cx, last, arguments)
     if last.startswith("DataCollator"):
         return unknown(cx, "a data collator", Kind.BATCH)
-    if (last.startswith("get_") and "schedule" in last) or last in ("set_seed", "enable_full_determinism"):
+    if (last.startswith("get_") and "schedule" in last) or last in _PLAIN_FUNCTIONS:
         return unknown(cx, kind=Kind.PLAIN)
+    if last == "unwrap_model":
+        return arguments.get(0, "model")
     return None
+
+
+function("peft.get_peft_model_state_dict")(
+    lambda cx, _: unknown(cx, "it comes from a `state_dict()`", Kind.BATCH)
+)
+
+
+@function("peft.set_peft_model_state_dict")
+def _load_adapter_weights(cx: Host, arguments: Arguments) -> Value:
+    return invoke_method(cx, required(arguments, 0, "model"), "load_state_dict", unknown(cx, kind=Kind.BATCH))
 
 
 @package("trl")
@@ -115,7 +130,7 @@ method(Instance, _CALLBACK, "__init__", *CALLBACK_HOOKS)(lambda *_: NONE)
 method(
     Instance,
     PRETRAINED,
-    *"save_pretrained push_to_hub num_parameters get_memory_footprint can_generate".split(),
+    *"save_pretrained num_parameters get_memory_footprint can_generate".split(),
     *"post_init init_weights _init_weights tie_weights".split(),
 )(_report)
 getter(Instance, PRETRAINED, *"config generation_config dtype name_or_path hf_device_map".split())(
@@ -125,7 +140,8 @@ method(
     Instance,
     TRAINER,
     *"log log_metrics save_metrics save_state save_model _save _save_checkpoint store_flos".split(),
-    *"push_to_hub create_model_card create_scheduler num_examples get_num_trainable_parameters".split(),
+    *"_move_model_to_device push_to_hub create_model_card create_scheduler".split(),
+    *"num_examples get_num_trainable_parameters".split(),
 )(_report)
 method(Instance, TRAINER, "is_world_process_zero", "is_local_process_zero")(
     lambda cx, *_: scalar(cx, Kind.BOOL)

@@ -5,6 +5,7 @@ Those are the pooler, the classification head and, once they are asked for, the 
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Final
 
 from gradsight.domain.graph import Node
@@ -49,6 +50,7 @@ from gradsight.semantics.registry import (
 )
 from gradsight.semantics.tensors.operands import dtype_name
 from gradsight.semantics.tensors.state import SUMMARY, set_meta, set_node
+from gradsight.semantics.unseen_attributes import SUBMODULE_NAMES, note_submodule
 from gradsight.trace.graph import SYMBOLIC, Origin
 from gradsight.trace.labels import MODELLED
 from gradsight.trace.tri import Tri, agreed
@@ -58,10 +60,14 @@ QUANTIZED: Final = ("quantized",)
 _UNTIED: Final = ("untied",)
 HEAD: Final = "transformers.ClassificationHead"
 HEAD_NAMES: Final = ("score", "classification_head", "classifier")  # by family; the last one holds it here
+BACKBONE_NAMES: Final = tuple(
+    "base_model model transformer bert roberta distilbert electra deberta vit".split()
+)
 POOLER: Final = declare_class("transformers.Pooler", MODULE)
 LM_HEAD: Final = "transformers.LMHead"
 EMBEDDINGS: Final = "transformers.InputEmbeddings"
 EMBEDDINGS_NAME: Final = "input_embeddings"
+_ADAPTER_SAVED: Final = "adapter saved"  # in the world
 _FLOATS: Final = ("float16", "bfloat16", "float32", "float64")
 # With any of these in a keyword, the result may be frozen or may not be a model.
 _SPECIAL_LOADING: Final = ("bit", "quant", "adapter", "gguf", "loading_info")
@@ -132,18 +138,34 @@ def head_of(model: Instance) -> tuple[str, Instance] | None:
     return None
 
 
-def _register_head_name(name: str) -> None:
-    @getter(Instance, PRETRAINED, name)
-    def load(cx: Host, model: Instance) -> Value:
-        if (head := head_of(model)) is not None:
-            return head[1]
-        part = model.slots.setdefault(("unknown", name), unknown(cx, "it is a part of a pretrained model"))
+def _submodule(cx: Host, model: Instance, name: str) -> Value:
+    """A child that is not known, but for being a module."""
+    if ("unknown", name) not in model.slots:
+        part = model.slots["unknown", name] = unknown(cx, "it is a part of a pretrained model")
         part.epoch, part.inside = model.epoch, model
-        return present(part)
+        note_submodule(part, name)
+    return present(model.slots["unknown", name])
 
 
-for _name in HEAD_NAMES[:-1]:
-    _register_head_name(_name)
+def backbone_of(model: Instance) -> Value | None:
+    return next((present(model.slots[name]) for name in BACKBONE_NAMES if name in model.slots), None)
+
+
+def _load_part(name: str, cx: Host, model: Instance) -> Value:
+    """The head and the backbone each have several names, of which one model uses one or two."""
+    if name in HEAD_NAMES and (head := head_of(model)) is not None:
+        return head[1]
+    built = built_as(model)
+    if name == "base_model" and built is not None and built.task == "Model":
+        return model
+    if name in BACKBONE_NAMES and (built is None or built.task != "Model"):
+        name = next((one for one in BACKBONE_NAMES if ("unknown", one) in model.slots), name)
+        return backbone_of(model) or _submodule(cx, model, name)
+    return _submodule(cx, model, name)
+
+
+for _name in {*HEAD_NAMES, *BACKBONE_NAMES, *SUBMODULE_NAMES}:
+    getter(Instance, PRETRAINED, _name)(partial(_load_part, _name))
 
 
 def _options(arguments: Arguments, index: int) -> tuple[dict[str, Value], bool]:
@@ -181,15 +203,26 @@ def _load(cx: Host, arguments: Arguments) -> Value:
             quantizes = any(cx.truth(value) or FAMILY in getattr(value, "slots", ()) for value in special)
             cx.heap.write(part, QUANTIZED, boolean(cx, quantizes or None))  # the checkpoint may say so too
             cx.heap.write(part, _UNTIED, FALSE)
-    if model.cls.site is None and (special or is_open or may_be_adapter):
+    if model.cls.site is None and (special or is_open or _ADAPTER_SAVED in cx.world.slots):
         for parameter in tensors(model).names:
             _set_first_flag(cx, parameter, None)
             if parameter.holder is not None and not (special or is_open):
+                add_marks(cx, parameter.holder, MAY_LOAD_FROZEN)
+    elif model.cls.site is None and may_be_adapter:
+        for parameter in tensors(model).names:
+            if parameter.holder is not None and "loaded" in parameter.holder.marks:
+                parameter.node.assumption = "the checkpoint holds a whole model, and not a frozen adapter"
                 add_marks(cx, parameter.holder, MAY_LOAD_FROZEN)
     elif special:
         for parameter in tensors(model).names:
             havoc_flag(cx, parameter, "quantized weights are frozen")
     _set_dtype(cx, model, None if special else options.get("dtype") or options.get("torch_dtype"))
+    return NONE
+
+
+@function(f"{HELPERS}.note_adapter_saved")
+def _note_adapter_saved(cx: Host, arguments: Arguments) -> Value:
+    cx.heap.write(cx.world, _ADAPTER_SAVED, TRUE)
     return NONE
 
 
