@@ -11,7 +11,7 @@ from typing import Final, NamedTuple, TypeVar
 
 from gradsight.domain.events import EventLog
 from gradsight.engine.reports import EngineOptions
-from gradsight.engine.variants import Coverage, Novelty, Variant
+from gradsight.engine.variants import VARIANT_STEPS, Coverage, Novelty, Variant
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
 from gradsight.interp.entries import run_entries
@@ -127,7 +127,8 @@ class Runner:
             if not tested.isdisjoint(pinned):  # their other values take other branches
                 yield next(self._without_defaults(pinned - tested, Coverage(), observer, stop))
         for variant in coverage.variants():
-            yield from self._variant(variant, pinned, coverage, observer, stop)
+            if coverage.variant_steps < VARIANT_STEPS:
+                yield from self._variant(variant, pinned, coverage, observer, stop)
 
     def _without_defaults(
         self, pinned: set[Option], coverage: Coverage, observer: Observer | None, stop: Stop | None
@@ -151,6 +152,7 @@ class Runner:
             program, options = self.new_program(stop), self.run_options(follows_defaults, pinned)
             options.assigned = {variant.option: variant.value}
             log, _ = next(self.entries(program, options, observer))
+            coverage.variant_steps += program.policy.top_level_steps
             novelty = Novelty(variant, program.executed, coverage.executed)
             yield Run(log, EntryKind.OTHER_OPTIONS, True, not follows_defaults, novelty=novelty)
             if program.executed <= coverage.executed:

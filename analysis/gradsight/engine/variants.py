@@ -20,6 +20,7 @@ from gradsight.source.usage import usage_of
 from gradsight.trace.options import Option
 
 MOST_VARIANTS: Final = 6  # each costs a run of the whole program, or for a config file two
+VARIANT_STEPS: Final = 30_000  # no other starts once they have taken so many together
 
 
 class Variant(NamedTuple):
@@ -54,6 +55,7 @@ class Coverage:
 
     def __init__(self) -> None:
         self.executed: set[ast.AST] = set()
+        self.variant_steps = 0
         self._offers: dict[Option, Offer] = {}
         self._files_that_select: set[str] = set()
 

@@ -29,12 +29,13 @@ _UNRELATED: Final = frozenset(
 
 
 def _catching(cx: Context, expects_error: bool, handlers: tuple[str, ...], body: Callable[[], bool]) -> bool:
-    outer = cx.catching, cx.handlers
+    activation = cx.activation
+    outer, activation.handlers = (cx.catching, cx.handlers, activation.handlers), handlers
     cx.catching, cx.handlers = cx.catching or expects_error, cx.handlers + handlers
     try:
         return body()
     finally:
-        cx.catching, cx.handlers = outer
+        cx.catching, cx.handlers, activation.handlers = outer
 
 
 def _with_generator(cx: Context, generator: Iterator, body: Callable[[Value], bool]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import Final
 
 from gradsight.domain.joins import Joiner, join_all, kind_of, parameter_in
 from gradsight.domain.tensors import Tensor
@@ -33,9 +34,10 @@ from gradsight.interp.paths import for_each_option
 from gradsight.interp.truth import note_tested
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import havoc, note_new_part
-from gradsight.semantics.host import Arguments, counter, invoke_method, scalar, unknown
+from gradsight.semantics.host import Arguments, PathEnded, counter, invoke_method, scalar, unknown
 from gradsight.semantics.nn.parameter_names import name_contains
 from gradsight.semantics.nn.symbolic import is_output, item_of_module
+from gradsight.semantics.python.dicts import has_key
 from gradsight.semantics.python.folding import folded
 from gradsight.semantics.python.iteration import counting
 from gradsight.semantics.registry import FUNCTIONS
@@ -43,6 +45,8 @@ from gradsight.semantics.sequences import collected, listed, part_of, remaining,
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.members import rows_of
 from gradsight.semantics.tensors.state import as_tensor, provenance
+
+_CATCH_KEY_ERRORS: Final = frozenset({"KeyError", "LookupError", "Exception", "BaseException"})
 
 
 def contains(cx: Context, container: Value, item: Value) -> Value:
@@ -62,6 +66,13 @@ def contains(cx: Context, container: Value, item: Value) -> Value:
         if kind_of(container) is Kind.STR
         else scalar(cx, Kind.BOOL)
     )
+
+
+def _expects_missing_key(cx: Context, table: Dict, key: Value) -> bool:
+    """Whether the lookup certainly fails, directly inside a `try` that catches that."""
+    if _CATCH_KEY_ERRORS.isdisjoint(cx.activation.handlers) or table.factory is not None or not table.slots:
+        return False
+    return type(key) is Const and has_key(table, key) is False
 
 
 def subscript(cx: Context, owner: Value, index: Value) -> Value:
@@ -94,6 +105,9 @@ def subscript(cx: Context, owner: Value, index: Value) -> Value:
         return present(owner.slots[index])
     if type(owner) is Instance or (type(owner) is Dict and owner.instance is not None):
         return invoke_method(cx, owner, "__getitem__", index)
+    if type(owner) is Dict and _expects_missing_key(cx, owner, index):
+        cx.log.ending = None  # the code that this skips is meant to be skipped
+        raise PathEnded
     if type(owner) in (List, Tuple, Dict):
         return call_external(cx, f"{type(owner).__name__.lower()}.__getitem__", Arguments([owner, index]))
     if type(owner) is Class or (

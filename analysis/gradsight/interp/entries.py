@@ -272,6 +272,7 @@ def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
     cx.budget = Budget(TOP_LEVEL_STEPS)
     cx.program.policy.begin(file.tree)
     _guarded(cx, lambda: run_top_level(cx))
+    cx.program.policy.top_level_steps = cx.budget.spent + cx.budget.wasted
     waiting = _unreached(cx, file.path) if uses_torch(file) and not cx.log.stopped else []
     functions = [
         f

@@ -45,6 +45,7 @@ class InliningPolicy:
     exceeded: dict[ast.AST, int] = field(default_factory=dict)  # the allowance that was not enough for it
     steps_without_torch: int = 0
     long_runs: int = 0
+    top_level_steps: int = 0  # once it has run
     import_steps: int = 0  # which no entry point's budget counts
     imported_statements: int = 0
 

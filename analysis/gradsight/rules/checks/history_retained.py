@@ -67,7 +67,7 @@ from gradsight.trace.points import LoopPass, ProgramPoint
 from gradsight.trace.trace import Trace
 from gradsight.trace.tri import Tri
 
-_SCALING: Final = frozenset("mul truediv div add mean sum to cpu float scale".split())
+_SCALING: Final = frozenset("mul truediv div add sub rsub neg mean sum to cpu float scale".split())
 
 
 def _training_pass(trace: Trace, kept: Accumulation) -> LoopPass | None:

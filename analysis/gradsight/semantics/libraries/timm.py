@@ -14,7 +14,6 @@ from gradsight.domain.values import (
     Function,
     Kind,
     Tuple,
-    Unknown,
     Value,
     present,
 )
@@ -24,22 +23,17 @@ from gradsight.semantics.host import (
     as_str,
     flag,
     given,
-    invoke,
-    invoke_method,
     is_none,
     scalar,
     unknown,
 )
 from gradsight.semantics.libraries.vision import as_pretrained, symbolic_model
-from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import (
-    OPTIMIZER,
     NotModelled,
     follow_package,
     function,
     package,
     required,
-    stand_in,
 )
 from gradsight.semantics.selection import note_selector
 from gradsight.semantics.sequences import items_of
@@ -65,15 +59,6 @@ def _data(cx: Host, name: str, arguments: Arguments) -> Value:
 def _utility(cx: Host, name: str, arguments: Arguments) -> Value | None:
     """Its scalers run the backward and the step, though they are made with no tensor or model."""
     return cx.follow(name, arguments) if name.endswith("Scaler") else None
-
-
-@function("timm.optim.create_optimizer_v2", "timm.optim._optim_factory.create_optimizer_v2")
-def _create_optimizer(cx: Host, arguments: Arguments) -> Value:
-    source = required(arguments, 0, "model_or_params")
-    if type(source) is Unknown or "param_group_fn" in arguments.keywords:
-        raise NotModelled
-    parameters = invoke_method(cx, source, "parameters") if is_module(source) else source
-    return invoke(cx, stand_in("timm.optim.Optimizer", OPTIMIZER, is_open=True), parameters)
 
 
 @function(*(f"timm.models.{home}register_model" for home in ("", "registry.", "_registry.")))

@@ -5,14 +5,24 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import REST, Dict, Instance, Items, Kind, PossiblyUnbound, Value, present
+from gradsight.domain.values import (
+    REST,
+    Dict,
+    Instance,
+    Items,
+    Kind,
+    PossiblyUnbound,
+    Unknown,
+    Value,
+    present,
+)
 from gradsight.semantics.host import Arguments, Host, add_marks, invoke_method, new_list, unknown
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.optim.optimizers import FUSED
 from gradsight.semantics.registry import OPTIMIZER, NotModelled, declare_model, function, required, stand_in
 from gradsight.semantics.sequences import items_of
 
-_HOMES: Final = ("timm.optim", "timm.optim.optim_factory")
+_HOMES: Final = ("timm.optim", "timm.optim.optim_factory", "timm.optim._optim_factory")
 
 declare_model("timm", "timm.utils.NativeScaler")
 
@@ -39,9 +49,10 @@ def _groups(cx: Host, model: Value) -> Value:
 
 
 def _optimizer(cx: Host, source: Value) -> Value:
-    if not is_module(source):
+    if type(source) is Unknown:
         raise NotModelled
-    optimizer = cx.call(stand_in(OPTIMIZER, is_open=True), Arguments([_groups(cx, source)]))
+    given = _groups(cx, source) if is_module(source) else source
+    optimizer = cx.call(stand_in("timm.optim.Optimizer", OPTIMIZER, is_open=True), Arguments([given]))
     if isinstance(optimizer, Instance):
         add_marks(cx, optimizer, FUSED)  # it may write through `.data`
     return optimizer

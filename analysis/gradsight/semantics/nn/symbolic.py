@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 from typing import Final
 
-from gradsight.domain.events import InferenceUse
+from gradsight.domain.events import Backward, InferenceUse
 from gradsight.domain.graph import Node
 from gradsight.domain.points import Site
 from gradsight.domain.tensors import GRAD, NODE, UNKNOWN_GRAD, Meta, Tensor
@@ -89,6 +89,8 @@ def _new_module(cx: Host, value: Unknown, name: str | None) -> tuple[Instance, T
     group = summarise(cx, module, "the parameters of a module of unknown class", None)
     group.epoch = group.storage.epoch = value.epoch
     group.node.source = value.source
+    if cx.log.of(Backward):  # it may have been used before it was known to be a module
+        group.slots[GRAD] = UNKNOWN_GRAD
     if DECLARED in value.slots:
         module.slots[DECLARED] = value.slots[DECLARED]
     return module, group
