@@ -32,7 +32,7 @@ from gradsight.domain.values import (
 from gradsight.interp.branches import branch, condition
 from gradsight.interp.context import Activation, Context, Exit, site_of
 from gradsight.interp.paths import enter_condition, gather, settle
-from gradsight.interp.widening import allow_single_pass, havoc_unstable, is_stable, widen
+from gradsight.interp.widening import allow_single_pass, havoc_unstable, is_stable, only_gradients_blur, widen
 from gradsight.semantics.host import PathEnded, mode_of, new_list
 from gradsight.semantics.python import dicts
 from gradsight.semantics.sequences import (
@@ -127,7 +127,10 @@ class _Loop:
             if not self.run_pass(item()):
                 cx.heap.restore(start)
                 return
-            if is_stable(cx, start, targets, strictly=attempt == 0):
+            is_long = self.cost >= _LONG_PASS_STEPS
+            if is_stable(cx, start, targets, strictly=attempt == 0 and not is_long):
+                return
+            if is_long and only_gradients_blur(cx, start, targets):
                 return
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
                 havoc_unstable(cx, start)

@@ -167,6 +167,16 @@ def is_stable(cx: Context, before: Snapshot, targets: Collection[str], strictly:
     )
 
 
+def only_gradients_blur(cx: Context, before: Snapshot, targets: Collection[str]) -> bool:
+    """Whether all that is not yet stable is the history of gradients that the loop may or may not fill."""
+    scope = cx.activation.scope
+    return all(
+        _slot_subsumes(cell, key, old) or (isinstance(old, GradState) and old.present is None)
+        for (cell, key), old in cx.heap.changes(before).items()
+        if not (cell is scope and key in targets)
+    )
+
+
 def _widened(cx: Context, old: Value, new: Value) -> Value:
     kinds = kind_of(old), kind_of(new)
     if kinds[0] not in _WIDENED or kinds[1] not in _WIDENED or (isinstance(old, Const) and old == new):

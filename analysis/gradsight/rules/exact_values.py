@@ -151,7 +151,7 @@ def _is_cosine(node: Node) -> bool:
     if node.operator not in ("matmul", "mm"):
         return node.operator in ("cosine_similarity", "CosineSimilarity")
     first, second = (list(producers(side, also=_SAME_VALUES)) for side in node.inputs)
-    return first == second and first[0].operator == "normalize"
+    return first == second and any(producer.operator == "normalize" for producer in first[:1])
 
 
 def _mapped(node: Node, values: Values, function: Callable[[float], float]) -> Values:

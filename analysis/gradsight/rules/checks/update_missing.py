@@ -142,6 +142,15 @@ def _never_stepped(trace: Trace, code: Code) -> Iterator[Violation]:
             )
 
 
+def _is_between_epochs(trace: Trace, step: Step) -> bool:
+    """An unknown object that is never cleared, and steps outside the loop that clears, is a scheduler."""
+    if step.optimizer is None or step.optimizer.is_known or step.by_scaler:
+        return False
+    loops = {loop.span for loop in step.at.passes()}
+    clearing = {clear.at.loop.span for clear in trace.of(Clear) if clear.at.loop}
+    return loops.isdisjoint(clearing) and all(clear.by is not step.optimizer for clear in trace.of(Clear))
+
+
 def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: int) -> Backward | None:
     """A backward in a loop that fills the optimizer's gradients, preferably the first after that time."""
     backwards = [backward for backward in trace.of(Backward) if backward.at.loop and backward.accumulates]
@@ -156,7 +165,8 @@ def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: in
         dropped = (grad for clear in clears for grad in judged_grads(clear) if grad.filled)
         if not any(grad.fresh is not False and grad.read is False for grad in dropped):
             return None
-        used = {g.filled.span for step in optimizer_steps(trace) for g in judged_grads(step) if g.filled}
+        steps = (step for step in optimizer_steps(trace) if not _is_between_epochs(trace, step))
+        used = {grad.filled.span for step in steps for grad in judged_grads(step) if grad.filled}
         own = [backward for backward in backwards if backward.at.time > after][:1]
         is_read = any(node.owner in read_tensors(trace) for backward in own for node in backward.reach)
         return own[0] if own and own[0].at.span not in used and not is_read else None

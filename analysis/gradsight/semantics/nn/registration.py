@@ -217,7 +217,8 @@ def note_store(cx: Host, owner: Instance, name: str, value: Value) -> None:
         if old is value:
             return
         node = node_of(cx, value) if type(value) is Tensor else None
-        over_parameter = in_module and type(old) is Tensor and old.is_parameter is True
+        is_listed = in_module and INCOMPLETE not in owner.marks  # it may have been deleted from `_parameters`
+        over_parameter = is_listed and type(old) is Tensor and old.is_parameter is True
         if type(value) is Tensor and value.is_parameter and buffer_key(name) in owner.slots:
             cx.heap.write(owner, buffer_key(name), ABSENT)
         is_buffer = buffer_key(name) in owner.slots

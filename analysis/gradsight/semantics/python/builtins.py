@@ -107,6 +107,9 @@ for _name in "add sub mul truediv matmul".split():
     )  # type: ignore[misc]
 
 
+function("operator.getitem")(lambda cx, args: cx.subscript(required(args, 0), required(args, 1)))
+
+
 @function("bool")
 def _bool(cx: Host, arguments: Arguments) -> Value:
     value = arguments.get(0) or NONE
