@@ -1,4 +1,4 @@
-# The editor targets. Included by the top-level Makefile, which defines VENV and PYTHON.
+# The editor targets. Included by the top-level Makefile, which defines VENV, LIBRARIES and PYTHON.
 
 CLIENT := vscode-client
 VSIX := dist/gradsight.vsix
@@ -20,5 +20,6 @@ vsix: $(NODE_MODULES) $(VENV)/runtime
 	cd $(CLIENT) && npm run --silent package -- --out ../$(VSIX)
 
 ## Drive the built extension in code-server, and the server in Neovim (.ci/install-editors installs both)
-e2e: vsix $(VENV)/development
-	cd $(CLIENT) && GRADSIGHT_VENV="$(abspath $(VENV))" GRADSIGHT_VSIX="$(abspath $(VSIX))" npm run --silent e2e
+e2e: vsix $(VENV)/development $(LIBRARIES)/done
+	cd $(CLIENT) && GRADSIGHT_VENV="$(abspath $(VENV))" GRADSIGHT_VSIX="$(abspath $(VSIX))" \
+		GRADSIGHT_LIBRARIES="$(abspath $(LIBRARIES))" npm run --silent e2e

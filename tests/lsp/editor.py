@@ -39,10 +39,10 @@ def source(text: str) -> str:
 
 class Editor(Client):
     def __init__(self, home: Path, folders: list[Path], capabilities: Message, **initialize: Any) -> None:
-        self.log = home / "server.log"
+        self.log, self.cache = home / "server.log", home / "cache"
         with self.log.open("ab") as log:
             super().__init__(
-                SERVER, stderr=log, cwd=home, env=os.environ | {"XDG_CACHE_HOME": str(home / "cache")}
+                SERVER, stderr=log, cwd=home, env=os.environ | {"XDG_CACHE_HOME": str(self.cache)}
             )
         self.buffers: dict[str, str] = {}
         self.versions: dict[str, int] = {}

@@ -39,7 +39,7 @@ def test_a_line_without_a_tensor_says_so_or_gives_way_to_the_last_backward(edito
 def test_a_client_with_the_panel_gets_its_lens_and_hears_of_each_analysis(start, project):
     editor = start(CAPABILITIES, initializationOptions={"flowPanel": True})
     uri = editor.open(project / "a.py", CUT)
-    lens = editor.lenses(uri)[-1]
+    lens = editor.lenses(uri)[-2]
     assert lens["arguments"] == [{"uri": uri, "position": editor.range(uri, "total.backward")["start"]}]
     assert editor.request("textDocument/hover", editor.at(uri, "total ="))["onTensor"]
     assert "onTensor" not in editor.request("textDocument/hover", editor.at(uri, "net ="))

@@ -183,3 +183,5 @@ def test_an_optimizer_of_unknown_class_is_no_tensor(editor, project):
     uri = editor.open(project / "a.py", text)
     assert "requires_grad" in editor.hover(uri, "loss =")
     assert editor.hover(uri, "optimizer =") is None
+    flow = editor.request("gradsight/flow", editor.at(uri, "optimizer ="))["flow"]
+    assert flow is None or flow["title"] != "optimizer"

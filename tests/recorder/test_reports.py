@@ -6,7 +6,8 @@ import pytest
 
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.flow import Query
-from gradsight.workspace.runs import ALL_STEPS, flow_of_run, last_run, run_program
+from gradsight.workspace.kept_runs import last_run
+from gradsight.workspace.runs import ALL_STEPS, flow_of_run, run_program
 from tests.recorder.runs import NET, loop, observed
 
 pytestmark = pytest.mark.torch
@@ -73,9 +74,11 @@ def test_the_last_report_is_kept_until_what_ran_changes(runs, changed):
     (runs.folder / "rate.txt").write_text("0.1")
     report = runs.record("import parts", NET, loop("net(x).detach().mean().requires_grad_()"))
     assert observed(report)
-    assert last_run(runs.workspace, runs.path) == last_run(runs.workspace, str(parts)) == report
+    kept = last_run(runs.workspace, runs.path)
+    assert kept == last_run(runs.workspace, str(parts))
+    assert (observed(kept), kept.parameters) == (observed(report), report.parameters)
     with Path(runs.folder, changed).open("a") as stream:
-        stream.write("\n\n")
+        stream.write("\n0\n")
     assert last_run(runs.workspace, runs.path) is None
 
 

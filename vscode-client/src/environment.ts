@@ -133,7 +133,7 @@ export class Environment implements vscode.Disposable {
   }
 }
 
-function surroundings(resource?: vscode.Uri): Surroundings {
+export function surroundings(resource?: vscode.Uri): Surroundings {
   const folders = vscode.workspace.workspaceFolders ?? [];
   const owner = (resource && vscode.workspace.getWorkspaceFolder(resource)) ?? folders[0];
   return {

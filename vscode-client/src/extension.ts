@@ -4,9 +4,11 @@ import type { Target } from "./flow";
 import { SHOW_FLOW } from "./hover";
 import { FlowPanel } from "./panel";
 import { cursor } from "./places";
+import { Runs } from "./run";
 import { Server } from "./server";
 import { createStatusItem } from "./status";
 import { onDidChangeHidden } from "./tabs";
+import { ParametersView } from "./view";
 
 let server: Server | undefined;
 
@@ -15,12 +17,21 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const environment = new Environment(log);
   const started = new Server(context, environment, log);
   const panel = new FlowPanel(context.extensionUri, started, log);
+  const view = new ParametersView(started);
+  const runs = new Runs(started, context.workspaceState);
   server = started;
+
+  // The lens passes its document, where a menu passes a URI or nothing.
+  const runCommand = (asksAgain: boolean) => (given?: unknown) => {
+    const uri = typeof given === "string" ? given : (cursor()?.uri ?? view.uri);
+    return uri && runs.run(uri, asksAgain);
+  };
 
   context.subscriptions.push(
     log,
     environment,
     panel,
+    view,
     createStatusItem(started, environment),
     onDidChangeHidden(() => started.tellHidden()),
     // A menu passes the file's URI where the lens and the hover pass a target.
@@ -34,6 +45,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
         target && vscode.commands.executeCommand("gradsight.probeLine", target.uri, target.position.line)
       );
     }),
+    vscode.commands.registerCommand("gradsight.runAndCheck", runCommand(false)),
+    vscode.commands.registerCommand("gradsight.chooseAndRun", runCommand(true)),
     vscode.commands.registerCommand("gradsight.restart", () => started.restart()),
     vscode.commands.registerCommand("gradsight.showLogs", () => log.show()),
     environment.onDidChange(() => started.reconfigure()),

@@ -53,6 +53,8 @@ export interface Flow {
   summary: string;
   /** What the picture takes for granted. */
   assumes: string[];
+  /** The program whose run it shows; null if it is inferred. */
+  observedIn: string | null;
   /** The node that the flow leads to. */
   target: string;
   nodes: Box[];

@@ -26,18 +26,24 @@ export interface Surroundings {
   environment: NodeJS.ProcessEnv;
 }
 
-/** Resolves `~`, `${workspaceFolder}`, `${workspaceFolder:name}`, `${userHome}`, `${env:NAME}` and relative paths. */
+/** Fills in `${workspaceFolder}`, `${workspaceFolder:name}`, `${userHome}` and `${env:NAME}`. */
+export function substitute(written: string, around: Surroundings): string {
+  return written.replace(/\$\{(\w+)(?::([^}]+))?\}/g, (whole, variable: string, name?: string) => {
+    const values: Record<string, string | undefined> = {
+      workspaceFolder: name ? around.folders.get(name) : around.folder,
+      userHome: around.home,
+      env: name && around.environment[name],
+    };
+    return values[variable] ?? whole;
+  });
+}
+
+/** Resolves `~`, variables and relative paths. */
 export function expandPath(written: string, around: Surroundings): string {
-  const expanded = written
-    .replace(/^~(?=$|[\\/])/, () => around.home)
-    .replace(/\$\{(\w+)(?::([^}]+))?\}/g, (whole, variable: string, name?: string) => {
-      const values: Record<string, string | undefined> = {
-        workspaceFolder: name ? around.folders.get(name) : around.folder,
-        userHome: around.home,
-        env: name && around.environment[name],
-      };
-      return values[variable] ?? whole;
-    });
+  const expanded = substitute(
+    written.replace(/^~(?=$|[\\/])/, () => around.home),
+    around,
+  );
   return path.resolve(around.folder ?? around.home, expanded);
 }
 

@@ -17,6 +17,7 @@ const flow: Flow = {
   title: "",
   summary: "",
   assumes: [],
+  observedIn: null,
   target: "loss",
   nodes: [
     box("__proto__"),

@@ -78,7 +78,8 @@ window.addEventListener("message", ({ data: { flow, problem, fresh } }: MessageE
   if (flow || fresh) {
     byId("title").textContent = flow?.title ?? "Gradient flow";
     byId("summary").textContent = flow?.summary ?? "";
-    byId("assumes").textContent = flow?.assumes.length ? `Assumes: ${flow.assumes.join("; ")}` : "";
+    const assumes = flow?.assumes.length ? `Assumes: ${flow.assumes.join("; ")}` : "";
+    byId("assumes").textContent = flow?.observedIn ? `Observed in a run of ${flow.observedIn}` : assumes;
   }
   if (flow) {
     render(flow, flow.target);

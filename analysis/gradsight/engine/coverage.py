@@ -9,6 +9,7 @@ from gradsight.engine.reports import EntryReport, EntryStep
 from gradsight.results.coverage import Callee, StepCount
 from gradsight.results.explanations import EntryKind
 from gradsight.results.findings import Label
+from gradsight.results.runs import Program
 from gradsight.source.spans import Span
 
 
@@ -49,3 +50,18 @@ def count_steps(reports: Sequence[EntryReport], paths: Collection[str]) -> StepC
     spans = {step.span for step in run if step.entry is not EntryKind.NO_CALLER}
     steps = [step for span, (_, step) in merge_steps(reports).items() if span.path in paths or span in spans]
     return StepCount(len(steps), sum(not step.followed for step in steps))
+
+
+def training_programs(reports: Sequence[EntryReport]) -> tuple[Program, ...]:
+    """Those that take a training step, or may take one through a call that is not followed."""
+    calls = LostCalls(reports)
+    lost = (calls.of(step.callee) for report in reports for step in report.steps)
+    paths = {call.program.path for call in lost if call}
+    paths |= {
+        report.path for report in reports for step in report.steps if step.entry is not EntryKind.NO_CALLER
+    }
+    return tuple(
+        Program(report.path, report.has_relative_imports, report.parameters)
+        for report in reports
+        if report.parameters or report.path in paths
+    )

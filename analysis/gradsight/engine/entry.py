@@ -17,6 +17,7 @@ from gradsight.results.coverage import PossibleCaller
 from gradsight.results.crashes import CrashHandler, contained, reraise
 from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind, TensorFacts
 from gradsight.results.findings import Finding
+from gradsight.results.runs import ParameterRow
 from gradsight.rules.editing.budget import SearchExhausted, limited_search
 from gradsight.rules.findings import run_rules, with_fixes
 from gradsight.rules.reporting import Violation
@@ -28,6 +29,7 @@ from gradsight.trace.options import Option, option_assumptions
 from gradsight.trace.trace import Trace
 from gradsight.views.callers import callee_of, possible_callers
 from gradsight.views.facts import explanations
+from gradsight.views.inferred_parameters import inferred_rows
 from gradsight.views.parameters import backward_reaches
 
 _NO_SEARCH: Final = "the search for fixes stopped before this one, as the file has too many findings"
@@ -108,6 +110,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     backwards: dict[Span, BackwardReach] = {}
     steps: dict[EntryStep, None] = {}
     callers: dict[PossibleCaller, None] = {}
+    parameters: tuple[ParameterRow, ...] = ()
     tested: set[Option] = set()
     selected: set[Option] = set()
     code = Code(sources)
@@ -138,6 +141,8 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
                 rows += explanations(trace, code, entry)
                 for row in backward_reaches(trace, options.focus) if expressions else ():
                     backwards.setdefault(row.span, row)
+                if expressions and entry is EntryKind.PROGRAM:
+                    parameters = inferred_rows(trace, code)
     return EntryReport(
         runner.file.path,
         completed_findings(findings, sources, runner.on_crash),
@@ -146,6 +151,7 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
         tuple(backwards.values()),
         steps=tuple(steps),
         callers=tuple(callers),
+        parameters=parameters,
         has_relative_imports=any(
             type(each) is ast.ImportFrom and each.level for each in runner.file.tree.body
         ),

@@ -17,7 +17,7 @@ from gradsight.source.store import SourceStore
 from gradsight.trace.trace import Trace
 from gradsight.views.flow.builder import build_diagram
 from gradsight.views.flow.diagram import Diagram
-from gradsight.views.flow.subjects import Rank, SubjectKind, rank, subjects_in
+from gradsight.views.flow.subjects import Rank, SubjectKind, rank, recorded_returns, subjects_in
 
 _LISTED: Final = (SubjectKind.TARGET, SubjectKind.BACKWARD)
 
@@ -36,7 +36,7 @@ class FlowSearch:
         return self.rank, -self.entry
 
     def add(self, trace: Trace, query: Query, code: Code, entry: EntryKind) -> None:
-        subjects = list(subjects_in(trace, query.path))
+        subjects = [*subjects_in(trace, query.path), *recorded_returns(trace, query.path, code)]
         self.anchors.update(each.anchor(code) for each in subjects if each.kind in _LISTED)
         ranked = {found: subject for subject in subjects if (found := rank(subject, query))}
         if ranked and (best := max(ranked), -entry) > self.score:

@@ -223,7 +223,8 @@ class FlowObserver:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._seen: list[tuple[tuple[ProgramPoint, Role, str], Node | Unknown | Instance]] = []
+        # Each with what stands for the value in the picture, and the value itself.
+        self._seen: list[tuple[tuple[ProgramPoint, Role, str], Node | Unknown | Instance, Value]] = []
         self._tracked: set[Site] = set()  # the expressions that have given a value that requires grad
 
     def watches(self, file: SourceFile, part: Located | None = None) -> bool:
@@ -240,13 +241,13 @@ class FlowObserver:
             if binds and is_module(value):
                 header = _header(cx, site, is_target)
                 if header[0].frame.receiver is not value:
-                    self._seen.append((header, value))
+                    self._seen.append((header, value, value))
         elif node := provenance(cx, value):
-            self._seen.append((_header(cx, site, is_target), node))
+            self._seen.append((_header(cx, site, is_target), node, value))
             if node.requires_grad and not binds:
                 self._tracked.add(site)
         elif type(value) is Unknown and may_be_tensor(value):
-            self._seen.append((_header(cx, site, is_target), value))
+            self._seen.append((_header(cx, site, is_target), value, value))
 
     def discard_since(self, time: int) -> None:
         while self._seen and (at := self._seen[-1][0][0]).time > time:
@@ -255,7 +256,9 @@ class FlowObserver:
 
     def flush(self, log: EventLog) -> None:
         """Moves the observations into the log of the entry point that has just ended."""
-        for header, value in self._seen:
+        for header, value, original in self._seen:
+            if type(original) is Unknown and not _NO_TENSOR_HAS.isdisjoint(original.slots):
+                continue
             if isinstance(value, Instance):
                 log.add(ModuleObserved(*header, value))
             elif isinstance(value, Node):

@@ -10,6 +10,7 @@ from gradsight.resolve.launch import Launch
 from gradsight.results.coverage import Callee, PossibleCaller
 from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind
 from gradsight.results.findings import Finding
+from gradsight.results.runs import ParameterRow
 from gradsight.source.spans import Span
 
 
@@ -53,3 +54,4 @@ class EntryReport(NamedTuple):
     steps: tuple[EntryStep, ...] = ()
     callers: tuple[PossibleCaller, ...] = ()  # those of its top level
     has_relative_imports: bool = False  # so it runs only with `-m`
+    parameters: tuple[ParameterRow, ...] = ()  # of its top level, with its options' defaults

@@ -27,6 +27,7 @@ def record(session: Session, script: str, module: str, steps: int, sources: Sour
         setup = replace(setup, device=session.cuda())
         run = session.run(setup, subject)
     where = session.describe(setup).rpartition(",")[0]
-    return Recording(
-        run, Conditions(where, run.files, run.capped, run.ending_text, run.ending_lines, run.substitutions)
+    conditions = Conditions(
+        where, run.files, run.capped, run.ending_text, run.ending_lines, run.substitutions
     )
+    return Recording(run, conditions._replace(args=session.options.args, cwd=session.options.cwd))

@@ -73,6 +73,8 @@ class BackwardCalls:
             targets.append(Target(state.record, state.node, graph.holds(tensor)))
         self.scale = next((cast(float, node.constants[1]) for node in reach if node.label == SCALE), 0) or 1.0
         wide = next((tuple(root.shape) for root in roots if root.numel() != 1), None)
+        # One that no module or optimizer holds is first met here.
+        parameters = [node.owner for node in leaves if node.owner and node.owner.is_parameter]
         self._log.begin_backward()
         self.attempts += 1
         if self._recorder.compares:
@@ -93,7 +95,7 @@ class BackwardCalls:
             modified=None,
             by_framework=False,
             is_number=False,
-            trainable=self._gradients.trainable(),
+            trainable=tuple(dict.fromkeys((*self._gradients.trainable(), *parameters))),
         )
         amend(event, by_framework=event.at.by_framework)
         return event, reach

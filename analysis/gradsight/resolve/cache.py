@@ -56,7 +56,7 @@ def prepare_folder(folder: str, mode: int = 0o777) -> bool:
     return True
 
 
-def load_entry(folder: str, name: str, conditions: str = "") -> bytes | None:
+def load_entry(folder: str, name: str, conditions: str = "", any_python: bool = False) -> bytes | None:
     """Only if it was stored whole, by this very gradsight, under the same `conditions`."""
     path = _place(folder, name)
     if _is_linked(path) or not os.path.isfile(path):
@@ -66,19 +66,20 @@ def load_entry(folder: str, name: str, conditions: str = "") -> bytes | None:
             seal, _, body = stream.read().partition(b"\n")
     except OSError:
         return None
-    if seal != _seal(name, conditions, body):
+    if seal != _seal(name, conditions, body, any_python):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # the entries that were used last are kept
     return body
 
 
-def store_entry(folder: str, name: str, body: bytes, conditions: str = "") -> None:
+def store_entry(folder: str, name: str, body: bytes, conditions: str = "", any_python: bool = False) -> None:
+    """With `any_python`, a gradsight on another version of Python can load it."""
     path = _place(folder, name)
     if not _is_linked(path):
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            replace_file(path, _seal(name, conditions, body) + b"\n" + body)
+            replace_file(path, _seal(name, conditions, body, any_python) + b"\n" + body)
             _trim(os.path.dirname(path))
 
 
@@ -102,8 +103,8 @@ def _is_linked(path: str) -> bool:
     return os.path.islink(path) or os.path.islink(os.path.dirname(path))
 
 
-def _seal(name: str, conditions: str, body: bytes) -> bytes:
-    key = f"{_own_code()} {sys.version} {name} {conditions}"
+def _seal(name: str, conditions: str, body: bytes, any_python: bool) -> bytes:
+    key = f"{_own_code()} {'' if any_python else sys.version} {name} {conditions}"
     return hashlib.sha256(key.encode("utf-8", "surrogatepass") + body).hexdigest().encode()
 
 

@@ -17,11 +17,12 @@ class ParameterState(str, Enum):
     NO_OPTIMIZER = "in no optimizer"
     NOT_STEPPED = "not stepped"
     UPDATE_LOST = "update too small"
+    UNKNOWN = "unknown"  # never after a run
 
 
 class ParameterRow(NamedTuple):
     name: str  # "model.encoder.0.weight"
-    size: int  # its number of elements
+    size: int  # its number of elements; like the dtype and the norm, only a run gives it
     dtype: str
     state: ParameterState
     span: Span | None  # the line to look at
@@ -40,6 +41,14 @@ class ParameterGroup(NamedTuple):
     reason: str
 
 
+class Program(NamedTuple):
+    """A script that trains, with its parameters as the source shows them."""
+
+    path: str
+    has_relative_imports: bool  # so it runs only with `-m`
+    parameters: tuple[ParameterRow, ...]
+
+
 class Conditions(NamedTuple):
     """How a recorded program was run, and how it ended."""
 
@@ -49,3 +58,5 @@ class Conditions(NamedTuple):
     ending: str = ""  # completes "the program ..." if it ended badly
     details: tuple[str, ...] = ()  # the lines that show that ending
     substitutions: tuple[str, ...] = ()  # how it differed from a real run
+    args: tuple[str, ...] = ()
+    cwd: str | None = None  # None for the script's folder

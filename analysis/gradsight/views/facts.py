@@ -70,7 +70,7 @@ def _contexts(samples: Sequence[TensorObserved]) -> tuple[CallContext, ...]:
 
 
 @derived
-def _behind_escaped(trace: Trace) -> set[Node]:
+def behind_escaped(trace: Trace) -> set[Node]:
     """The nodes that a backward in code that is not followed could reach."""
     return set(ancestry(trace.escaped_nodes, lambda _, source, live: live is not False))
 
@@ -92,7 +92,7 @@ def _is_reached(trace: Trace, sample: TensorObserved) -> Tri:
     perhaps = (
         node in reached_nodes(trace)
         or sample.tensor in reached_tensors(trace)
-        or node in _behind_escaped(trace)
+        or node in behind_escaped(trace)
     )
     return None if perhaps or may_be_alias or trace.partial or trace.stopped else False
 

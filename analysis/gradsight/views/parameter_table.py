@@ -13,16 +13,16 @@ from gradsight.rules.syntax import Code
 from gradsight.rules.wording import allocation_site
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward
-from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.labels import short_name
 from gradsight.trace.measurements import NonFiniteGradient, ParameterSummary, VanishedGradient
 from gradsight.trace.trace import Trace
 
-_Verdict = tuple[ParameterState, Span | None, str]
+Verdict = tuple[ParameterState, Span | None, str]
 _Pattern = tuple[tuple[str, ...], ...]  # the alternatives for each part of a dotted name
 
 
-def _call_text(code: Code, span: Span) -> str:
+def flag_text(code: Code, span: Span) -> str:
     """`requires_grad_(False)` for that call, and `get_peft_model(…)` for a longer one."""
     found = code.at(span)
     if not isinstance(found.node, ast.Call):
@@ -32,26 +32,30 @@ def _call_text(code: Code, span: Span) -> str:
     return f"{found.name}({ast.unparse(arguments[0]) if is_short else '…' * bool(arguments)})"
 
 
-def _frozen(code: Code, summary: ParameterSummary) -> _Verdict:
+def _frozen(code: Code, summary: ParameterSummary) -> Verdict:
     node = summary.tensor.node
     if node.origin is not Origin.FLAG:
         return ParameterState.FROZEN, node.at.span, "frozen when first seen"
-    return ParameterState.FROZEN, node.at.span, _call_text(code, node.at.span)
+    return ParameterState.FROZEN, node.at.span, flag_text(code, node.at.span)
 
 
-def _no_gradient(trace: Trace, summary: ParameterSummary) -> _Verdict:
+def cut_verdict(cut: Node) -> Verdict:
+    by = cut.at.mode.label or "no_grad" if cut.cut is Cut.MODE else short_name(cut.label).strip(".()")
+    return ParameterState.NO_GRADIENT, cut_place(cut)[0], f"cut by {by}"
+
+
+def _no_gradient(trace: Trace, summary: ParameterSummary) -> Verdict:
     state, use = ParameterState.NO_GRADIENT, summary.last_use
     if not trace.of(Backward):
         return state, None, "no backward ran"
     if (cut := cut_above(trace, summary.tensor)) is not None:
-        by = cut.at.mode.label or "no_grad" if cut.cut is Cut.MODE else short_name(cut.label).strip(".()")
-        return state, cut_place(cut)[0], f"cut by {by}"
+        return cut_verdict(cut)
     if use is None:
         return state, allocation_site(summary.tensor), "not used in these steps"
     return state, use.at.span, "no loss uses its result"
 
 
-def _verdict(trace: Trace, code: Code, summary: ParameterSummary) -> _Verdict:
+def _verdict(trace: Trace, code: Code, summary: ParameterSummary) -> Verdict:
     tensor = summary.tensor
     if not (summary.was_trainable or summary.gradients or tensor.node.requires_grad):
         return _frozen(code, summary)
@@ -89,7 +93,7 @@ def _is_of_interest(summary: ParameterSummary) -> bool:
 
 
 def parameter_rows(trace: Trace, code: Code) -> tuple[ParameterRow, ...]:
-    """In the order of the models' `named_parameters()`."""
+    """In the order in which they were made."""
     return tuple(
         ParameterRow(
             summary.tensor.full_name,
@@ -99,7 +103,7 @@ def parameter_rows(trace: Trace, code: Code) -> tuple[ParameterRow, ...]:
             allocation_site(summary.tensor),
             summary.norm,
         )
-        for summary in trace.of(ParameterSummary)
+        for summary in sorted(trace.of(ParameterSummary), key=lambda one: one.tensor.created.at.time)
         if _is_of_interest(summary)
     )
 

@@ -6,7 +6,13 @@ import functools
 import logging
 from pathlib import Path
 
-from gradsight.project.file_rules import ALWAYS_SELECTED, SYNTAX_ERROR, expand_rules, known_rules
+from gradsight.project.file_rules import (
+    ALWAYS_SELECTED,
+    SYNTAX_ERROR,
+    UNUSED_SUPPRESSION,
+    expand_rules,
+    known_rules,
+)
 from gradsight.project.suppression import suppression_edit
 from gradsight.resolve.cache import user_cache_folder
 from gradsight.rules.catalogue import Rule
@@ -16,6 +22,7 @@ from gradsight.source.atomic import replace_file
 __all__ = [
     "ALWAYS_SELECTED",
     "SYNTAX_ERROR",
+    "UNUSED_SUPPRESSION",
     "Rule",
     "expand_rules",
     "known_rules",

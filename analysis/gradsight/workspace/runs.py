@@ -1,65 +1,45 @@
-"""Recorded runs: the report on one, and the last report on each program, which the cache keeps."""
+"""Recorded runs: making one, and the report on it."""
 
 from __future__ import annotations
 
-import os
 import traceback
-import zlib
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
+from gradsight.engine.merging import merge_explanations
 from gradsight.engine.recorded import combined, observed_findings, spare
-from gradsight.engine.reports import Detail
-from gradsight.probe.runner.protocol import ALL_STEPS, SUPPLIED
-from gradsight.probe.runner.reads import stamp
+from gradsight.engine.reports import Detail, EntryReport
+from gradsight.probe.runner.protocol import ALL_STEPS
 from gradsight.project.file_rules import UNUSED_SUPPRESSION
-from gradsight.resolve.cache import load_entry, store_entry
-from gradsight.results.explanations import EntryKind
-from gradsight.results.findings import Evidence, Severity
+from gradsight.results.explanations import BackwardReach, EntryKind
 from gradsight.results.flow import Flow, NoFlow, Query
-from gradsight.results.runs import Conditions, ParameterRow
+from gradsight.results.runs import Conditions
 from gradsight.rules.syntax import Code
-from gradsight.source.spans import Span
+from gradsight.trace.events import Backward
 from gradsight.trace.measurements import GradientMeasured, ParameterSummary, RunSummary
 from gradsight.trace.trace import Trace
 from gradsight.views.facts import explanations
+from gradsight.views.flow.subjects import hook_return
 from gradsight.views.parameter_table import folded, parameter_rows
 from gradsight.views.parameters import backward_reaches
 from gradsight.workspace.flow import recorded_flow
 from gradsight.workspace.jobs import Failure
+from gradsight.workspace.kept_runs import keep
 from gradsight.workspace.repair import IsCancelled, Progress, Repairer
-from gradsight.workspace.serialisation import from_json, to_json
+from gradsight.workspace.run_report import RunReport
 from gradsight.workspace.snapshot import Analysis, Workspace
 
 __all__ = [
     "ALL_STEPS",
+    "RUN_SECONDS",
     "NoVerdict",
     "RunReport",
     "flow_of_run",
     "folded",
-    "last_run",
     "report_on",
     "run_program",
 ]
 
-_MOST_INPUTS = 256  # a program that reads more files reads a data set, whose files are not compared
-
-
-class RunReport(NamedTuple):
-    script: str
-    conditions: Conditions
-    analysis: Analysis  # its `explanations` and `backwards` are all observed
-    parameters: tuple[ParameterRow, ...]
-    gradient_norms: tuple[tuple[Span, float], ...]  # of the last gradient, by the span of an explanation
-    backwards: int
-    steps: int
-    unseen: tuple[str, ...]  # what ran without being recorded
-    is_partial: bool  # it ended too soon to tell what never happens
-
-    @property
-    def has_shown_a_fault(self) -> bool:
-        findings = self.analysis.findings
-        return any(f.severity is not Severity.HINT and f.evidence is not Evidence.INFERRED for f in findings)
+RUN_SECONDS = 600.0  # the least time that a run is given by default
 
 
 class NoVerdict(Exception):
@@ -93,7 +73,7 @@ def run_program(
     if report.is_partial and not report.has_shown_a_fault:
         raise NoVerdict(conditions)
     if not report.analysis.failures:
-        _keep(workspace, report, run.read)
+        keep(workspace, report, run.trace, run.read)
     return report
 
 
@@ -111,6 +91,15 @@ def flow_of_run(
         if conditions.ending:
             raise NoVerdict(conditions) from None
         raise
+
+
+def _reaches(trace: Trace, code: Code, files: Sequence[str]) -> Iterator[BackwardReach]:
+    """That of a framework's backward stands at the hook's `return` too, where inference has it."""
+    last = {backward.at.span: backward for backward in trace.of(Backward)}
+    for reach in backward_reaches(trace, files):
+        yield reach
+        if span := hook_return(last[reach.span], code):
+            yield reach._replace(span=span)
 
 
 def report_on(workspace: Workspace, trace: Trace, conditions: Conditions) -> RunReport:
@@ -133,11 +122,12 @@ def report_on(workspace: Workspace, trace: Trace, conditions: Conditions) -> Run
     # A comment that silences nothing for `check` may be there for a run.
     kept = [finding for finding in inferred.findings if finding.rule != UNUSED_SUPPRESSION.name]
     code = Code(workspace.sources)
+    rows = tuple(explanations(trace, code, EntryKind.PROGRAM))
     analysis = Analysis(
         inferred.files,
         tuple(combined(trace, observed.findings, kept)),
-        tuple(row.explanation for row in explanations(trace, code, EntryKind.PROGRAM)),
-        tuple(backward_reaches(trace, conditions.files)),
+        tuple(merge_explanations([EntryReport(trace.path, explanations=rows)])),
+        tuple(_reaches(trace, code, conditions.files)),
         failures=(*inferred.failures, *failures),
         baselined=max(inferred.baselined, observed.baselined),
     )
@@ -153,40 +143,3 @@ def report_on(workspace: Workspace, trace: Trace, conditions: Conditions) -> Run
         run.unseen,
         trace.partial,
     )
-
-
-class _KeptRun(NamedTuple):
-    report: RunReport
-    digests: tuple[tuple[str, str], ...]  # of the code that ran
-    stamps: tuple[tuple[str, str], ...]  # of the other files that it read, such as its config
-
-
-def _keep(workspace: Workspace, report: RunReport, inputs: Mapping[str, str]) -> None:
-    files = report.conditions.files
-    # The run has read the other modules from the disk, perhaps before they were saved again.
-    if any(inputs.get(path, SUPPLIED) not in (SUPPLIED, stamp(path)) for path in files):
-        return
-    others = [
-        (path, then) for path, then in inputs.items() if path not in files and then not in ("", SUPPLIED)
-    ]
-    digests = tuple((path, workspace.sources.digest(path)) for path in files)
-    body = zlib.compress(to_json(_KeptRun(report, digests, tuple(others[:_MOST_INPUTS]))).encode())
-    if folder := workspace.cache_folder(os.path.dirname(report.script)):
-        store_entry(folder, f"run {report.script}", body)
-        for path in files:
-            store_entry(folder, f"script of {path}", os.fsencode(report.script))
-
-
-def last_run(workspace: Workspace, path: str) -> RunReport | None:
-    """Of the script, or of the last program that ran the file. None once its code or config changes."""
-    path = os.path.abspath(path)
-    folder = workspace.cache_folder(os.path.dirname(path))
-    if folder is None:
-        return None
-    for script in dict.fromkeys((path, os.fsdecode(load_entry(folder, f"script of {path}") or path))):
-        if (body := load_entry(folder, f"run {script}")) is not None:
-            report, digests, stamps = from_json(zlib.decompress(body), _KeptRun)
-            is_same_code = all(workspace.sources.digest(file) == digest for file, digest in digests)
-            if is_same_code and path in dict(digests) and all(stamp(file) == then for file, then in stamps):
-                return report
-    return None

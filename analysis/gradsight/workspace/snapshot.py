@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from gradsight.engine.coverage import count_steps
+from gradsight.engine.coverage import count_steps, training_programs
 from gradsight.engine.merging import merge_backwards, merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport
 from gradsight.project.baseline import write_baseline
@@ -21,6 +21,7 @@ from gradsight.resolve.launch import Launch
 from gradsight.results.coverage import StepCount
 from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
+from gradsight.results.runs import Program
 from gradsight.source.content import decode_content, size_limit_mb
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.excerpts import Excerpts
@@ -44,6 +45,7 @@ class Analysis(NamedTuple):
     baselined: int = 0  # how many findings a baseline hid
     merged_away: tuple[Finding, ...] = ()  # other places where the root cause of a finding shows
     steps: StepCount = StepCount()  # in `files`, or run by them
+    programs: tuple[Program, ...] = ()  # that run `files`; their parameters need `Detail.EXPRESSIONS`
 
 
 class Workspace:
@@ -192,6 +194,7 @@ class Workspace:
             selection.baselined,
             selection.merged_away,
             count_steps(reports, named),
+            training_programs(reports),
         )
 
     def _edit_policy(self, files: list[str]) -> EditPolicy:

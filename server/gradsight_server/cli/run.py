@@ -14,7 +14,7 @@ from gradsight.results.runs import Conditions
 from gradsight.workspace.errors import UsageError
 from gradsight.workspace.files import Excerpts
 from gradsight.workspace.repair import ProbeUnavailable
-from gradsight.workspace.runs import ALL_STEPS, NoVerdict, RunReport, run_program
+from gradsight.workspace.runs import ALL_STEPS, RUN_SECONDS, NoVerdict, RunReport, run_program
 from gradsight.workspace.snapshot import Workspace
 from gradsight_server.cli.arguments import add_common, report_failures, workspace_from
 from gradsight_server.cli.check import FORMATS, refuse_bad_target, write_output
@@ -24,8 +24,6 @@ from gradsight_server.cli.formats.run import run_summary, run_text
 from gradsight_server.cli.places import shown_path
 from gradsight_server.cli.probing import Probes, add_probe_options
 from gradsight_server.cli.terminal import Style, emit, note
-
-TIMEOUT = 600.0
 
 
 def _steps(text: str) -> int:
@@ -71,7 +69,7 @@ def _record(workspace: Workspace, arguments: argparse.Namespace) -> RunReport:
     script, module = _program(arguments)
     configured = workspace.settings(script).probe
     arguments.cwd = arguments.cwd or configured.cwd or arguments.default_cwd
-    arguments.timeout = arguments.timeout or max(configured.timeout, TIMEOUT)
+    arguments.timeout = arguments.timeout or max(configured.timeout, RUN_SECONDS)
     with Probes(workspace, arguments) as probes:
         probes.announce(f"Running {module or shown_path(script)}")
         try:

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from lsprotocol import types
 
 from gradsight.workspace.worker.client import Worker
-from gradsight_server.lsp import actions, flow, hover, inline, notifications, status
+from gradsight_server.lsp import actions, flow, hover, inline, notifications, parameters, status
 from gradsight_server.lsp.diagnostics import PULL_OPTIONS, Publisher
 from gradsight_server.lsp.fix_command import FixCommand
 from gradsight_server.lsp.line_command import LineCommand
 from gradsight_server.lsp.preferences import folders, lookup
 from gradsight_server.lsp.probes import Probes
+from gradsight_server.lsp.run_command import RunCommand
 from gradsight_server.lsp.session import Session
 from gradsight_server.lsp.transport import Transport
 
@@ -33,6 +34,8 @@ def create_server(worker: Worker, end: Callable[[int], None]) -> Transport:
     FixCommand(session, probes)
     status.register(session)
     flow.register(session)
+    parameters.register(session)
+    runs = RunCommand(session, probes, publisher)
     was_shut_down = False
 
     def finish() -> None:
@@ -57,6 +60,7 @@ def create_server(worker: Worker, end: Callable[[int], None]) -> Transport:
             async def pull(params: types.DocumentDiagnosticParams) -> types.DocumentDiagnosticReport:
                 return await publisher.pull(params)
 
+        session.in_background(runs.pick_up_runs())
         session.in_background(_wait_for_client_exit(params.process_id)).add_done_callback(lambda _: finish())
 
     @server.feature(types.SHUTDOWN)

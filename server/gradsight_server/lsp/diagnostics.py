@@ -8,7 +8,7 @@ from typing import Any
 
 from lsprotocol import types
 
-from gradsight.results.findings import Finding, Label, Severity
+from gradsight.results.findings import Evidence, Finding, Label, Severity
 from gradsight.workspace.rules import rule_page
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.reports import FileReport
@@ -50,7 +50,7 @@ def diagnostic(finding: Finding, place: Label, document: Document, report: FileR
         headline += f" ({locations.name(finding.primary.span, document)})"
         here = Label(finding.primary.span, finding.primary.message or "it shows here")
         related = (here, *(other for other in related if other is not place))
-    callers = (span for span in finding.calls if span.path != document.path)
+    callers = (span for span in finding.calls if span.path != document.path and finding.phrase)
     reached = ", ".join(locations.name(span, document) for span in callers)
     details = [
         place.message,
@@ -65,7 +65,7 @@ def diagnostic(finding: Finding, place: Label, document: Document, report: FileR
         severity=_SEVERITIES[finding.severity],
         code=finding.rule,
         code_description=types.CodeDescription(page) if page else None,
-        source=SOURCE,
+        source=SOURCE if finding.evidence is Evidence.INFERRED else f"{SOURCE}, observed",
         related_information=[
             types.DiagnosticRelatedInformation(locations.location(label.span), label.message)
             for label in related

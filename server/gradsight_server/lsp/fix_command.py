@@ -52,13 +52,12 @@ class Offer(NamedTuple):
         return types.Command(title, APPLY_FIX, arguments=[seen_from.uri, self.key])
 
 
-def _offers(report: FileReport | None) -> Iterator[Offer]:
-    if report:
-        for finding in report.results.findings:
-            yield from (Offer(finding, fix, report) for fix in finding.fixes)
+def offers(report: FileReport) -> Iterator[Offer]:
+    for finding in report.results.findings:
+        yield from (Offer(finding, fix, report) for fix in finding.fixes)
 
 
-def _namesakes(offer: Offer, now: FileReport | None) -> list[Offer]:
+def _namesakes(offer: Offer, now: FileReport) -> list[Offer]:
     """The fixes of a later report that may be this one, the nearest first."""
 
     def name(one: Offer) -> object:
@@ -68,7 +67,7 @@ def _namesakes(offer: Offer, now: FileReport | None) -> list[Offer]:
         old, new = offer.finding.primary.span, other.finding.primary.span
         return abs(old.cell - new.cell), abs(old.line - new.line)
 
-    return sorted((other for other in _offers(now) if name(other) == name(offer)), key=distance)
+    return sorted((other for other in offers(now) if name(other) == name(offer)), key=distance)
 
 
 def landing(edit: Edit) -> Span:
@@ -132,19 +131,20 @@ class FixCommand:
 
         @session.server.command(APPLY_FIX)
         async def apply_fix(uri: str, key: str) -> None:
-            offer = next((one for one in _offers(await session.report_of(uri)) if one.key == key), None)
-            while offer:
+            found = await session.latest(uri, urgent=True)
+            offer = next((one for one in offers(found[1]) if one.key == key), None) if found else None
+            while found and offer:
                 try:
-                    return await self._fix(uri, offer)
+                    return await self._fix(found[0], offer)
                 except _Changed as change:
                     if not await session.ask(f"The fix was not applied: {change}.", _RETRY):
                         return
-                offer = next(iter(_namesakes(offer, await session.report_of(uri))), None)
+                found = await session.latest(uri, urgent=True)
+                offer = next(iter(_namesakes(offer, found[1])), None) if found else None
             session.warn(_GONE)
 
-    async def _fix(self, uri: str, offer: Offer) -> None:
+    async def _fix(self, seen_from: Document, offer: Offer) -> None:
         session, fix = self._session, offer.fix
-        seen_from = session.documents.get(uri)
         inputs: Inputs = frozenset()
         if not session.trusted:
             summary, verified, edits = f"not verified: {UNTRUSTED}", False, fix.edits
@@ -158,7 +158,7 @@ class FixCommand:
             return
         now = await session.analyses.report(offer.report.file.path, urgent=True, even_closed=True)
         current = _current_edits(offer, edits, now) if now else None
-        if now is None or current is None or seen_from is None:
+        if now is None or current is None:
             raise _Changed("the code has changed meanwhile")
         probed = offer.report.snapshot.sources
         if changed := changed_input(inputs, probed, _without_layout_changes(probed, now.snapshot.sources)):

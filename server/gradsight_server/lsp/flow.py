@@ -27,10 +27,7 @@ def register(session: Session) -> None:
     async def flow(params: Any) -> Json | None:
         """With `orLast`, a line with no flow gives the last `backward()`. Null if an edit overtakes it."""
         uri = params.textDocument.uri
-        found = await session.analysed(uri, urgent=True)
-        if found is None and (path := path_of(uri)):
-            closed = await session.analyses.report(path, urgent=True, even_closed=True)
-            found = (closed.file.documents[0], closed) if closed and 0 in closed.file.documents else None
+        found = await session.analysed(uri, urgent=True) or await session.latest(uri, urgent=True)
         if found is None:
             is_gone = "The file has been moved or deleted."
             return {
@@ -45,11 +42,11 @@ def register(session: Session) -> None:
         answer = await session.analyses.follow_up(report, partial(first_flow, document.path, places))
         if answer is None or isinstance(answer, str):
             return None if answer is None else {"flow": None, "problem": answer}
-        place, found_flow = answer
+        place, found_flow, observed_in = answer
         # The panel asks at `anchor` after an edit, so that it stays on what it found.
         cursor = Span(document.path, document.cell, line, column, line, column)
         return {
-            "flow": _drawing(found_flow, document, report),
+            "flow": _drawing(found_flow, document, report) | {"observedIn": observed_in},
             "anchor": report.locations.location(found_flow.span if place[1] is None else cursor),
             "problem": None,
         }
@@ -68,10 +65,7 @@ def _places(document: Document, report: FileReport, line: int, column: int) -> l
 
 def _drawing(flow: Flow, document: Document, report: FileReport) -> Json:
     def place(span: Span | None) -> Json | None:
-        if span is None:
-            return None
-        location = report.locations.location(span)
-        return {"name": report.locations.name(span, document), "uri": location.uri, "range": location.range}
+        return report.locations.place(span, document) if span else None
 
     def box(item: Box) -> Json:
         return {

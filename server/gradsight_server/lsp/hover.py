@@ -10,7 +10,7 @@ from gradsight_server.lsp.cursor import explanation_at
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.hover_markdown import hover_markdown
 from gradsight_server.lsp.line_command import LineCommand
-from gradsight_server.lsp.markup import plain, prose
+from gradsight_server.lsp.markup import code, plain, prose
 from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.session import Session
 
@@ -30,6 +30,18 @@ def _under_cursor(
     return None if row is None else (document, report, row)
 
 
+def _observed(row: Explanation, report: FileReport) -> str:
+    """What the card owes to the last run."""
+    run = report.results.run
+    if run is None:
+        return ""
+    norm = run.gradient_norms.get(row.span)
+    if (row.span, row.is_target) in run.explained:
+        origin = f"**Observed** in a run of {code(run.name)}"
+        return origin if norm is None else f"{origin} · gradient norm **{norm:.3g}**"
+    return "" if norm is None else f"Gradient norm **{norm:.3g}**, observed in a run of {code(run.name)}"
+
+
 def register(session: Session, probed: LineCommand) -> None:
     @session.server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
@@ -40,7 +52,7 @@ def register(session: Session, probed: LineCommand) -> None:
         if target is None:
             return None
         document, report, row = target
-        text = hover_markdown(row, lambda span: report.locations.link(span, document))
+        text = hover_markdown(row, lambda span: report.locations.link(span, document), _observed(row, report))
         if value := probed.value_at(row.span, report):
             text += f"\n\n**Probed**: {prose(value)}"
         content = types.MarkupContent(types.MarkupKind.Markdown, text)

@@ -23,7 +23,7 @@ _MOST_PLACES = 8
 _WIDTH_OF_NAMES = 48
 
 
-def hover_markdown(row: Explanation, link: Linker) -> str:
+def hover_markdown(row: Explanation, link: Linker, observed: str = "") -> str:
     name = code(shortened(row.text))
     match row.facts:
         case TensorFacts() as tensor:
@@ -32,6 +32,7 @@ def hover_markdown(row: Explanation, link: Linker) -> str:
             sections = _module(name, module, link)
         case OptimizerFacts() as optimizer:
             sections = _optimizer(name, optimizer, link)
+    sections.insert(1, observed)
     return "\n\n".join(section for section in sections if section)
 
 

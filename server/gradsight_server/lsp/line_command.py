@@ -37,9 +37,10 @@ class LineCommand:
         if not session.trusted:
             session.warn(f"Nothing was run: {UNTRUSTED}.")
             return
-        report, document = await session.report_of(uri), session.documents.get(uri)
-        if report is None or document is None:
+        found = await session.latest(uri, urgent=True)
+        if found is None:
             return
+        document, report = found
         sources = report.snapshot.sources
         observation = await self._probes.run(
             f"Probing line {line}",

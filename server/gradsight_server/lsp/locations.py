@@ -43,6 +43,10 @@ class Locations:
             return f"{file} cell {span.cell}, line {span.line}".strip()
         return f"{file}:{span.line}" if file else f"line {span.line}"
 
+    def place(self, span: Span, seen_from: Document) -> dict[str, object]:
+        """For the VS Code extension."""
+        return {"name": self.name(span, seen_from), "uri": self._uri(span), "range": self.range(span)}
+
     def link(self, span: Span, seen_from: Document) -> str:
         uri = self._uri(span)
         if not span.cell:  # a cell's URI uses its fragment to name the cell

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -30,7 +31,9 @@ class Probes:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._turn = asyncio.Lock()
-        self._under_way: set[Hashable] = set()
+        self._under_way: dict[Hashable, threading.Event] = {}  # each with what stops it
+        # By script. The cache keeps a run's arguments, but not its environment, which may hold secrets.
+        self.environments: dict[str, tuple[tuple[str, str], ...]] = {}
         self._warm: tuple[object, Repairer] | None = None
         self._allow_unguarded = False  # set only by the dialog: a workspace can bring settings of its own
 
@@ -51,19 +54,22 @@ class Probes:
         from gradsight.workspace.repair import Unguarded  # slow to import, and no hover needs it
 
         async def attempt(allow_unguarded: bool) -> T | None:
-            if (title, subject) in self._under_way:
+            key = title, subject
+            if key in self._under_way and not self._under_way[key].is_set():
                 return None
-            chosen = (options or probe_options(report))._replace(allow_unguarded=allow_unguarded)
-            self._under_way.add((title, subject))
+            chosen = (options or self._as_last_run(report))._replace(allow_unguarded=allow_unguarded)
+            stop = self._under_way[key] = threading.Event()
             try:
                 async with self._turn:
                     return await with_progress(
                         self._session,
                         title,
                         lambda show, cancelled: work(self._repairer(report, chosen), show, cancelled),
+                        stop,
                     )
             finally:
-                self._under_way.discard((title, subject))
+                if self._under_way.get(key) is stop:
+                    del self._under_way[key]
 
         try:
             return await attempt(self._allow_unguarded)
@@ -72,6 +78,21 @@ class Probes:
         answer = await self._session.ask(question, _RUN_ONCE, _RUN_ALWAYS)
         self._allow_unguarded = answer == _RUN_ALWAYS
         return await attempt(True) if answer else None
+
+    def _as_last_run(self, report: FileReport) -> ProbeOptions:
+        """What a run has shown is verified by starting the program in the same way."""
+        from gradsight.workspace.runs import RUN_SECONDS  # slow to import, and no hover needs it
+
+        options, run = probe_options(report), report.results.run
+        if run is None:
+            return options
+        return options._replace(
+            script=run.script if report.snapshot.sources.exists(run.script) else options.script,
+            args=run.conditions.args,
+            cwd=run.conditions.cwd,
+            env=self.environments.get(run.script, options.env),
+            timeout=max(options.timeout, RUN_SECONDS),
+        )
 
     def _repairer(self, report: FileReport, options: ProbeOptions) -> Repairer:
         from gradsight.workspace.repair import Repairer  # slow to import, and no hover needs it

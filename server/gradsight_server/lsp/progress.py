@@ -19,9 +19,11 @@ ShowStep = Callable[[str], None]
 IsCancelled = Callable[[], bool]
 
 
-async def with_progress(session: Session, title: str, work: Callable[[ShowStep, IsCancelled], T]) -> T | None:
-    """Gives `None` if the user cancels."""
-    loop, stop = asyncio.get_running_loop(), threading.Event()
+async def with_progress(
+    session: Session, title: str, work: Callable[[ShowStep, IsCancelled], T], stop: threading.Event
+) -> T | None:
+    """Gives `None` if the user cancels, which sets `stop`."""
+    loop = asyncio.get_running_loop()
     progress, token = session.server.work_done_progress, str(uuid.uuid4())
     if session.capability("window.work_done_progress"):
         await progress.create_async(token)

@@ -14,7 +14,7 @@ from pygls.lsp.server import LanguageServer
 from gradsight.workspace.worker.client import Worker
 from gradsight_server.lsp import markup
 from gradsight_server.lsp.analyses import Analyses
-from gradsight_server.lsp.documents import Document, Documents
+from gradsight_server.lsp.documents import Document, Documents, path_of
 from gradsight_server.lsp.preferences import PreferenceStore
 from gradsight_server.lsp.reports import FileReport
 from gradsight_server.lsp.transport import ContentModified
@@ -59,10 +59,13 @@ class Session:
             raise ContentModified
         return document, report
 
-    async def report_of(self, uri: str) -> FileReport | None:
-        """For a command, which goes on whatever is typed meanwhile."""
-        document = self.documents.get(uri)
-        return await self.analyses.report(document.path, urgent=True) if document else None
+    async def latest(self, uri: str, *, urgent: bool) -> tuple[Document, FileReport] | None:
+        """Like `analysed`, whatever is typed meanwhile. A script that is not open is read from disk."""
+        asked = self.documents.get(uri)
+        path = asked.path if asked else path_of(uri)
+        report = await self.analyses.report(path, urgent=urgent, even_closed=True) if path else None
+        document = report and (self.documents.get(uri) or report.file.documents.get(0))
+        return (document, report) if report and document else None
 
     def inform(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         """Shows a pop-up, so it is only for the outcome of a command that the user ran."""

@@ -122,7 +122,7 @@ step("a notebook has the commands in the palette, and a fix names its cell", "ce
   await code.command("Notebook: Delete Cell");
   await code.line("spare").waitFor({ state: "hidden" });
   await code.command("gradsight: Show Gradient Flow");
-  await code.panel.locator("#title", { hasText: "backward()" }).waitFor();
+  await code.panel.locator("#title", { hasText: "hidden" }).waitFor();
 });
 
 step("an optimizer of unknown class is not described as a tensor", "optimizer", async () => {

@@ -6,7 +6,7 @@ import { homedir, tmpdir } from "node:os";
 import * as path from "node:path";
 import { createVSIX } from "@vscode/vsce";
 
-function required(name: string): string {
+export function required(name: string): string {
   const value = process.env[name];
   if (!value) {
     throw new Error(`${name} is not set; run these tests with "make e2e".`);

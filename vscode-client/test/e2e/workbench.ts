@@ -7,7 +7,7 @@ import { type Browser, chromium, errors, type FrameLocator, type Locator, type P
 import { installed, program, VSIX } from "./setup";
 
 const TIMEOUT_MS = Number(process.env.GRADSIGHT_E2E_SECONDS ?? 180) * 1000;
-const GESTURE_MS = 8_000;
+export const GESTURE_MS = 8_000;
 const SCREENSHOTS = "out/screenshots";
 
 const QUIET_SETTINGS = {
@@ -67,7 +67,14 @@ export class Workbench {
       `XDG_${kind}_HOME`,
       path.join(this.scratch, kind),
     ]);
-    const env = { ...inherited, ...Object.fromEntries(homes), EXTENSIONS_GALLERY: "{}", PATH };
+    // With VSCODE_CLI, VS Code takes this environment rather than that of a login shell.
+    const env = {
+      ...inherited,
+      ...Object.fromEntries(homes),
+      EXTENSIONS_GALLERY: "{}",
+      VSCODE_CLI: "1",
+      PATH,
+    };
     // The `code-server` wrapper would take whichever Node is on PATH.
     const node = installed("code-server/bin/node");
     const command = [
@@ -166,6 +173,11 @@ export class Workbench {
     await this.page.locator(".tab.active", { hasText: file }).first().waitFor();
   }
 
+  async switchTo(file: string): Promise<void> {
+    await this.tab(file).click();
+    await this.page.locator(".tab.active", { hasText: file }).first().waitFor();
+  }
+
   async command(title: string): Promise<void> {
     const timeout = GESTURE_MS;
     // The palette closes when an editor or a webview that was still loading takes the focus.
@@ -247,8 +259,10 @@ export class Workbench {
     );
   }
 
-  async cursorOnLine(line: number): Promise<void> {
-    await this.page.locator('[id="status.editor.selection"]', { hasText: `Ln ${line},` }).waitFor();
+  async cursorOnLine(line: number, timeout = TIMEOUT_MS): Promise<void> {
+    await this.page
+      .locator('[id="status.editor.selection"]', { hasText: `Ln ${line},` })
+      .waitFor({ timeout });
   }
 
   get panel(): FrameLocator {
@@ -280,7 +294,7 @@ export class Workbench {
   }
 }
 
-async function repeat(attempt: () => Promise<void>): Promise<void> {
+export async function repeat(attempt: () => Promise<void>): Promise<void> {
   const deadline = Date.now() + TIMEOUT_MS;
   for (;;) {
     try {

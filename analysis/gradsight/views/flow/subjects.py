@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -12,6 +13,7 @@ from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward
 from gradsight.trace.graph import Node
+from gradsight.trace.measurements import RunSummary
 from gradsight.trace.observations import Role, TensorObserved
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
@@ -59,6 +61,21 @@ def _places_of(backward: Backward) -> Iterator[tuple[Span | None, SubjectKind]]:
         last = next((node for node in ancestry(backward.roots) if not node.at.by_framework), None)
         for frame in last.at.frame.chain() if last else ():
             yield frame.definition, SubjectKind.STEP
+
+
+def hook_return(backward: Backward, code: Code) -> Span | None:
+    """The `return` that hands the loss to a framework. A recorded backward stands at the framework's call."""
+    last = next((node for node in ancestry(backward.roots) if not node.at.by_framework), None)
+    frames = last.at.frame.chain() if last and backward.at.by_framework else ()
+    hook = next((frame for frame in frames if frame.call == backward.at.span), None)
+    returns = list(code.definition(hook.definition).walk(ast.Return)) if hook and hook.definition else []
+    return max((statement.span for statement in returns), default=None)
+
+
+def recorded_returns(trace: Trace, path: str, code: Code) -> Iterator[Subject]:
+    for events in by_span(trace.of(Backward)) if trace.of(RunSummary) else ():
+        if (span := hook_return(events[-1], code)) and span.path == path:
+            yield Subject(span, SubjectKind.BACKWARD, backwards=tuple(events))
 
 
 def _backward_subjects(trace: Trace, path: str) -> Iterable[Subject]:
