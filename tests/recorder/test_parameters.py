@@ -125,3 +125,17 @@ def test_a_clearing_in_every_pass_of_an_accumulation_is_reported(runs):
                 waiting = 0
     """
     assert [finding.rule for finding in observed(runs.record(NET, program))] == ["zero-grad"]
+
+
+def test_a_deep_graph_does_not_overflow_the_stack_when_it_is_freed(runs):
+    report = runs.record("""
+        import threading
+        held = [torch.ones(1, requires_grad=True)]
+        for _ in [0] * 5000:
+            held[0] = held[0].tanh()
+        threading.stack_size(2**18)
+        freeing = threading.Thread(target=held.clear)
+        freeing.start()
+        freeing.join()
+    """)
+    assert report.conditions.ending == ""

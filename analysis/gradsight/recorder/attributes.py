@@ -86,7 +86,7 @@ class Attributes:
                         Origin.OPERATION, "torch.Tensor.data", at, tensor, (source.node,), Cut.DATA
                     )
                 )
-            if source.from_gradient and state.storage.leaf is state:
+            if source.from_gradient and state.storage.leaf is state and source.storage is not state.storage:
                 self._recorder.gradients.update_by_hand(at, state)
 
     def note_write(

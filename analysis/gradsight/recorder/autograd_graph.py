@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gradsight.recorder.interception import without_modes
-from gradsight.recorder.measures import as_floats, peak_of
+from gradsight.recorder.measures import as_floats, size_of
 from gradsight.recorder.tensors import LINK, Link
 from gradsight.trace.graph import Node
 
@@ -96,10 +96,10 @@ class AutogradGraph:
             with without_modes():
                 below = self.below[node]
                 self._sent[node] = [
-                    None if g is None or n is None else peak_of(g) for g, n in zip(sent, below)
+                    None if g is None or n is None else size_of(g) for g, n in zip(sent, below)
                 ]
                 if len(self._users.get(node, ())) > 1:
-                    self._received[node] = [peak_of(g) for g in received if g is not None]
+                    self._received[node] = [size_of(g) for g in received if g is not None]
         except Exception:  # an exotic gradient must not fail the program's backward
             self._sent.pop(node, None)
 
@@ -118,6 +118,11 @@ class AutogradGraph:
 
     def has_fed(self, leaf: Any) -> bool:
         return bool(self._arrivals(self._accumulators.get(id(leaf))))
+
+    def known_norm(self, leaf: Any) -> float | None:
+        """Of the gradient that this backward gave the leaf, if it came by one edge and was measured so."""
+        arrivals = self._arrivals(self._accumulators.get(id(leaf)))
+        return arrivals[0][1] if len(arrivals) == 1 and leaf.is_cpu else None
 
     def first_non_finite(self, leaves: list[Any]) -> tuple[Node, str] | None:
         """The first node to run that gives these leaves NaN or infinity from a finite gradient."""

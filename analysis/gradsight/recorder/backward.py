@@ -14,7 +14,7 @@ from gradsight.recorder.autograd_graph import AutogradGraph
 from gradsight.recorder.interception import Observation, is_traced
 from gradsight.recorder.measures import gradient_norms, peaks
 from gradsight.recorder.records import amend
-from gradsight.recorder.tensors import LINK, Link, is_plain, tensors_in
+from gradsight.recorder.tensors import is_plain, link, tensors_in
 from gradsight.trace.events import Backward, Target
 from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.labels import SCALE
@@ -30,11 +30,6 @@ _HUGE = 2.0**64  # a smaller scale cannot make a usual float32 or bfloat16 gradi
 _GRAD = "torch.autograd.grad"
 
 
-def _listed(value: Any) -> Any:
-    """A generator can be read only once, so the real call gets its items."""
-    return tuple(value) if hasattr(value, "__next__") else value
-
-
 class BackwardCalls:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._interceptor = recorder, recorder.interceptor
@@ -48,7 +43,9 @@ class BackwardCalls:
         self.scale = 1.0  # by which a `GradScaler` has multiplied the last loss
 
     def install(self) -> None:
-        self._interceptor.wrap(torch.autograd, "backward", self._observe_backward, while_suspended=True)
+        self._interceptor.wrap(
+            torch.autograd, "backward", self._observe_backward, while_suspended=True, lists=True
+        )
 
     def _event(
         self,
@@ -100,22 +97,22 @@ class BackwardCalls:
         amend(event, by_framework=event.at.by_framework)
         return event, reach
 
-    def _run(self, event: Backward, graph: AutogradGraph, around: Any, arguments: dict[str, Any]) -> Any:
+    def _run(self, event: Backward, graph: AutogradGraph, around: Any) -> Any:
         """Yields for the real call, and returns its outcome."""
         interceptor = self._interceptor
         interceptor.in_backward += 1
         self._stack.is_pinned = True
         try:
             with interceptor.suspended(), graph.inspected(), around:
-                outcome = yield arguments
+                outcome = yield None
         finally:
             interceptor.in_backward -= 1
             self._stack.is_pinned = False
         if outcome.error is None:
             self._log.add(event)
             self._stack.backwards += 1
-            for link in () if event.retains_graph else graph.links.values():
-                link.freed = event.at
+            for known in () if event.retains_graph else graph.links.values():
+                known.freed = event.at
         else:
             crashes.explain_backward(event, graph, outcome.error)
             self._log.add_on_error(outcome.error, event)
@@ -133,9 +130,8 @@ class BackwardCalls:
         if self._outer is not None:
             self._add_recomputed(list(tensors_in(tensors)))
             return
-        if not self._recorder.optimizers.recover() or is_traced():
+        if not self._recorder.optimizers.recover() or is_traced() or self._recorder.stops_here():
             return
-        tensors, inputs = _listed(tensors), _listed(inputs)
         roots, wanted = list(tensors_in(tensors)), list(tensors_in(inputs))
         graph = AutogradGraph(roots)
         event, reach = self._event(roots, grad_tensors, wanted, graph, retain_graph, create_graph)
@@ -143,8 +139,7 @@ class BackwardCalls:
         self._fill(event, leaves)  # beforehand, since a hook may step or clear
         self._outer = event, reach, leaves
         try:
-            arguments = {"tensors": tensors, "inputs": inputs}
-            outcome = yield from self._run(event, graph, self.around(roots, wanted, event), arguments)
+            outcome = yield from self._run(event, graph, self.around(roots, wanted, event))
         finally:
             self._outer = None
         if outcome.error is None:
@@ -156,6 +151,8 @@ class BackwardCalls:
         """A reentrant checkpoint runs a backward of its own, through parameters that the outer one lacks."""
         assert self._outer is not None
         event, reach, leaves = self._outer
+        if tuple(self._graph.of(root).node for root in roots) == event.roots:
+            return  # torch has handed the outer call to a mode, which calls it again
         known = {id(leaf) for leaf in leaves}
         new = [
             leaf
@@ -186,7 +183,7 @@ class BackwardCalls:
                 if graph.has_fed(tensor):
                     amend(state.record, escaped=True)  # a hook has taken the gradient, as FSDP's does
         may_overflow = self.scale > _HUGE or (self.scale > 1 and graph.has_half_precision())
-        bad = self._gradients.measure(leaves, may_overflow)
+        bad = self._gradients.measure(leaves, may_overflow, graph.known_norm)
         if bad and not may_overflow:
             self._note_non_finite(event, graph, roots, bad)
         elif not bad:
@@ -199,7 +196,8 @@ class BackwardCalls:
             node, grad_fn = found
             records = tuple(self._graph.of(leaf).record for leaf in bad)
             is_finite = all(map(math.isfinite, peaks(roots)))
-            self._log.add(NonFiniteGradient(event.at, node, grad_fn, records, is_finite))
+            if is_finite or all(map(math.isfinite, peaks(bad))):  # else an earlier step has ruined them
+                self._log.add(NonFiniteGradient(event.at, node, grad_fn, records, is_finite))
 
     def _note_vanished(self, event: Backward, graph: AutogradGraph) -> None:
         for node, users, leaves in graph.vanished():
@@ -222,7 +220,7 @@ class BackwardCalls:
         graph = AutogradGraph(roots, is_inspected=False)
         event, _ = self._event(roots, grad_outputs, wanted, graph, retain_graph, create_graph)
         amend(event, accumulates=False, allows_unused=bool(allow_unused or materialize_grads))
-        results, error = yield from self._run(event, graph, self.around(roots, wanted, event), {})
+        results, error = yield from self._run(event, graph, self.around(roots, wanted, event))
         results = list(results.values() if isinstance(results, dict) else results or ())
         for tensor, target, gradient in zip(wanted, event.targets, results) if error is None else ():
             if gradient is None:
@@ -243,8 +241,7 @@ class BackwardCalls:
         node = self._graph.node(Origin.OPERATION, _GRAD, at, gradient, (*event.roots, target.node), cut)
         state = self._graph.add(gradient, node)
         state.from_gradient = not event.creates_graph
-        if gradient.grad_fn is not None:
-            gradient.grad_fn.metadata[LINK] = Link(node, ())
+        link(gradient, node)
         is_second_order = any(source.label == _GRAD for source in event.reach)
         if event.creates_graph and is_second_order and not peaks([gradient])[0]:
             self._log.add(VanishedGradient(at, node, (), ()))

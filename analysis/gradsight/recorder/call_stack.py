@@ -70,6 +70,7 @@ class CallStack:
     def __init__(self, fallback: Span, describe_receiver: Callable[[Any], Object | None]) -> None:
         self._describe_receiver = describe_receiver
         self._owners: dict[str, str] = {}
+        self._package = ""
         self._files: dict[str, ParsedFile] = {}
         self._functions: dict[int, Function] = {}  # each keeps its code alive, and so its id
         self._root = Call(
@@ -85,8 +86,17 @@ class CallStack:
         self.switch: Mode | None = None  # what has switched gradients off
         self.is_pinned = False  # in a backward, whose hooks may run on another thread
 
+    def own(self, frame: FrameType) -> Span:
+        """Takes the frame's package for the user's, even if it is installed. Returns the frame's place."""
+        self._package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        self._owners[frame.f_code.co_filename] = USER
+        return self.now().span
+
     def owner_of_file(self, path: str, module: str) -> str:
-        return self._owners.get(path) or self._owners.setdefault(path, _owner(path, module))
+        if path not in self._owners:
+            owner = _owner(path, module)
+            self._owners[path] = USER if owner == self._package else owner
+        return self._owners[path]
 
     def owner(self, frame: FrameType) -> str:
         path = frame.f_code.co_filename
@@ -109,7 +119,15 @@ class CallStack:
         return name
 
     def file(self, path: str) -> ParsedFile:
-        return self._files.get(path) or self._files.setdefault(path, ParsedFile(path))
+        """By the name that its code has, or that its spans have."""
+        if path not in self._files:
+            file = self._files[path] = ParsedFile(path)
+            self._files[file.path] = file
+        return self._files[path]
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {file.path: file.text for file in self._files.values() if file.path}
 
     def function(self, code: CodeType) -> Function:
         function = self._functions.get(id(code))

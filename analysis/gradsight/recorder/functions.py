@@ -11,7 +11,7 @@ import torch.utils.checkpoint
 from gradsight.recorder.finite_differences import Sample, take_sample
 from gradsight.recorder.interception import Observation, is_traced
 from gradsight.recorder.records import amend
-from gradsight.recorder.tensors import LINK, Link, TensorState, tensors_in, version_of
+from gradsight.recorder.tensors import TensorState, link, tensors_in, version_of
 from gradsight.trace.events import Checkpointed, Recomputed
 from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.labels import BACKWARD_HOOK
@@ -104,8 +104,7 @@ class Functions:
             state = self._replace_node(output, node)
             if output._base is not None:
                 amend(state.record, viewed=at)
-            if output.grad_fn is not None:
-                output.grad_fn.metadata[LINK] = Link(node, [*operands, (node, state.storage)])
+            link(output, node, [*operands, (node, state.storage)])
             if is_lost:
                 amend(node, at=self._switched_on(at))
                 self._log.add(Checkpointed(node.at, node))
@@ -160,5 +159,4 @@ class Functions:
                 Origin.OPERATION, f"{label}.log_prob", at, score, inputs, Cut.MODE if is_cut else None
             )
             self._replace_node(score, node)
-            if score.grad_fn is not None:
-                score.grad_fn.metadata[LINK] = Link(node, [(state.node, state.storage) for state in states])
+            link(score, node, [(state.node, state.storage) for state in states])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
@@ -35,6 +35,7 @@ class History:
         self.norm: float | None = None
         self.has_moved: bool | None = None  # None until an update in half precision is measured
         self.reached: list[int] = []
+        self.updated_after = -1  # backward calls, by hand
         self.first = 0.0
         self.computed: list[tuple[float, ...]] = []  # fingerprints
         self.applied: list[tuple[float, ...]] = []
@@ -143,11 +144,23 @@ class Gradients:
     def states(self, tensors: Iterable[Any]) -> list[TensorState]:
         return [self.state_of(t, t.grad if t.is_leaf or t.retains_grad else None) for t in tensors]
 
-    def measure(self, tensors: list[Any], may_overflow: bool) -> list[Any]:
+    def measure(
+        self,
+        tensors: list[Any],
+        may_overflow: bool,
+        known_norm: Callable[[Any], float | None] = lambda _: None,
+    ) -> list[Any]:
         """Adds their gradients to their histories. Returns those whose gradient is not finite."""
         filled = [tensor for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+        # Hooks and DDP may change a gradient on its way, so `.grad` itself is read until it was not zero.
+        settled = (t for t in filled if (history := self.live.get(t)) and history.nonzero)
+        norms = {
+            id(tensor): norm for tensor in settled if (norm := known_norm(tensor)) and math.isfinite(norm)
+        }
+        rest = [tensor for tensor in filled if id(tensor) not in norms]
+        norms.update(zip(map(id, rest), gradient_norms([tensor.grad for tensor in rest])))
         bad = []
-        for tensor, norm in zip(filled, gradient_norms([tensor.grad for tensor in filled])):
+        for tensor, norm in ((tensor, norms[id(tensor)]) for tensor in filled):
             self._recorder.values.add_gradient(self._graph.of(tensor), norm)
             if not math.isfinite(norm):
                 bad.append(tensor)
@@ -169,7 +182,11 @@ class Gradients:
     def update_by_hand(self, at: ProgramPoint, state: TensorState) -> None:
         self._log.add(Step(at, snapshot([state]), True, None, False))
         state.grad = state.grad.after_step(at)
-        if history := self._histories.get(state) or self._by_hand(state):
+        history = self._histories.get(state) or self._by_hand(state)
+        if (
+            history and history.updated_after != self._recorder.backward.attempts
+        ):  # it may take several writes
+            history.updated_after = self._recorder.backward.attempts
             history.updates += 1
             self.updates_by_hand = max(self.updates_by_hand, history.updates)
             if (tensor := self._graph.states.key_of(state.identity)) is not None:
@@ -186,6 +203,8 @@ class Gradients:
 
     def _clear(self, owner: Any, set_to_none: bool = True) -> Observation:
         self._recorder.optimizers.recover()
+        if not isinstance(owner, torch.nn.Module):
+            self._recorder.optimizers.meet(owner)
         tensors = list(owner.parameters()) if isinstance(owner, torch.nn.Module) else held_by(owner)
         states, at = self.states(tensors), self._stack.now()
         self._log.add(Clear(at, snapshot(states), True, self._recorder.objects.of(owner)))
@@ -197,9 +216,7 @@ class Gradients:
     def observe_clip(self, parameters: Any, *args: Any, **kwargs: Any) -> Observation:
         if self.is_clipping:
             return
-        is_one = isinstance(parameters, torch.Tensor)
-        # A generator can be read only once, so the real call gets a list.
-        tensors = [parameters] if is_one else list(parameters)
+        tensors = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         limit = args[0] if args else kwargs.get("max_norm")
         if not (isinstance(limit, float) and math.isinf(limit)):  # else it only measures the norm
             clip = Clip(self._stack.now(), snapshot(self.states(tensors)), True)
@@ -207,7 +224,7 @@ class Gradients:
         self.is_clipping = True
         try:
             with self._recorder.interceptor.suspended():
-                yield {"parameters": tensors}
+                yield None
         finally:
             self.is_clipping = False
 

@@ -30,25 +30,23 @@ class Outcome(NamedTuple):
     error: BaseException | None
 
 
-# It may yield other values for some of the real call's parameters, by name.
-Observation = Generator["dict[str, Any] | None", Outcome, None]
+Observation = Generator[None, Outcome, None]
 Observer = Callable[..., Observation]
 
 
-def _with_arguments(observer: Any, replaced: dict[str, Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
-    names = observer.__code__.co_varnames[1 : observer.__code__.co_argcount]  # an observer is a bound method
-    args = [replaced.get(name, value) for name, value in zip(names, args)] + list(args[len(names) :])
-    return args, {name: replaced.get(name, value) for name, value in kwargs.items()}
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value
 
 
 class Interceptor:
     def __init__(self, on_fault: Callable[[Exception], None]) -> None:
         self.on_fault = on_fault
+        self.on_idle: Callable[[], None] = lambda: None  # for a wrapper that is called after the end
         self.is_active = False
         self.suspensions = 0  # above zero inside a backward, a step or the like, whose operators are torch's
         self.in_backward = 0
         self._thread = threading.get_ident()
-        self._originals: list[tuple[Any, str, Any]] = []
+        self._originals: list[tuple[Any, str, Any, Any]] = []
 
     def is_listening(self, while_suspended: bool = False) -> bool:
         """CUDA runs a backward, and so its hooks, on another thread while the program's own waits."""
@@ -79,11 +77,8 @@ class Interceptor:
             observation = observer(*args, **kwargs)
         except TypeError:  # torch reports the wrong arguments itself
             observation = None
-        replaced = _UNSET if observation is None else self.safely(next, observation)
-        if observation is None or replaced is _UNSET:
+        if observation is None or self.safely(next, observation) is _UNSET:
             return real(*args, **kwargs)
-        if replaced:
-            args, kwargs = _with_arguments(observer, replaced, args, kwargs)
         try:
             result = real(*args, **kwargs)
         except BaseException as error:
@@ -95,35 +90,47 @@ class Interceptor:
     def _resume(self, observation: Observation, outcome: Outcome) -> None:
         if self.is_active:
             self.safely(observation.send, outcome)
-        observation.close()
+        self.safely(observation.close)
 
-    def wrapper(self, real: Any, observer: Observer, while_suspended: bool = False) -> Any:
+    def wrapper(
+        self, real: Any, observer: Observer, while_suspended: bool = False, lists: bool = False
+    ) -> Any:
+        """With `lists`, iterators among the arguments become lists, since the observer reads them too."""
+
         @functools.wraps(real)
         def intercepted(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not self.is_listening(while_suspended):
+            if is_compiling():
                 return real(*args, **kwargs)
+            if not self.is_listening(while_suspended):
+                if not self.is_active and not self.in_backward and threading.get_ident() == self._thread:
+                    self.on_idle()
+                return real(*args, **kwargs)
+            if lists:
+                args, kwargs = tuple(map(_listed, args)), {key: _listed(kwargs[key]) for key in kwargs}
             return self.observe(observer, real, args, kwargs)
 
         return intercepted
 
     def replace(self, owner: Any, name: str, value: Any) -> None:
-        self._originals.append((owner, name, vars(owner).get(name, _UNSET)))
+        self._originals.append((owner, name, vars(owner).get(name, _UNSET), value))
         setattr(owner, name, value)
 
-    def wrap(self, owner: Any, name: str, observer: Observer, while_suspended: bool = False) -> None:
-        self.replace(owner, name, self.wrapper(getattr(owner, name), observer, while_suspended))
+    def wrap(self, owner: Any, name: str, observer: Observer, **options: bool) -> None:
+        self.replace(owner, name, self.wrapper(getattr(owner, name), observer, **options))
 
     def wrap_function(self, module: Any, name: str, observer: Observer) -> None:
         """Also in the modules that have imported the function by its name."""
         real = getattr(module, name)
-        wrapper = self.wrapper(real, observer, while_suspended=True)
+        wrapper = self.wrapper(real, observer, while_suspended=True, lists=True)
         for other in list(sys.modules.values()):
             if type(other) is type(sys) and vars(other).get(name) is real:
                 self.replace(other, name, wrapper)
 
     def restore(self) -> None:
         while self._originals:
-            owner, name, original = self._originals.pop()
+            owner, name, original, wrapper = self._originals.pop()
+            if vars(owner).get(name) is not wrapper:
+                continue  # the program has wrapped it in turn, and ours now only passes calls on
             if original is _UNSET:
                 delattr(owner, name)
             else:

@@ -36,30 +36,44 @@ def peak_of(tensor: Any) -> Any:
 
 
 def as_floats(scalars: Sequence[Any]) -> list[float]:
-    if all(scalar.is_cpu for scalar in scalars):
-        return [scalar.item() for scalar in scalars]
-    device = next(scalar.device for scalar in scalars if not scalar.is_cpu)
-    return list(torch.stack([scalar.to(device, torch.float32) for scalar in scalars]).tolist())
+    """They are floats, or tensors with one element."""
+    waiting = [scalar for scalar in scalars if type(scalar) is not float and not scalar.is_cpu]
+    if not waiting:
+        return list(map(float, scalars))
+    moved = [torch.as_tensor(scalar, dtype=torch.float32, device=waiting[0].device) for scalar in scalars]
+    return list(torch.stack(moved).tolist())
 
 
 def peaks(tensors: Sequence[Any]) -> list[float]:
     return as_floats([peak_of(tensor) for tensor in tensors])
 
 
-def _length(tensor: Any) -> Any:
-    values = _local(tensor)
+def _length(values: Any) -> Any:
     if values.is_meta:
-        return torch.zeros(())
+        return 0.0
+    if values.is_cpu and values.dtype is torch.float32:
+        dense = values if values.is_contiguous() or values.dim() != 2 else values.t()
+        if dense.is_contiguous():
+            flat = dense.view(-1)
+            return math.sqrt(flat.dot(flat).item())  # several times quicker than `vector_norm`
     return torch.linalg.vector_norm(values, dtype=torch.float32 if values.element_size() < 4 else None)
 
 
 def gradient_norms(tensors: Sequence[Any]) -> list[float]:
     """Euclidean norms. Where the squares overflow or underflow, the largest element stands in."""
-    lengths = as_floats([_length(tensor) for tensor in tensors])
+    lengths = as_floats([_length(_local(tensor)) for tensor in tensors])
     doubtful = [index for index, length in enumerate(lengths) if length in (0, math.inf)]
     for index, peak in zip(doubtful, peaks([tensors[index] for index in doubtful])):
         lengths[index] = peak
     return lengths
+
+
+def size_of(tensor: Any) -> Any:
+    """The quickest measure on its device, for `as_floats`. It does not wait for a GPU."""
+    if not tensor.is_cpu:
+        return peak_of(tensor)
+    length = float(_length(_local(tensor)))
+    return float(peak_of(tensor)) if length in (0, math.inf) else length
 
 
 def sample_of(tensor: Any) -> Any:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gradsight.recorder.session import Recorder
 
 _CONTAINERS = (list, tuple, dict, set)
+_WITH_FAST_PATH = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
 def _is_like_flag(name: str) -> bool:
@@ -96,7 +97,6 @@ class Modules:
         record = self._objects.of(module, at)
         for call in calls[depth:]:
             amend(call.frame, receiver=record)
-        self._has_changed = True
         yield None
 
     def _new_parameter(self, cls: Any, data: Any = None, requires_grad: bool = True) -> Observation:
@@ -195,16 +195,19 @@ class Modules:
             )
             self._log.add(event)
 
-    def _call(self, module: Any, /, *_: Any, **__: Any) -> Observation:
+    def _call(self, module: Any, /, *args: Any, **kwargs: Any) -> Observation:
         recorder = self._recorder
         if recorder.interceptor.suspensions and not recorder.optimizers.recover():
+            return
+        if recorder.stops_here():
             return
         self.calls += 1
         record = self._objects.records.get(module)
         if record is None or "called" not in record.marks:
             self._objects.mark(module, "called")
-            self._unlisted.put(module, True)
-            self._has_changed = True
+            if next(nn.Module.parameters(module), None) is not None or self.stores.get(module):
+                self._unlisted.put(module, True)
+                self._has_changed = True
         if vars(module).get("training") is False:
             self._objects.mark(module, "eval")
         if not self.running or record is None or record.cls.span is not None:
@@ -216,6 +219,11 @@ class Modules:
             self._log.add(DdpForward(self._stack.now(), self._objects.of(module), syncs))
         if type(module).__name__ == "OptimizedModule" or getattr(module, "_compiled_call_impl", None):
             recorder.unseen["code inside `torch.compile`"] = None
+        if isinstance(module, _WITH_FAST_PATH) and not module.training:
+            tensors = [*tensors_in([args, kwargs]), *nn.Module.parameters(module)]
+            if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+                yield from self._call_as_one(module, tensors)
+                return
         self.running.append(module)
         try:
             outcome = yield None
@@ -225,6 +233,25 @@ class Modules:
             self._label_layer(module, outcome.result)
         if record is not None and self._is_built_in_forward(record):
             self.update_owners()
+
+    def _call_as_one(self, layer: Any, tensors: list[Any]) -> Observation:
+        """Under a function mode torch would leave its fused kernel, which changes the result's last bits."""
+        states = [self._graph.of(tensor) for tensor in tensors]
+        restore_mode = self._recorder.lift_mode()
+        try:
+            with self._recorder.interceptor.suspended():
+                outcome = yield None
+        finally:
+            restore_mode()
+        at, inputs = self._stack.now(of_operator=True), tuple(state.node for state in states)
+        cut = Cut.MODE if any(node.requires_grad for node in inputs) else None
+        for output in (one for one in tensors_in(outcome.result) if self._graph.states.get(one) is None):
+            node = self._graph.node(Origin.OPERATION, qualified_name(type(layer)), at, output, inputs, cut)
+            self._graph.add(output, node)
+            for state in (
+                state for state in states if state.storage.leaf is state and state.last_use is None
+            ):
+                state.last_use = node
 
     def _label_layer(self, layer: Any, output: Any) -> None:
         """The operator that applies a built-in layer's weights goes by the layer's name, as in the source."""

@@ -12,7 +12,7 @@ from gradsight.recorder import crashes
 from gradsight.recorder.interception import is_compiling, is_traced, without_modes
 from gradsight.recorder.records import amend
 from gradsight.recorder.syntax import is_running_total
-from gradsight.recorder.tensors import LINK, Link, TensorState, dtype_of, tensors_in, version_of
+from gradsight.recorder.tensors import TensorState, dtype_of, link, tensors_in, version_of
 from gradsight.trace.events import Accumulation, Operation
 from gradsight.trace.graph import Conversion, Cut, Node, Origin
 from gradsight.trace.labels import LOSS_ENDINGS
@@ -179,7 +179,7 @@ class OperatorMode(TorchFunctionMode):
             if node.at is at:
                 amend(node, constants=_constants(args, kwargs), keywords=tuple(kwargs))
             if node.grad_fn is not None:
-                tensor.grad_fn.metadata[LINK] = Link(node, [*operands, (node, state.storage)])
+                link(tensor, node, [*operands, (node, state.storage)])
         if nodes:
             self._note_use(nodes[0][0], sources, inputs)
 

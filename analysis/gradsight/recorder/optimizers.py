@@ -7,15 +7,15 @@ import sys
 import traceback
 from collections import Counter
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
 from gradsight.recorder.gradients import held_by, snapshot
-from gradsight.recorder.interception import Observation
+from gradsight.recorder.interception import Observation, is_compiling
 from gradsight.recorder.measures import sample_of
 from gradsight.recorder.records import WeakTable, amend
-from gradsight.recorder.tensors import tensors_in, version_of
+from gradsight.recorder.tensors import TensorState, tensors_in, version_of
 from gradsight.trace.events import Clip, ModuleCast, OptimizerGiven, ScalerCall, Step
 from gradsight.trace.graph import Object
 from gradsight.trace.labels import SCALE
@@ -35,6 +35,7 @@ class _RunningStep:
         self.samples: list[tuple[Any, Any]] = []
         self.is_noted = False
         self.event: Step | None = None
+        self.restore_mode: Callable[[], None] = lambda: None
 
 
 class _Scaling:
@@ -49,6 +50,12 @@ def _once(at: ProgramPoint) -> TimeRange:
     return TimeRange(at.time, at.time, at)
 
 
+def is_in_step_hook() -> bool:
+    """Whether torch may be iterating over its table of hooks, which must then not change."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(frame.f_globals.get("__name__") == "torch.optim.optimizer" for frame in frames)
+
+
 class Optimizers:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._interceptor = recorder, recorder.interceptor
@@ -58,6 +65,7 @@ class Optimizers:
         self._counts: Counter[Object] = Counter()  # of steps
         self._updates: Counter[Object] = Counter()  # of those that were not skipped
         self._scalers: WeakTable[_Scaling] = WeakTable()
+        self._unused: set[Object] = set()
         self._in_scaler_step = False
         self._hooks: list[Any] = []
         self._has_wrapped_accelerate = False
@@ -112,13 +120,13 @@ class Optimizers:
         accelerator = vars(sys.modules.get("accelerate", sys)).get("Accelerator")
         if accelerator is not None and not self._has_wrapped_accelerate:
             self._has_wrapped_accelerate = True
-            self._interceptor.wrap(accelerator, "clip_grad_norm_", self._accelerate_clip)
+            self._interceptor.wrap(accelerator, "clip_grad_norm_", self._accelerate_clip, lists=True)
 
     def _accelerate_clip(self, accelerator: Any, parameters: Any, *args: Any, **kwargs: Any) -> Observation:
         tensors = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         if any(tensor.grad is not None for tensor in tensors):
             with self._interceptor.suspended():
-                yield {"parameters": tensors}
+                yield None
         else:
             yield from self._gradients.observe_clip(tensors, *args, **kwargs)
 
@@ -139,20 +147,38 @@ class Optimizers:
         else:
             self._log.add_on_error(error, self._given(optimizer, tensors))
 
-    def _given(self, optimizer: Any, tensors: list[Any]) -> OptimizerGiven:
+    def _hold(self, optimizer: Any, tensors: list[Any]) -> list[TensorState]:
         record, states = self._objects.of(optimizer), [self._graph.of(tensor) for tensor in tensors]
         for tensor, state in zip(tensors, states):
             self._gradients.follow(tensor)
             if record not in state.record.optimizers:
                 amend(state.record, optimizers=(*state.record.optimizers, record))
+        return states
+
+    def adopt(self, optimizer: Any) -> None:
+        """One that is older than the recording enters the trace where it is first used."""
+        self._hold(optimizer, held_by(optimizer))
+        self._unused.add(self._objects.of(optimizer))
+
+    def excuse_unstepped(self) -> None:
+        """The recording ends in the middle of the training, so their turn may yet come."""
+        for optimizer, record in self._objects.records.items():
+            if isinstance(optimizer, torch.optim.Optimizer) and not self._counts[record]:
+                amend(record, outlives=True)
+
+    def _given(self, optimizer: Any, tensors: list[Any]) -> OptimizerGiven:
+        record, states = self._objects.of(optimizer), self._hold(optimizer, tensors)
         self._recorder.modules.update_owners()
         held = tuple((state.record, state.node, state.retains) for state in states)
         return OptimizerGiven(self._stack.now(), record, held, True, False)
 
     def meet(self, optimizer: Any) -> None:
         """For an optimizer that is older than the recording, or whose groups were changed by hand."""
-        record = self._objects.of(optimizer)
-        new = [t for t in held_by(optimizer) if record not in self._graph.of(t).record.optimizers]
+        record, new = self._objects.of(optimizer), held_by(optimizer)
+        if record in self._unused:
+            self._unused.remove(record)
+        else:
+            new = [tensor for tensor in new if record not in self._graph.of(tensor).record.optimizers]
         if new:
             self._log.add(self._given(optimizer, new))
 
@@ -162,11 +188,11 @@ class Optimizers:
             frames = {id(frame) for frame, _ in traceback.walk_stack(sys._getframe())}
             while self._running and id(self._running[-1].frame) not in frames:
                 self._interceptor.suspensions -= 1
-                self._running.pop()
+                self._running.pop().restore_mode()
         return not self._interceptor.suspensions
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if not self._interceptor.is_listening(while_suspended=True):
+        if is_compiling() or not self._interceptor.is_listening(while_suspended=True):
             return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         step = self._interceptor.safely(self._begin, optimizer, sys._getframe(1), callable(closure))
@@ -199,6 +225,8 @@ class Optimizers:
             step.is_noted = True
         elif not has_closure:
             self._note(step)
+        if not has_closure:  # a step has thousands of operators, none of which is recorded
+            step.restore_mode = self._recorder.lift_mode()
         self._running.append(step)
         self._interceptor.suspensions += 1
         return step
@@ -243,12 +271,13 @@ class Optimizers:
         return event
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if self._running and self._interceptor.is_listening(while_suspended=True):
+        if not is_compiling() and self._running and self._interceptor.is_listening(while_suspended=True):
             self._interceptor.safely(self._end, optimizer)
 
     def _end(self, optimizer: Any) -> None:
         while self._running:
             step = self._running.pop()
+            step.restore_mode()
             self._interceptor.suspensions -= 1
             if step.optimizer is optimizer:
                 break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import traceback
 import weakref
@@ -18,16 +19,16 @@ from gradsight.recorder.exports import Exports
 from gradsight.recorder.finite_differences import mismatches
 from gradsight.recorder.functions import Functions
 from gradsight.recorder.grad_modes import GradModes
-from gradsight.recorder.gradients import Gradients
+from gradsight.recorder.gradients import Gradients, held_by
 from gradsight.recorder.interception import Interceptor, is_compiling, is_traced, without_modes
 from gradsight.recorder.log import EventLog
 from gradsight.recorder.modules import Modules
 from gradsight.recorder.names import Names
 from gradsight.recorder.objects import Objects
 from gradsight.recorder.operators import OperatorMode
-from gradsight.recorder.optimizers import Optimizers
+from gradsight.recorder.optimizers import Optimizers, is_in_step_hook
 from gradsight.recorder.retention import Retention
-from gradsight.recorder.tensors import Graph
+from gradsight.recorder.tensors import Graph, is_plain
 from gradsight.recorder.values import Values
 from gradsight.source.spans import Span
 from gradsight.trace.graph import Object
@@ -59,6 +60,8 @@ class Recorder:
         self, path: str, on_step: Callable[[], None], checks_functions: bool = False, compares: bool = False
     ) -> None:
         self.compares = compares
+        self.most_steps: int | None = None  # after which it stops
+        self.is_capped = False
         self.path, self.after_step = path, on_step
         self.fault = ""  # the traceback of an error in the recorder itself
         self.unseen: dict[str, None] = {}
@@ -91,12 +94,18 @@ class Recorder:
         """Whether the program's operators are recorded just now."""
         return not is_compiling() and self.interceptor.is_listening() and not is_traced()
 
-    def start(self) -> None:
-        if any(other.interceptor.is_active for other in _running):
-            raise RuntimeError("gradsight is recording already")
+    @staticmethod
+    def is_running() -> bool:
+        return any(recorder.interceptor.is_active for recorder in _running)
+
+    def start(self, adopts: bool = False) -> None:
+        """With `adopts`, the modules and optimizers that exist already are looked for."""
         _running.add(self)
         parts: list[Any] = [self.gradients, self.attributes, self.modules, self.optimizers, self.functions]
         try:
+            if adopts:
+                with without_modes():
+                    self._adopt()
             for part in (*parts, self.backward, GradModes(self.stack, self.interceptor)):
                 part.install()
             self._mode = OperatorMode(self)
@@ -104,6 +113,25 @@ class Recorder:
             self.interceptor.is_active = True
         except Exception as fault:
             self._on_fault(fault)
+        self.interceptor.on_idle = self._release_if_possible
+
+    def _adopt(self) -> None:
+        gc.collect()  # an optimizer that is garbage must not count as holding its parameters
+        live = [
+            one for one in gc.get_objects() if issubclass(type(one), (torch.nn.Module, torch.optim.Optimizer))
+        ]
+        modules = [one for one in live if "_parameters" in vars(one)]
+        optimizers = [one for one in live if "param_groups" in vars(one)]
+        at = self.stack.now()
+        for module in modules:
+            self.objects.of(module, at)
+        own = (tensor for module in modules for tensor in vars(module)["_parameters"].values())
+        for tensor in filter(is_plain, (*own, *(tensor for one in optimizers for tensor in held_by(one)))):
+            state = self.graph.of(tensor)
+            if tensor.is_leaf and tensor.grad is not None:
+                state.grad = state.grad.after_assignment(at, True)
+        for optimizer in optimizers:
+            self.optimizers.adopt(optimizer)
 
     def _on_fault(self, fault: Exception) -> None:
         self.fault = self.fault or "".join(
@@ -111,18 +139,38 @@ class Recorder:
         )
         self.interceptor.is_active = False
 
-    def stop(self) -> None:
-        """Ends the recording, and takes out what can be taken out from inside a hook or a backward."""
-        if self.interceptor.is_active:
-            self.interceptor.safely(self._summarise)
+    def stops_here(self) -> bool:
+        """Before a forward or a backward pass, when all the optimizers of the last pass have stepped."""
+        if self.most_steps is None or self.steps < self.most_steps:
+            return False
+        self.optimizers.excuse_unstepped()
+        self._summarise()
+        self.interceptor.is_active, self.is_capped = False, True
+        self._release_if_possible()
+        return True
+
+    def _release_if_possible(self) -> None:
+        """torch takes the mode off its stack while that handles a call, and puts it back afterwards."""
+        if self._mode in overrides._get_current_function_mode_stack() and not is_in_step_hook():
+            self._release()
+
+    def _release(self) -> None:
         self.interceptor.is_active = False
         self.interceptor.restore()
+        self.optimizers.remove_hooks()
         self.graph.states.clear()
-        if self._mode in overrides._get_current_function_mode_stack() and not self.interceptor.in_backward:
-            above = list(iter(overrides._pop_mode, self._mode))
-            for mode in reversed(above):
+        if self._mode in overrides._get_current_function_mode_stack():
+            for mode in reversed(list(iter(overrides._pop_mode, self._mode))):
                 overrides._push_mode(mode)
-            self._mode = None
+        self._mode = None
+
+    def lift_mode(self) -> Callable[[], None]:
+        """Takes the mode off torch's stack if it is on top. Returns the function that puts it back."""
+        mode = self._mode
+        if mode is None or overrides._get_current_function_mode() is not mode:
+            return lambda: None
+        overrides._pop_mode()
+        return lambda: overrides._push_mode(mode) if self._mode is mode else None
 
     def _name_all(self, error: BaseException | None) -> None:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
@@ -157,9 +205,8 @@ class Recorder:
             self.interceptor.safely(crashes.note_crash, self, error)
         if self.interceptor.is_active:
             self.interceptor.safely(self._name_all, error)
-        self.interceptor.in_backward = 0
-        self.stop()
-        self.optimizers.remove_hooks()
+            self.interceptor.safely(self._summarise)
+        self._release()
         at = self.stack.now()
         with without_modes():
             for function, sample in self.functions.samples.items():

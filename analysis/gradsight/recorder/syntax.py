@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import os
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -26,14 +28,25 @@ class Site(NamedTuple):
     target: str | None  # the variable or attribute that the value is assigned to
 
 
+def _shown_path(path: str) -> str:
+    """IPython's cells have made-up file names, and its tracebacks call them `In[3]`."""
+    shell = (
+        sys.modules["IPython"].get_ipython() if hasattr(sys.modules.get("IPython"), "get_ipython") else None
+    )
+    name_cell = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    cell = name_cell and name_cell(path)
+    return os.path.abspath(cell[1] if cell else path)
+
+
 class ParsedFile:
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path = path and _shown_path(path)
         self._lines = linecache.getlines(path)
+        self.text = "".join(self._lines)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self.tree = ast.parse("".join(self._lines))
+                self.tree = ast.parse(self.text)
         except (SyntaxError, ValueError):
             self.tree = ast.parse("")
         self._parents: dict[Any, Any] = {}

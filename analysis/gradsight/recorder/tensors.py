@@ -42,11 +42,20 @@ class Storage:
 class Link:
     """Leads from a node of torch's graph to the recorded call that made it."""
 
-    __slots__ = ("freed", "node", "operands")
+    __slots__ = ("following", "freed", "node", "operands")
 
-    def __init__(self, node: Node, operands: Sequence[tuple[Node, Storage]]) -> None:
+    def __init__(self, function: Any, node: Node, operands: Sequence[tuple[Node, Storage]]) -> None:
         self.node, self.operands = node, operands
         self.freed: ProgramPoint | None = None  # by this backward
+        # torch frees the nodes that Python has seen by recursion, which overflows the stack in a deep graph.
+        # With these last references in tuples, Python frees them in turns.
+        self.following = function.next_functions
+
+
+def link(tensor: Any, node: Node, operands: Sequence[tuple[Node, Storage]] = ()) -> None:
+    function = tensor.grad_fn
+    if function is not None:
+        function.metadata[LINK] = Link(function, node, operands)
 
 
 class TensorState:
@@ -190,14 +199,14 @@ class Graph:
             function = pending.popleft()
             if hasattr(function, "variable"):
                 inputs[self.of(function.variable).node] = None
-            elif link := function.metadata.get(LINK):
-                inputs[link.node] = None
+            elif known := function.metadata.get(LINK):
+                inputs[known.node] = None
             else:
                 following = [other for other, _ in function.next_functions if other is not None]
                 pending += [other for other in following if other not in seen]
                 seen.update(following)
         origin = Origin.OPERATION if seen else Origin.CREATED
         node = self.node(origin, UNRECORDED, self._stack.now(of_operator=True), tensor, tuple(inputs))
-        if seen:
-            tensor.grad_fn.metadata.setdefault(LINK, Link(node, ()))
+        if seen and LINK not in tensor.grad_fn.metadata:
+            link(tensor, node)
         return node

@@ -89,11 +89,14 @@ def _is_of_interest(summary: ParameterSummary) -> bool:
     """Not so a stand-in that a library keeps, or a model that was only built."""
     tensor = summary.tensor
     is_in_use = any("called" in holder.marks for holder in tensor.holders())
-    return bool(tensor.optimizers or summary.gradients or summary.last_use or is_in_use)
+    return bool(tensor.optimizers or summary.gradients or (tensor.name and (summary.last_use or is_in_use)))
 
 
 def parameter_rows(trace: Trace, code: Code) -> tuple[ParameterRow, ...]:
     """In the order in which they were made."""
+    summaries = [summary for summary in trace.of(ParameterSummary) if _is_of_interest(summary)]
+    # FSDP puts a whole copy in the place of each shard while the model runs.
+    held = {summary.tensor.full_name for summary in summaries if summary.tensor.optimizers}
     return tuple(
         ParameterRow(
             summary.tensor.full_name,
@@ -103,8 +106,8 @@ def parameter_rows(trace: Trace, code: Code) -> tuple[ParameterRow, ...]:
             allocation_site(summary.tensor),
             summary.norm,
         )
-        for summary in sorted(trace.of(ParameterSummary), key=lambda one: one.tensor.created.at.time)
-        if _is_of_interest(summary)
+        for summary in sorted(summaries, key=lambda one: one.tensor.created.at.time)
+        if summary.tensor.optimizers or not (summary.tensor.escaped and summary.tensor.full_name in held)
     )
 
 

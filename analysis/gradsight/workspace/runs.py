@@ -102,8 +102,8 @@ def _reaches(trace: Trace, code: Code, files: Sequence[str]) -> Iterator[Backwar
             yield reach._replace(span=span)
 
 
-def report_on(workspace: Workspace, trace: Trace, conditions: Conditions) -> RunReport:
-    """Judges the trace, and checks the files that ran."""
+def report_on(workspace: Workspace, trace: Trace, conditions: Conditions, is_part: bool = False) -> RunReport:
+    """Judges the trace, and checks the files that ran. With `is_part`, only what the trace shows counts."""
     failures: list[Failure] = []
 
     def on_crash(part: str, error: Exception) -> None:
@@ -113,14 +113,18 @@ def report_on(workspace: Workspace, trace: Trace, conditions: Conditions) -> Run
         failures.append(Failure(trace.path, f"{summary}, in {part}"))
 
     summaries = trace.of(ParameterSummary)
-    is_open = conditions.is_capped and any(one.was_trainable and not one.gradients for one in summaries)
+    is_open = (conditions.is_capped or is_part) and any(
+        one.was_trainable and not one.gradients for one in summaries
+    )
     files = workspace.own_files(conditions.files, trace.path)
     detail = Detail.EXPRESSIONS if is_open else Detail.FINDINGS
-    inferred = workspace.analyse(files, detail) if files else Analysis((), ())
+    inferred = workspace.analyse(files, detail) if files and (is_open or not is_part) else Analysis((), ())
     spare(trace, [one.span for row in inferred.backwards for one in (*row.reached, *row.undecided)])
     observed = workspace.selected(observed_findings(trace, workspace.sources, on_crash), files)
     # A comment that silences nothing for `check` may be there for a run.
-    kept = [finding for finding in inferred.findings if finding.rule != UNUSED_SUPPRESSION.name]
+    kept = [
+        finding for finding in inferred.findings if finding.rule != UNUSED_SUPPRESSION.name and not is_part
+    ]
     code = Code(workspace.sources)
     rows = tuple(explanations(trace, code, EntryKind.PROGRAM))
     analysis = Analysis(
