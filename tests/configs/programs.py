@@ -1,7 +1,7 @@
 """A Hydra project whose config decides whether it has a bug."""
 
 WORKING = "{_target_: nets.Whole, in_features: 3, out_features: 1}\n"
-BROKEN = WORKING.replace("Whole", "Cut")
+BROKEN = WORKING.replace("Whole", "Frozen")
 TRAIN = """\
 import hydra, torch
 
@@ -18,9 +18,10 @@ from torch import nn
 class Whole(nn.Linear):
     pass
 
-class Cut(nn.Linear):
-    def forward(self, x):
-        return super().forward(x).detach()
+class Frozen(nn.Linear):
+    def __init__(self, in_features, out_features):
+        super().__init__(in_features, out_features)
+        self.requires_grad_(False)
 """
 FILES = {
     "train.py": TRAIN,

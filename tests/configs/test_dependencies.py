@@ -69,7 +69,7 @@ def test_the_probe_settings_say_how_the_program_starts(project):
         "loss = pydoc.locate(json.load(open(sys.argv[1]))['model'])(3, 1)(torch.ones(3)).sum()\n"
         "loss.backward()\n"
     )
-    project.write({"start.py": script, "runs/one/a.json": '{"model": "nets.Cut"}', "gradsight.toml": ""})
+    project.write({"start.py": script, "runs/one/a.json": '{"model": "nets.Frozen"}', "gradsight.toml": ""})
     assert project.flagged("nets.py") == []
     project.write({"gradsight.toml": '[probe]\nscript = "start.py"\nargs = ["a.json"]\ncwd = "runs/one"\n'})
     assert project.flagged("nets.py") == ["start.py"]

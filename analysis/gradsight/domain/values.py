@@ -421,13 +421,14 @@ class Class(Cell, Value):
 class Instance(Cell, Value):
     """String slots are its attributes; the others hold the state of a modelled library class."""
 
-    __slots__ = ("at", "cls", "escaped", "holder", "marks", "name", "outlives")
+    __slots__ = ("at", "cls", "escaped", "holder", "marks", "name", "outlives", "source")
 
     def __init__(self, epoch: int, cls: Class, at: ProgramPoint) -> None:
         self.epoch = epoch
         self.slots = {}
         self.cls = cls
         self.at = at
+        self.source: Site | None = None  # of a symbolic object: where it entered the program
         # Annotations: see `Heap.annotate`.
         self.name: str | None = None
         self.holder: Instance | None = None  # the module that first registered it

@@ -225,6 +225,7 @@ class _Freezer:
             "escaped": instance.escaped,
             "outlives": instance.outlives,
             "marks": frozenset(instance.marks),
+            "source": self.span(instance.source),
         }
 
     def _class(self, cls: values.Class) -> Fields:

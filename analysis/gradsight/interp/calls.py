@@ -60,7 +60,6 @@ from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
 from gradsight.semantics.host import Arguments, PathEnded, new_list, unknown
 from gradsight.semantics.nn.registration import is_module
-from gradsight.semantics.nn.symbolic import symbolic_source
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator
 from gradsight.semantics.tensors.state import may_be_tensor
@@ -81,7 +80,8 @@ def eval_call(cx: Context, node: ast.Call) -> Value:
     if (
         type(callee) is Unknown
         and type(node.func) is ast.Attribute
-        and (origin := symbolic_source(callee.inside))
+        and type(callee.inside) is Instance
+        and (origin := callee.inside.source)
     ):
         cx.log.unknown_calls.setdefault(node.func.attr, origin)
     return with_source(call(cx, callee, arguments), site, callee)

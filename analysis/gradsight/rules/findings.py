@@ -62,7 +62,7 @@ def _finding(name: str, checker: Checker, report: Violation, entry: Entry, trace
             if is_none
             else f'torch raises "{report.raises}"'
         )
-    if assumes:
+    if assumes and report.variant != STEP_VARIANT:
         notes.append("this assumes that " + " and that ".join(dict.fromkeys(one.text for one in assumes[:2])))
     if report.on_cuda:
         notes.append(_ON_CUDA)

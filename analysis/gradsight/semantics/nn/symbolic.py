@@ -12,7 +12,6 @@ from typing import Final
 
 from gradsight.domain.events import Backward, InferenceUse
 from gradsight.domain.graph import Node
-from gradsight.domain.points import Site
 from gradsight.domain.tensors import GRAD, NODE, UNKNOWN_GRAD, Meta, Tensor
 from gradsight.domain.values import FALSE, TRUE, Class, Instance, Kind, Unknown, Value, module_of, present
 from gradsight.semantics.escapes import RESULTS, havoc, havoc_reachable, reachable
@@ -88,7 +87,7 @@ def _new_module(cx: Host, value: Unknown, name: str | None) -> tuple[Instance, T
     module.name, module.marks = name, frozenset({SYMBOLIC, "loaded"})
     group = summarise(cx, module, "the parameters of a module of unknown class", None)
     group.epoch = group.storage.epoch = value.epoch
-    group.node.source = value.source
+    module.source = group.node.source = value.source
     if cx.log.of(Backward):  # it may have been used before it was known to be a module
         group.slots[GRAD] = UNKNOWN_GRAD
     if DECLARED in value.slots:
@@ -215,15 +214,6 @@ def note_trained(cx: Host, given: list[Tensor]) -> None:
         elif group.summary and SYMBOLIC in module.marks:
             if not (module.holder and (has_others or "eval" in module.marks)):
                 assume_trainable(cx, module)
-
-
-def symbolic_source(module: Value | None) -> Site | None:
-    """Where a module of unknown class came from."""
-    is_symbolic = type(module) is Instance and SYMBOLIC in module.marks and SUMMARY in module.slots
-    source: Site | None = (
-        module.slots[SUMMARY].created.source if type(module) is Instance and is_symbolic else None
-    )
-    return source
 
 
 def is_output(value: Unknown) -> bool:

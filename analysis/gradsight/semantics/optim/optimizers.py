@@ -113,6 +113,7 @@ def as_optimizer(cx: Host, value: Unknown) -> Instance:
             value.epoch, stand_in(OPTIMIZER, is_open=True), cx.now()
         )
         optimizer.name, optimizer.marks = receiver_name(cx), frozenset({SYMBOLIC, FUSED})
+        optimizer.source = value.source
     found: Instance = value.slots[_AS_OPTIMIZER]
     return found
 
