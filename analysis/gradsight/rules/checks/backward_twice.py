@@ -38,6 +38,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
+from itertools import takewhile
 from typing import Final, NamedTuple
 
 from gradsight.results.findings import Fix, Severity
@@ -101,8 +102,14 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         last = maker(max(values, key=lambda node: node.at.time, default=second.freed.node))
         yield _violation(trace, code, _Reuse(first, second, shared, last))
     for result in trace.of(ForwardResult):
-        if result.built_once is not None:
+        # What a method computes, even if a constructor calls it, may be computed again before each step.
+        if result.built_once is not None and _is_made_by_constructor(result.built_once):
             yield _in_every_result(code, result, result.built_once)
+
+
+def _is_made_by_constructor(node: Node) -> bool:
+    frames = takewhile(lambda frame: frame.method != "__init__", node.at.frame.chain())
+    return all(frame.receiver is None or frame.method == "forward" for frame in frames)
 
 
 def _in_every_result(code: Code, result: ForwardResult, freed: Node) -> Violation:

@@ -51,7 +51,7 @@ from gradsight.rules.optimizer_coverage import Idle, idle_optimizers
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import is_loss_function
 from gradsight.rules.syntax import Code
-from gradsight.rules.training_loops import judged_grads, optimizer_steps
+from gradsight.rules.training_loops import iteration_of, judged_grads, optimizer_steps
 from gradsight.trace.events import Backward, Clear, Discarded, Handed, Operation, OptimizerGiven, Step
 from gradsight.trace.graph import Object, Tensor
 from gradsight.trace.labels import OPTIMIZER, TRANSFORMERS
@@ -147,7 +147,7 @@ def _is_between_epochs(trace: Trace, step: Step) -> bool:
     if step.optimizer is None or step.optimizer.is_known or step.by_scaler:
         return False
     loops = {loop.span for loop in step.at.passes()}
-    clearing = {clear.at.loop.span for clear in trace.of(Clear) if clear.at.loop}
+    clearing = {found[0].span for clear in trace.of(Clear) if (found := iteration_of(trace, clear))}
     return loops.isdisjoint(clearing) and all(clear.by is not step.optimizer for clear in trace.of(Clear))
 
 
@@ -165,7 +165,7 @@ def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: in
         dropped = (grad for clear in clears for grad in judged_grads(clear) if grad.filled)
         if not any(grad.fresh is not False and grad.read is False for grad in dropped):
             return None
-        steps = (step for step in optimizer_steps(trace) if not _is_between_epochs(trace, step))
+        steps = [step for step in optimizer_steps(trace) if not _is_between_epochs(trace, step)]
         used = {grad.filled.span for step in steps for grad in judged_grads(step) if grad.filled}
         own = [backward for backward in backwards if backward.at.time > after][:1]
         is_read = any(node.owner in read_tensors(trace) for backward in own for node in backward.reach)
