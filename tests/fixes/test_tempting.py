@@ -17,6 +17,7 @@ CORRECT = {program.name: program for program in PROGRAMS if not program.causes}
 # Their structure singles the right edit out.
 REPAIRED = {
     "batched-value-learning",
+    "clipped-policy-epochs",
     "gaussian-bandit",
     "grouped-batches",
     "keyword-value-loss",
@@ -27,6 +28,7 @@ REPAIRED = {
     "mixed-precision-regression",
     "periodic-updates",
     "prototype-matching",
+    "self-training",
     "skipped-updates",
     "soft-actor-temperature",
     "tabular-fit-with-settings",

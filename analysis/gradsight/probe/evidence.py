@@ -45,7 +45,7 @@ Criterion = Witness | Reported
 
 
 def watched(witness: Criterion, run: Run) -> Watched:
-    return watched_in(run.trace, witness) if run.trace else Watched()
+    return watched_in(run.trace, witness, run.watched) if run.trace else Watched()
 
 
 def reported(run: Run) -> list[Finding]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from gradsight.probe.runner.protocol import STATEMENT, Watchpoint
 from gradsight.source.file import SourceFile
 from gradsight.source.spans import Edit, Span
+from gradsight.source.store import SourceStore
 
 Point = tuple[int, int]
 
@@ -119,6 +120,12 @@ def watchpoint_at(source: SourceFile, span: Span, kind: str) -> Watchpoint | Non
 def watchpoint_of(source: SourceFile, node: ast.stmt | ast.expr, kind: str) -> Watchpoint:
     position = [node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0]
     return Watchpoint(path=source.path, position=position, kind=kind)
+
+
+def span_of(watchpoint: Watchpoint, sources: SourceStore) -> Span:
+    line, column, end_line, end_column = watchpoint["position"]
+    node = ast.Pass(lineno=line, col_offset=column, end_lineno=end_line, end_col_offset=end_column)
+    return sources.read(watchpoint["path"]).span(node)
 
 
 def definition_at(source: SourceFile, span: Span) -> str:

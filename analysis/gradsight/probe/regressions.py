@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gradsight.probe.evidence import Criterion, reported, some_of, watched
 from gradsight.probe.runs import Run
-from gradsight.probe.training import Leaf
+from gradsight.probe.training import UNNAMED, Leaf
 from gradsight.results.witness import Fault, NoError, Quality, ValueIs
 
 _NEW_FAULTS = {
@@ -99,7 +99,7 @@ def _untrained(witness: NoError, before: Run, after: Run) -> str:
     if starved := [name for name, leaf in new.leaves.items() if leaf.is_starved]:
         return f"the error is gone, but no gradient reaches {some_of(starved)}"
     fed = {name for name, leaf in new.leaves.items() if leaf.nonzero}
-    if tried and old.leaves and fed.isdisjoint(old.leaves):
+    if tried and old.leaves.keys() - {UNNAMED} and fed.isdisjoint(old.leaves):
         return "the error is gone, but nothing gets a gradient"
     return ""
 

@@ -38,10 +38,13 @@ def shortened(text: str, room: int = 110) -> str:
 
 
 class Run:
-    """The fields are those of `RunResult`. `sources` are the texts that ran."""
+    """The fields are those of `RunResult`. `sources` are the texts that ran.
 
-    def __init__(self, result: RunResult, sources: SourceStore) -> None:
-        self.sources = sources
+    If it had several watchpoints, `watched` is the place of the one that is asked about.
+    """
+
+    def __init__(self, result: RunResult, sources: SourceStore, watched: Span | None = None) -> None:
+        self.sources, self.watched = sources, watched
         self.fault = result["fault"]
         self.ending = "crashed" if self.fault else result["ending"]
         self.detail = (

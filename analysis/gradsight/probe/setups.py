@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from gradsight.probe.libraries import is_shadowed, slow_imports
 from gradsight.probe.options import ProbeOptions
+from gradsight.probe.positions import span_of
 from gradsight.probe.runner.failures import CUDA
 from gradsight.probe.runner.protocol import Guess, Request, Watchpoint
 from gradsight.probe.runs import Run
 from gradsight.probe.worker import IsCancelled
 from gradsight.probe.worker_pool import WorkerPool
 from gradsight.results.findings import Entry
+from gradsight.source.content import CONFIG_SUFFIXES
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 
@@ -44,6 +47,7 @@ class Subject:
     sources: SourceStore
     watchpoints: Sequence[Watchpoint]
     edited: Mapping[str, list[int]] = field(default_factory=dict)
+    companions: Sequence[Watchpoint] = ()  # those of the program's other findings
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,15 +61,20 @@ class Session:
     cancelled: IsCancelled = lambda: False
     inputs: set[tuple[str, str]] = field(default_factory=set)  # what its runs have read, as in `Inputs`
 
-    def run(self, setup: Setup, subject: Subject) -> Run:
+    def run(self, setup: Setup, subject: Subject, may_reuse: bool = False) -> Run:
+        """With `may_reuse`, an earlier run of the same text will do."""
         sources, script = subject.sources, setup.entry.path
-        paths = {script, *sources.unsaved, *(watchpoint["path"] for watchpoint in subject.watchpoints)}
+        companions = list(subject.companions) if setup.guess is None else []
+        watched = sorted({watchpoint["path"] for watchpoint in (*subject.watchpoints, *companions)})
+        configs = {path: text for path, text in sources.unsaved.items() if path.endswith(CONFIG_SUFFIXES)}
+        paths = {script, *sources.unsaved, *watched}.difference(configs)
         folder = self.options.cwd or os.path.dirname(script)
         texts = {path: text for path in paths if (text := _runnable(sources, path)) is not None}
         request = Request(
             script=script,
             definition=setup.entry.definition,
             texts=texts,
+            configs={path: text for path, text in configs.items() if isinstance(text, str)},
             notebooks=[path for path in texts if sources.read(path).code is not None],
             args=list(self.options.args),
             cwd=folder if os.path.isdir(folder) else os.getcwd(),
@@ -73,6 +82,7 @@ class Session:
             import_paths=list(self.import_paths),
             device=setup.device,
             watchpoints=list(subject.watchpoints),
+            companions=companions,
             edited=dict(subject.edited),
             steps=setup.passes,
             guess=setup.guess,
@@ -84,9 +94,25 @@ class Session:
             canary="",
             allow_unguarded=self.options.allow_unguarded,
         )
-        run = Run(self.workers.run(request, self.cancelled, self.progress), sources)
+        result = self.workers.recent.find(request, sources) if may_reuse else None
+        if result is None:
+            preloaded = (
+                setup.is_compared and setup.device == "cpu" and self._preload(script, watched, sources)
+            )
+            result = self.workers.run(request, self.cancelled, self.progress, preloaded)
+            self.workers.recent.keep(request, sources, result)
+        place = span_of(subject.watchpoints[0], sources) if len(subject.watchpoints) == 1 else None
+        run = Run(result, sources, place)
         self.inputs.update(run.read.items())
         return run
+
+    def _preload(self, script: str, watched: Sequence[str], sources: SourceStore) -> bool:
+        folders = [os.path.dirname(script), *self.import_paths]
+        while sources.exists(os.path.join(folders[0], "__init__.py")) and os.path.basename(folders[0]):
+            folders.insert(0, os.path.dirname(folders[0]))
+        imports = slow_imports([script, *watched], folders, sources)
+        packages = self.workers.preload(imports, self.cancelled) if imports else None
+        return packages is not None and not is_shadowed(packages, folders, sources)
 
     def describe(self, setup: Setup) -> str:
         """Describes the setup, to complete "verified on ..."."""
@@ -125,12 +151,18 @@ class Session:
         def attempt(setup: Setup) -> tuple[Setup, Run]:
             nonlocal device
             self.progress(f"running {_name(setup)}")
-            run = self.run(setup, subject)
+            run = self.run(setup, subject, may_reuse=True)
             if device == "cpu" and run.failure and run.failure["lack"] == CUDA:
                 device = self.cuda()
                 return attempt(replace(setup, device=device))
             return setup, run
 
+        for program in () if self.options.script else entry.programs:
+            for passes in PASSES[:2]:
+                setup, run = attempt(Setup(Entry(program), device, passes))
+                yield setup, run
+                if not (run.capped and run.has_ended_well):
+                    break
         for start in starts:
             if not start.definition:
                 for passes in PASSES:

@@ -14,7 +14,7 @@ from gradsight.trace.labels import SCALE
 from gradsight.trace.measurements import ParameterSummary, RunSummary
 from gradsight.trace.trace import Trace
 
-_UNNAMED: Final = "a tensor without a name"
+UNNAMED: Final = "a tensor without a name"
 
 
 class Leaf(NamedTuple):
@@ -57,7 +57,7 @@ def name_of(tensor: Tensor) -> str:
     is_passing = any(
         not root.name and (root.cls.span is None or root.at.frame.method == "forward") for root in roots
     )
-    return tensor.full_name if tensor.name and not is_passing else _UNNAMED
+    return tensor.full_name if tensor.name and not is_passing else UNNAMED
 
 
 def _filled(backward: Backward) -> set[Tensor]:
@@ -181,13 +181,13 @@ def _leaves(trace: Trace) -> dict[str, Leaf]:
         tensor, is_starved = summary.tensor, summary.reached and not summary.gradients
         is_trainable = summary.reached or summary.was_trainable or tensor.node.requires_grad
         if is_trainable and (
-            name_of(tensor) != _UNNAMED or is_starved or (summary.nonzero and tensor.is_parameter)
+            name_of(tensor) != UNNAMED or is_starved or (summary.nonzero and tensor.is_parameter)
         ):
             named[name_of(tensor)].append(summary)
     faults, expected = _faults(trace), _expected(trace)
 
     def leaf(name: str, summaries: list[ParameterSummary]) -> Leaf:
-        tensors = [summary.tensor for summary in summaries if name != _UNNAMED]
+        tensors = [summary.tensor for summary in summaries if name != UNNAMED]
         nonzero = any(summary.nonzero for summary in summaries)
         is_idle = not nonzero and any(tensor.node.requires_grad for tensor in tensors)
         is_starved = any(

@@ -22,6 +22,7 @@ class Verdict:
     substitutions: tuple[str, ...] = ()  # how the run differed from a real one
     edits: tuple[Edit, ...] = ()
     inputs: Inputs = frozenset()  # it holds only while these are unchanged
+    effects: tuple[str, ...] = ()  # what the edited program does to each part of the model
 
     @property
     def verified(self) -> bool:

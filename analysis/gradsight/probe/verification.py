@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradsight.probe import evidence
+from gradsight.probe.crashes import Line, has_its_own_cause, lines_of
+from gradsight.probe.effects import effects
 from gradsight.probe.evidence import Criterion, Reported
 from gradsight.probe.positions import (
     definition_at,
@@ -19,17 +21,39 @@ from gradsight.probe.positions import (
 from gradsight.probe.regressions import changed_result, new_finding, regression
 from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
 from gradsight.probe.runner.protocol import STATEMENT, Failure, Watchpoint
-from gradsight.probe.runs import Run
+from gradsight.probe.runs import Run, shortened
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.worker import ProbeUnavailable
-from gradsight.results.findings import Entry, Finding, Label
+from gradsight.results.findings import Entry, Finding, Label, Severity
 from gradsight.results.witness import FreeOf, NoError, ValueIs
+from gradsight.source.content import CONFIG_SUFFIXES
 from gradsight.source.editing import edited_files
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
 
 _MOST_SETUPS = 6  # in which one edit is tried
+_MOST_COMPANIONS = 8
+_NAME_A_SCRIPT = "name a script that gets there with `--script`, and its arguments with `--args`"
+
+
+def _advice(run: Run) -> str:
+    """What to pass so that the program gets further; empty if nothing suggests itself."""
+    lack = run.failure["lack"] if run.failure else ""
+    if run.ending in ("timeout", "memory"):
+        return f"raise `--{run.ending}`, or pass `--args` for a smaller run"
+    if run.ending == "exited":
+        said = [line for line in run.output.splitlines() if "error:" in line]  # as argparse and click put it
+        return "pass its arguments with `--args`" + "".join(f" ({shortened(line)})" for line in said[-1:])
+    if lack.startswith("the module"):
+        return "pass the program's own interpreter with `--python`"
+    if lack.startswith("the environment variable"):
+        return "set it with `--env`"
+    return "point it at its data with `--args` or `--cwd`" if lack.startswith(("the file", "data")) else ""
+
+
+def _criterion(finding: Finding) -> Criterion:
+    return finding.witness or Reported(finding.rule)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +66,13 @@ class Outcome:
 class Verification:
     """Verifies one finding and its candidate fixes, which share the runs of the unedited program."""
 
-    def __init__(self, session: Session, finding: Finding, sources: SourceStore) -> None:
-        self._session, self._finding, self._sources = session, finding, sources
-        self._witness: Criterion = finding.witness or Reported(finding.rule)
-        self._subject = Subject(sources, self._watchpoints(sources, ()))
+    def __init__(
+        self, session: Session, finding: Finding, sources: SourceStore, others: Sequence[Finding] = ()
+    ) -> None:
+        """`others` are the program's other findings, which may stop it after a good edit."""
+        self._session, self._finding, self._sources, self._others = session, finding, sources, others
+        self._witness = _criterion(finding)
+        self._subject = self._version(sources, ())
         span = finding.primary.span
         fallback = Entry(span.path, definition_at(sources.read(span.path), span))
         entry = finding.entry or Entry(span.path)
@@ -53,13 +80,24 @@ class Verification:
         self._runs: list[tuple[Setup, Run]] = []
         self._unavailable: ProbeUnavailable | None = None
 
-    def _watchpoints(self, sources: SourceStore, edits: Sequence[Edit]) -> list[Watchpoint]:
-        witness = self._witness
-        span = self._finding.primary.span if isinstance(witness, FreeOf | Reported) else witness.span
+    def _watchpoint(self, finding: Finding, sources: SourceStore, edits: Sequence[Edit]) -> Watchpoint | None:
+        witness = _criterion(finding)
+        span = finding.primary.span if isinstance(witness, FreeOf | Reported) else witness.span
         span = follow(span, self._sources.read(span.path).text_at(span), edits)
         kind = witness.quality.value if isinstance(witness, ValueIs) else STATEMENT
-        watchpoint = watchpoint_at(sources.read(span.path), span, kind)
-        return [watchpoint] if watchpoint else []
+        return watchpoint_at(sources.read(span.path), span, kind)
+
+    def _version(self, sources: SourceStore, edits: Sequence[Edit]) -> Subject:
+        """`sources` have the edits applied."""
+        lines: dict[str, list[int]] = {}
+        for span in (span for span in edited_spans(edits) if not span.path.endswith(CONFIG_SUFFIXES)):
+            lines.setdefault(span.path, []).extend(tree_lines(sources.read(span.path), span))
+        own = self._watchpoint(self._finding, sources, edits)
+        alarms = [other for other in self._others if other.severity is not Severity.HINT][:_MOST_COMPANIONS]
+        by_place: dict[object, Watchpoint] = {}
+        for one in filter(None, [own, *(self._watchpoint(other, sources, edits) for other in alarms)]):
+            by_place.setdefault((one["path"], *one["position"]), one)
+        return Subject(sources, [own] if own else [], lines, [*by_place.values()][1:] if own else [])
 
     def _showing(self) -> Iterator[tuple[Setup, Run]]:
         """The runs of the unedited program that show the fault."""
@@ -105,15 +143,16 @@ class Verification:
         for setup, run in self._runs:
             if evidence.holds(self._witness, run):
                 return f"the fault does not show on {self._session.describe(setup)}"
-        first, whole = self._runs[0]
-        unreached = "does not get to show the fault"
-        cause = whole.ending_text or evidence.why_not_shown(self._witness, whole)
-        reason = f"{'the slice' if first.guess else 'the program'} {cause}"
-        if first.guess is None and any(setup.guess for setup, _ in self._runs):
-            last = next(run for setup, run in self._runs if setup.guess)
-            if last.ending_text != whole.ending_text:
-                reason += f", and a slice of it {last.ending_text or unreached}"
-        return reason
+        first, run = self._runs[0]
+        cause = run.ending_text or evidence.why_not_shown(self._witness, run)
+        if first.guess is not None:
+            # The error of a slice comes from its invented inputs, and would tell the user nothing.
+            is_guessed = run.failure is not None and not run.failure["lack"]
+            cause = "does not run on synthesized inputs" if is_guessed else cause
+            return f"a slice {cause}; {_advice(run) or _NAME_A_SCRIPT}"
+        is_elsewhere = run.has_ended_well and not evidence.watched(self._witness, run).held
+        advice = _NAME_A_SCRIPT if is_elsewhere else _advice(run)
+        return f"the program {cause}" + (f"; {advice}" if advice else "")
 
     def confirm(self) -> Verdict:
         """Whether real torch shows the finding."""
@@ -126,19 +165,14 @@ class Verification:
             Status.REJECTED if refuted else Status.UNVERIFIED, f"not confirmed: {self._why_not_shown()}"
         )
 
-    def test(self, edits: Sequence[Edit], others: Sequence[Finding] = ()) -> Outcome:
-        """`others` are the program's other findings, which may stop it after a good edit."""
-        edited = self._sources.overlaid(edited_files(self._sources, edits))
-        lines: dict[str, list[int]] = {}
-        for span in edited_spans(edits):
-            lines.setdefault(span.path, []).extend(tree_lines(edited.read(span.path), span))
-        subject = Subject(edited, self._watchpoints(edited, edits), lines)
+    def test(self, edits: Sequence[Edit]) -> Outcome:
+        subject = self._version(self._sources.overlaid(edited_files(self._sources, edits)), edits)
         doubts: list[str] = []
         for setup, before in self._showing():
             self._session.progress("running the edited program")
             after = self._session.run(setup, subject)
             comparison = _Comparison(self._finding, self._witness, setup, before, after, subject, edits)
-            status, text, blocker = comparison.judge(others, self._sources)
+            status, text, blocker = comparison.judge(self._others, self._sources)
             if status is Status.VERIFIED and (change := changed_result(self._witness, before, after)):
                 again = self._session.run(setup, self._subject)  # its data may be random
                 if not changed_result(self._witness, before, again):
@@ -149,7 +183,14 @@ class Verification:
             if status is not Status.UNVERIFIED:
                 summary = f"{status.value} on {self._session.describe(setup)}: {text}"
                 substitutions, inputs = after.substitutions, frozenset(self._session.inputs)
-                verdict = Verdict(status, summary, substitutions, tuple(edits), inputs)
+                verdict = Verdict(
+                    status,
+                    summary,
+                    substitutions,
+                    tuple(edits),
+                    inputs,
+                    effects(before.training, after.training),
+                )
                 return Outcome(verdict, blocker, (setup, after))
             doubts.append(text)
             if len(doubts) == _MOST_SETUPS or after.ending in ("timeout", "memory", "crashed"):
@@ -204,6 +245,13 @@ class _Comparison:
         here = any(frame["path"] == span.path and frame["line"] in lines for frame in failure["frames"])
         return here and failure["autograd"]
 
+    def _touched(self) -> set[Line]:
+        """In the edited program, the lines of the edit and those that the finding names."""
+        labels = self.finding.primary, *self.finding.related
+        spans = [*(label.span for label in labels), *(edit.span for edit in self.edits)]
+        places = [*(shift(span, self.edits) for span in spans), *edited_spans(self.edits)]
+        return {line for span in places for line in lines_of(span)}
+
     def _is_in_edit(self, failure: Failure) -> bool:
         return any(frame["line"] in self.subject.edited.get(frame["path"], ()) for frame in failure["frames"])
 
@@ -214,8 +262,10 @@ class _Comparison:
             return self.after.ending == "exited" and self.after.detail == self.before.detail
         if blocker is not None:
             return not _lines(blocker) & _lines(self.finding)
-        if failure["autograd"] or failure["lack"] or self._is_in_edit(failure):
+        if failure["lack"] or self._is_in_edit(failure):
             return False
+        if failure["autograd"]:
+            return self.setup.guess is None and has_its_own_cause(self.after, self._touched())
         if earlier is not None and earlier["message"] == failure["message"]:
             return True
         # Synthesized data may not suit what follows the training.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gradsight.probe.training import is_stuck, name_of
 from gradsight.results.witness import Quality, ValueIs
+from gradsight.source.spans import Span
 from gradsight.trace.events import Backward
 from gradsight.trace.graph import Node, Origin, Tensor
 from gradsight.trace.measurements import GradientMeasured, ParameterSummary, StatementWatched, ValueWatched
@@ -42,7 +43,7 @@ def _judged(trace: Trace, quality: Quality, seen: ValueWatched) -> Iterator[bool
         case Quality.UNTRACKED:
             yield all(node.is_leaf for node in seen.nodes)
         case Quality.TRACKED | Quality.REACHED:
-            yield any(event.nonzero for event in trace.of(GradientMeasured))
+            yield any(event.nonzero for event in trace.of(GradientMeasured) if event.at.span == seen.at.span)
         case Quality.LASTING:
             yield seen.module is not None and seen.module.holder is not None
         case Quality.FROZEN:
@@ -56,11 +57,16 @@ def _judged(trace: Trace, quality: Quality, seen: ValueWatched) -> Iterator[bool
             yield bool(fed) and not any(is_stuck(trace, one) for one in fed)
 
 
-def watched_in(trace: Trace, witness: object) -> Watched:
+def watched_in(trace: Trace, witness: object, place: Span | None) -> Watched:
+    """`place` picks one watchpoint, where the run had several."""
     if not isinstance(witness, ValueIs):
-        counts = (Watched(one.passes, one.failures, one.error) for one in trace.of(StatementWatched))
+        counts = (
+            Watched(one.passes, one.failures, one.error)
+            for one in trace.of(StatementWatched)
+            if place in (None, one.at.span)
+        )
         return next(counts, Watched())
-    values = trace.of(ValueWatched)
+    values = [seen for seen in trace.of(ValueWatched) if place in (None, seen.at.span)]
     answers = [answer for seen in values for answer in _judged(trace, witness.quality, seen)]
     tracked: list[Node] = [node for seen in values for node in seen.nodes if node.requires_grad]
     below = ancestry(tracked, lambda _, source, live: bool(live))

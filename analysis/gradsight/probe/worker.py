@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -139,6 +139,19 @@ class Worker:
                 self._executable, hello["python"], hello["torch"], hello["built_for_gpu"], hello["gpu"]
             )
         return self._runtime
+
+    def preload(self, imports: Sequence[tuple[str, str]], cancelled: IsCancelled) -> list[str] | None:
+        """Imports libraries for all later runs, and names the packages. After None the worker has ended."""
+        packages: list[str] | None = None
+        try:
+            self.runtime(cancelled)
+            self._send(json.dumps({"preload": imports}))
+            with contextlib.suppress(TimeoutError):
+                packages = (self._wait(_START_SECONDS, cancelled) or {}).get("packages")
+        finally:
+            if packages is None:
+                self.close()
+        return packages
 
     def run(self, request: Request, cancelled: IsCancelled, progress: Callable[[str], None]) -> RunResult:
         self.runtime(cancelled)

@@ -76,7 +76,8 @@ class BackwardCalls:
         self.attempts += 1
         if self._recorder.compares:
             self._gradients.note_reached([t for t in inputs if graph.holds(t)] if inputs else graph.leaves)
-            if len(self.losses) < _MOST_LOSSES:
+            # torch refuses a root with several elements and no seed, which is then no loss to preserve.
+            if len(self.losses) < _MOST_LOSSES and (wide is None or seeds is not None):
                 self.losses.append(sum(gradient_norms(roots)) / self.scale)
         event = Backward(
             at=self._stack.now(),

@@ -93,13 +93,18 @@ class Gradients:
 
     def note_reached(self, leaves: list[Any]) -> None:
         """Before a backward, in a run that is compared with another."""
+        for history in self.remember(leaves):
+            history.reached[_MOST_REACHED:] = [self._recorder.backward.attempts]
+
+    def remember(self, leaves: list[Any]) -> list[History]:
+        """Names them, and keeps their histories even if they die before the run ends."""
         histories = [self.follow(leaf) for leaf in leaves if leaf.is_leaf and is_plain(leaf)]
         if any(not history.state.record.name for history in histories) or not histories:
             self._recorder.names.search()
         for history in histories:
-            history.reached[_MOST_REACHED:] = [self._recorder.backward.attempts]
             if len(self._histories) < len(self.live.values) + _MOST_DEAD:
                 self._histories[history.state] = history
+        return histories
 
     def add_fingerprint(self, prints: list[tuple[float, ...]], gradient: Any, scale: float) -> None:
         if self._recorder.compares and len(prints) < _MOST_FINGERPRINTS and gradient is not None:

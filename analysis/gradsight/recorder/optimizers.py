@@ -241,6 +241,8 @@ class Optimizers:
         if bool(getattr(step.optimizer, "found_inf", False)):  # a fused step skips itself
             self.skipped_steps += 1
             return
+        if self._recorder.compares and not self._recorder.backward.attempts:
+            self._gradients.remember(step.tensors)
         self.updates += 1
         self._updates[self._objects.of(step.optimizer)] += 1
         self._gradients.backwards_updated = self._recorder.backward.attempts

@@ -37,6 +37,7 @@ class Entry(NamedTuple):
 
     path: str
     definition: str = ""  # "train" or "Net.forward" when nothing calls it; empty for the top level
+    programs: tuple[str, ...] = ()  # scripts that may get there all the same, which the probe tries first
 
 
 class Finding(NamedTuple):

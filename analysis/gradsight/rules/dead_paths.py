@@ -167,8 +167,8 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
             cut.cut is Cut.DETACH,  # the one cut that is seldom made unawares
         ),
     )
-    if all(cut.cut is Cut.GRADIENT for cut in rivals):
-        doubt = ""  # `autograd.grad` cuts by default, so no author has placed these
+    if all(cut.cut is Cut.GRADIENT or cut.operator == "all_gather" for cut in rivals):
+        doubt = ""  # `autograd.grad` and `all_gather` cut by default, so no author has placed these
     elif len(set(map(_unit, rivals))) > 1 and not _are_separate_terms(root, rivals, learned):
         doubt = SEVERAL_CUTS
     elif not surest.issuperset(rivals):

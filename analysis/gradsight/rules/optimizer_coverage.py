@@ -47,7 +47,11 @@ def late_thaws(trace: Trace) -> dict[Tensor, FlagWrite]:
     thaws = thaws_since(trace, given[0].at.time) if given else {}
     # A statement that also unfreezes what an optimizer holds may only be ending a pause of the whole model.
     restoring = {w.at.span for w in trace.of(FlagWrite) if w.tensor.optimizers and not w.before.requires_grad}
-    return {tensor: write for tensor, write in thaws.items() if write.at.span not in restoring}
+    return {
+        tensor: write
+        for tensor, write in thaws.items()
+        if write.at.span not in restoring and write.spelling != "argument"  # which makes a new parameter
+    }
 
 
 @derived

@@ -26,6 +26,10 @@ class Code:
     def file(self, span: Span) -> SourceFile:
         return self._sources.read(span.path)
 
+    def config_text(self, path: str) -> str | None:
+        content = self._sources.content(path) if self._sources.exists(path) else None
+        return content if isinstance(content, str) else None
+
     def text(self, span: Span) -> str:
         return self.file(span).text_at(span)
 

@@ -7,14 +7,12 @@ import itertools
 import os
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gradsight.probe.evidence import some_of
 from gradsight.probe.observation import Observation, ObservedValue, observe
 from gradsight.probe.options import ProbeOptions
-from gradsight.probe.positions import shift
 from gradsight.probe.recording import Recording, record
 from gradsight.probe.regressions import differing_gradients
 from gradsight.probe.runs import Run
@@ -26,14 +24,12 @@ from gradsight.probe.worker_pool import WorkerPool
 from gradsight.resolve.environment import find_environment
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.findings import Finding, Fix, Severity
-from gradsight.source.editing import edited_files
-from gradsight.source.errors import EditRefused
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
+from gradsight.workspace.static_check import Check, StaticCheck
 
 __all__ = ["ObservedValue", "ProbeUnavailable", "Repairer", "Unguarded"]
 
-Check = Callable[[SourceStore], Sequence[Finding]]
 Progress = Callable[[str], None] | None
 IsCancelled = Callable[[], bool] | None
 
@@ -111,12 +107,17 @@ class Repairer:
             return Verdicts([candidates.verify(fix.edits) for fix in fixes], candidates.disagreement())
 
     def confirm(
-        self, finding: Finding, sources: SourceStore, progress: Progress = None, cancelled: IsCancelled = None
+        self,
+        finding: Finding,
+        sources: SourceStore,
+        progress: Progress = None,
+        cancelled: IsCancelled = None,
+        others: Sequence[Finding] = (),
     ) -> Verdict:
         """Whether real torch shows the fault. It is rejected if the program runs by without it."""
         try:
             with self._session(finding.primary.span.path, progress, cancelled) as session:
-                return Verification(session, finding, sources).confirm()
+                return Verification(session, finding, sources, others).confirm()
         except ProbeUnavailable as error:
             return Verdict(Status.UNVERIFIED, f"not confirmed: {error}")
 
@@ -166,11 +167,11 @@ class _Candidates:
     """Judges edits for one finding: first by the static check, which is cheap, then by the probe."""
 
     def __init__(self, session: Session, finding: Finding, sources: SourceStore, check: Check) -> None:
-        self._finding, self._sources, self._check = finding, sources, check
+        self._static = StaticCheck(finding, sources, check)
         can_be_shown = finding.witness is not None or finding.severity is not Severity.HINT
-        self._verification = Verification(session, finding, sources) if can_be_shown else None
-        self._known = list(check(sources))
-        self._others = [other for other in self._known if _key(other) != _key(finding)]
+        self._verification = (
+            Verification(session, finding, sources, self._static.others) if can_be_shown else None
+        )
         self._passed: list[tuple[Setup, Run]] = []
 
     def verify(self, edits: Sequence[Edit]) -> Verdict:
@@ -199,40 +200,12 @@ class _Candidates:
         return ""
 
     def _verify(self, edits: tuple[Edit, ...]) -> Outcome:
-        if objection := self._static_objection(edits):
+        if objection := self._static.objection(edits):
             return Outcome(Verdict(Status.REJECTED, f"rejected: {objection}", edits=edits))
         reason = "a run cannot show this kind of fault"
         if self._verification is not None:
             try:
-                return self._verification.test(edits, self._others)
+                return self._verification.test(edits)
             except ProbeUnavailable as error:
                 reason = str(error)
         return Outcome(Verdict(Status.UNVERIFIED, f"not verified: {reason}", edits=edits))
-
-    def _static_objection(self, edits: Sequence[Edit]) -> str:
-        try:
-            edited = self._sources.overlaid(edited_files(self._sources, edits))
-        except EditRefused as error:
-            return str(error)
-        for path in {edit.span.path for edit in edits}:
-            if len(edited.read(path).syntax_errors) > len(self._sources.read(path).syntax_errors):
-                return "the edited file does not parse"
-        found = self._check(edited)
-        old = Counter(finding.rule for finding in self._known)
-        new = Counter(finding.rule for finding in found)
-        moved = {_key(_moved(finding, edits)) for finding in self._known}
-        for finding in found:
-            is_new = new[finding.rule] > old[finding.rule] and _key(finding) not in moved
-            if is_new and finding.severity is not Severity.HINT:
-                return f"the check then reports {finding.rule}: {finding.message}"
-        if 0 < old[self._finding.rule] <= new[self._finding.rule]:
-            return "the check still reports it"
-        return ""
-
-
-def _moved(finding: Finding, edits: Sequence[Edit]) -> Finding:
-    return finding._replace(primary=finding.primary._replace(span=shift(finding.primary.span, edits)))
-
-
-def _key(finding: Finding) -> tuple[object, ...]:
-    return finding.rule, finding.primary.span, finding.message

@@ -29,6 +29,7 @@ from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.scheduler import Scheduler
+from gradsight.workspace.scripts import likely_scripts
 from gradsight.workspace.selection import Selector
 
 if TYPE_CHECKING:
@@ -97,6 +98,15 @@ class Workspace:
         """The script, and those of the files that a search of its workspace would find."""
         policy = EditPolicy(self._configuration, [script], [script])
         return [path for path in paths if self.sources.exists(path) and policy.objection(path) is None]
+
+    def with_programs(self, finding: Finding) -> Finding:
+        """Adds the scripts that may reach a finding for which the analysis knows no caller."""
+        entry = finding.entry
+        if entry is None or not entry.definition:
+            return finding
+        importers = self._importers([entry.path], {entry.path})
+        own = self.own_files(sorted(importers | {entry.path}), entry.path)
+        return finding._replace(entry=entry._replace(programs=likely_scripts(own, self.sources)))
 
     def analyse(
         self,

@@ -38,4 +38,5 @@ def _question(attempt: Attempt, choices: Sequence[Choice], style: Style) -> Iter
     for number, (fix, verdict, after) in enumerate(choices, 1):
         yield f"  {style(f'{number}.', 'hint')} {style(printable(fix.title), 'bold')}"
         yield f"     {printable(verdict.summary)}"
+        yield from (f"     * {printable(effect)}" for effect in verdict.effects)
         yield from (f"     {line}" for line in change_lines(attempt.before, after, style, context=1))

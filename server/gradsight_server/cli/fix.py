@@ -15,6 +15,8 @@ from gradsight.results.findings import Severity
 from gradsight.workspace.errors import EditRefused, UsageError
 from gradsight.workspace.files import SourceStore, save_changes
 from gradsight.workspace.fixer import Attempt, Fixer
+from gradsight.workspace.repair import ProbeUnavailable
+from gradsight.workspace.runs import NoVerdict
 from gradsight.workspace.snapshot import Workspace
 from gradsight.workspace.verdicts import Status, Verdict, changed_input
 from gradsight_server.cli.arguments import add_common, options_from, report_failures
@@ -47,14 +49,23 @@ def run(arguments: argparse.Namespace) -> int:
         analysis = workspace.analyse(arguments.paths or ["."], progress=progress)
     attempts: list[Attempt] = []
     refused = False
+    unrun: list[str] = []
     with Probes(workspace, arguments) as probes:
         choose = partial(ask, probes.show) if arguments.interactive else None
-        fixer = Fixer(workspace, analysis.files, probes.repairer_for, arguments.allow_unverified, choose)
+        fixer = Fixer(
+            workspace,
+            analysis.files,
+            probes.repairer_for,
+            arguments.allow_unverified,
+            choose,
+            lambda found: probes.announce(f"Verifying {found.rule} at {shown_place(found.primary.span)}"),
+        )
         serious = (finding for finding in analysis.findings if finding.severity is not Severity.HINT)
-        paths = list(dict.fromkeys(filter(None, map(fixer.owner, serious))))
-        for number, path in enumerate(paths, 1):
-            probes.announce(f"Fixing {shown_path(path)} ({number}/{len(paths)})")
-            for attempt in fixer.fix(path, probes.show_step):
+        paths = dict.fromkeys(filter(None, map(fixer.owner, serious)))
+        stages = [fixer.fix(path, probes.show_step) for path in paths]
+        stages += [_observed(fixer, probes, arguments.script, unrun)] if arguments.script else []
+        for stage in stages:
+            for attempt in stage:
                 probes.show()
                 outdated = _outdated(attempt, arguments.diff)
                 if outdated or not (arguments.diff or _save(attempt)):
@@ -67,11 +78,22 @@ def run(arguments: argparse.Namespace) -> int:
         emit(dumped([_row(attempt) for attempt in attempts]))
     elif arguments.diff:
         emit_patch(workspace.sources, fixer.sources)
+    for reason in unrun:
+        note(f"gradsight: a run of {shown_path(arguments.script)} could not look for more faults: {reason}")
     note(_summary(attempts, arguments.diff))
     report_failures(analysis.failures)
     if analysis.failures or refused:
         return 2
     return int(any(arguments.diff or not attempt.applied for attempt in attempts))
+
+
+def _observed(fixer: Fixer, probes: Probes, script: str, unrun: list[str]) -> Iterator[Attempt]:
+    """Adds to `unrun` why the script gave no verdict, if it gave none."""
+    probes.announce(f"Running {shown_path(script)}")
+    try:
+        yield from fixer.fix_observed(script, probes.show_step)
+    except (NoVerdict, ProbeUnavailable) as error:
+        unrun.append(str(error))
 
 
 def _outdated(attempt: Attempt, dry: bool) -> Attempt | None:
@@ -150,6 +172,7 @@ def _row(attempt: Attempt) -> dict[str, object]:
                 "status": verdict and verdict.status.value,
                 "summary": verdict and verdict.summary,
                 "substitutions": verdict.substitutions if verdict else (),
+                "effects": verdict.effects if verdict else (),
             }
         )
     return {**finding_row(attempt.finding), "fixes": fixes, "doubt": attempt.finding.doubt or None}

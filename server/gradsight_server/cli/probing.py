@@ -169,7 +169,9 @@ def confirm_findings(
         for number, finding in enumerate(serious, 1):
             probes.announce(f"Verifying {shown_place(finding.primary.span)} ({number}/{len(serious)})")
             repairer = probes.repairer_for(finding.primary.span.path)
-            verdicts[finding] = repairer.confirm(finding, workspace.sources, probes.show_step)
+            others = [one for one in serious[number:] if one.entry == finding.entry]
+            located = workspace.with_programs(finding)
+            verdicts[finding] = repairer.confirm(located, workspace.sources, probes.show_step, others=others)
     noted = {found: found._replace(notes=(*found.notes, verdicts[found].summary)) for found in serious}
     findings = tuple(noted.get(found, found) for found in dict.fromkeys(analysis.findings))
     return analysis._replace(findings=findings), {noted[found]: verdicts[found] for found in serious}

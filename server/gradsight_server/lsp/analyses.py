@@ -115,7 +115,15 @@ class Analyses:
         self, report: FileReport, trial: SourceStore, cancelled: Callable[[], bool]
     ) -> list[Finding]:
         """Blocks, so it is for the probe's thread. An edit in the editor does not stop it."""
-        request = partial(requests.findings_after, report.file.path, trial.unsaved)
+        return self._wait_for(
+            report, partial(requests.findings_after, report.file.path, trial.unsaved), cancelled
+        )
+
+    def with_programs(self, report: FileReport, finding: Finding, cancelled: Callable[[], bool]) -> Finding:
+        """Blocks too."""
+        return self._wait_for(report, partial(requests.with_programs, finding), cancelled)
+
+    def _wait_for(self, report: FileReport, request: Request[T], cancelled: Callable[[], bool]) -> T:
         future = self._worker.submit(report.snapshot.state(report.preferences), request)
         while futures.wait([future], _POLL_SECONDS).not_done:
             if cancelled() and future.cancel():

@@ -180,7 +180,8 @@ class FixCommand:
             def check(trial: SourceStore) -> list[Finding]:
                 return self._session.analyses.findings_after(report, trial, cancelled)
 
-            return repairer.verify(finding, fix, report.snapshot.sources, check, show_step, cancelled)
+            located = self._session.analyses.with_programs(report, finding, cancelled)
+            return repairer.verify(located, fix, report.snapshot.sources, check, show_step, cancelled)
 
         # Its key would change with each line that is typed above it.
         subject = finding.rule, finding.primary.span.path, finding.message, fix.title

@@ -141,6 +141,10 @@ def quick_hover(path: str, cell: int, line: int, workspace: Workspace) -> FileRe
         return FileResults()
 
 
+def with_programs(finding: Finding, workspace: Workspace) -> Finding:
+    return workspace.with_programs(finding)
+
+
 def findings_after(path: str, trial: Mapping[str, Unsaved], workspace: Workspace) -> list[Finding]:
     return list(workspace.over(workspace.sources.overlaid(trial)).analyse([path]).findings)
 

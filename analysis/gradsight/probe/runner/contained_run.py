@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import types
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
 import torch
 
@@ -74,6 +74,15 @@ class ContainedRun:
                 self.end("unguarded", problem)
             self._note("no guard against writes by compiled code")
 
+    def _supply_configs(self) -> None:
+        """The program then reads these texts back from the scratch folder."""
+        noted = self._substitutions[:]
+        for path, text in self._request["configs"].items():
+            self._reads.add_supplied(path)
+            with open(path, "w", encoding="utf-8", newline="") as stream:
+                stream.write(text)
+        self._substitutions[:] = noted
+
     def _prepare(self) -> None:
         request = self._request
         os.chdir(request["cwd"])
@@ -82,6 +91,7 @@ class ContainedRun:
         self._put_up_guard()
         containment.hide_accelerators()
         redirect_writes(request["scratch"], self._reads, self._note)
+        self._supply_configs()
         compiler = substitute(request, self._note, self._doubts.add)
         self._loader.install()
         vars(builtins)[HOOKS] = self._install(compiler)
@@ -102,9 +112,10 @@ class ContainedRun:
             signal.signal(signal.SIGALRM, lambda *_: self.end("timeout"))
             signal.setitimer(signal.ITIMER_REAL, request["seconds"])
 
-    def start(self) -> NoReturn:
+    def start(self, after_patching: Callable[[], None]) -> NoReturn:
         try:
             self._prepare()
+            after_patching()
             self._run_program()
         except SystemExit as stop:
             self._error = stop

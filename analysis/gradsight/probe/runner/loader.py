@@ -24,7 +24,7 @@ class Loader:
         self._request, self._reads = request, reads
         named = [
             *request["texts"],
-            *(watchpoint["path"] for watchpoint in request["watchpoints"]),
+            *(watchpoint["path"] for watchpoint in request["watchpoints"] + request["companions"]),
             request["script"],
         ]
         self._known = {os.path.realpath(path): path for path in named}
@@ -64,7 +64,7 @@ class Loader:
         prepare_for(text)
         watchpoints = [
             (index, watchpoint)
-            for index, watchpoint in enumerate(self._request["watchpoints"])
+            for index, watchpoint in enumerate(self._request["watchpoints"] + self._request["companions"])
             if watchpoint["path"] == path
         ]
         lines = None if self._request["guess"] is None else self.lines_that_matter(path)

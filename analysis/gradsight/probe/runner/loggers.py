@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib.abc
 import importlib.machinery
 import os
@@ -79,24 +80,27 @@ class _Config(dict[str, Any]):
 class _Logger(Inert):
     """Any object of a logging library. A subclass that the program defines is only `Inert`."""
 
-    def __init__(self, doubt: Callable[[str], None], config: _Config | None, name: str = "") -> None:
-        self._doubt, self._config, self._name = doubt, config, name
+    def __init__(
+        self, on_use: Callable[[], None], doubt: Callable[[str], None], config: _Config | None, name: str = ""
+    ) -> None:
+        self._on_use, self._doubt, self._config, self._name = on_use, doubt, config, name
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_name" not in vars(self):
             raise AttributeError(name)
         if name == "config" and self._config is not None:
             return self._config
-        return _Logger(self._doubt, self._config, name)
+        return _Logger(self._on_use, self._doubt, self._config, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._on_use()
         if self._name == "init" and self._config is not None:
             self._config.update(kwargs.get("config"))
         if self._name in _CONVERTED:
             position, keyword = _CONVERTED[self._name]
             self._check(args[position] if len(args) > position else kwargs.get(keyword, 0))
         is_decorator = len(args) == 1 and not kwargs and isinstance(args[0], types.FunctionType)
-        return args[0] if is_decorator else _Logger(self._doubt, self._config)
+        return args[0] if is_decorator else _Logger(self._on_use, self._doubt, self._config)
 
     def _check(self, value: Any) -> None:
         # wandb hands a histogram's values to numpy as they are; the other calls detach them.
@@ -106,7 +110,7 @@ class _Logger(Inert):
             self._doubt(f"gives {what} to `{self._name}`, which may refuse it, and the probe runs no loggers")
 
 
-def _logger_of(module: str) -> str | None:
+def logger_of(module: str) -> str | None:
     return next((logger for logger in _LOGGERS if f"{module}.".startswith(f"{logger}.")), None)
 
 
@@ -121,7 +125,7 @@ class LoggerFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._note, self._doubt = note, doubt
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if not _logger_of(name):
+        if not logger_of(name):
             return None
         # A library that looks for optional loggers must find only those that are installed.
         if "." not in name and _is_library_import() and not importlib.machinery.PathFinder.find_spec(name):
@@ -129,6 +133,6 @@ class LoggerFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: types.ModuleType) -> None:
-        self._note(f"`{_logger_of(module.__name__)}` is switched off")
+        on_use = functools.partial(self._note, f"`{logger_of(module.__name__)}` is switched off")
         config = _Config() if module.__name__ == "wandb" else None
-        vars(module)["__getattr__"] = _Logger(self._doubt, config).__getattr__
+        vars(module)["__getattr__"] = _Logger(on_use, self._doubt, config).__getattr__

@@ -33,6 +33,7 @@ class Request(TypedDict):
     module: str  # to run as `python -m` does, in place of the script
     definition: str  # to call with synthesized arguments; empty to run the script
     texts: dict[str, str]  # by path, in place of what is on disk
+    configs: dict[str, str]  # the same, for config files
     notebooks: list[str]  # the paths in `texts` whose text is made of cells
     args: list[str]
     cwd: str
@@ -40,6 +41,7 @@ class Request(TypedDict):
     import_paths: list[str]
     device: Literal["cpu", "cuda", "emulated"]
     watchpoints: list[Watchpoint]
+    companions: list[Watchpoint]  # watched too, for later verdicts; the run does not wait for them
     edited: dict[str, list[int]]  # lines by path; a slice never skips them
     steps: int  # of each training loop: a number, ALL_STEPS, or 0 for as many as it takes to tell
     guess: Guess | None  # None for the whole program

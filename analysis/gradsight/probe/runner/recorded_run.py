@@ -8,7 +8,7 @@ import runpy
 import sys
 import time
 import types
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
 from gradsight.recorder.names import Variables
 from gradsight.recorder.session import Recorder
@@ -35,9 +35,12 @@ class RecordedRun(ContainedRun):
         recorder = self._recorder = Recorder(
             request["script"], self._after_step, True, request["is_compared"]
         )
-        self._watches = [Watch(watchpoint, recorder) for watchpoint in request["watchpoints"]]
+        self._watches = [
+            Watch(watchpoint, recorder) for watchpoint in request["watchpoints"] + request["companions"]
+        ]
         self._slice = request["guess"] and Slice(request["guess"], self._loader, recorder, self._note)
-        self._limiter = StepLimiter(recorder, request, self._watches, lambda: self.end("stopped"))
+        awaited = self._watches[: len(request["watchpoints"])]
+        self._limiter = StepLimiter(recorder, request, awaited, lambda: self.end("stopped"))
         self._progress = self._output = -1
         self._shown = 0.0
 
@@ -110,5 +113,5 @@ class RecordedRun(ContainedRun):
             result["guessed"] = sorted(self._slice.world.synthesizer.guessed)
 
 
-def execute(request: Request) -> NoReturn:
-    RecordedRun(request).start()
+def execute(request: Request, after_patching: Callable[[], None]) -> NoReturn:
+    RecordedRun(request).start(after_patching)

@@ -106,5 +106,5 @@ class Watch:
         for value, owner, attribute in self._kept:
             self._record(getattr(owner, attribute, value) if self._kind == "registered" else value, owner)
         if self._kind == STATEMENT:
-            at = self._recorder.stack.now()
+            at = self._recorder.stack.now()._replace(span=self._span)
             self._recorder.log.add(StatementWatched(at, self._passes, self._failures, self._error))

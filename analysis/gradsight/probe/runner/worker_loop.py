@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import json
@@ -36,7 +37,7 @@ class _Channel:
         for stream in (0, 1, 2):
             os.dup2(nowhere, stream)
 
-    def receive(self) -> Request | None:
+    def receive(self) -> Any:
         """The next request; None at the end. An empty line is a stop that came too late."""
         while b"\n" not in self._buffer.lstrip(b"\n"):
             chunk = os.read(self.incoming, 1 << 16)
@@ -44,8 +45,7 @@ class _Channel:
                 return None
             self._buffer += chunk
         line, _, self._buffer = self._buffer.lstrip(b"\n").partition(b"\n")
-        request: Request = json.loads(line)
-        return request
+        return json.loads(line)
 
     def has_more(self) -> bool:
         return bool(self._buffer)
@@ -77,8 +77,13 @@ def serve(forking: bool) -> None:
         gpu=gpu,
     )
     gc.freeze()
+    preloaded = importlib.import_module(".preloading", __package__).Preloaded()
+    execute = functools.partial(execute, after_patching=preloaded.rebind)
     while (request := channel.receive()) is not None:
-        if forking:
+        if "preload" in request:
+            channel.send(packages=preloaded.load(request["preload"]))
+            gc.freeze()
+        elif forking:
             status = _run_in_child(execute, request, channel)
             try:
                 channel.send(status=status)

@@ -57,7 +57,7 @@ from gradsight.rules.editing.variables import (
     texts,
     uses_only_self,
 )
-from gradsight.rules.evidence import has_step_between, next_steps, trained_by
+from gradsight.rules.evidence import has_step_between, next_steps, read_tensors, stepped_tensors, trained_by
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import constant_operands
 from gradsight.rules.syntax import Code
@@ -223,6 +223,9 @@ def _owner_across_passes(trace: Trace, reuse: _Reuse) -> _Owner | None:
     """For a graph that is built before a loop. None if it may be meant either way."""
     _, second, shared, _ = reuse
     trained = trained_by(trace, second)
+    if trained is None and trace.of(Step) and not trace.partial:  # as with updates by hand
+        used = read_tensors(trace).union(stepped_tensors(trace))
+        trained = {t for t in _behind(shared) if t in used or t.optimizers or t.is_parameter or t.escaped}
     wanted = _behind(shared) if trained is None else _behind(shared) & trained
     if wanted - _leaves(_own_graph(second, shared)):
         return _Owner.BOTH  # nothing else trains them

@@ -38,7 +38,7 @@ from typing import Final
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf, Quality, ValueIs
 from gradsight.rules.cuts import Why, untracked_losses
-from gradsight.rules.editing.cuts import mendings
+from gradsight.rules.editing.configs import set_flag
 from gradsight.rules.editing.huggingface import non_reentrant
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
@@ -55,7 +55,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, found in untracked_losses(trace):
         if found.why is Why.CHECKPOINT:
             message = "`checkpoint` has dropped the graph, so this loss does not require grad"
-            fixes = _fixes(code, found.node)
+            fixes = _fixes(trace, code, found.node)
             yield Violation(backward.at, message, _ADVICE, found.causes[:1], raises=NO_GRAD_FN, fixes=fixes)
     for event in trace.of(Checkpointed):
         if event.at.by_framework:
@@ -64,7 +64,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "no input of the checkpointed layers requires grad, so the parameters inside get no gradient",
                 f"{_ADVICE}, or call the model's `enable_input_require_grads()`",
                 [(event.at.span, "this switches reentrant checkpointing on")],
-                fixes=_fixes(code, event.node),
+                fixes=_fixes(trace, code, event.node),
                 witness=FreeOf(Fault.IDLE),
             )
             continue
@@ -73,13 +73,14 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             "no input of this `checkpoint` requires grad, so the parameters inside it get no gradient",
             _ADVICE,
             [(event.at.span, cut_reason(event.node))],
-            fixes=_fixes(code, event.node),
+            fixes=_fixes(trace, code, event.node),
             witness=ValueIs(event.at.span, Quality.TRACKED),
         )
 
 
-def _fixes(code: Code, checkpoint: Node) -> Fixes:
-    for title, edits in mendings(code.at(checkpoint.at.span)):
-        yield fix(title, edits)
-    if checkpoint.at.by_framework:
-        yield from non_reentrant(code.at(checkpoint.at.span))
+def _fixes(trace: Trace, code: Code, checkpoint: Node) -> Fixes:
+    call = code.at(checkpoint.at.span)
+    if call.is_call("checkpoint", "checkpoint_sequential"):
+        yield fix("Pass `use_reentrant=False`", set_flag(trace, code, call, "use_reentrant", False))
+    elif checkpoint.at.by_framework:
+        yield from non_reentrant(trace, code, call)

@@ -71,7 +71,8 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.rules.cuts import lost_parameters
-from gradsight.rules.editing.expressions import set_keyword
+from gradsight.rules.editing.configs import set_flag
+from gradsight.rules.editing.cuts import rejoining
 from gradsight.rules.editing.names import imported_name
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import between
@@ -109,7 +110,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                     (backwards[-1].at.span, "this backward leaves it out"),
                 ],
                 raises=_UNFINISHED,
-                fixes=_fixes(code.at(wrapped.at.span)),
+                fixes=_fixes(trace, code, code.at(wrapped.at.span), part),
             )
 
 
@@ -127,7 +128,11 @@ def _why(trace: Trace, code: Code, part: Part, backward: Backward) -> tuple[str,
     return found.advice if found.is_slip else "remove it, or freeze it before the wrapping", [found.cause]
 
 
-def _fixes(wrapping: SyntaxNode) -> Fixes:
+def _fixes(trace: Trace, code: Code, wrapping: SyntaxNode, part: Part) -> Fixes:
+    for end, parameters, found in lost_parameters(trace):
+        if part.parameters[0] in parameters:
+            for one in filter(None, rejoining(trace, code, found, end.at)):
+                yield one._replace(needs_intent=one.needs_intent or bool(found.doubt))
     if wrapping.is_a(ast.Call) and imported_name(wrapping.part("func")).endswith(".DistributedDataParallel"):
-        edits = set_keyword(wrapping, "find_unused_parameters", "True")
+        edits = set_flag(trace, code, wrapping, "find_unused_parameters", True)
         yield fix("Pass `find_unused_parameters=True`", edits, intent=True)  # it leaves the part untrained

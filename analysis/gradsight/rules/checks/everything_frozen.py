@@ -36,17 +36,19 @@ from collections.abc import Iterator
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.cuts import Why, untracked_losses
+from gradsight.rules.editing.freezes import sparing_a_part
 from gradsight.rules.editing.huggingface import adapter_advice, trainable_adapter
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import (
     NO_GRAD_FN,
 )
 from gradsight.trace.events import FlagWrite, OptimizerGiven, Step
 from gradsight.trace.graph import Origin
+from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 
@@ -60,11 +62,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             yield Violation(
                 backward.at,
                 message,
-                adapter_advice(freeze) or advice,
+                adapter_advice(trace, freeze) or advice,
                 diagnosis.causes,
                 raises=NO_GRAD_FN,
                 variant="backward",
-                fixes=trainable_adapter(freeze),
+                fixes=_fixes(trace, code, diagnosis.node.at),
             )
     frozen = {step.optimizer: step for step in trace.of(Step) if step.complete and step.grads}
     for step in trace.of(Step):
@@ -80,11 +82,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             yield Violation(
                 step.at,
                 message,
-                adapter_advice(freeze) or advice,
+                adapter_advice(trace, freeze) or advice,
                 causes,
                 variant="step",
                 claims_absence=True,
-                fixes=trainable_adapter(freeze),
+                fixes=trainable_adapter(trace, code, freeze),
                 witness=FreeOf(Fault.IDLE),
             )
     for event in trace.of(OptimizerGiven):
@@ -99,9 +101,15 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             yield Violation(
                 event.at,
                 message,
-                adapter_advice(code.at(causes[0][0])) or advice,
+                adapter_advice(trace, code.at(causes[0][0])) or advice,
                 causes,
-                fixes=trainable_adapter(code.at(causes[0][0])),
+                fixes=_fixes(trace, code, freezes[-1].at),
                 raises="optimizer got an empty parameter list",
                 variant="optimizer",
             )
+
+
+def _fixes(trace: Trace, code: Code, freeze: ProgramPoint) -> Fixes:
+    yield from trainable_adapter(trace, code, code.at(freeze.span))
+    if not freeze.by_framework:
+        yield from sparing_a_part(trace, code, freeze)

@@ -48,39 +48,28 @@ only new parts, and if no other part of its model trains.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Quality, ValueIs
-from gradsight.rules.editing import variables
+from gradsight.rules.editing.freezes import freezing_first
 from gradsight.rules.editing.huggingface import saving_module
-from gradsight.rules.editing.statements import move
 from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
-from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
+from gradsight.rules.freezes import graft_of, sweeps_in
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.unreached import uses_of
 from gradsight.rules.wording import allocation_site, named
-from gradsight.source.spans import Span
-from gradsight.trace.events import Backward, FlagWrite, Step, Store
+from gradsight.trace.events import Backward, Step
 from gradsight.trace.graph import Object, Origin, Tensor
-from gradsight.trace.labels import CONTAINERS, MODULE, PEFT
+from gradsight.trace.labels import CONTAINERS, PEFT
 from gradsight.trace.paths import ancestry
-from gradsight.trace.points import Frame, ProgramPoint
-from gradsight.trace.trace import Trace, derived
-from gradsight.trace.tri import Tri
-
-
-class _Sweep(NamedTuple):
-    """The parameters that one statement gives the same flag, in one call."""
-
-    at: ProgramPoint
-    value: Tri
-    tensors: dict[Tensor, None]
+from gradsight.trace.points import ProgramPoint
+from gradsight.trace.trace import Trace
 
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    sweeps = _sweeps(trace)
+    sweeps = sweeps_in(trace)
     if trace.partial or not sweeps or not trace.of(Step):
         return
     trained = reached_tensors(trace).intersection(stepped_tensors(trace))
@@ -97,7 +86,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             if tensor in idle and tensor.node.requires_grad is False and is_fully_observed(tensor)
             if not models.isdisjoint(tensor.holders())
         ]
-        new = {t: store for t in tensors if (store := _graft(trace, t)) and store.at.time < at.time}
+        new = {t: store for t in tensors if (store := graft_of(trace, t)) and store.at.time < at.time}
         fresh = [tensor for tensor in hit if tensor in new]
         if fresh and len(new) < len(tensors):
             cause = new[fresh[0]].at.span, "this puts in a new part with untrained weights"
@@ -105,7 +94,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 at, fresh, "freeze the model first, and add the new part afterwards", cause
             )
             yield violation._replace(
-                fixes=_freezing_first(code, at, new[fresh[0]].at, intent=False),
+                fixes=freezing_first(code, at, new[fresh[0]].at, intent=False),
                 witness=ValueIs(cause[0], Quality.TRAINED),
             )
         if at.frame.framework == PEFT and (untrained := _never_trained(at, hit, tensors)):
@@ -116,7 +105,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             if thaw.value and undone and thaw.at.span != at.span and thaw.tensors.keys() < tensors.keys():
                 cause = thaw.at.span, "this unfreezes it, to no effect"
                 violation = _violation(at, undone, "freeze first, and unfreeze afterwards", cause)
-                yield violation._replace(fixes=_freezing_first(code, at, thaw.at, intent=True))
+                yield violation._replace(fixes=freezing_first(code, at, thaw.at, intent=True))
 
 
 def _never_trained(at: ProgramPoint, hit: list[Tensor], frozen: Iterable[Tensor]) -> list[Tensor]:
@@ -158,58 +147,3 @@ def _violation(at: ProgramPoint, frozen: list[Tensor], advice: str, cause: Cause
         [(at.span, "`requires_grad` is switched off here"), cause],
         claims_absence=True,
     )
-
-
-def _freezing_first(code: Code, freeze: ProgramPoint, earlier: ProgramPoint, intent: bool) -> Fixes:
-    """Moves the freeze up, in the function that runs both. With `intent`, the freeze may be what is meant."""
-    frames = set(earlier.frame.chain())
-    shared = next((frame for frame in freeze.frame.chain() if frame in frames), None)
-    if shared is None:
-        return
-    late, early = code.at(freeze.span_in(shared)), code.at(earlier.span_in(shared))
-    moved = late.beside(early)
-    if moved is None or not early.precedes(moved):
-        return
-    passed = [one for one in moved.earlier if not one.precedes(early.statement)]
-    if not any(variables.reads(moved, target) for one in passed for target in variables.assigned(one)):
-        # Whatever else is built or switched in between would now escape the freeze too.
-        yield fix("Freeze first", move(moved, before=early), intent=intent or len(passed) > 1)
-
-
-def _sweeps(trace: Trace) -> list[_Sweep]:
-    sweeps: dict[tuple[Span, Frame, Tri], _Sweep] = {}
-    for write in trace.of(FlagWrite):
-        if write.tensor.is_parameter and write.spelling != "argument":
-            key = write.at.span, write.at.frame, write.value
-            sweeps.setdefault(key, _Sweep(write.at, write.value, {})).tensors[write.tensor] = None
-    return list(sweeps.values())
-
-
-@derived
-def _grafts(trace: Trace) -> dict[Object | Tensor, Store]:
-    """The modules and parameters that were made after a module was built, and then put into it."""
-    found = {}
-    for store in trace.of(Store):
-        made = store.value.at if isinstance(store.value, Object) else store.value.created.at
-        is_built = not any(
-            f.method == "__init__" and f.receiver is store.owner for f in store.at.frame.chain()
-        )
-        if store.at.frame.is_installed and store.owner.at.frame is store.at.frame:
-            continue  # one frame stands for an installed constructor and all that it calls
-        is_assembled = not store.replaced and not CONTAINERS.isdisjoint(store.owner.cls.ancestors)
-        if is_built and not is_assembled and store.owner.is_a(MODULE) and made.time > store.owner.at.time:
-            found[store.value] = store
-    return found
-
-
-def _graft(trace: Trace, parameter: Tensor) -> Store | None:
-    """The store that brought in a parameter which still has its first values."""
-    if parameter.holder is None or "loaded" in parameter.holder.marks:
-        return None
-    parts: list[Object | Tensor] = [parameter, *parameter.holders()]
-    for part in parts:
-        if store := _grafts(trace).get(part):
-            began = part.at.time if isinstance(part, Object) else part.created.at.time
-            is_own = parameter.created.at.time >= began  # rather than of a layer that the part wraps
-            return store if is_own and parameter.created.cut is None else None
-    return None

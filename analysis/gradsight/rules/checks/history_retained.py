@@ -43,7 +43,7 @@ reported only for a model in eval mode.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from gradsight.results.findings import Severity
@@ -228,7 +228,10 @@ def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     return trains and not is_needed and not earlier.isdisjoint(recent)
 
 
-def _violation(code: Code, at: ProgramPoint, message: str, advice: str, is_list: bool = False) -> Violation:
+def _violation(
+    code: Code, at: ProgramPoint, message: str, advice: str, listed: Sequence[Accumulation] = ()
+) -> Violation:
+    is_list = bool(listed)
     call = at.frame.call if at.loop and at.loop.frame is not at.frame and not is_list else None
     statement = code.at(at.span).statement
     if call and not kept_value(statement):
@@ -241,7 +244,7 @@ def _violation(code: Code, at: ProgramPoint, message: str, advice: str, is_list:
         advice,
         [(at.span, ""), (call, "the tensor is passed here")] if call else (),
         claims_absence=not is_list,
-        fixes=detaching_what_is_kept(statement),
+        fixes=detaching_what_is_kept(statement, [one.item for one in listed if one.item.requires_grad]),
         witness=ValueIs(watched.span, Quality.UNTRACKED) if watched else None,
     )
 
@@ -253,11 +256,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         kept = events[-1]
         if _fills_lasting_list(trace, events):
             message = "this list keeps each step's value together with its graph"
-            yield _violation(code, kept.at, message, advice, is_list=True)
+            yield _violation(code, kept.at, message, advice, events)
         elif _collects_evaluations(trace, events):
             message = "this list keeps the graph of every evaluation, so memory grows"
             yield _violation(
-                code, kept.at, message, "evaluate under `torch.no_grad()`, or use `.detach()`", is_list=True
+                code, kept.at, message, "evaluate under `torch.no_grad()`, or use `.detach()`", events
             )._replace(claims_absence=True)
         elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
             is_needless = _was_backpropagated(trace, kept) or _is_idle_evaluation(trace, events)

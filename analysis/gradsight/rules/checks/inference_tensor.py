@@ -72,12 +72,12 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         message = f"a tensor made under `inference_mode` {what}"
         advice = f"{leaving_inference(made.mode)}, or `.clone()` the tensor"
         yield Violation(
-            use.at, message, advice, causes, raises=phrase, fixes=_fixes(code, use, made.mode.span)
+            use.at, message, advice, causes, raises=phrase, fixes=_fixes(trace, code, use, made.mode.span)
         )
 
 
-def _fixes(code: Code, use: InferenceUse, switch: Span | None) -> Fixes:
-    yield to_no_grad(code.at(switch)) if switch else None
+def _fixes(trace: Trace, code: Code, use: InferenceUse, switch: Span | None) -> Fixes:
+    yield to_no_grad(trace, code, code.at(switch)) if switch else None
     for operand in code.at(use.at.span).parts("args"):
         if operand.is_a(ast.Name):
             yield fix(f"Clone {operand.quoted}", append(operand, ".clone()"))

@@ -32,11 +32,11 @@ Reported only when a backward certainly runs the operator, and not under autocas
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradsight.results.findings import Severity
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.editing.writes import out_of_place, with_copies
+from gradsight.rules.editing.writes import out_of_place, replacing_item, with_copies, writes_to_item
 from gradsight.rules.evidence import depends_on_caller
 from gradsight.rules.reporting import Family, Fixes, Violation, rule
 from gradsight.rules.syntax import Code
@@ -45,7 +45,7 @@ from gradsight.rules.wording import (
     operator_name,
 )
 from gradsight.trace.events import Backward, ForwardResult, InvalidSavedTensor
-from gradsight.trace.graph import Origin
+from gradsight.trace.graph import Node, Origin
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -57,6 +57,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if (broken := backward.modified) is not None and broken.stamp.label != "step":
             write = _first_write(backward, broken)
             is_own_result = broken.saved is broken.node  # a copy of the operator's input would not help
+            saver = write if is_own_result else broken.node.at
             if isinstance(backward, ForwardResult) and depends_on_caller(trace, write):
                 continue
             yield Violation(
@@ -65,7 +66,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "use the out-of-place form, or `.clone()` the tensor before the change",
                 [(write.span, "it is changed here"), (broken.node.at.span, "it is saved here")],
                 raises=MODIFIED,
-                fixes=_fixes(code.at(write.span), code.at((write if is_own_result else broken.node.at).span)),
+                fixes=_fixes(code.at(write.span), code.at(saver.span), backward.reach),
             )
 
 
@@ -79,6 +80,9 @@ def _first_write(end: Backward | ForwardResult, broken: InvalidSavedTensor) -> P
     return min((broken.stamp.at, *writes), key=lambda at: at.time)
 
 
-def _fixes(write: SyntaxNode, saver: SyntaxNode) -> Fixes:
+def _fixes(write: SyntaxNode, saver: SyntaxNode, graph: Iterable[Node]) -> Fixes:
+    if writes_to_item(write.statement, graph):
+        yield from replacing_item(write.statement)
+        return
     yield from out_of_place(write)
     yield from with_copies(write, saver)

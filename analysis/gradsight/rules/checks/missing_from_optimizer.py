@@ -55,6 +55,7 @@ from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, as_operand, end_of, replace, wrap
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, move
+from gradsight.rules.editing.training import call_at
 from gradsight.rules.evidence import reached_nodes
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.optimizer_coverage import (
@@ -70,7 +71,7 @@ from gradsight.rules.wording import (
     allocation_site,
     named,
 )
-from gradsight.trace.events import ModuleBuilt, OptimizerGiven, Store
+from gradsight.trace.events import Backward, ModuleBuilt, OptimizerGiven, Step, Store
 from gradsight.trace.graph import Node, Object, Tensor
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace, derived
@@ -108,6 +109,28 @@ def _groups_by_part(trace: Trace, optimizers: set[Object]) -> list[set[Object | 
     groups = [{tensor.holder for tensor, _, _ in event.held} for event in given]
     is_split = sum(map(len, groups)) > len(set().union(*groups))
     return [] if is_split or len(groups) == len(optimizers) else groups
+
+
+def _given_parts_of(trace: Trace, member: Tensor) -> list[OptimizerGiven]:
+    """Each time that an optimizer gets a part of the same model."""
+    root = _root(member)
+    return [event for event in trace.of(OptimizerGiven) if any(_root(t) is root for t, _, _ in event.held)]
+
+
+def _is_new_stage(trace: Trace, missing: list[Tensor], held: set[Tensor]) -> bool:
+    """Whether they are untrained layers of the trained model, between its trained layers and the loss.
+
+    A part that is meant to stay fixed is pretrained, copied, in eval mode, updated by hand, or a reference.
+    """
+    start = min((backward.at.time for backward in trace.of(Backward)), default=0)
+    is_new = all(
+        not tensor.summary
+        and tensor.node.at.time < start
+        and not any(holder.marks & {"loaded", "eval"} for holder in tensor.holders())
+        for tensor in missing
+    )
+    trained = {tensor for tensor in held if tensor.holder and _root(tensor) is _root(missing[0])}
+    return is_new and _feeds(trace, trained, set(missing)) and not is_kept_fixed(trace, missing)
 
 
 def _is_all_but(trace: Trace, missing: list[Tensor], held: set[Tensor]) -> bool:
@@ -168,7 +191,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             groups.setdefault(_root(tensor) or tensor, []).append(tensor)
     for tensors in groups.values():
         first, one = tensors[0], len(tensors) == 1
-        late = first.created.at.time > given[-1].at.time and _root(first) in models
+        own = _given_parts_of(trace, first)
+        late = bool(own) and first.created.at.time > own[-1].at.time
         event = _first_given(trace).get(_root(first), given[0])
         is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
         causes = [(allocation_site(first), "created after the optimizer" if late else "created here")]
@@ -183,7 +207,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             is_hint=not (late or thaw or _looks_forgotten(trace, tensors, held, models)),
             claims_absence=True,
             absence=never_updated(tensors),
-            doubt="" if late or thaw or is_declared else "the network may be meant to stay fixed",
+            doubt=""
+            if late or thaw or is_declared or _is_new_stage(trace, tensors, held)
+            else "the network may be meant to stay fixed",
             fixes=_unfiltering(code.at(event.at.span)) if thaw else _fixes(trace, code, event, first, late),
             witness=FreeOf(Fault.IDLE),
         )
@@ -209,11 +235,39 @@ def _unfiltering(optimizer: SyntaxNode) -> Fixes:
             yield fix("Give the optimizer the frozen parameters too", replace(argument, text))
 
 
+def _listing(optimizer: SyntaxNode) -> SyntaxNode | None:
+    """The argument with the parameters. A factory such as `instantiate` takes its config first."""
+    if keyword := optimizer.keyword("params"):
+        return keyword.part("value")
+    operands = optimizer.parts("args")
+    listings = (
+        one for one in operands if variables.value_behind(one).calls("parameters", "named_parameters")
+    )
+    return next(listings, next(iter(operands), None))
+
+
+def _where_it_is_stored(
+    trace: Trace, code: Code, given: OptimizerGiven, part: Object | Tensor, intent: bool
+) -> Fixes:
+    """For a trainer that is handed its optimizer, and then builds a part of its own."""
+    for store in (store for store in trace.of(Store) if store.value is part):
+        steps = (s for s in trace.of(Step) if s.optimizer is given.optimizer and not s.by_scaler)
+        calls = (call_at(code, step.at, "step") for step in steps if step.at.frame.receiver is store.owner)
+        optimizer = next((call.receiver for call in calls if call), None)
+        target = variables.target_of(code.at(store.at.span).statement)
+        if target and optimizer and variables.uses_only_self(optimizer):
+            item = f"*{target.text}.parameters()" if isinstance(part, Object) else target.text
+            line = f'{optimizer.text}.add_param_group({{"params": [{item}]}})'
+            yield fix(f"Give {target.quoted} to the optimizer", insert_after(target, line), intent=intent)
+
+
 def _with_item(argument: SyntaxNode, item: str) -> Edits:
     """Adds to what an optimizer is given, as a group of its own if the others are groups."""
     if argument.is_a(ast.List) and argument.node.elts:
         last = argument.parts("elts")[-1]
         return wrap(last, "", f', {{"params": [{item}]}}' if last.is_a(ast.Dict) else f", {item}")
+    if any(group.is_a(ast.Dict) for group in variables.value_behind(argument).parts("elts")):
+        item = f'{{"params": [{item}]}}'
     return replace(argument, f"[*{as_operand(argument)}, {item}]")
 
 
@@ -235,11 +289,15 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
     parts = list(takewhile(lambda holder: holder not in known, missing.holders()))
     at = parts[-1].at if parts else missing.created.at
     made = code.in_scope(at, optimizer.scope)
-    if not optimizer.parts("args") or not (parts or missing.created.label == "torch.nn.Parameter"):
+    argument = _listing(optimizer)
+    if argument is None or not (parts or missing.created.label == "torch.nn.Parameter"):
         return
     # With several optimizers, only the author knows whose they are.
-    intent = len({event.optimizer.at.span for event in trace.of(OptimizerGiven)}) > 1
-    argument, variable = optimizer.parts("args")[0], variables.target_of(optimizer.statement)
+    rivals = _given_parts_of(trace, missing)
+    intent = len({event.optimizer.at.span for event in rivals or trace.of(OptimizerGiven)}) > 1
+    variable = variables.target_of(optimizer.statement)
+    if at.time > given.at.time and at.frame is not given.at.frame:
+        yield from _where_it_is_stored(trace, code, given, parts[-1] if parts else missing, intent)
     if made is None:
         member = _member_text(given, optimizer.scope, parts[-1] if parts else missing)
         if member and at.time < given.at.time:

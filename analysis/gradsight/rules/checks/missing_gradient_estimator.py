@@ -45,6 +45,7 @@ hand. A quantiser is known by its commitment or codebook loss.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Iterator
 from typing import Final
 
@@ -52,9 +53,11 @@ from gradsight.results.findings import Severity
 from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import lost_parameters
 from gradsight.rules.editing.cuts import mendings
+from gradsight.rules.editing.expressions import replace
+from gradsight.rules.editing.variables import definition, read
 from gradsight.rules.evidence import read_tensors, trained_by
 from gradsight.rules.exact_values import numbers
-from gradsight.rules.reporting import Family, Violation, fix, rule
+from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import comparison_at, producers
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import cut_reason, named
@@ -103,8 +106,10 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                         (cut.at.span, cut_reason(cut) if cut.cut else "this passes zeros back"),
                         (backward.at.span, "this backward stops at the cut"),
                     ],
-                    fixes=(fix(*mending, intent=True) for mending in mendings(code.at(cut.at.span))),
-                    witness=ValueIs(cut.at.span, Quality.TRACKED),
+                    fixes=(fix(*mending, intent=True) for mending in mendings(code.at(cut.at.span)))
+                    if is_sample
+                    else _straight_through(code, backward, before, after),
+                    witness=ValueIs(cut.at.span, Quality.TRACKED) if is_sample else None,
                 )
 
 
@@ -216,3 +221,32 @@ def _is_unestimated_code(backward: Backward, before: set[Node], after: set[Node]
     return bool(tables and decoder) and not any(
         node.is_leaf and node in before and node not in tables for node in behind
     )
+
+
+def _straight_through(code: Code, backward: Backward, before: set[Node], after: set[Node]) -> Fixes:
+    """The commitment loss names both values: it compares the encoder's output with the code."""
+    comparisons = list(filter(None, map(comparison_at, backward.reach)))
+    compared = [code.at(one.node.at.span).statement for one in comparisons]
+    for comparison, statement in zip(comparisons, compared, strict=True):
+        sides = [node for side in (comparison.first, comparison.second) for node in _with_original(side)]
+        encoded = next((node.name for node in sides if node in before and node.name), None)
+        quantised = next((node for node in sides if node in after and node.name), None)
+        if encoded is None or quantised is None:
+            continue
+        made = code.at(quantised.at.span).statement
+        reads = read(made.scope) if made.scope == statement.scope else []
+        uses = [use for use in reads if use.text == quantised.name and definition(use) == made]
+        text = f"({encoded} + ({quantised.name} - {encoded}).detach())"
+        edits = [
+            replace(
+                use, text[1:-1] if use.parent and use.parent.is_a((ast.stmt, ast.Call, ast.Tuple)) else text
+            )
+            for use in uses
+            if use.statement not in compared
+        ]
+        yield fix("Pass the gradient straight through", *edits)
+
+
+def _with_original(side: Node) -> list[Node]:
+    """The value, and what it is a detached form of."""
+    return [side, *side.inputs[: side.cut is Cut.DETACH]]

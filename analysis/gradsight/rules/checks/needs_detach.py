@@ -37,7 +37,8 @@ from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.rules.editing import variables
-from gradsight.rules.editing.expressions import append
+from gradsight.rules.editing.expressions import append, replace
+from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.totals import detaching_what_is_kept
 from gradsight.rules.evidence import (
@@ -116,11 +117,22 @@ def _feeds_a_loss(array: SyntaxNode) -> bool:
     return any(statement in (end.statement, *variables.leading_up_to(end)) for end in ends)
 
 
+def _parametrised(call: SyntaxNode) -> Fixes:
+    if call.is_call("weight_norm"):
+        name, imports = spell(call, "torch.nn.utils.parametrizations.weight_norm")
+        # Code that reads `weight_g` or calls `remove_weight_norm` would have to change too.
+        yield fix(
+            "Use `parametrizations.weight_norm`", imports, replace(call.part("func"), name), intent=True
+        )
+
+
 def _fixes(code: Code, export: RequiresDetach, kept: list[Span]) -> Fixes:
     call = code.at(export.at.span)
     if call.is_call("numpy") and (tensor := call.receiver):
         tensor = (tensor.receiver if tensor.is_call("cpu") else None) or tensor
         yield fix("Detach it first", append(tensor, ".detach()"), intent=_feeds_a_loss(call))
+    elif export.how == "deepcopy" and maker(export.node).operator == "weight_norm":
+        yield from _parametrised(code.at(maker(export.node).at.span))
     elif export.how != "out":
         for span in kept:
             yield from detaching_what_is_kept(code.at(span).statement)

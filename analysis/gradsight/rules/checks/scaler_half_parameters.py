@@ -47,14 +47,15 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
-from gradsight.rules.editing.expressions import drop_suffix
+from gradsight.rules.editing.expressions import drop_suffix, rename, replace
+from gradsight.rules.editing.names import imported_name
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import remove
 from gradsight.rules.optimizer_coverage import outermost_birth
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import named
-from gradsight.trace.events import ModuleCast, ScalerCall
+from gradsight.trace.events import Backward, ModuleCast, ScalerCall
 from gradsight.trace.trace import Trace
 
 
@@ -70,12 +71,28 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             "keep the trainable parameters in float32 under `autocast`, or use bfloat16 without a scaler",
             [(cause, "the parameters get their type here")],
             raises="Attempting to unscale FP16 gradients",
+            doubt=_doubt(trace, call),
             fixes=_fixes(code.at(cause)),
         )
 
 
+def _doubt(trace: Trace, call: ScalerCall) -> str:
+    """`autocast` with a scaler is the recipe for float32 weights, so there the cast is the odd one out."""
+    backwards = [one for one in trace.of(Backward) if one.at.time < call.at.time]
+    if not any(node.at.mode.autocast for one in backwards[-1:] for node in one.reach):
+        return "without `autocast`, the inputs may be in float16 too"
+    if any(tensor.node.requires_grad is False for tensor in trace.parameters):
+        return "the frozen parameters would take twice the memory too"
+    return ""
+
+
 def _fixes(cast: SyntaxNode) -> Fixes:
+    title = "Keep the parameters in float32"
     if cast.is_call("half") and cast.receiver:
         is_alone = cast.parent and cast.parent.is_a(ast.Expr) and not any(cast.receiver.walk(ast.Call))
-        edits = remove(cast) if is_alone else drop_suffix(cast)
-        yield fix("Keep the parameters in float32", edits, intent=True)  # they take twice the memory
+        yield fix(title, remove(cast) if is_alone else drop_suffix(cast))
+    for operand in [*cast.parts("args"), *(keyword.part("value") for keyword in cast.parts("keywords"))]:
+        if operand.is_a(ast.Attribute) and imported_name(operand) in ("torch.float16", "torch.half"):
+            yield fix(title, rename(operand, "float32"))
+        elif operand.is_a(ast.Constant) and operand.node.value == "float16":
+            yield fix(title, replace(operand, operand.text.replace("16", "32")))

@@ -212,8 +212,8 @@ def _end_of_update(step: SyntaxNode) -> SyntaxNode:
 def _has_other_phases(step: SyntaxNode) -> bool:
     """Another phase's backward may fill the gradients between a clearing after the step and the next use."""
     area = step.loops[0] if step.loops else step.scope
-    calls = sorted(area.calls("backward", "step"), key=lambda call: call.span)
-    return sum(name == "backward" for name, _ in groupby(calls, key=lambda call: call.name)) > 1
+    calls = sorted(area.calls("backward", "manual_backward", "step"), key=lambda call: call.span)
+    return sum(name != "step" for name, _ in groupby(calls, key=lambda call: call.name)) > 1
 
 
 def _moving(code: Code, cleared: ProgramPoint, event: Step, may_go_first: bool) -> Fixes:

@@ -37,13 +37,14 @@ and that no backward reaches by any other path.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
 from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.constant_results import cancels_itself, lone_score
-from gradsight.rules.editing.expressions import as_operand, replace
+from gradsight.rules.editing.expressions import append, as_operand, replace
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.evidence import is_fully_observed, stepped_tensors
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
@@ -88,7 +89,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                     (allocation_site(stuck[0]), "its only path leads through it"),
                 ],
                 claims_absence=True,
-                fixes=_straight_through(code.at(block.at.span)),
+                fixes=(_detaching if cancels_itself(block) else _straight_through)(code.at(block.at.span)),
                 witness=FreeOf(Fault.IDLE),
             )
 
@@ -106,6 +107,13 @@ def _explanation(block: Node) -> tuple[str, str, list[Cause]]:
         return "a value measured against itself", "detach the side that stands for the old or fixed value", []
     advice = "use a smooth function, a straight-through estimator, or reparameterised noise"
     return operator_name(block), advice, []
+
+
+def _detaching(difference: SyntaxNode) -> Fixes:
+    """The author may also have meant another value, such as one that was stored earlier."""
+    if difference.is_a(ast.BinOp):
+        old = difference.part("right")
+        yield fix(f"Detach {old.quoted}", append(old, ".detach()"), intent=True)
 
 
 def _straight_through(call: SyntaxNode) -> Fixes:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import product
 from typing import Final
 
 from gradsight.rules.cuts import Diagnosis
+from gradsight.rules.editing.arrays import leaves_torch, staying_in_torch
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
@@ -21,14 +23,16 @@ from gradsight.rules.editing.expressions import (
     wrap_in_call,
 )
 from gradsight.rules.editing.modes import reenabling
-from gradsight.rules.editing.names import spell
+from gradsight.rules.editing.names import imported_name, spell
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.editing.statements import remove
+from gradsight.rules.editing.statements import insert_after, remove
 from gradsight.rules.editing.variables import is_list, target_of
 from gradsight.rules.reporting import Fixes, fix
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Edit
+from gradsight.trace.events import Backward, ForwardResult
 from gradsight.trace.graph import Cut
+from gradsight.trace.paths import ancestry, descendants
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -109,8 +113,28 @@ def _create_graph(call: SyntaxNode) -> Edits:
     return set_keyword(call, "create_graph", "True")
 
 
+def _gathering(call: SyntaxNode) -> Iterator[tuple[str, Edits]]:
+    """`all_gather(parts, x)` fills the parts with copies, and Lightning's `all_gather(x)` returns copies."""
+    operands = call.parts("args")
+    if not imported_name(call.part("func")).startswith("torch.distributed."):
+        if call.receiver and len(operands) == 1:
+            yield "Pass `sync_grads=True`", set_keyword(call, "sync_grads", "True")
+    elif len(operands) >= 2 and call.parent == call.statement and not call.keyword("async_op"):
+        parts, local, *rest = operands
+        group = keyword.part("value") if (keyword := call.keyword("group")) else next(iter(rest), None)
+        rank, imports = spell(call, "torch.distributed.get_rank")
+        line = f"{parts.text}[{rank}({group.text if group else ''})] = {local.text}"
+        if parts.is_a((ast.Name, ast.Attribute)) and len(rest) < 2:
+            yield (
+                f"Put {local.quoted} back among the gathered tensors",
+                joined(imports, insert_after(call, line)),
+            )
+
+
 def mendings(cut: SyntaxNode) -> Iterator[tuple[str, Edits]]:
     """The ways to make an expression keep the graph that it cuts, each with its title."""
+    if leaves_torch(cut):
+        return  # `.numpy()` refuses a tracked tensor, and `.tolist()` cuts it again
     if _is_suffix_cut(cut):
         yield f"Remove `.{cut.name}{'()' * cut.is_a(ast.Call)}`", _drop_suffixes(cut)
     elif cut.is_call("float") and cut.receiver is None:
@@ -123,6 +147,8 @@ def mendings(cut: SyntaxNode) -> Iterator[tuple[str, Edits]]:
         yield "Pass `create_graph=True`", _create_graph(cut)
     elif cut.is_call("checkpoint", "checkpoint_sequential"):
         yield "Pass `use_reentrant=False`", set_keyword(cut, "use_reentrant", "False")
+    elif cut.is_call("all_gather"):
+        yield from _gathering(cut)
     elif cut.is_call(*_COPIES) and cut.node.args:
         yield from _uncopyings(cut)
 
@@ -167,8 +193,16 @@ def rejoining(trace: Trace, code: Code, diagnosis: Diagnosis, backward: ProgramP
     """Fixes that undo the suspected cuts before a backward, and the `requires_grad` that hides them."""
     paths = diagnosis.paths
     spans = dict.fromkeys(cut.at.span for cut in paths.suspects if cut.cut is not Cut.MODE)
-    cuts = [cut for cut in map(code.at, spans) if any(mendings(cut))]
-    for unmasking in _unmaskings(code.at(paths.mask.at.span)) if paths.mask else [[]]:
+    exits = {cut.at.span: cut for cut in paths.suspects if leaves_torch(code.at(cut.at.span))}
+    ends: list[Backward | ForwardResult] = [*trace.of(Backward), *trace.of(ForwardResult)]
+    roots = [root for end in ends if end.at.time == backward.time for root in end.roots]
+    # The copy that brings an array back is no cut of its own.
+    returns = {node.at.span for node in descendants(exits.values(), ancestry(roots))}
+    cuts = [cut for cut in map(code.at, spans) if cut.span not in returns and any(mendings(cut))]
+    unmaskings = _unmaskings(code.at(paths.mask.at.span)) if paths.mask else [[]]
+    for unmasking, cut in product(unmaskings[:1], exits.values()):
+        yield fix("Keep this computation in torch", _overlaid(unmasking, staying_in_torch(code, cut, roots)))
+    for unmasking in unmaskings:
         yield from _mending_each(cuts, unmasking, are_rivals=bool(paths.doubt))
         for one in filter(None, reenabling(trace, code, paths, backward)):
             yield fix(one.title, _overlaid(unmasking, list(one.edits)), intent=one.needs_intent)

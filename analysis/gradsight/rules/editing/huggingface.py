@@ -5,17 +5,20 @@ from __future__ import annotations
 import ast
 
 from gradsight.rules.editing import variables
-from gradsight.rules.editing.expressions import replace, set_keyword, wrap
+from gradsight.rules.editing.configs import set_flag, set_value, unpacked_option
+from gradsight.rules.editing.expressions import set_keyword, wrap
 from gradsight.rules.editing.names import imported_name
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.reporting import Fixes, fix
+from gradsight.rules.syntax import Code
+from gradsight.trace.trace import Trace
 
 
 def _is_from(call: SyntaxNode, package: str) -> bool:
     return call.is_a(ast.Call) and imported_name(call.part("func")).startswith(f"{package}.")
 
 
-def non_reentrant(call: SyntaxNode) -> Fixes:
+def non_reentrant(trace: Trace, code: Code, call: SyntaxNode) -> Fixes:
     """`call` switches a model's checkpointing on, or makes the arguments of a trainer that does."""
     title = "Pass `use_reentrant=False`"
     options = [variables.value_behind(one) for one in call.parts("args")]
@@ -24,10 +27,10 @@ def non_reentrant(call: SyntaxNode) -> Fixes:
         keys = table.node.keys if table.is_a(ast.Dict) else []
         for key, value in zip(keys, table.parts("values"), strict=False):
             if getattr(key, "value", None) == "use_reentrant":
-                yield fix(title, replace(value, "False"))
+                yield fix(title, set_value(trace, code, value, False))
                 return
         if table.is_call("dict") and table.keyword("use_reentrant"):
-            yield fix(title, set_keyword(table, "use_reentrant", "False"))
+            yield fix(title, set_flag(trace, code, table, "use_reentrant", False))
             return
     is_bare = call.is_call("gradient_checkpointing_enable") and not options
     name = "gradient_checkpointing_kwargs"
@@ -35,11 +38,16 @@ def non_reentrant(call: SyntaxNode) -> Fixes:
         yield fix(title, set_keyword(call, name, '{"use_reentrant": False}'))
 
 
-def adapter_advice(freeze: SyntaxNode) -> str:
+def _sets_inference_mode(trace: Trace, call: SyntaxNode) -> bool:
+    is_given = call.keyword("inference_mode") or unpacked_option(trace, call, "inference_mode")
+    return bool(is_given) and (_is_from(call, "peft") or call.is_call("instantiate"))
+
+
+def adapter_advice(trace: Trace, freeze: SyntaxNode) -> str:
     """For a call that has frozen an adapter; empty for any other."""
     if freeze.is_call("load_adapter") or (freeze.is_call("from_pretrained") and _is_from(freeze, "peft")):
         return "pass `is_trainable=True`: an adapter is loaded for inference otherwise"
-    if _is_from(freeze, "peft") and freeze.keyword("inference_mode"):
+    if _sets_inference_mode(trace, freeze):
         return "pass `inference_mode=False`"
     if _is_from(freeze, "peft") and freeze.is_call("prepare_model_for_kbit_training"):
         return "prepare the model first, and add the adapter afterwards"
@@ -48,13 +56,13 @@ def adapter_advice(freeze: SyntaxNode) -> str:
     return ""
 
 
-def trainable_adapter(freeze: SyntaxNode) -> Fixes:
-    if not adapter_advice(freeze):
+def trainable_adapter(trace: Trace, code: Code, freeze: SyntaxNode) -> Fixes:
+    if not adapter_advice(trace, freeze):
         return
-    if freeze.keyword("inference_mode"):
-        yield fix("Pass `inference_mode=False`", set_keyword(freeze, "inference_mode", "False"))
+    if _sets_inference_mode(trace, freeze):
+        yield fix("Pass `inference_mode=False`", set_flag(trace, code, freeze, "inference_mode", False))
     elif freeze.is_call("load_adapter", "from_pretrained") and len(freeze.parts("args")) < 3:
-        yield fix("Pass `is_trainable=True`", set_keyword(freeze, "is_trainable", "True"))
+        yield fix("Pass `is_trainable=True`", set_flag(trace, code, freeze, "is_trainable", True))
 
 
 def saving_module(wrapping: SyntaxNode, name: str) -> Fixes:

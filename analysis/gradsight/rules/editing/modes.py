@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import product
 from typing import Final
 
 from gradsight.results.findings import Fix
 from gradsight.rules.dead_paths import DeadPaths, call_stack
-from gradsight.rules.editing.expressions import Edits, joined, replace, set_keyword, start_of
+from gradsight.rules.editing.configs import set_flag
+from gradsight.rules.editing.expressions import Edits, joined, replace, start_of
 from gradsight.rules.editing.names import spell
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
 from gradsight.rules.editing.statements import enclose, hoist, insert_before, lift
@@ -49,11 +51,10 @@ def guard_hook(call: SyntaxNode) -> Fix | None:
     return fix(f"Call `{call.name}` only when {call.receiver.quoted} requires grad", edits)
 
 
-def to_no_grad(switch: SyntaxNode) -> Fix | None:
-    if switch.name == "Trainer":
-        return fix(
-            "Give the `Trainer` `inference_mode=False`", set_keyword(switch, "inference_mode", "False")
-        )
+def to_no_grad(trace: Trace, code: Code, switch: SyntaxNode) -> Fix | None:
+    if switch.is_call("Trainer", "instantiate"):
+        edits = set_flag(trace, code, switch, "inference_mode", False)
+        return fix("Give the `Trainer` `inference_mode=False`", edits)
     if switch.name != "inference_mode" or switch.parts("args"):
         return None
     name, imports = spell(switch, "torch.no_grad")
@@ -97,21 +98,35 @@ def reenabling(trace: Trace, code: Code, paths: DeadPaths, needed: ProgramPoint)
     modes = {cut.at.mode.span: cut.at.mode for cut in paths.suspects if cut.cut in (Cut.MODE, None)}
     for span, mode in modes.items():
         if span is not None and mode.label == "framework" and mode.inference and mode.enabled:
-            yield to_no_grad(code.at(span))
+            yield to_no_grad(trace, code, code.at(span))
         if span is None or (switch := code.at(span)).name not in _SWITCHES:
             continue
         suspects, meant = _places(paths.suspects, span), _places(paths.to_keep, span)
         backward, is_governed = code.at(needed.span).statement, needed.mode.span == span
+        if is_governed and any(inner.since > mode.since for inner in modes.values()):
+            continue  # a switch inside this one would go on cutting
         ways = list(_at_the_switch(trace, switch, suspects, backward, is_governed))
         if mode.inference and mode.enabled:  # an `enable_grad` inside is waiting to take effect
-            ways.insert(0, (to_no_grad(switch), [backward.scope]))
+            ways.insert(0, (to_no_grad(trace, code, switch), [backward.scope]))
         elif is_governed and not mode.inference:
             # A step in evaluation code may be the mistake itself, rather than the mode.
             steps_too = any(step.at.frame is needed.frame and step.at.mode == mode for step in trace.of(Step))
             ways += _at_the_backward(switch, backward, steps_too)
+        elif needed.mode.span and needed.mode.records is False and needed.mode.since < mode.since:
+            ways = list(_with_outer_switch(ways, code.at(needed.mode.span), backward))
         useful = [(one, region) for one, region in ways if one and _covers(region, suspects)]
         safe = [one for one, region in useful if not _covers(region, meant)]
         yield from safe or (one._replace(needs_intent=True) for one, _ in useful)
+
+
+def _with_outer_switch(
+    ways: Iterable[_Reenabling], outer: SyntaxNode, backward: SyntaxNode
+) -> Iterator[_Reenabling]:
+    """Where the backward runs under another switch, undoing the inner one is not enough."""
+    for (one, region), (other, _) in product(ways, _at_the_backward(outer, backward, steps_too=False)):
+        if one and other:
+            title = f"{one.title}, and {other.title[0].lower()}{other.title[1:]}"
+            yield fix(title, list(one.edits), list(other.edits), intent=True), region
 
 
 def _at_the_switch(

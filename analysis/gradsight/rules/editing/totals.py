@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 
 from gradsight.rules.editing.expressions import append
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.variables import read, target_of, texts
 from gradsight.rules.reporting import Fixes, fix
+from gradsight.trace.graph import Node
 
 
 def kept_value(statement: SyntaxNode) -> SyntaxNode | None:
@@ -25,8 +27,20 @@ def kept_value(statement: SyntaxNode) -> SyntaxNode | None:
     return added[0] if len(added) == 1 else None if target.is_a(ast.Name) else value
 
 
-def detaching_what_is_kept(statement: SyntaxNode) -> Fixes:
+def _tracked_items(value: SyntaxNode, kept: Collection[Node]) -> list[SyntaxNode]:
+    """The items of a written tuple, list or dict that are among these values with a graph."""
+    items = [*value.parts("elts"), *value.parts("values")]
+    names, spans = {node.name for node in kept}, {node.at.span for node in kept}
+    return [item for item in items if item.span in spans or item.text in names]
+
+
+def detaching_what_is_kept(statement: SyntaxNode, kept: Collection[Node] = ()) -> Fixes:
+    """`kept` holds the tracked values that the statement puts aside, where the trace has them."""
     if (value := kept_value(statement)) is None:
+        return
+    if items := _tracked_items(value, kept):
+        title = f"Detach {' and '.join(item.quoted for item in items)}"
+        yield fix(title, *(append(item, ".detach()") for item in items))
         return
     first = value
     while first.is_a(ast.BinOp):  # `loss * len(batch)`

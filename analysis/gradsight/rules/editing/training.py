@@ -53,7 +53,7 @@ def statements_before(node: SyntaxNode) -> list[SyntaxNode]:
 def first_backward(step: SyntaxNode) -> SyntaxNode | None:
     """The first since any other step, provided that this step always follows it in the same pass."""
     before = statements_before(step)
-    backwards = [one for one in before if one.calls("backward")]
+    backwards = [one for one in before if one.calls("backward", "manual_backward")]
     steps = [one for one in before if one.calls("step")]
     backward = next(
         (one for one in (*(b for b in backwards if not steps or steps[-1].precedes(b)), *backwards[-1:])),
@@ -74,14 +74,15 @@ def placing_clip(trace: Trace, code: Code, event: Clip) -> Fixes:
     """Puts the clip between the backward and a step, after the scaler has unscaled the gradients."""
     clip = code.at(event.at.span)
     own = {
-        one.at.span: one
+        one.at.span_in(frame): one  # a wrapper's `step` stands for those that it calls
         for one in optimizer_steps(trace)
-        if one.at.frame.definition == event.at.frame.definition
+        for frame in one.at.frame.chain()
+        if frame.definition == event.at.frame.definition
     }
     held = {tensor for tensor, _, _ in event.grads}
-    steps = sorted(own.values(), key=lambda one: held.isdisjoint(tensor for tensor, _, _ in one.grads))
-    for one in steps if clip.is_call(*CLIPS) else ():
-        step = call_at(code, one.at, "step")
+    steps = sorted(own.items(), key=lambda pair: held.isdisjoint(tensor for tensor, _, _ in pair[1].grads))
+    for span, one in steps if clip.is_call(*CLIPS) else ():
+        step = call_at(code, one.at._replace(span=span), "step")
         if step is None or step.receiver is None or not (clip.beside(step) or step.beside(clip)):
             continue
         unit, unscalings = clip.beside(step) or clip.statement, clip.scope.calls("unscale_")

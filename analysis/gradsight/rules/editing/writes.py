@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from itertools import takewhile
 
 from gradsight.rules.editing import variables
@@ -12,6 +13,7 @@ from gradsight.rules.editing.nodes import VARIABLES, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before
 from gradsight.rules.reporting import Fixes, fix
 from gradsight.source.spans import Edit
+from gradsight.trace.graph import Node
 
 _ACTIVATIONS = ("ReLU", "ReLU6", "LeakyReLU", "RReLU", "ELU", "SELU", "CELU", "SiLU", "Mish", "Hardswish")
 _WITHOUT_TWIN = ("requires_grad_", "detach_", "copy_", "zero_", "fill_", "normal_", "uniform_")
@@ -52,6 +54,20 @@ def _spelled_out(statement: SyntaxNode) -> Edits:
     )
     grouping = wrap(value, "(", ")") if value.is_a(loose) and not binds_tighter and "(" not in opening else []
     return [Edit(gap, f" = {target.text} {sign.strip()} {opening.lstrip()}"), *grouping]
+
+
+def writes_to_item(statement: SyntaxNode, graph: Iterable[Node]) -> bool:
+    """Whether `items[i] += x` changes a tensor in a list or a dict, rather than a part of a tensor."""
+    target = variables.target_of(statement) if statement.is_a(ast.AugAssign) else None
+    if target is None or not target.is_a(ast.Subscript):
+        return False
+    own = {node.operator for node in graph if node.at.span in (statement.span, target.span)}
+    return bool(own) and own.isdisjoint(("getitem", "setitem"))
+
+
+def replacing_item(statement: SyntaxNode) -> Fixes:
+    if not any(statement.part("target").walk(ast.Call)):  # the edit repeats the target
+        yield fix("Compute it out of place", _spelled_out(statement))
 
 
 def out_of_place(syntax: SyntaxNode) -> Fixes:
