@@ -10,6 +10,7 @@ from tests.harness.real_torch import run_on_torch
 EXAMPLES = {path.stem: path.read_text() for path in (Path(__file__).parents[2] / "examples").glob("*.py")}
 # The rules that each gives, and an assert that shows its behaviour on torch.
 EXPECTED = {
+    "experts": (["graph-cut"], "assert model.router.weight.grad is None"),
     "fine_tuning": ([], "assert not torch.equal(head.weight, teacher.weight)"),
     "forecaster": (["backward-twice"], ""),
     "gradient_penalty": (["missing-create-graph"], "assert not penalty.requires_grad"),

@@ -317,8 +317,19 @@ def test_child_processes_end_as_real_ones_do(bench):
     assert "spawned process" in spawned.doubts[0]
 
 
-def test_a_pool_is_refused_and_does_not_hang(bench):
-    verdict = bench.after("import multiprocessing\nmultiprocessing.Pool(1).map(abs, [1])")
+def test_a_pool_runs_in_a_thread(bench):
+    verdict = bench.runs_whole("""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        for make in (multiprocessing.Pool, multiprocessing.get_context("spawn").Pool, ProcessPoolExecutor):
+            with make(2) as pool:
+                assert list(pool.map(abs, [-1, -2])) == [1, 2]
+    """)
+    assert "a pool of processes is a thread" in verdict.substitutions
+
+
+def test_a_server_process_is_refused_and_does_not_hang(bench):
+    verdict = bench.after("import multiprocessing\nmultiprocessing.Manager()")
     assert verdict.verified and "slice" in verdict.summary, verdict.summary
 
 

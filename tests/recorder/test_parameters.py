@@ -139,3 +139,9 @@ def test_a_deep_graph_does_not_overflow_the_stack_when_it_is_freed(runs):
         freeing.join()
     """)
     assert report.conditions.ending == ""
+
+
+def test_a_copy_for_the_final_test_does_not_repeat_the_model(runs):
+    final = "import copy\nnet = copy.deepcopy(net)\nwith torch.no_grad():\n    net(torch.ones(3))"
+    report = runs.record(NET, loop(), final)
+    assert [row.state.value for row in report.parameters] == ["trains"] * 4

@@ -16,6 +16,7 @@ from gradsight.rules.syntax import Code
 from gradsight.rules.torch_errors import FALLBACK
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.trace.labels import PEFT
 from gradsight.trace.measurements import Crash, ParameterSummary, RunSummary
 from gradsight.trace.trace import Trace
 
@@ -26,7 +27,8 @@ def _is_shown(trace: Trace, finding: Finding, violation: Violation) -> bool:
         return False  # they call something needless, which a few steps cannot show
     if violation.raises:
         return bool(trace.of(Crash))
-    return checker.needs_run or violation.claims_absence or not violation.at.by_framework
+    is_adapter = checker.family is Family.NEVER_TRAINED and violation.at.frame.framework == PEFT
+    return checker.needs_run or violation.claims_absence or is_adapter or not violation.at.by_framework
 
 
 def shown_violations(trace: Trace, sources: SourceStore, on_crash: CrashHandler) -> dict[Finding, Violation]:
@@ -84,6 +86,11 @@ def _is_refuted(trace: Trace, finding: Finding) -> bool:
     witness = finding.witness
     if witness == FreeOf(Fault.IDLE) or (isinstance(witness, ValueIs) and witness.quality is Quality.TRAINED):
         trainable = [one for one in trace.of(ParameterSummary) if one.was_trainable]
+        freezes = {one.tensor.node.at.span for one in trace.of(ParameterSummary) if not one.was_trainable}
+        if any(
+            _overlaps(span, label.span) for span in freezes for label in (finding.primary, *finding.related)
+        ):
+            return False
         return bool(trainable) and all(one.nonzero and one.updates for one in trainable)
     return bool(finding.phrase) and run.backwards != 1  # many errors need a second pass
 

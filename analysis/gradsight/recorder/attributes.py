@@ -14,6 +14,7 @@ from gradsight.recorder.syntax import is_displayed
 from gradsight.recorder.tensors import TensorState, dtype_of
 from gradsight.trace.events import FlagWrite, GradRead, HookRegistered
 from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.labels import PEFT
 from gradsight.trace.points import ProgramPoint
 
 if TYPE_CHECKING:
@@ -79,6 +80,8 @@ class Attributes:
             at = self._stack.now()
             if tensor.dtype != dtype:
                 state.converted = at
+            elif state.record.holder is not None and self._stack.caller() is USER:
+                amend(state.record.holder, marks=state.record.holder.marks | {"loaded"})
             source = self._graph.of(value)
             if source.node.requires_grad and not tensor.requires_grad:
                 state.move_to(
@@ -108,6 +111,8 @@ class Attributes:
         state = self._graph.of(tensor)
         outcome = yield None
         at = self._stack.now()
+        if self._stack.current.library == PEFT:
+            at = self._stack.now(of_operator=True)
         write = FlagWrite(at, state.record, state.node, dtype_of(tensor), bool(value), spelling)
         if outcome.error is not None:
             self._log.add_on_error(outcome.error, write)

@@ -19,6 +19,7 @@ from gradsight.recorder.records import make
 from gradsight.recorder.syntax import Function, ParsedFile, Site
 from gradsight.source.spans import Span
 from gradsight.trace.graph import Object
+from gradsight.trace.labels import PEFT
 from gradsight.trace.points import Frame, LoopPass, Mode, ProgramPoint
 
 # Who owns a file. An installed library other than torch goes by its package's name.
@@ -36,7 +37,7 @@ def _owner(path: str, module: str) -> str:
     if path.startswith(_GRADSIGHT) or package == "gradsight_server":
         return PYTHON
     if "-packages" + os.sep in path:
-        return package or "a library"
+        return PEFT if package == "peft" else package or "a library"
     is_generated = path.startswith("<") and not path.startswith("<ipython-input")
     return PYTHON if is_generated or path.startswith(_STANDARD_LIBRARY) else USER
 

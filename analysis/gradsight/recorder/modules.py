@@ -217,7 +217,8 @@ class Modules:
         if isinstance(module, nn.parallel.DistributedDataParallel):
             syncs = module.require_backward_grad_sync
             self._log.add(DdpForward(self._stack.now(), self._objects.of(module), syncs))
-        if type(module).__name__ == "OptimizedModule" or getattr(module, "_compiled_call_impl", None):
+        compiled = vars(module).get("_compiled_call_impl") or vars(module).get("forward")
+        if hasattr(compiled, "_torchdynamo_orig_callable"):
             recorder.unseen["code inside `torch.compile`"] = None
         if isinstance(module, _WITH_FAST_PATH) and not module.training:
             tensors = [*tensors_in([args, kwargs]), *nn.Module.parameters(module)]

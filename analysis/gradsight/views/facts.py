@@ -24,6 +24,7 @@ from gradsight.rules.wording import mode_name
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, CallOverBudget, NotFollowed
 from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.measurements import RunSummary
 from gradsight.trace.observations import (
     ModuleContents,
     ModuleObserved,
@@ -109,7 +110,8 @@ def _tensor_facts(
         if any(frame.definition == call.definition for one in samples for frame in one.at.frame.chain()):
             why = Label(call.at.span, f"unknown: this call of `{call.name}` takes too many steps to follow")
             return TensorFacts(None, None, why=(why,))
-    if trace.partial and any(sample.at.frame.name for sample in samples):
+    is_cut_short = trace.partial and not trace.of(RunSummary)  # what a real run saw holds however it ends
+    if is_cut_short and any(sample.at.frame.name for sample in samples):
         stop = next(iter(trace.of(NotFollowed)), samples[0])
         why = Label(stop.at.span, "unknown: the analysis ran out of steps")
         return TensorFacts(None, None, why=(why,))

@@ -95,8 +95,14 @@ def _is_of_interest(summary: ParameterSummary) -> bool:
 def parameter_rows(trace: Trace, code: Code) -> tuple[ParameterRow, ...]:
     """In the order in which they were made."""
     summaries = [summary for summary in trace.of(ParameterSummary) if _is_of_interest(summary)]
-    # FSDP puts a whole copy in the place of each shard while the model runs.
-    held = {summary.tensor.full_name for summary in summaries if summary.tensor.optimizers}
+    trained = {one.tensor.full_name for one in summaries if one.tensor.optimizers or one.updates}
+
+    def is_copy(summary: ParameterSummary) -> bool:
+        """Such as a model that is loaded again for a test, or what FSDP puts in the place of a shard."""
+        tensor = summary.tensor
+        is_idle = not (tensor.optimizers or summary.updates) and (tensor.escaped or not summary.gradients)
+        return is_idle and tensor.full_name in trained
+
     return tuple(
         ParameterRow(
             summary.tensor.full_name,
@@ -107,7 +113,7 @@ def parameter_rows(trace: Trace, code: Code) -> tuple[ParameterRow, ...]:
             summary.norm,
         )
         for summary in sorted(summaries, key=lambda one: one.tensor.created.at.time)
-        if summary.tensor.optimizers or not (summary.tensor.escaped and summary.tensor.full_name in held)
+        if not is_copy(summary)
     )
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import concurrent.futures.process
 import errno
 import importlib
+import multiprocessing.context
+import multiprocessing.pool
 import multiprocessing.process
 from typing import Any, Callable
 
@@ -62,6 +65,32 @@ class _Ended:
 
     wait = poll
     terminate = kill = close
+
+
+def pool_in_a_thread(note: Callable[[str], None]) -> None:
+    """One thread, since the work shares the program's globals and random generators there."""
+
+    def pool(processes: Any = None, initializer: Any = None, initargs: Any = (), *_: Any, **__: Any) -> Any:
+        note("a pool of processes is a thread")
+        return multiprocessing.pool.ThreadPool(1, initializer, initargs)
+
+    class Executor(concurrent.futures.ThreadPoolExecutor):
+        def __init__(
+            self,
+            max_workers: Any = None,
+            mp_context: Any = None,
+            initializer: Any = None,
+            initargs: Any = (),
+            **_: Any,
+        ) -> None:
+            note("a pool of processes is a thread")
+            super().__init__(1, "", initializer, initargs)
+
+    setattr(multiprocessing.context.BaseContext, "Pool", staticmethod(pool))  # noqa: B010
+    for module in (multiprocessing, torch.multiprocessing):
+        vars(module).update(Pool=pool)
+    for module in (concurrent.futures, concurrent.futures.process):
+        vars(module).update(ProcessPoolExecutor=Executor)
 
 
 def run_children_inline(note: Callable[[str], None], doubt: Callable[[str], None]) -> None:

@@ -17,7 +17,7 @@ import torch.distributed
 
 from .compilation import EagerCompiler
 from .loggers import LoggerFinder
-from .processes import load_in_process, run_children_inline
+from .processes import load_in_process, pool_in_a_thread, run_children_inline
 from .protocol import Request
 from .torchscript import script_only_for_export
 
@@ -29,6 +29,7 @@ _RANKS = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE":
 def substitute(request: Request, note: Note, doubt: Note) -> EagerCompiler:
     load_in_process(note, doubt)
     run_children_inline(note, doubt)
+    pool_in_a_thread(note)
     script_only_for_export()
     if torch.distributed.is_available():  # else its classes do not exist
         distribution = importlib.import_module(".distribution", __package__)

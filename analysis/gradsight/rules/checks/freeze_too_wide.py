@@ -61,7 +61,8 @@ from gradsight.rules.unreached import uses_of
 from gradsight.rules.wording import allocation_site, named
 from gradsight.trace.events import Backward, Step
 from gradsight.trace.graph import Object, Origin, Tensor
-from gradsight.trace.labels import CONTAINERS, PEFT
+from gradsight.trace.labels import CONTAINERS, PEFT, TRANSFORMERS
+from gradsight.trace.measurements import RunSummary
 from gradsight.trace.paths import ancestry
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
@@ -97,7 +98,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 fixes=freezing_first(code, at, new[fresh[0]].at, intent=False),
                 witness=ValueIs(cause[0], Quality.TRAINED),
             )
-        if at.frame.framework == PEFT and (untrained := _never_trained(at, hit, tensors)):
+        if at.frame.framework == PEFT and (untrained := _never_trained(trace, at, hit, tensors)):
             # An option mostly turns the adapter on, so only the run with the defaults can show this.
             yield _left_out_of_adapter(code, at, untrained)._replace(claims_absence=False)
         for thaw in sweeps[:index] if hit else ():
@@ -108,13 +109,20 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 yield violation._replace(fixes=freezing_first(code, at, thaw.at, intent=True))
 
 
-def _never_trained(at: ProgramPoint, hit: list[Tensor], frozen: Iterable[Tensor]) -> list[Tensor]:
+def _never_trained(
+    trace: Trace, at: ProgramPoint, hit: list[Tensor], frozen: Iterable[Tensor]
+) -> list[Tensor]:
     """Layers with their first values, in a model whose other weights are pretrained."""
 
-    def is_loaded(tensor: Tensor) -> bool:
-        return tensor.holder is None or "loaded" in tensor.holder.marks or tensor.created.cut is not None
+    def is_from_transformers(tensor: Tensor) -> bool:
+        """In a real run, which does not see how it fills its weights."""
+        return bool(trace.of(RunSummary)) and tensor.created.at.frame.framework == TRANSFORMERS
 
-    if not any(tensor.summary and is_loaded(tensor) for tensor in frozen):
+    def is_loaded(tensor: Tensor) -> bool:
+        is_filled = tensor.holder is None or "loaded" in tensor.holder.marks or tensor.created.cut is not None
+        return is_filled or is_from_transformers(tensor)
+
+    if not any((tensor.summary and is_loaded(tensor)) or is_from_transformers(tensor) for tensor in frozen):
         return []
     return [tensor for tensor in hit if tensor.node.at.span == at.span and not is_loaded(tensor)]
 

@@ -90,16 +90,12 @@ def _starved(trace: Trace, events: Sequence[VanishedGradient], fed: set[Tensor])
     return [tensor for tensor in leaves if tensor not in reached and tensor.holder not in layers]
 
 
-def _flat_derivative(trace: Trace, event: VanishedGradient) -> Violation:
+def _flat_derivative(event: VanishedGradient) -> Violation:
     node = event.node
     causes: list[Cause] = [(call, "it is computed through this call") for call in _place(node)[1:2]]
     linear = next((one for one in ancestry([node]) if one.operator in _PIECEWISE_LINEAR), None)
     if linear is not None:
         causes.insert(0, (linear.at.span, f"{operator_name(linear)} is piecewise linear"))
-        owners = (one.owner for one in ancestry([linear]) if one.owner)
-        if model := next((list(owner.holders())[-1] for owner in owners if owner.holder), None):
-            frame = next(one.at.frame for one in trace.of(Backward) if node in one.reach)
-            causes.append((model.at.span_in(frame), "the network is built here"))
     return Violation(
         node.at,
         "this higher derivative is zero everywhere, so its term of the loss trains nothing",
@@ -120,7 +116,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for events in _always(trace):
         first, node = events[0], events[0].node
         if node.label == "torch.autograd.grad" and first.at == node.at and node in reached_nodes(trace):
-            yield _flat_derivative(trace, first)
+            yield _flat_derivative(first)
             continue
         starved = _starved(trace, events, fed)
         if first.cancelled_by and starved and not first.cancelled_by[0].at.by_framework:

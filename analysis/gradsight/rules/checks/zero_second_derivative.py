@@ -40,10 +40,11 @@ respect to the weights, as in a gradient penalty, are not zero and are silent.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final
 
 from gradsight.results.findings import Severity
-from gradsight.rules.reporting import Family, Violation, rule
+from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import operator_name
 from gradsight.trace.events import Backward
@@ -74,10 +75,18 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 second.at,
                 "this second derivative is zero everywhere, as the network is piecewise linear",
                 "use a smooth activation, such as `Tanh`, `SiLU` or `Softplus`",
-                [(kink.at.span, f"{operator_name(kink)} has no curvature")],
+                [(kink.at.span, f"{operator_name(kink)} has no curvature"), *_construction(trace, kink)],
                 span=second.at.frame.call if second.at.span == firsts[0].at.span else None,  # out of a helper
                 claims_absence=True,
             )
+
+
+def _construction(trace: Trace, kink: Node) -> Iterator[Cause]:
+    """A built-in container's activation is chosen where that is built, and not where it is called."""
+    owners = (node.owner for node in ancestry([kink]) if node.owner and node.owner.holder)
+    for model in (list(owner.holders())[-1] for owner in islice(owners, 1)):
+        if model.cls.span is None:
+            yield model.at.span_in(kink.at.frame), "the network is built here"
 
 
 def _call_behind(node: Node, derivatives: list[Backward]) -> Backward | None:
