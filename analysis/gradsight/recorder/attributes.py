@@ -13,8 +13,9 @@ from gradsight.recorder.records import amend
 from gradsight.recorder.syntax import is_displayed
 from gradsight.recorder.tensors import TensorState, dtype_of
 from gradsight.trace.events import FlagWrite, GradRead, HookRegistered
-from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.graph import Cut, Node, Origin
 from gradsight.trace.labels import PEFT
+from gradsight.trace.paths import differentiated
 from gradsight.trace.points import ProgramPoint
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Attributes:
         self._recorder = recorder
         self._stack, self._graph, self._log = recorder.stack, recorder.graph, recorder.log
         self.missing_gradient: GradRead | None = None  # the program's last read, if it gave None
+        self._handed_on = 0  # the time up to which copies of gradients have been traced
         self.observers: dict[str, Observer] = {
             "grad": self._read_grad,
             "grad=": self._assign_grad,
@@ -51,8 +53,6 @@ class Attributes:
             read = GradRead(at, state.record, state.node, state.grad, state.retains, guarded, None)
             self.missing_gradient = read if value is None else None
             self._log.add(read)
-        elif not self._recorder.gradients.is_clipping:
-            amend(state.record, escaped=True)  # the library may apply the gradient itself
         if value is not None:
             state.grad = state.grad.after_read()
             node = self._graph.node(Origin.GRADIENT, "torch.Tensor.grad", at, value, (state.node,))
@@ -72,6 +72,16 @@ class Attributes:
             is_cleared = value is None or not value.any()
             cleared = state.grad.after_clear(at, to_none=value is None)
             state.grad = cleared if is_cleared else state.grad.after_assignment(at, True)
+            if not is_cleared and self._graph.of(value).from_gradient:
+                self._note_handed_on(self._graph.of(value).node)
+
+    def _note_handed_on(self, copy: Node) -> None:
+        """A library may apply gradients through copies, as with master weights or a flat buffer."""
+        if self._stack.current.library and not copy.scalar:
+            # Each write to a flat buffer leads on to the one before.
+            for leaf in differentiated([copy], self._handed_on):
+                amend(leaf.owner, escaped=True)
+            self._handed_on = copy.at.time + 1
 
     def _assign_data(self, tensor: Any, value: Any) -> Observation:
         state, dtype = self._graph.of(tensor), tensor.dtype
@@ -104,6 +114,8 @@ class Attributes:
             owner.grad = owner.grad.after_clear(at, to_none=False) if is_zeroed else owner.grad.after_write()
         elif leaf is not None and from_gradient:
             self._recorder.gradients.update_by_hand(at, leaf)
+        elif from_gradient:
+            self._note_handed_on(state.node)
         elif leaf is not None and name == "copy_" and (holder := leaf.record.holder) is not None:
             amend(holder, marks=holder.marks | {"loaded"})
 

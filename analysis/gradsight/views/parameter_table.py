@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gradsight.results.runs import ParameterGroup, ParameterRow, ParameterState
+from gradsight.rules.evidence import reached_tensors
 from gradsight.rules.lost_gradients import cut_above, cut_place
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import allocation_site
@@ -48,6 +49,8 @@ def _no_gradient(trace: Trace, summary: ParameterSummary) -> Verdict:
     state, use = ParameterState.NO_GRADIENT, summary.last_use
     if not trace.of(Backward):
         return state, None, "no backward ran"
+    if use is not None and summary.tensor in reached_tensors(trace):  # a derivative drops a bias, for one
+        return state, use.at.span, "the loss does not depend on it"
     if (cut := cut_above(trace, summary.tensor)) is not None:
         return cut_verdict(cut)
     if use is None:
