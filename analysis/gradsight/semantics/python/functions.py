@@ -47,6 +47,8 @@ def _unchanged(cx: Host, arguments: Arguments) -> Value:
 function("functools.wraps", "typing.deprecated")(lambda *_: external(_UNCHANGED))
 function("typing.cast", "torch.jit.annotate")(lambda cx, arguments: required(arguments, 1))
 
+_MOST_MERGED: Final = 16  # each level of a long chain would repeat the arguments of all before it
+
 
 @function("functools.partial")
 def _partial(cx: Host, arguments: Arguments) -> Value:
@@ -71,7 +73,8 @@ def _partial(cx: Host, arguments: Arguments) -> Value:
     elif not fixed.open and type(target) is Wrapper and "func" in target.attributes:
         inner = target.attributes  # Python merges a partial of a partial
         earlier = [inner["func"], *items_of(cx, inner["args"]).values, *fixed.positional]
-        return _partial(cx, Arguments(earlier, {**cast(Dict, inner["keywords"]).slots, **fixed.keywords}))
+        if len(earlier) <= _MOST_MERGED:
+            return _partial(cx, Arguments(earlier, {**cast(Dict, inner["keywords"]).slots, **fixed.keywords}))
     return wrapper
 
 
