@@ -58,14 +58,20 @@ def _wrap(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
     return NONE
 
 
+def _wrapped(wrapper: Instance) -> Value:
+    if "module" not in wrapper.slots:  # its constructor was not followed
+        raise NotModelled
+    return present(wrapper.slots["module"])
+
+
 @method(Instance, _FSDP, "forward")
 def _forward(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
-    return run_wrapped(cx, present(wrapper.slots["module"]), arguments)
+    return run_wrapped(cx, _wrapped(wrapper), arguments)
 
 
 @method(Instance, _FSDP, "__getattr__")
 def _inner_attribute(cx: Host, wrapper: Instance, arguments: Arguments) -> Value:
-    return invoke(cx, external("getattr"), present(wrapper.slots["module"]), required(arguments, 0, "name"))
+    return invoke(cx, external("getattr"), _wrapped(wrapper), required(arguments, 0, "name"))
 
 
 @method(Instance, _FSDP, "clip_grad_norm_")
