@@ -13,6 +13,7 @@ from gradsight.domain.points import TimeRange, happened_after
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     NO_ITEMS,
+    Const,
     Instance,
     Items,
     Iterator,
@@ -137,6 +138,16 @@ def _has_identity(value: Value) -> bool:
     return type(value) in (Instance, List)
 
 
+def _is_data(value: Value, depth: int = 0) -> bool:
+    """Whether it holds no tensor and no object, so that a loop may visit it any number of times."""
+    value = present(value)
+    if type(value) is Tuple or type(value) is List:
+        return depth < 3 and all(_is_data(item, depth + 1) for item in value.items.values)
+    if type(value) is Unknown:
+        return value.node is None and value.tensor is None and value.inside is None and value.module is None
+    return isinstance(value, Const)
+
+
 def listed(cx: Host, items: Items) -> Series:
     values = items.values
 
@@ -145,6 +156,8 @@ def listed(cx: Host, items: Items) -> Series:
 
     # Visiting one object twice would show faults that the program does not have.
     repeats = len(values) < 2 and not any(_has_identity(present(value)) for value in values)
+    if not repeats and not items.closed:  # as records that were read from a file
+        repeats = all(type(present(value)) is Tuple and _is_data(value) for value in values)
     return Series(
         lambda index: values[index] if index < len(values) else beyond(index),
         beyond,
