@@ -90,6 +90,24 @@ CORRECT = {
                 opt.step()
             opt.zero_grad()
     """,
+    "a list of the losses of one step": """
+        for batches in torch.randn(4, 4, 3):
+            losses = []
+            for x in batches:
+                loss = net(x).sum()
+                loss.backward()
+                losses.append(loss)
+            opt.step()
+            opt.zero_grad()
+    """,
+    "a weight that is taken from a loss": """
+        for x in torch.randn(4, 3):
+            opt.zero_grad()
+            size = net(x).abs().sum().item()
+            error = net(x).square().sum()
+            (error / (1.0 + size) + 0.5).backward()
+            opt.step()
+    """,
     "overflows under a scaler": """
         scaler = torch.amp.GradScaler("cpu", 2.0**22)
         for x in torch.randn(20, 5, 3):
@@ -145,3 +163,11 @@ def test_a_copy_for_the_final_test_does_not_repeat_the_model(runs):
     final = "import copy\nnet = copy.deepcopy(net)\nwith torch.no_grad():\n    net(torch.ones(3))"
     report = runs.record(NET, loop(), final)
     assert [row.state.value for row in report.parameters] == ["trains"] * 4
+
+
+@pytest.mark.parametrize("term", ["0.5 * size", "-penalty() / 2", "0.1 * net[0].bias.norm().item()"])
+def test_a_term_is_followed_through_pythons_arithmetic(runs, term):
+    helper = "def penalty():\n    return 2 * net[0].bias.norm().item()"
+    program = loop(f"net(x).mean() + {term}").replace("opt.zero_grad()", "opt.zero_grad(); size = penalty()")
+    (finding,) = observed(runs.record(NET, helper, program))
+    assert finding.rule == "dead-loss-term" and "net[0].bias.norm().item()" in runs.places(finding)

@@ -146,7 +146,8 @@ class BackwardCalls:
         if outcome.error is None:
             self.accumulations += 1
             self._measure(event, graph, roots, leaves)
-            self._recorder.retention.add(roots)
+            for root in roots:
+                self._recorder.retention.add(root)
 
     def _add_recomputed(self, roots: list[Any]) -> None:
         """A reentrant checkpoint runs a backward of its own, through parameters that the outer one lacks."""

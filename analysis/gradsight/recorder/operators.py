@@ -32,6 +32,7 @@ _QUERIES = frozenset(
 _FIRST_ONLY = frozenset("to type_as view_as expand_as reshape_as".split())
 _CONVERSIONS = frozenset("to type type_as float double half bfloat16 cuda cpu".split())
 _COPIES = frozenset("tensor as_tensor asarray new_tensor".split())
+_SUMS = frozenset("add add_ sub sub_ __rsub__".split())
 _NUMBERS = frozenset("item tolist __float__".split())
 _ARRAYS = frozenset("numpy __array__".split())
 _STEP_FUNCTIONS = frozenset("round floor ceil trunc sign sgn fix normal bernoulli poisson".split())
@@ -157,7 +158,10 @@ class OperatorMode(TorchFunctionMode):
         at = self._stack.now(of_operator=True)
         sources = states[:1] if name in _FIRST_ONLY else states
         sources = [] if operator.is_factory else sources[1:] if name == "new_tensor" else sources
-        inputs = (*[state.node for state in sources], *self._recorder.exports.nodes_of(args))
+        numbers = self._recorder.exports.nodes_of(args)
+        if name in _SUMS and not numbers and not at.by_framework and states[0].node.scalar:
+            numbers = self._recorder.exports.terms_of(args)
+        inputs = (*[state.node for state in sources], *numbers)
         operands = [(state.node, state.storage) for state in states]
         from_gradient = any(state.from_gradient for state in sources)
         nodes = []

@@ -72,7 +72,7 @@ class Recorder:
         self.objects = Objects(self.stack)
         self.names = Names(self)
         self.exports = Exports(self.stack, self.graph, self.log)
-        self.retention = Retention(self.stack, self.graph, self.log)
+        self.retention = Retention(self)
         self.gradients = Gradients(self)
         self.attributes = Attributes(self)
         self.modules = Modules(self)

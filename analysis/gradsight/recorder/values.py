@@ -56,6 +56,8 @@ class Values:
         facts = dtype, shape, device, has_grad, tensor.retains_grad
         self._log.add(TensorObserved(at, role, name, node, state.record, True, *facts, None))
         self.await_gradient(at, tensor, state)
+        if node.scalar and role is Role.TARGET:
+            self._recorder.retention.add(tensor, at, name)
 
     def add_watched(self, event: ValueWatched) -> None:
         flags = frozenset((node.requires_grad, node.is_leaf) for node in event.nodes)

@@ -73,6 +73,7 @@ from gradsight.rules.wording import (
 )
 from gradsight.trace.events import Backward, ModuleBuilt, OptimizerGiven, Step, Store
 from gradsight.trace.graph import Node, Object, Tensor
+from gradsight.trace.labels import PEFT
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace, derived
 
@@ -149,7 +150,9 @@ def _looks_forgotten(
         # Training only a head, or only adapters, leaves out the start or most of the model.
         held = {tensor for tensor in held if _root(tensor) is _root(first)}
         groups = _groups_by_part(trace, {optimizer for tensor in held for optimizer in tensor.optimizers})
-        is_smaller = len(missing) < len(held) or any(tensor.summary for tensor in held)
+        # PEFT has frozen all that its adapters are meant to leave out.
+        is_whole = any(tensor.summary or tensor.created.at.frame.framework == PEFT for tensor in held)
+        is_smaller = len(missing) < len(held) or is_whole
         is_inner = (bool(groups) or is_smaller) and _feeds(trace, held, set(missing))
         has_gap = not all(groups) and len(missing) <= len(held)  # a filter for one group has matched nothing
         is_slip = is_inner or has_gap or _is_all_but(trace, missing, held)
