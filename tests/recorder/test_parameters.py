@@ -108,6 +108,25 @@ CORRECT = {
             (error / (1.0 + size) + 0.5).backward()
             opt.step()
     """,
+    "a total that is reset now and then": "total = 0\n"
+    + loop()
+    + "\n    total += loss\n    if i % 1000 == 999:\n        total = 0",
+    "a lazy layer": "net[0] = nn.LazyLinear(4)\nopt = torch.optim.SGD(net.parameters(), 0.1)\n" + loop(),
+    "a Function with an output that is not differentiable": """
+        class Doubled(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                extra = x.exp()
+                ctx.mark_non_differentiable(extra)
+                return x * 2, extra
+            @staticmethod
+            def backward(ctx, grad, _):
+                return grad * 2
+        for x in torch.randn(3, 3):
+            opt.zero_grad()
+            Doubled.apply(net(x))[0].backward()
+            opt.step()
+    """,
     "overflows under a scaler": """
         scaler = torch.amp.GradScaler("cpu", 2.0**22)
         for x in torch.randn(20, 5, 3):

@@ -5,6 +5,7 @@ This runs the Function again, so it is done only when the program has ended.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -52,12 +53,16 @@ def _agree(one: float, other: float) -> bool:
 
 def _compare(function: Any, sample: Sample, index: int) -> tuple[float, float, bool] | None:
     """The two directional derivatives if they differ, and whether the Function looks like a surrogate."""
+    differentiable: list[bool] = []  # for each output
 
     def run(value: Any) -> list[Any]:
         arguments = [_in_double(argument) for argument in sample.arguments]
         arguments[index] = value.clone()
         torch.manual_seed(0)
-        return [output for output in tensors_in(function.apply(*arguments)) if output.is_floating_point()]
+        results = list(tensors_in(function.apply(*arguments)))
+        if not differentiable:
+            differentiable.extend(result.requires_grad for result in results)
+        return list(itertools.compress(results, differentiable))
 
     point = _in_double(sample.arguments[index]).requires_grad_()
     outputs = run(point)

@@ -11,8 +11,9 @@ from torch.overrides import TorchFunctionMode
 from gradsight.recorder import crashes
 from gradsight.recorder.interception import is_compiling, is_traced, without_modes
 from gradsight.recorder.records import amend
-from gradsight.recorder.syntax import is_running_total
+from gradsight.recorder.syntax import is_running_total, may_be_reset
 from gradsight.recorder.tensors import TensorState, dtype_of, link, tensors_in, version_of
+from gradsight.source.spans import Span
 from gradsight.trace.events import Accumulation, Operation
 from gradsight.trace.graph import Conversion, Cut, Node, Origin
 from gradsight.trace.labels import LOSS_ENDINGS
@@ -87,6 +88,7 @@ class OperatorMode(TorchFunctionMode):
         self._recorder, self._interceptor = recorder, recorder.interceptor
         self._stack, self._graph, self._log = recorder.stack, recorder.graph, recorder.log
         self._operators: dict[Any, Operator] = {}
+        self._totals: dict[Span, bool] = {}
         self._observers = {
             **recorder.attributes.observers,
             "autograd.grad": recorder.backward.observe_grad,
@@ -291,8 +293,17 @@ class OperatorMode(TorchFunctionMode):
             if self._log.count((Operation, node.at.span)) <= _MOST_LOSSES:
                 self._log.add(Operation(node.at, node))
         elif node.grad_fn == "AddBackward0" and node.at.loop and not node.at.by_framework:
-            if is_running_total(self._stack.current.site):
+            if self._is_growing_total():
                 self._note_total(node, inputs)
+
+    def _is_growing_total(self) -> bool:
+        call = self._stack.current
+        if call.site.span not in self._totals:
+            is_total = is_running_total(call.site)
+            self._totals[call.site.span] = is_total and not may_be_reset(
+                call.function.file, call.site.statement
+            )
+        return self._totals[call.site.span]
 
     def _note_total(self, total: Node, inputs: tuple[Node, ...]) -> None:
         """With one input, the total starts from a plain number."""

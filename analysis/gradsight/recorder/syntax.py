@@ -147,6 +147,17 @@ def is_running_total(site: Site) -> bool:
     return ast.unparse(statement.targets[0]) in (ast.unparse(node.left), ast.unparse(node.right))
 
 
+def may_be_reset(file: ParsedFile, statement: Any) -> bool:
+    """Whether the innermost loop around a running total also assigns it anew, perhaps only rarely."""
+    total = ast.unparse(statement.target if isinstance(statement, ast.AugAssign) else statement.targets[0])
+    loop = next((part for part in file.ancestors(statement) if isinstance(part, _LOOPS)), statement)
+    others = (part for part in ast.walk(loop) if isinstance(part, ast.Assign) and part is not statement)
+    targets = (
+        one for other in others for target in other.targets for one in getattr(target, "elts", [target])
+    )
+    return total in map(ast.unparse, targets)
+
+
 def is_displayed(file: ParsedFile, node: Any) -> bool:
     """Whether the value goes straight into `print` or an f-string."""
     parent = file.parent(node)

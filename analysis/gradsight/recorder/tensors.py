@@ -159,7 +159,7 @@ class Graph:
             "escaped": False,
             "outlives": False,
             "dtype": dtype_of(tensor),
-            "shape": None if tensor.is_nested else tuple(tensor.shape),
+            "shape": None if tensor.is_nested or torch.nn.parameter.is_lazy(tensor) else tuple(tensor.shape),
         }
         record = node.__dict__["owner"] = make(Tensor, fields)
         state = TensorState(tensor, record, storage or Storage())
