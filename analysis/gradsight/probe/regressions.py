@@ -34,7 +34,8 @@ def regression(witness: Criterion, before: Run, after: Run, known: frozenset[Fau
         return "a backward's gradients would be cleared before any step uses them"
     if new.idle_clips and not old.idle_clips and old.clips:
         return "the clip would no longer take effect"
-    if old.updates and new.backwards >= old.backwards and not _meant_to_lose(witness, before):
+    may_stop_training = isinstance(witness, ValueIs) and _meant_to_lose(witness, before)
+    if old.updates and new.backwards >= old.backwards and not may_stop_training:
         stuck = after.training.with_fault(Fault.IDLE) - before.training.with_fault(Fault.IDLE)
         if names := {name for name in stuck if name in old.leaves and new.leaves[name].is_parameter}:
             return f"{some_of(sorted(names))} would no longer be trained"
@@ -53,6 +54,9 @@ def new_finding(before: Run, after: Run) -> str:
 def _meant_to_lose(witness: Criterion, before: Run) -> set[str]:
     leaves = before.training.leaves
     match witness:
+        case NoError(keeps_gradients=False) if before.training.updates:
+            # A constant is detached from leaves whose gradients the program has passed over in its steps.
+            return {name for name in before.training.with_fault(Fault.IDLE) if not leaves[name].is_held}
         case ValueIs(quality=Quality.FROZEN):
             return set(watched(witness, before).leaves)
         case ValueIs(quality=Quality.UNTRACKED):
