@@ -70,6 +70,9 @@ def main() -> int:
         folder = Path(name)
         for file, text in FILES.items():
             (folder / file).write_text(text)
+        ENVIRONMENT["OMP_NUM_THREADS"] = (
+            "1"  # on a busy machine, waiting threads would slow the plain run most
+        )
         done = subprocess.run(
             [*fix, "--output-format", "json"], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True
         )

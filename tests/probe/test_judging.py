@@ -298,3 +298,14 @@ def test_observed_values(bench):
     assert set(seen) == {"w", "y"}
     assert seen["w"].describe() == "requires_grad=True, is_leaf=True, float32, [2], cpu, .grad set"
     assert (seen["y"].requires_grad, seen["y"].shape) == ("varies", None)
+
+
+def test_a_later_error_in_values_that_pass_the_edit_speaks_against_it(bench):
+    bench.write("""
+        w = torch.ones(2, requires_grad=True)
+        h = w * 2
+        array = h.numpy()
+        later = h * 3
+        later.sum().backward()
+    """)
+    assert_rejected(bench.verify("h.numpy()", None, {"w * 2": "(w * 2).detach()"}), "does not require grad")

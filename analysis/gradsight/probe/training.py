@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from gradsight.results.witness import Fault
@@ -49,6 +49,17 @@ class Training:
 
     def with_fault(self, fault: Fault) -> set[str]:
         return {name for name, leaf in self.leaves.items() if fault in leaf.faults}
+
+
+def with_names_of(earlier: Training, training: Training) -> Training:
+    """An edit can change where a leaf is first met, as `loss.scale` rather than `trainer.loss.scale`."""
+    gone, new = earlier.leaves.keys() - training.leaves.keys(), training.leaves.keys() - earlier.leaves.keys()
+    pairs = [
+        (old, name) for old in gone for name in new if old.endswith(f".{name}") or name.endswith(f".{old}")
+    ]
+    counts = Counter(name for pair in pairs for name in pair)
+    renamed = {name: old for old, name in pairs if counts[old] == counts[name] == 1}
+    return replace(training, leaves={renamed.get(name, name): leaf for name, leaf in training.leaves.items()})
 
 
 def name_of(tensor: Tensor) -> str:

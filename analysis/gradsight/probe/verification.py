@@ -23,6 +23,7 @@ from gradsight.probe.runner.failures import CUDA, FILE_ACCESS
 from gradsight.probe.runner.protocol import STATEMENT, Failure, Watchpoint
 from gradsight.probe.runs import Run, shortened
 from gradsight.probe.setups import PASSES, Session, Setup, Subject
+from gradsight.probe.training import with_names_of
 from gradsight.probe.verdict import Status, Verdict
 from gradsight.probe.worker import ProbeUnavailable
 from gradsight.results.findings import Entry, Finding, Label, Severity
@@ -171,6 +172,7 @@ class Verification:
         for setup, before in self._showing():
             self._session.progress("running the edited program")
             after = self._session.run(setup, subject)
+            after.training = with_names_of(before.training, after.training)
             comparison = _Comparison(self._finding, self._witness, setup, before, after, subject, edits)
             status, text, blocker = comparison.judge(self._others, self._sources)
             if status is Status.VERIFIED and (change := changed_result(self._witness, before, after)):
