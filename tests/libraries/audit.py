@@ -99,15 +99,15 @@ def altering(methods):
     model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
     owners = {"PreTrainedModel": model, "Accelerator": accelerate.Accelerator(cpu=True)}
     arguments = {
-        **{name: [] for name in "num_parameters can_generate post_init init_weights tie_weights".split()},
-        "get_memory_footprint": [],
         "save_pretrained": [folder.name],
         "save_state": [folder.name],
         "save": [model.state_dict(), f"{folder.name}/state"],
         "log": [{}],
         "add_module": ["extra", nn.Linear(1, 1)],
-        "wait_for_everyone": [],
-        "autocast": [],
+        "save_model": [model, folder.name],
+        "join_uneven_inputs": [[model]],
+        **{name: ["run"] for name in ("init_trackers", "get_tracker")},
+        **{name: [next(model.parameters())] for name in ("reduce", "pad_across_processes")},
     }
 
     def state():
@@ -116,7 +116,9 @@ def altering(methods):
     found = []
     for owner, name in methods:
         before = state()
-        getattr(owners[owner], name)(*arguments.get(name, [model]))
+        method = getattr(owners[owner], name)
+        is_needed = any(one.default is one.empty for one in keywords_of(method).values())
+        method(*arguments.get(name, [model] if is_needed else []))
         if state() != before:
             found.append(name)
     folder.cleanup()

@@ -120,7 +120,7 @@ from torch import nn
 model = get_peft_model(nn.Sequential(nn.Linear(4, 4)), LoraConfig(r=2, target_modules=["0"]))
 """
     done = project.write({"main.py": source}).run("explain", "main.py:3", "--python", PYTHON)
-    assert "model: Module with" in done.stdout
+    assert "model: PeftModel with 2 trainable parameters, 2 frozen" in done.stdout
 
 
 def test_a_loaded_model_that_is_given_to_an_optimizer_is_taken_to_train(project):
