@@ -78,3 +78,20 @@ def test_a_model_of_unknown_class_is_unknown_and_its_step_says_why(editor, proje
 def test_a_program_that_trains_nothing_has_no_view(editor, project):
     uri = editor.open(project / "a.py", "import torch\ntorch.nn.Linear(1, 1)(torch.ones(1))\n")
     assert overview(editor, uri) == {"programs": [], "source": "", "parameters": []}
+
+
+def test_a_layer_that_is_replaced_is_not_listed(editor, project):
+    (project / "model.py").write_text(MODEL)
+    text = TRAIN.replace("scale = ", "net.body = torch.nn.Sequential(torch.nn.Linear(4, 4, False))\nscale = ")
+    rows = overview(editor, editor.open(project / "train.py", text))["parameters"]
+    assert [(row["name"], row["state"]) for row in rows if "body" in row["name"]] == [
+        ("net.body.0.weight", "trains")
+    ]
+
+
+def test_nothing_is_said_to_train_where_backward_is_not_called(editor, project):
+    (project / "model.py").write_text(MODEL)
+    uri = editor.open(project / "train.py", TRAIN.replace("backward()", "backward"))
+    assert {row["name"]: row["state"] for row in overview(editor, uri)["parameters"]}[
+        "net.body.weight"
+    ] == "unknown"

@@ -8,8 +8,8 @@ from gradsight.rules.evidence import is_fully_observed, reached_tensors
 from gradsight.rules.optimizer_coverage import trained_by_nobody
 from gradsight.rules.syntax import Code
 from gradsight.rules.wording import allocation_site
-from gradsight.trace.events import Backward, OptimizerGiven, Step
-from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.events import Backward, Discarded, OptimizerGiven, Step, Store
+from gradsight.trace.graph import Node, Object, Origin, Tensor
 from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 from gradsight.views.facts import behind_escaped
@@ -18,6 +18,8 @@ from gradsight.views.parameter_table import Verdict, cut_verdict, flag_text
 
 def _trained(trace: Trace) -> set[Tensor]:
     """Those that a gradient certainly gets to, past no operator that zeroes it, and that a step applies."""
+    if any(event.what in ("backward", "step") for event in trace.of(Discarded)):
+        return set()  # the trace goes on as if the method had been called
     fed = {
         node.owner
         for backward in trace.of(Backward)
@@ -44,18 +46,31 @@ class _Judge:
         self._trace, self._code = trace, code
         self._trained, self._cuts = _trained(trace), _cuts(trace)
         self._orphans = set(trained_by_nobody(trace))
+        self._last_stored = {(store.owner, store.name): store.value for store in trace.of(Store)}
         self._may_get_gradient = {
             *reached_tensors(trace),
             *(node.owner for node in behind_escaped(trace)),
             *(t for step in trace.of(Step) for t, _, grad in step.grads if grad.present is not False),
         }
 
+    def _is_replaced(self, tensor: Tensor) -> bool:
+        """Whether it, or a module around it, has lost its place to another, as an old head has."""
+        parts: list[Tensor | Object] = [tensor, *tensor.holders()]
+        return tensor.replaced or any(
+            part.holder and part.name and self._last_stored.get((part.holder, part.name), part) is not part
+            for part in parts
+        )
+
     def is_of_interest(self, tensor: Tensor) -> bool:
         """Not so a model that was only built, or a parameter that another has replaced."""
         if tensor.options or tensor.is_unlisted:
             return False
-        is_called = not tensor.replaced and any("called" in holder.marks for holder in tensor.holders())
-        return bool(tensor.optimizers) or is_called or tensor in self._may_get_gradient
+        is_called = any("called" in holder.marks for holder in tensor.holders())
+        return (
+            bool(tensor.optimizers)
+            or (is_called and not self._is_replaced(tensor))
+            or tensor in self._may_get_gradient
+        )
 
     def verdict(self, tensor: Tensor) -> Verdict:
         trace, node = self._trace, tensor.node
@@ -71,7 +86,8 @@ class _Judge:
         if is_certain and node.requires_grad and not may_get_gradient and trace.of(Backward):
             if cut := self._cuts.get(tensor):
                 return cut_verdict(cut)
-            return ParameterState.NO_GRADIENT, None, "no loss uses it"
+            reason = "replaced after the optimizer got it" if self._is_replaced(tensor) else "no loss uses it"
+            return ParameterState.NO_GRADIENT, None, reason
         return ParameterState.UNKNOWN, None, ""
 
 

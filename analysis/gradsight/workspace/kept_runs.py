@@ -31,7 +31,7 @@ from gradsight.source.store import SourceStore
 from gradsight.trace import serialisation
 from gradsight.trace.trace import Trace
 from gradsight.workspace.flow import recorded_flow
-from gradsight.workspace.run_marker import MARKER
+from gradsight.workspace.run_marker import MARKER, last_script
 from gradsight.workspace.run_report import RunReport
 from gradsight.workspace.serialisation import from_json, to_json
 from gradsight.workspace.snapshot import Workspace
@@ -106,10 +106,10 @@ def _relocation(kept: _KeptRun, sources: SourceStore) -> Relocation | None:
 def _current(workspace: Workspace, path: str) -> tuple[str, _KeptRun, Relocation] | None:
     """With its cache folder. The file's own run comes first, then that of the last program that ran it."""
     folder = workspace.cache_folder(os.path.dirname(path))
-    last = load_entry(folder, f"script of {path}", any_python=True) if folder else None
+    last = last_script(folder, path)
     if folder is None or last is None:
         return None
-    for script in dict.fromkeys((path, os.fsdecode(last))):
+    for script in dict.fromkeys((path, last)):
         if (body := load_entry(folder, f"run {script}", any_python=True)) is not None:
             kept = _unpacked(body)
             if path in kept.report.conditions.files and (move := _relocation(kept, workspace.sources)):

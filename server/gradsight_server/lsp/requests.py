@@ -14,7 +14,7 @@ from gradsight.source.spans import Span
 from gradsight.workspace.errors import UsageError
 from gradsight.workspace.files import Unsaved
 from gradsight.workspace.rules import SYNTAX_ERROR
-from gradsight.workspace.run_marker import last_run_time
+from gradsight.workspace.run_marker import last_script
 from gradsight.workspace.settings import Detail, Settings
 from gradsight_server.lsp.observations import joined_findings, undecided_filled, unknown_filled
 
@@ -92,7 +92,7 @@ def analyse_file(path: str, workspace: Workspace) -> FileResults:
 
 
 def _last_run(path: str, workspace: Workspace) -> RunReport | None:
-    if last_run_time() is None:
+    if last_script(workspace.cache_folder(os.path.dirname(path)), path) is None:
         return None
     from gradsight.workspace.kept_runs import last_run  # slow to import
 
