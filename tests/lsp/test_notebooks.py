@@ -73,3 +73,11 @@ def test_cells_count_in_document_order_as_they_come_move_and_go(editor, change):
 def test_a_cell_is_probed_with_the_cells_before_it(editor, change):
     editor.run(editor.action("cell:train", "hidden =", "Probe this line")["command"])
     assert "MulBackward0" in editor.messages()[-1]
+
+
+@pytest.mark.torch
+def test_a_run_of_a_notebook_follows_its_cells(editor, change):
+    editor.run({"command": "gradsight.run", "arguments": ["cell:train"]})
+    note = {"array": {"start": 0, "deleteCount": 0, "cells": [{"kind": CODE, "document": "cell:new"}]}}
+    change(structure=note | {"didOpen": [editor.item("cell:new", "# a note")]})
+    assert editor.hints("cell:train") == {2: "non-leaf, |grad| 1.7"}

@@ -105,3 +105,14 @@ def test_nothing_runs_in_restricted_mode(start, project):
     run(editor, uri)
     assert "Restricted Mode" in editor.messages()[0]
     assert not editor.sent("$/progress")
+
+
+def test_a_script_with_relative_imports_runs_as_a_module_and_gets_its_fix(editor, project):
+    text = TRAIN.replace("import sys, torch, zoo", "import sys, torch\nfrom . import zoo")
+    files = {"gradsight.toml": "", "pkg/__init__.py": "", "pkg/zoo.py": ZOO, "pkg/train.py": text}
+    Project(project).write(files)
+    uri = editor.open(project / "pkg/train.py", text)
+    run(editor, uri, args=["Linear", "scale"])
+    editor.diagnostics(uri, RULE)
+    editor.run(editor.action(uri, "SGD", "Verify and fix")["command"])
+    assert "[*net.parameters(), scale]" in editor.buffers[uri], editor.questions()

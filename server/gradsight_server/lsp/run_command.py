@@ -9,7 +9,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradsight.workspace.errors import UsageError
-from gradsight.workspace.files import SourceStore
+from gradsight.workspace.files import SourceStore, is_notebook
 from gradsight.workspace.run_marker import last_run_time
 from gradsight.workspace.settings import ProbeOptions
 from gradsight_server.lsp.diagnostics import Publisher
@@ -66,7 +66,8 @@ def _launch(given: object, report: FileReport) -> _Launch:
         raise UsageError(f"its arguments cannot be split: {error}") from error
     options = options._replace(
         args=tuple(words),
-        cwd=cwd or (settings.root if module else None),
+        cwd=cwd
+        or (None if is_notebook(script) else settings.root),  # as a terminal or a kernel would have it
         env=(*options.env, *(lookup(given, "env") or {}).items()),
         timeout=max(options.timeout, RUN_SECONDS),
     )
