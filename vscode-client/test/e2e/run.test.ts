@@ -111,6 +111,8 @@ step("observations follow a moved line, and the head is fixed from the view", "f
   await code.line("*self.head.parameters()").waitFor();
   await observed().waitFor({ state: "hidden" });
   await code.problems(0);
+  await view().getByText("Inferred from train.py").waitFor();
+  await part(/head.*trains/).waitFor();
 });
 
 step("a run in a terminal is picked up", "terminal", async () => {
