@@ -143,10 +143,12 @@ def lost_parameters(trace: Trace) -> list[LostParameters]:
         return []
     reached = reached_tensors(trace)
     fed = {t for step in trace.of(Step) for t, _, grad in step.grads if grad.present}  # perhaps by hand
+    # A framework's loop is all the training that a module gets, whoever else may hold it.
     unreached = {
         t: None
-        for t in stepped_tensors(trace)
-        if is_fully_observed(t) and not t.options and t not in reached and t not in fed
+        for t, step in stepped_tensors(trace).items()
+        if is_fully_observed(t) or (step.at.by_framework and not t.escaped)
+        if not t.options and t not in reached and t not in fed
     }
     trained = {holder for tensor in reached for holder in tensor.holders()}
     found = []
