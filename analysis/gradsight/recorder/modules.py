@@ -11,6 +11,7 @@ from torch import nn
 
 from gradsight.recorder.call_stack import TORCH, USER
 from gradsight.recorder.interception import Observation
+from gradsight.recorder.names import uncompiled
 from gradsight.recorder.objects import qualified_name
 from gradsight.recorder.records import WeakTable, amend
 from gradsight.recorder.tensors import tensors_in
@@ -219,6 +220,7 @@ class Modules:
             self._log.add(DdpForward(self._stack.now(), self._objects.of(module), syncs))
         compiled = vars(module).get("_compiled_call_impl") or vars(module).get("forward")
         if hasattr(compiled, "_torchdynamo_orig_callable"):
+            self._objects.mark(uncompiled(module), "called")
             recorder.unseen["code inside `torch.compile`"] = None
         if isinstance(module, _WITH_FAST_PATH) and not module.training:
             tensors = [*tensors_in([args, kwargs]), *nn.Module.parameters(module)]
@@ -270,7 +272,10 @@ class Modules:
             return
         self._has_changed = False
         live = [(m, record) for m, record in self._objects.records.items() if isinstance(m, nn.Module)]
-        children = {id(child) for module, _ in live for child in vars(module).get("_modules", {}).values()}
+        live = [(module, record) for module, record in live if uncompiled(module) is module]
+        children = {
+            id(uncompiled(child)) for module, _ in live for child in vars(module).get("_modules", {}).values()
+        }
         roots = [(module, record) for module, record in live if id(module) not in children]
         seen: set[int] = set()
         for module, record in sorted(roots, key=lambda root: "called" not in root[1].marks):
@@ -284,6 +289,7 @@ class Modules:
     def _own(self, module: Any, record: Object, seen: set[int]) -> None:
         state = vars(module)
         for name, part in (*state.get("_parameters", {}).items(), *state.get("_modules", {}).items()):
+            part = uncompiled(part)
             if part is None or id(part) in seen:
                 continue
             seen.add(id(part))

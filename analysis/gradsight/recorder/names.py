@@ -49,6 +49,12 @@ def parts_of(
     return ()
 
 
+def uncompiled(value: Any) -> Any:
+    """The module inside the wrapper that `torch.compile` gives, which has no part in names."""
+    is_wrapper = type(value).__name__ == "OptimizedModule" and issubclass(type(value), torch.nn.Module)
+    return vars(value).get("_modules", {}).get("_orig_mod", value) if is_wrapper else value
+
+
 def _full_name(module: Object) -> str:
     parts = [module]
     while (holder := parts[-1].holder) is not None and holder not in parts:
@@ -92,6 +98,7 @@ class Names:
             amend(record, name=path)
 
     def _visit(self, path: str, value: Any, depth: int) -> None:
+        value = uncompiled(value)
         kind = type(value)
         if issubclass(kind, torch.Tensor):
             if is_plain(value) and value.requires_grad and value.is_leaf:
