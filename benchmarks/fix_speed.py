@@ -1,6 +1,6 @@
 """Times `gradsight fix` on a Lightning project with three bugs, against one plain run of that project.
 
-Give it a Python that has Lightning. It exits with 1 if the ratio of the wall times is above 2.
+Give it a Python that has Lightning. It exits with 1 if the ratio of wall or CPU times is above 2.
 """
 
 from __future__ import annotations
@@ -81,8 +81,9 @@ def main() -> int:
             sys.exit(f"{done.stdout}\nthree fixes were to be verified on the whole program")
         plain = median_cost(lambda: cost_of([options.python, "train.py"], folder), options.runs)
         fixing = median_cost(lambda: cost_of(fix, folder), options.runs)
-    print(f"plain={plain.wall:.1f}s fix={fixing.wall:.1f}s ratio={fixing.wall / plain.wall:.2f}")
-    return int(fixing.wall / plain.wall > BOUND)
+    wall, cpu = fixing.wall / plain.wall, fixing.cpu / plain.cpu
+    print(f"plain {plain}\nfix   {fixing}\nwall_ratio={wall:.2f} cpu_ratio={cpu:.2f}")
+    return int(max(wall, cpu) > BOUND)
 
 
 if __name__ == "__main__":
