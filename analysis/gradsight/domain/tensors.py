@@ -80,6 +80,7 @@ class Tensor(Cell, Value):
         "escaped",
         "holder",
         "inference",
+        "is_group",
         "is_parameter",
         "mirrors",
         "name",
@@ -88,7 +89,6 @@ class Tensor(Cell, Value):
         "outlives",
         "parts",
         "storage",
-        "summary",
         "view",
         "width",
     )
@@ -103,7 +103,7 @@ class Tensor(Cell, Value):
         self.view: View | None = None
         self.is_parameter: Tri = False
         self.inference: Tri = node.at.mode.inference
-        self.summary = False  # it stands for all the parameters of a module that is not followed
+        self.is_group = False  # it stands for all the parameters of a module that is not followed
         self.parts: tuple[Tensor, ...] = ()  # of such a group: those of the children, once they are used
         # A join is a tensor of its own: writes to it are exact, and weak for its options, and back.
         self.options: tuple[Tensor, ...] = ()

@@ -192,7 +192,7 @@ class _Freezer:
             "created": self.node(tensor.created),
             "node": self.node(tensor.node),
             "is_parameter": tensor.is_parameter,
-            "summary": tensor.summary,
+            "is_group": tensor.is_group,
             "dtype": tensor.meta.dtype,
             "shape": tensor.meta.shape,
             "options": tensor.options and self.of(tensor.options),

@@ -63,7 +63,7 @@ from gradsight.semantics.python.typetests import class_of
 from gradsight.semantics.registry import FUNCTIONS, GETTERS, MODULE
 from gradsight.semantics.tensors.applying import apply_operator
 from gradsight.semantics.tensors.members import resembles_flag, store_attribute
-from gradsight.semantics.unseen_attributes import load_from_unknown, store_in_unknown
+from gradsight.semantics.unknown_attributes import load_from_unknown, store_in_unknown
 from gradsight.trace.tri import Tri, agreed
 
 _CONSTANTS: Final = (

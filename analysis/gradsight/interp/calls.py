@@ -63,7 +63,7 @@ from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.sequences import bounded, items_of, listed, new_iterator
 from gradsight.semantics.tensors.state import may_be_tensor
-from gradsight.semantics.unseen_calls import call_unknown
+from gradsight.semantics.unknown_calls import call_unknown
 from gradsight.trace.paths import ancestry
 
 _CONTAINER_METHODS: Final = ("list.", "tuple.", "dict.", "len")  # they look no deeper than one level

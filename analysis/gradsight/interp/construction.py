@@ -14,7 +14,7 @@ from gradsight.interp.unfollowed import is_entry, is_unrelated, opaque_call, ove
 from gradsight.semantics.escapes import opaque_result
 from gradsight.semantics.host import Arguments
 from gradsight.semantics.nn.registration import is_module
-from gradsight.semantics.nn.symbolic import summarised_module
+from gradsight.semantics.nn.symbolic import symbolic_module
 from gradsight.semantics.nn.unregistered import IN_FULL, note_built
 from gradsight.semantics.python.mappings import DICT, new_mapping
 from gradsight.semantics.python.records import NAMED_TUPLE, new_named_tuple
@@ -51,7 +51,7 @@ def construct(cx: Context, cls: Class, arguments: Arguments) -> Value:
 def _symbolic_module(cx: Context, cls: Class, arguments: Arguments) -> Instance:
     opaque_result(cx, f"it was handed to `{cls.name}`", arguments.values())
     trainable = cls.site is not None and certainly_has_weights(*cls.site)
-    module = summarised_module(cx, cls.name, trainable or None, loaded=False)
+    module = symbolic_module(cx, cls.name, trainable or None, loaded=False)
     module.slots[IN_FULL] = partial(_instantiate, cx, cls, arguments)
     return module
 

@@ -23,7 +23,7 @@ from gradsight.semantics.host import Arguments, add_marks, mode_of, scalar, unkn
 from gradsight.semantics.nn.registration import is_module, modules, tensors
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.state import node_of, provenance, undecided_node
-from gradsight.semantics.unseen_calls import forward_pass, note_unfollowed_call
+from gradsight.semantics.unknown_calls import forward_pass, note_unfollowed_call
 from gradsight.source.usage import last_name
 
 DEEPEST_CALL: Final = 120

@@ -151,7 +151,7 @@ class Graph:
             "created": node,
             "node": node,
             "is_parameter": isinstance(tensor, torch.nn.Parameter),
-            "summary": False,
+            "is_group": False,
             "options": (),
             "viewed": None,
             "holder": None,

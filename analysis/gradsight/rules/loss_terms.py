@@ -97,7 +97,7 @@ def dead_terms(trace: Trace, code: Code) -> list[tuple[Backward, Node, Diagnosis
 
 def _is_likely_tracked(cut: Node) -> bool:
     """What is cut is not known to require grad, but is a parameter, or a loss that was computed here."""
-    if any(getattr(source.owner, "summary", False) for source in cut.inputs) or cut.cut is Cut.GRADIENT:
+    if any(getattr(source.owner, "is_group", False) for source in cut.inputs) or cut.cut is Cut.GRADIENT:
         return True
     if cut.cut in (Cut.NUMBER, Cut.COPY):
         return all(source.inputs for source in cut.inputs)

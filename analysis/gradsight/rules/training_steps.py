@@ -53,7 +53,7 @@ def _unknown_parameter(trace: Trace, code: Code, tensor: Tensor, node: Node) -> 
         return None
     is_modelled = any(MODELLED in holder.marks for holder in tensor.holders()) and not tensor.escaped
     is_flag_followed = node.requires_grad or node.origin in (Origin.FLAG, Origin.JOIN)
-    if tensor.summary and tensor.holder is not None and not (is_modelled and is_flag_followed):
+    if tensor.is_group and tensor.holder is not None and not (is_modelled and is_flag_followed):
         source = tensor.holder.source or tensor.holder.at.span
         return source, source_message(code, source)
     if tensor.escaped and node.source is None and (handed := _handed(trace, code, tensor)):

@@ -68,7 +68,9 @@ def _decorated_frame(cut: Node) -> Frame | None:
 def _is_new_layer(parameter: Tensor, cut: Node) -> bool:
     """Whether the module that cuts has built it with random weights, which are of no use untrained."""
     frame, holders = _decorated_frame(cut) or cut.at.frame, list(parameter.holders())
-    is_fixed = parameter.summary or any(not holder.marks.isdisjoint(("loaded", "eval")) for holder in holders)
+    is_fixed = parameter.is_group or any(
+        not holder.marks.isdisjoint(("loaded", "eval")) for holder in holders
+    )
     return not is_fixed and frame.receiver in holders and parameter.created.label != "torch.nn.Parameter"
 
 

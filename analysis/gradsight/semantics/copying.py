@@ -101,9 +101,9 @@ class _Copier:
         if node.is_leaf is False:
             cx.log.add(RequiresDetach(cx.now(), "deepcopy", node))
         twin = created(cx, "copy.deepcopy", tensor.meta, node.requires_grad)
-        twin.is_parameter, twin.summary, twin.inference = (
+        twin.is_parameter, twin.is_group, twin.inference = (
             tensor.is_parameter,
-            tensor.summary,
+            tensor.is_group,
             mode_of(cx).inference or None,
         )
         self._place(tensor, twin)

@@ -18,7 +18,7 @@ from gradsight.semantics.host import Arguments, Host, add_marks, unknown
 from gradsight.semantics.names import DTYPE_NAMES, canonical
 from gradsight.semantics.nn.layers import build_layer
 from gradsight.semantics.nn.registration import is_module
-from gradsight.semantics.nn.symbolic import DECLARED, RETURNS_TENSOR, module_around, summarised_module
+from gradsight.semantics.nn.symbolic import DECLARED, RETURNS_TENSOR, module_around, symbolic_module
 from gradsight.semantics.operators import predict as operators
 from gradsight.semantics.operators.layers import is_layer, layer_bases
 from gradsight.semantics.plain_calls import is_callback
@@ -36,8 +36,8 @@ from gradsight.semantics.registry import (
     stand_in,
 )
 from gradsight.semantics.tensors.applying import apply_operator
-from gradsight.semantics.tensors.state import SUMMARY, may_be_tensor
-from gradsight.semantics.unseen_calls import note_unfollowed_call
+from gradsight.semantics.tensors.state import GROUP, may_be_tensor
+from gradsight.semantics.unknown_calls import note_unfollowed_call
 from gradsight.trace.graph import SYMBOLIC
 from gradsight.trace.labels import short_name
 
@@ -174,7 +174,7 @@ def _standard_block(cx: Host, name: str, arguments: Arguments) -> Value | None:
         return None
     if any(map(is_module, arguments.values())):
         return None
-    return summarised_module(cx, name, True, RETURNS_TENSOR, loaded=False)
+    return symbolic_module(cx, name, True, RETURNS_TENSOR, loaded=False)
 
 
 def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
@@ -198,7 +198,7 @@ def _installed(cx: Host, name: str, arguments: Arguments) -> Value | None:
     if MODULE in kinds:
         module = module_around(cx, cls := _class_name(cx, found), None, arguments)
         if cls != MODULE and may_follow(cls):
-            module.slots[DECLARED], module.slots[SUMMARY].created.source = Const(cls), cx.site
+            module.slots[DECLARED], module.slots[GROUP].created.source = Const(cls), cx.site
             add_marks(cx, module, *([] if module.escaped else [SYMBOLIC]))
         return module
     if OPTIMIZER in kinds and found.kind == "class":

@@ -34,7 +34,7 @@ from gradsight.domain.values import (
 from gradsight.semantics.host import HIDDEN_BACKWARD, Host, add_marks, mark_escaped, scalar, unknown
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
-from gradsight.semantics.tensors.state import SUMMARY, node_of, provenance, set_node, undecided_node
+from gradsight.semantics.tensors.state import GROUP, node_of, provenance, set_node, undecided_node
 from gradsight.source.usage import usage_of
 from gradsight.trace.graph import Origin, is_floating
 from gradsight.trace.labels import HANDED
@@ -284,12 +284,12 @@ def note_new_part(cx: Host, model: Value | None, part: Value) -> None:
         type(part) is Tensor and part.node.requires_grad is not False
     )
     may_be_weighty = (type(part) is Unknown and part.kind is Kind.ANY) or type(part) in _CALLBACKS
-    summary = model.slots.get(SUMMARY) if type(model) is Instance else None
-    if type(model) is Instance and type(summary) is Tensor:
+    group = model.slots.get(GROUP) if type(model) is Instance else None
+    if type(model) is Instance and type(group) is Tensor:
         if is_weighty or may_be_weighty:
             mark_escaped(cx, model)
-            if summary.node.requires_grad is False:
-                havoc_flag(cx, summary, "a new layer was put into the frozen model")
+            if group.node.requires_grad is False:
+                havoc_flag(cx, group, "a new layer was put into the frozen model")
     elif model is not None and is_weighty:
         mark_altered(cx, model)
 
@@ -299,5 +299,5 @@ def mark_altered(cx: Host, owner: Value) -> None:
     for value in reachable(cx, [owner], into_optimizers=False):
         if type(value) is Instance and value.is_a(MODULE):
             mark_escaped(cx, value)
-        elif type(value) is Tensor and value.summary and value.node.requires_grad is False:
+        elif type(value) is Tensor and value.is_group and value.node.requires_grad is False:
             havoc_flag(cx, value, "a part of the frozen model has been changed")

@@ -49,7 +49,7 @@ from gradsight.semantics.host import (
 from gradsight.semantics.plain_calls import report_result
 from gradsight.semantics.registry import CLASSES, MODELLED_IN_PYTHON, function, required
 from gradsight.semantics.sequences import items_of
-from gradsight.semantics.unseen_calls import note_unfollowed_call
+from gradsight.semantics.unknown_calls import note_unfollowed_call
 from gradsight.trace.tri import Tri, agreed
 
 HELPERS: Final = "gradsight.modelling"

@@ -231,7 +231,7 @@ def _holds_parameters(value: Value) -> bool:
         return any(_holds_parameters(present(item)) for item in value.items.values)
     if type(value) is Instance:
         return value.is_a(MODULE)
-    return type(value) is Tensor and (value.is_parameter is True or value.summary)
+    return type(value) is Tensor and (value.is_parameter is True or value.is_group)
 
 
 def remaining(cx: Host, iterator: Iterator) -> Series:

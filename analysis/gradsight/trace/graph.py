@@ -106,7 +106,7 @@ class Tensor:
     created: Node
     node: Node  # at the end of the run
     is_parameter: Tri
-    summary: bool  # it stands for all the parameters of a module that is not followed
+    is_group: bool  # it stands for all the parameters of a module that is not followed
     options: tuple[Tensor, ...]  # after a branch, the tensors that it may be
     viewed: ProgramPoint | None  # where it was made as a view
     holder: Object | None  # the module that first registered it
@@ -120,7 +120,7 @@ class Tensor:
     @property
     def is_unlisted(self) -> bool:
         """Whether it stands for the parameters of an optimizer that could not be listed."""
-        return self.summary and not self.created.label
+        return self.is_group and not self.created.label
 
     def candidates(self) -> list[Tensor]:
         """Itself, and every tensor that it may be."""

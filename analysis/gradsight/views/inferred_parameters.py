@@ -74,14 +74,14 @@ class _Judge:
 
     def verdict(self, tensor: Tensor) -> Verdict:
         trace, node = self._trace, tensor.node
-        is_certain = is_fully_observed(tensor) and not trace.partial and not tensor.summary
+        is_certain = is_fully_observed(tensor) and not trace.partial and not tensor.is_group
         may_get_gradient = tensor in self._may_get_gradient
         if node.requires_grad is False and not (may_get_gradient or trace.partial):
             is_flagged = node.origin is Origin.FLAG
             return ParameterState.FROZEN, node.at.span, flag_text(self._code, node.at.span) * is_flagged
-        if tensor in self._trained and not tensor.summary:
+        if tensor in self._trained and not tensor.is_group:
             return ParameterState.TRAINS, None, ""
-        if tensor in self._orphans and not tensor.summary:
+        if tensor in self._orphans and not tensor.is_group:
             return ParameterState.NO_OPTIMIZER, None, ""
         if is_certain and node.requires_grad and not may_get_gradient and trace.of(Backward):
             if cut := self._cuts.get(tensor):

@@ -82,5 +82,5 @@ def backward_reaches(trace: Trace, paths: Collection[str]) -> Iterator[BackwardR
             reached=_by_full_name(groups[True]),
             missed=_by_full_name(groups[False]),
             undecided=_by_full_name(groups[None]),
-            complete=not (has_unknowns or any(tensor.summary for tensor in answers)),
+            complete=not (has_unknowns or any(tensor.is_group for tensor in answers)),
         )

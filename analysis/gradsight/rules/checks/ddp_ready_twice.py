@@ -91,7 +91,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for wrapped, (backward, *_), _ in reductions(trace) if checkpoints else ():
         passes = _passes(backward, checkpoints)
         for parameter in wrapped.parameters:
-            uses = [] if parameter.summary else passes.get(parameter, [])
+            uses = [] if parameter.is_group else passes.get(parameter, [])
             inner = next(filter(None, uses), None)
             if inner and (len(uses) > 1 or wrapped.finds_unused):
                 also = "is used again" if len(uses) > 1 else "is hidden from `find_unused_parameters`"

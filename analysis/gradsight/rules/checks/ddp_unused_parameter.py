@@ -95,7 +95,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if wrapped.finds_unused is not False or following is None or is_partial:
             continue
         reached = {t for b in backwards for node in b.reach if node.owner for t in node.owner.candidates()}
-        unreached = [t for t in wrapped.parameters if t not in reached and not (t.escaped or t.summary)]
+        unreached = [t for t in wrapped.parameters if t not in reached and not (t.escaped or t.is_group)]
         if reached.isdisjoint(wrapped.parameters):
             continue  # the reduction never starts
         for part in parts_of(unreached, reached):

@@ -122,7 +122,7 @@ def _never_trained(
         is_filled = tensor.holder is None or "loaded" in tensor.holder.marks or tensor.created.cut is not None
         return is_filled or is_from_transformers(tensor)
 
-    if not any((tensor.summary and is_loaded(tensor)) or is_from_transformers(tensor) for tensor in frozen):
+    if not any((tensor.is_group and is_loaded(tensor)) or is_from_transformers(tensor) for tensor in frozen):
         return []
     return [tensor for tensor in hit if tensor.node.at.span == at.span and not is_loaded(tensor)]
 
@@ -130,7 +130,7 @@ def _never_trained(
 def _left_out_of_adapter(code: Code, at: ProgramPoint, untrained: list[Tensor]) -> Violation:
     first = untrained[0]
     cause = allocation_site(first), "it starts with untrained weights here"
-    if first.summary:
+    if first.is_group:
         advice = "give the adapter's config the model's `task_type`, or name the head in `modules_to_save`"
         return _violation(at, untrained, advice, cause)
     # PEFT can keep a copy of a layer or of a `Sequential`, but of no other container.

@@ -110,7 +110,7 @@ def _input_gradients(results: list[Node], operators: Container[str]) -> Iterator
     for gradient in (node for node in nodes if node.cut is Cut.GRADIENT and node.operator == "grad"):
         output, wrt = gradient.inputs[0], gradient.inputs[-1]
         is_input = (
-            wrt.owner and not (wrt.owner.is_parameter or wrt.owner.summary) and wrt.is_leaf is not False
+            wrt.owner and not (wrt.owner.is_parameter or wrt.owner.is_group) and wrt.is_leaf is not False
         )
         # A step along the gradient is made from it and the tensor that it belongs to.
         steps = (

@@ -125,7 +125,7 @@ def _is_new_stage(trace: Trace, missing: list[Tensor], held: set[Tensor]) -> boo
     """
     start = min((backward.at.time for backward in trace.of(Backward)), default=0)
     is_new = all(
-        not tensor.summary
+        not tensor.is_group
         and tensor.node.at.time < start
         and not any(holder.marks & {"loaded", "eval"} for holder in tensor.holders())
         for tensor in missing
@@ -151,7 +151,7 @@ def _looks_forgotten(
         held = {tensor for tensor in held if _root(tensor) is _root(first)}
         groups = _groups_by_part(trace, {optimizer for tensor in held for optimizer in tensor.optimizers})
         # PEFT has frozen all that its adapters are meant to leave out.
-        is_whole = any(tensor.summary or tensor.created.at.frame.framework == PEFT for tensor in held)
+        is_whole = any(tensor.is_group or tensor.created.at.frame.framework == PEFT for tensor in held)
         is_smaller = len(missing) < len(held) or is_whole
         is_inner = (bool(groups) or is_smaller) and _feeds(trace, held, set(missing))
         has_gap = not all(groups) and len(missing) <= len(held)  # a filter for one group has matched nothing

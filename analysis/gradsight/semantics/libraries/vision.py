@@ -28,7 +28,7 @@ from gradsight.semantics.selection import note_selector
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.differentiable import apply_differentiable, differentiable
 from gradsight.semantics.tensors.state import provenance
-from gradsight.semantics.unseen_attributes import ALL_TRAINABLE
+from gradsight.semantics.unknown_attributes import ALL_TRAINABLE
 
 follow_package("torchvision", "torchvision.models.*Weights*")
 

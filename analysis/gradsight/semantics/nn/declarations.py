@@ -14,7 +14,7 @@ from gradsight.semantics.nn.registration import IS_MODULE
 from gradsight.semantics.nn.symbolic import DECLARED, FIRST_FIELD, run_symbolic
 from gradsight.semantics.plain_calls import is_used
 from gradsight.semantics.registry import MODULE
-from gradsight.semantics.tensors.state import SUMMARY
+from gradsight.semantics.tensors.state import GROUP
 
 
 def _member(cx: Host, owner: Instance | Unknown, name: str) -> Installed | None:
@@ -53,7 +53,7 @@ def as_declared(cx: Host, owner: Instance | Unknown, name: str, attribute: Unkno
         return attribute
     if member.kind == "instance":
         declare_module(attribute, member.ancestors)
-    if not (member.is_under_no_grad and type(owner) is Instance and SUMMARY in owner.slots):
+    if not (member.is_under_no_grad and type(owner) is Instance and GROUP in owner.slots):
         return attribute
 
     def call(cx: Host, arguments: Arguments) -> Value:

@@ -24,7 +24,7 @@ from gradsight.semantics.nn.declarations import run_declared
 from gradsight.semantics.nn.modules import initialise
 from gradsight.semantics.nn.packed_sequences import is_packed, run_on_packed
 from gradsight.semantics.nn.registration import INCOMPLETE, adopt, buffer_key, is_module, tensors
-from gradsight.semantics.nn.symbolic import ALTERED, summarise
+from gradsight.semantics.nn.symbolic import ALTERED, add_group
 from gradsight.semantics.operators.layers import construct, layer_depends_on_device, predict_layer
 from gradsight.semantics.operators.signature import Blank, Layer, LayerTensor, Packing
 from gradsight.semantics.plain_calls import is_callback, unfollowed_result
@@ -41,7 +41,7 @@ from gradsight.semantics.tensors.applying import on_any_kernel, portable, realis
 from gradsight.semantics.tensors.devices import device_named
 from gradsight.semantics.tensors.operands import Operands, dtype_name
 from gradsight.semantics.tensors.state import (
-    SUMMARY,
+    GROUP,
     created,
     default_device,
     default_dtype,
@@ -134,7 +134,7 @@ def build_layer(cx: Host, name: str, module: Instance, arguments: Arguments) -> 
             for parameter in tensors(inner).names:
                 cx.heap.annotate(parameter, "outlives", True)
         if not layer.tensors:
-            summarise(cx, module, name, True)
+            add_group(cx, module, name, True)
     return NONE
 
 
@@ -179,7 +179,7 @@ def _run_layer(cx: Host, module: Instance, name: str, layer: Layer, arguments: A
 
 @method(Instance, MODULE, "forward")
 def _forward(cx: Host, module: Instance, arguments: Arguments) -> Value:
-    if SUMMARY in module.slots:
+    if GROUP in module.slots:
         return run_declared(cx, module, arguments)
     if _PARTS in module.slots:
         return unfollowed_result(cx, module.cls.name, [module, *arguments.values()])

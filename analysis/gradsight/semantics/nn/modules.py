@@ -75,7 +75,7 @@ from gradsight.semantics.tensors.conversions import (
     destination_of,
     legacy_type,
 )
-from gradsight.semantics.tensors.state import SUMMARY, as_tensor, detached, provenance, set_meta
+from gradsight.semantics.tensors.state import GROUP, as_tensor, detached, provenance, set_meta
 from gradsight.semantics.tensors.writing import set_requires_grad
 from gradsight.trace.graph import SYMBOLIC, Cut, is_floating
 from gradsight.trace.tri import Tri
@@ -209,10 +209,10 @@ def _note_borrowed(cx: Host, listing: Listing[T]) -> None:
     """Flags may be set on layers that were taken out of another model, as in `Sequential(resnet.layer4)`."""
     for whole in listing.borrowed_from:
         for value in reachable(cx, [whole]):
-            if type(value) is Tensor and value.summary:
+            if type(value) is Tensor and value.is_group:
                 havoc_flag(cx, value, "some of its layers are also part of another module")
     for member in listing.names:
-        holder = member.holder if isinstance(member, Tensor) and member.summary else None
+        holder = member.holder if isinstance(member, Tensor) and member.is_group else None
         if holder is not None and BORROWED in holder.slots:
             havoc(cx, [holder.slots[BORROWED]], "its parameters may be reached through another module")
 
@@ -234,16 +234,16 @@ def listed_items(
     values = []
     for member, name in listing.names.items():
         doubtful = isinstance(member, Tensor) and (
-            (member.is_parameter is None and of_tensors) or (member.summary and not recurse)
+            (member.is_parameter is None and of_tensors) or (member.is_group and not recurse)
         )
         values.append(PossiblyUnbound(entry(name, member)) if doubtful else entry(name, member))
     if of_tensors and recurse:
         values += [PossiblyUnbound(entry(None, tensor)) for tensor in scattered_around(listing.names)]
-    summarised = any(isinstance(member, Tensor) and member.summary for member in listing.names)
-    if not listing.complete and not summarised:
+    has_group = any(isinstance(member, Tensor) and member.is_group for member in listing.names)
+    if not listing.complete and not has_group:
         other = unknown(cx, _UNLISTED)
         if of_tensors:
-            as_tensor(cx, other).summary = True
+            as_tensor(cx, other).is_group = True
         else:
             other.inside, other.slots[IS_MODULE] = owner, TRUE
         values.append(PossiblyUnbound(entry(None, other)))
@@ -265,7 +265,7 @@ def _all_names(
     """Empty unless each parameter has a name or a pattern, and there is no other."""
     names = [str(patterns[one]) if one in patterns else name for one, name in listing.names.items()]
     parts = modules(root).names if patterns else ()
-    is_whole = all(not one.escaped and (SUMMARY in one.slots or children(one).complete) for one in parts)
+    is_whole = all(not one.escaped and (GROUP in one.slots or children(one).complete) for one in parts)
     is_exact = items.exact or (
         bool(patterns) and is_whole and listing.exact and len(items.values) == len(names)
     )

@@ -46,7 +46,7 @@ class NamePattern(NamedTuple):
 
 def name_patterns(root: Instance, parameters: Iterable[Tensor]) -> dict[Value, NamePattern]:
     """For those whose names are only partly known, as `root.named_parameters()` gives them."""
-    groups = [one for one in parameters if one.summary or (one.holder and SCATTERED in one.holder.marks)]
+    groups = [one for one in parameters if one.is_group or (one.holder and SCATTERED in one.holder.marks)]
     paths, patterns = modules(root).names if groups else {}, dict[Value, NamePattern]()
     for group in groups:
         if (holder := group.holder) is None or (path := paths.get(holder)) is None:

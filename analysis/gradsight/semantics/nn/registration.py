@@ -29,7 +29,7 @@ from gradsight.domain.values import (
 from gradsight.semantics.host import Host
 from gradsight.semantics.registry import MODULE
 from gradsight.semantics.tensors.members import resembles_flag
-from gradsight.semantics.tensors.state import SUMMARY, node_of
+from gradsight.semantics.tensors.state import GROUP, node_of
 from gradsight.trace.graph import SYMBOLIC
 
 MEMBERS: Final = ("members",)  # of a container module: a List or a Dict
@@ -66,7 +66,7 @@ def _members(module: Instance, listing: Listing[T]) -> list[tuple[str | None, Va
     found = [
         (key if type(key) is str else None, held)
         for key, held in module.slots.items()
-        if type(held) is not Const and (type(key) is str or key == SUMMARY)
+        if type(held) is not Const and (type(key) is str or key == GROUP)
     ]
     members = module.slots.get(MEMBERS)
     if type(members) is List:
@@ -159,9 +159,9 @@ def tensors(
 
 def scattered_around(members: Collection[Value]) -> list[Tensor]:
     """The other parameters that may lie in these parts of a symbolic module, as its adapters do."""
-    groups = (one for one in members if type(one) is Tensor and one.summary)
+    groups = (one for one in members if type(one) is Tensor and one.is_group)
     parts = (group for group in groups if group.holder and SYMBOLIC in group.holder.marks)
-    wholes = dict.fromkeys(whole for part in parts for whole in part.holders() if SUMMARY in whole.slots)
+    wholes = dict.fromkeys(whole for part in parts for whole in part.holders() if GROUP in whole.slots)
     beside = (child for whole in wholes for child in children(whole).names if SCATTERED in child.marks)
     return [tensor for child in beside for tensor in tensors(child).names if tensor not in members]
 

@@ -31,7 +31,7 @@ def _replace_parameters(cx: Host, module: Instance, arguments: Arguments) -> Non
     if any(keyword.startswith("ignored_") for keyword in arguments.keywords):
         return
     for old in tensors(module).names:
-        if old.optimizers and old.node.requires_grad and old.holder and old.name and not old.summary:
+        if old.optimizers and old.node.requires_grad and old.holder and old.name and not old.is_group:
             new = invoke(cx, external(PARAMETER))
             assert type(new) is Tensor
             set_meta(cx, new, old.meta)

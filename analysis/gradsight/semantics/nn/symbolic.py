@@ -28,7 +28,7 @@ from gradsight.semantics.nn.registration import (
 from gradsight.semantics.registry import MODULE, stand_in
 from gradsight.semantics.sequences import item_slots
 from gradsight.semantics.tensors.state import (
-    SUMMARY,
+    GROUP,
     leaf_if_untracked,
     new_parameter,
     node_of,
@@ -49,17 +49,17 @@ FIRST_FIELD: Final = ("first field",)  # of a result: the name of the field that
 ALTERED: Final = "code that is not followed may have added parameters to the model"
 
 
-def summarise(cx: Host, module: Instance, label: str, trainable: Tri) -> Tensor:
-    summary = new_parameter(cx, label, Meta("floating", None, None, None), trainable)
-    summary.summary, summary.holder, summary.name = True, module, "*"
-    module.slots[SUMMARY] = summary
-    return summary
+def add_group(cx: Host, module: Instance, label: str, trainable: Tri) -> Tensor:
+    group = new_parameter(cx, label, Meta("floating", None, None, None), trainable)
+    group.is_group, group.holder, group.name = True, module, "*"
+    module.slots[GROUP] = group
+    return group
 
 
-def summarised_module(cx: Host, name: str, trainable: Tri, *ancestors: str, loaded: bool = True) -> Instance:
+def symbolic_module(cx: Host, name: str, trainable: Tri, *ancestors: str, loaded: bool = True) -> Instance:
     """A module whose parameters are not known one by one."""
     module = Instance(cx.heap.epoch, stand_in(name, *ancestors, MODULE, is_open=True), cx.now())
-    summarise(cx, module, name, trainable)
+    add_group(cx, module, name, trainable)
     if loaded:
         add_marks(cx, module, "loaded")
     return module
@@ -70,7 +70,7 @@ def module_around(cx: Host, name: str, trainable: Tri, arguments: Arguments, *an
     values = arguments.values()
     wraps = any(is_module(value) or type(value) is Class for value in reachable(cx, values))
     havoc(cx, values, f"it was handed to `{name}`")
-    module = summarised_module(cx, name, None if wraps else trainable, *ancestors)
+    module = symbolic_module(cx, name, None if wraps else trainable, *ancestors)
     module.escaped = wraps  # its parts can be changed through their own names
     return module
 
@@ -85,7 +85,7 @@ def receiver_name(cx: Host) -> str | None:
 def _new_module(cx: Host, value: Unknown, name: str | None) -> tuple[Instance, Tensor]:
     module = value.module = Instance(value.epoch, stand_in(MODULE, is_open=True), cx.now())
     module.name, module.marks = name, frozenset({SYMBOLIC, "loaded"})
-    group = summarise(cx, module, "the parameters of a module of unknown class", None)
+    group = add_group(cx, module, "the parameters of a module of unknown class", None)
     group.epoch = group.storage.epoch = value.epoch
     module.source = group.node.source = value.source
     if cx.log.of(Backward):  # it may have been used before it was known to be a module
@@ -116,13 +116,13 @@ def _take_over_parts(cx: Host, module: Instance, value: Unknown) -> None:
         held.inside = module
         if type(child := held.module) is Instance and child.holder is None:
             child.holder, child.name, module.slots[name] = module, name, child
-            module.slots[SUMMARY].parts += (child.slots[SUMMARY],)
+            module.slots[GROUP].parts += (child.slots[GROUP],)
         elif _holds_a_module(held):
             as_module(cx, held)
 
 
 def _split(cx: Host, parent: Instance, name: str, value: Unknown) -> Instance:
-    whole: Tensor = parent.slots[SUMMARY]
+    whole: Tensor = parent.slots[GROUP]
     child, group = _new_module(cx, value, name)
     child.holder, child.escaped, child.outlives = parent, parent.escaped, parent.outlives
     group.optimizers, group.escaped, group.outlives = whole.optimizers, whole.escaped, whole.outlives
@@ -146,7 +146,7 @@ def _split(cx: Host, parent: Instance, name: str, value: Unknown) -> Instance:
 def _parent(cx: Host, value: Unknown) -> tuple[Instance, str] | None:
     """The symbolic module of which the value is an attribute."""
     whole = value.inside
-    if type(whole) is not Instance or SUMMARY not in whole.slots:
+    if type(whole) is not Instance or GROUP not in whole.slots:
         return None
     for key, held in whole.slots.items():
         if held is value and type(key) is tuple and key[0] == "unknown":
@@ -164,7 +164,7 @@ def as_module(cx: Host, value: Unknown, name: str | None = None) -> Instance | N
         return module_of(value)
     if (parent := _parent(cx, value)) is not None:
         return _split(cx, *parent, value)
-    if type(value.inside) is Instance and SUMMARY in value.inside.slots:
+    if type(value.inside) is Instance and GROUP in value.inside.slots:
         return None
     is_weighty = any(type(part) is Tensor for part in reachable(cx, filter(None, [value.inside])))
     wrapped = value.inside if is_weighty else None
@@ -183,17 +183,17 @@ def _assumed_trainable(module: Instance) -> str:
 
 
 def _called(module: Instance) -> str:
-    names = [one.name for one in (module, *_holders(module)) if SUMMARY in one.slots]
+    names = [one.name for one in (module, *_holders(module)) if GROUP in one.slots]
     return f"`{'.'.join(filter(None, reversed(names)))}`" if all(names) else "a module of unknown class"
 
 
 def _holders(module: Instance) -> list[Instance]:
-    holders: list[Instance] = list(module.slots[SUMMARY].holders())
+    holders: list[Instance] = list(module.slots[GROUP].holders())
     return holders[1:]
 
 
 def assume_trainable(cx: Host, module: Instance) -> None:
-    group: Tensor = module.slots[SUMMARY]
+    group: Tensor = module.slots[GROUP]
     node = Node(cx.heap.epoch, Origin.CREATED, group.created.label, cx.now(), True, True)
     node.assumption = _assumed_trainable(module)
     set_node(cx, group, node)
@@ -201,7 +201,7 @@ def assume_trainable(cx: Host, module: Instance) -> None:
 
 def note_trained(cx: Host, given: list[Tensor]) -> None:
     """A symbolic module that is given to an optimizer has something to train."""
-    has_others = any(tensor.node.requires_grad and not tensor.summary for tensor in given)
+    has_others = any(tensor.node.requires_grad and not tensor.is_group for tensor in given)
     for group in given:
         module, node = group.holder, group.node
         if module is not None and MAY_LOAD_FROZEN in module.marks:
@@ -211,7 +211,7 @@ def note_trained(cx: Host, given: list[Tensor]) -> None:
         if MAY_LOAD_FROZEN in module.marks and node is group.created and not module.escaped:
             set_node(cx, group, Node(cx.heap.epoch, Origin.CREATED, node.label, node.at, True, True))
         # As a member of a larger model, it may be a teacher or a frozen backbone.
-        elif group.summary and SYMBOLIC in module.marks:
+        elif group.is_group and SYMBOLIC in module.marks:
             if not (module.holder and (has_others or "eval" in module.marks)):
                 assume_trainable(cx, module)
 
@@ -231,7 +231,7 @@ def item_of_module(cx: Host, owner: Instance | Unknown, index: Value) -> Value |
     whole = owner if isinstance(owner, Instance) else owner.inside
     if (
         type(whole) is not Instance
-        or SUMMARY not in whole.slots
+        or GROUP not in whole.slots
         or (whole is owner and whole.cls.site is not None)
     ):
         return None
@@ -250,7 +250,7 @@ def run_hooked_children(cx: Host, module: Instance, inputs: list[Node]) -> list[
     """A hook on a child runs during the forward pass, and what it returns goes into the result."""
     outputs: list[Node] = []
     for child in children(module).names:
-        if child.holder is module and SUMMARY in child.slots and any(map(has_hooks, modules(child).names)):
+        if child.holder is module and GROUP in child.slots and any(map(has_hooks, modules(child).names)):
             reason = "it is computed inside a module that is not followed"
             tracked = both(None, mode_of(cx).records)
             output = invoke(cx, child, unknown(cx, reason, node=undecided_node(cx, reason, inputs, tracked)))
@@ -268,7 +268,7 @@ def _main_input(given: list[Value]) -> Tensor | None:
 
 def run_symbolic(cx: Host, module: Instance, arguments: Arguments) -> Value:
     """Its output depends on its parameters and its inputs."""
-    records, group, is_assumed = mode_of(cx).records, module.slots[SUMMARY], SYMBOLIC in module.marks
+    records, group, is_assumed = mode_of(cx).records, module.slots[GROUP], SYMBOLIC in module.marks
     parameters = [node_of(cx, parameter) for parameter in tensors(module).names]
     given = [tensor_of(cx, value) or value for value in map(present, arguments.values())]
     inputs = [node for value in reachable(cx, given) if (node := provenance(cx, value))]

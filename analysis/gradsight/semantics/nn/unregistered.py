@@ -20,16 +20,16 @@ from gradsight.domain.values import (
 )
 from gradsight.semantics.host import Host, PathEnded
 from gradsight.semantics.nn.registration import acts_as_module, grad_leaves, is_module, modules, tensors
-from gradsight.semantics.tensors.state import SUMMARY
+from gradsight.semantics.tensors.state import GROUP
 from gradsight.trace.graph import Origin
 
-IN_FULL: Final = ("in full",)  # of a summarised module of the workspace: builds what it stands for
+IN_FULL: Final = ("in full",)  # of a symbolic module of the workspace: builds what it stands for
 _KINDS: Final[dict[type, str]] = {Tuple: "tuple", Dict: "dict", Instance: "object"}
 
 
 def _hidden(value: Value, depth: int = 0) -> Iterator[Tensor | Instance]:
     if type(value) is Tensor:
-        yield from (tensor for tensor in value.candidates() if tensor.is_parameter and not tensor.summary)
+        yield from (tensor for tensor in value.candidates() if tensor.is_parameter and not tensor.is_group)
     elif type(value) is Instance:
         if is_module(value):
             yield value
@@ -69,23 +69,23 @@ def unregistered_members(module: Instance) -> list[UnregisteredMember]:
     return unregistered
 
 
-def _summary_with_weights(module: Instance, depth: int = 0) -> Tensor | None:
+def _group_with_weights(module: Instance, depth: int = 0) -> Tensor | None:
     for part in list(modules(module).names)[:4] if depth < 3 else ():
         if IN_FULL in part.slots:
             with suppress(PathEnded):
                 whole = part.slots[IN_FULL]()
-                if grad_leaves(whole) or _summary_with_weights(whole, depth + 1):
-                    summary: Tensor = part.slots[SUMMARY]
-                    return summary
+                if grad_leaves(whole) or _group_with_weights(whole, depth + 1):
+                    group: Tensor = part.slots[GROUP]
+                    return group
     return None
 
 
 def _with_weights(cx: Host, stray: UnregisteredMember) -> UnregisteredMember:
-    """A summary does not know whether it has weights, which matters now."""
+    """A symbolic module does not know whether it has weights, which matters now."""
     if stray.parameters or type(stray.member) is not Instance or stray.member.holder is not None:
         return stray
     before, site = cx.heap.snapshot(), cx.site
-    found = _summary_with_weights(stray.member)
+    found = _group_with_weights(stray.member)
     cx.heap.restore(before)
     cx.site = site
     return stray._replace(parameters=(found,)) if found else stray

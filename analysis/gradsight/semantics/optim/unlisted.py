@@ -17,7 +17,7 @@ from gradsight.trace.tri import Tri
 
 def new_unlisted(cx: Host) -> Tensor:
     tensor = created(cx, "", UNKNOWN_META, None)
-    tensor.epoch, tensor.summary, tensor.slots[GRAD] = 0, True, UNKNOWN_GRAD
+    tensor.epoch, tensor.is_group, tensor.slots[GRAD] = 0, True, UNKNOWN_GRAD
     return tensor
 
 
@@ -46,5 +46,5 @@ def havoc_unlisted(cx: Host) -> None:
 
 def may_be_unlisted(cx: Host, tensor: Tensor) -> bool:
     """Whether what the program does to its `.grad` may be done to an optimizer's unlisted parameters too."""
-    is_lost = tensor.is_parameter is None or (tensor.is_parameter and (tensor.escaped or tensor.summary))
+    is_lost = tensor.is_parameter is None or (tensor.is_parameter and (tensor.escaped or tensor.is_group))
     return is_lost or any(optimizer in cx.log.unlisted for optimizer in tensor.optimizers)

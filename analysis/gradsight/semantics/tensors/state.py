@@ -39,7 +39,7 @@ from gradsight.trace.tri import Tri, both, negate
 
 CPU: Final = Const("cpu")
 CUDA: Final = Const("cuda")
-SUMMARY: Final = ("summary",)  # of a module that is not followed: one Tensor for all its parameters
+GROUP: Final = ("group",)  # of a symbolic module: the one Tensor that stands for all its parameters
 _TENSOR_KINDS: Final = (Kind.ANY, Kind.BATCH)
 
 
@@ -85,8 +85,8 @@ def as_tensor(cx: Host, value: Unknown) -> Tensor:
         if value.kind is Kind.ANY and node.requires_grad is None:
             tensor.is_parameter = None
             tensor.slots.update({GRAD: UNKNOWN_GRAD, RETAINS: None})
-        if type(value.inside) is Instance and type(summary := value.inside.slots.get(SUMMARY)) is Tensor:
-            tensor.options = (summary, *(part for part in summary.parts if not part.summary))
+        if type(value.inside) is Instance and type(group := value.inside.slots.get(GROUP)) is Tensor:
+            tensor.options = (group, *(part for part in group.parts if not part.is_group))
     assert isinstance(value.tensor, Tensor)
     return value.tensor
 
@@ -149,7 +149,7 @@ def set_meta(cx: Host, tensor: Tensor, meta: Meta) -> None:
 
 def is_unlisted(tensor: Tensor) -> bool:
     """Whether it stands for the parameters of an optimizer that the analysis cannot list."""
-    return tensor.summary and not tensor.created.label
+    return tensor.is_group and not tensor.created.label
 
 
 def grad_of(cx: Host, tensor: Tensor) -> Grad:

@@ -179,7 +179,7 @@ def set_requires_grad(cx: Host, tensor: Tensor, value: Tri, spelling: str, certa
         node = Node(cx.heap.epoch, Origin.FLAG, spelling, cx.now(), value, True, (old,))
     node.name = old.name
     is_partial = (
-        tensor.summary and tensor.is_parameter and spelling != "module" and not sets_every_parameter(cx)
+        tensor.is_group and tensor.is_parameter and spelling != "module" and not sets_every_parameter(cx)
     )
     set_node(cx, tensor, node, certain and not is_partial)
     if spelling != "module" and tensor.parts and (is_partial or not lists_afresh(cx)):

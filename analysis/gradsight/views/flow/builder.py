@@ -133,7 +133,7 @@ class _Builder:
         name = None if tensor.holder else name or self.names.of_node(tensor.created)
         label, span = (name.text, name.span) if name else (tensor.name or self.code.text(span), span)
         state = self.reach.of_trainable(tensor, self.states[tensor])
-        shown = "all parameters" if tensor.summary else label
+        shown = "all parameters" if tensor.is_group else label
         vertex = self.vertex(tensor, shown, span, home, state, tensor.created.at.time)
         path = [outer.label for outer in vertex.around()[1:]]
         vertex.parameter = vertex.parameter or ".".join([*path, excerpt(label)])

@@ -56,8 +56,8 @@ def layer_of(node: Node) -> Object | None:
     for source in reversed(node.inputs):  # the layer's own parameters come last
         tensor = source.owner
         for holder in tensor.holders() if tensor else ():
-            is_summarised = tensor and tensor.summary and holder.cls.name in node.label
-            if is_summarised or holder.is_a(node.label):
+            is_symbolic = tensor and tensor.is_group and holder.cls.name in node.label
+            if is_symbolic or holder.is_a(node.label):
                 return holder
     return None
 

@@ -58,7 +58,7 @@ from gradsight.semantics.libraries.huggingface.pretrained import (
 from gradsight.semantics.modelling import HELPERS
 from gradsight.semantics.nn.parameter_names import NAME_PATTERN, NamePattern
 from gradsight.semantics.nn.registration import IN_USE, MEMBERS, SCATTERED, children, modules, tensors
-from gradsight.semantics.nn.symbolic import as_module, note_trained, summarised_module
+from gradsight.semantics.nn.symbolic import as_module, note_trained, symbolic_module
 from gradsight.semantics.registry import (
     MODULE,
     NotModelled,
@@ -70,7 +70,7 @@ from gradsight.semantics.registry import (
     new_instance,
     required,
 )
-from gradsight.semantics.tensors.state import SUMMARY, set_meta, set_node
+from gradsight.semantics.tensors.state import GROUP, set_meta, set_node
 from gradsight.semantics.tensors.writing import set_requires_grad
 from gradsight.trace.graph import SYMBOLIC, Origin
 from gradsight.trace.tri import Tri, agreed, both
@@ -177,10 +177,10 @@ def _keep_a_copy(cx: Host, root: Instance, layer: Instance, name: str) -> None:
 
 
 def _add_group(cx: Host, owner: Instance, request: _Request, word: str, *marks: str) -> None:
-    group = summarised_module(cx, _GROUP, True, loaded=request.is_loaded)
+    group = symbolic_module(cx, _GROUP, True, loaded=request.is_loaded)
     group.slots[NAME_PATTERN] = NamePattern(word, True, word == _PROMPT, is_plain=bool(word))
     add_marks(cx, group, SCATTERED, *marks)
-    base, made = owner.slots[SUMMARY], group.slots[SUMMARY]
+    base, made = owner.slots[GROUP], group.slots[GROUP]
     if word == _COPY or (word and cx.installed.is_older("peft", (0, 12))):
         set_meta(cx, made, base.meta)  # otherwise PEFT keeps an adapter in float32
     stem = word.strip("._") or "adapter"
@@ -195,8 +195,8 @@ def _is_library_part(module: Instance) -> bool:
 def _is_split(module: Instance) -> bool:
     return (
         module.holder is not None
-        and SUMMARY in module.holder.slots
-        and module.slots[SUMMARY] in (module.holder.slots[SUMMARY].parts)
+        and GROUP in module.holder.slots
+        and module.slots[GROUP] in (module.holder.slots[GROUP].parts)
     )
 
 
@@ -218,7 +218,7 @@ def _save_modules(cx: Host, root: Instance, request: _Request, symbolic: list[In
     for module, path in _original_modules(root).items():
         is_head = module.slots.get("original_module", module).is_a(HEAD)
         if request.saved is None:
-            if module is not root and (is_head or (SUMMARY not in module.slots and module.cls.site is None)):
+            if module is not root and (is_head or (GROUP not in module.slots and module.cls.site is None)):
                 _lose_sight(cx, module)
                 add_marks(cx, module, "loaded")
             continue
@@ -272,7 +272,7 @@ def _freeze_base(cx: Host, root: Instance, bias: Value) -> None:
     parameters = list(tensors(root).names)
     note_trained(cx, [one for one in parameters if one.holder and SYMBOLIC not in one.holder.marks])
     for parameter in parameters:
-        may_train = bias != Const("none") and (parameter.summary or parameter.name == "bias")
+        may_train = bias != Const("none") and (parameter.is_group or parameter.name == "bias")
         set_requires_grad(cx, parameter, None if may_train else False, "module")
 
 
@@ -300,9 +300,9 @@ def _add_adapter(cx: Host, arguments: Arguments) -> Value:
     for module in originals:
         if pattern := module.slots.get(NAME_PATTERN):  # its checkpoint is taken to hold no adapter
             module.slots[NAME_PATTERN] = pattern._replace(is_plain=True)
-        if SUMMARY not in module.slots and (module.cls.open or module.escaped):
+        if GROUP not in module.slots and (module.cls.open or module.escaped):
             mark_escaped(cx, module)
-    symbolic = [module for module in originals if SUMMARY in module.slots and not _is_library_part(module)]
+    symbolic = [module for module in originals if GROUP in module.slots and not _is_library_part(module)]
     _save_modules(cx, root, request, symbolic)
     _adapt_layers(cx, root, request, symbolic)
     return NONE
@@ -367,10 +367,10 @@ def _remove(cx: Host, arguments: Arguments) -> Value:
             _replace(cx, root, module, kept)
         elif module.is_a(_GROUP) and module.holder is not None:
             is_copy = module.slots[NAME_PATTERN].infix in (_COPY, "")
-            if is_copy and module.slots[SUMMARY].node.requires_grad is not False:
-                havoc_flag(cx, module.holder.slots[SUMMARY], "it may hold one of the `modules_to_save`")
+            if is_copy and module.slots[GROUP].node.requires_grad is not False:
+                havoc_flag(cx, module.holder.slots[GROUP], "it may hold one of the `modules_to_save`")
             cx.heap.write(module.holder, module.name, ABSENT)
-            _note_left_frozen(cx, module.holder.slots[SUMMARY], module.slots[SUMMARY])
+            _note_left_frozen(cx, module.holder.slots[GROUP], module.slots[GROUP])
     return NONE
 
 

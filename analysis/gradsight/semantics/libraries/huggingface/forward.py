@@ -62,7 +62,7 @@ from gradsight.semantics.plain_calls import unfollowed_result
 from gradsight.semantics.registry import function, method, required
 from gradsight.semantics.sequences import part_of
 from gradsight.semantics.tensors.state import (
-    SUMMARY,
+    GROUP,
     cut_node,
     leaf_if_untracked,
     node_of,
@@ -70,7 +70,7 @@ from gradsight.semantics.tensors.state import (
     tensor_of,
     undecided_node,
 )
-from gradsight.semantics.unseen_attributes import IS_RECORD
+from gradsight.semantics.unknown_attributes import IS_RECORD
 from gradsight.trace.graph import SYMBOLIC, Cut, Origin
 from gradsight.trace.labels import TRANSFORMERS
 from gradsight.trace.tri import Tri, any_of, both
@@ -192,7 +192,7 @@ def _layers(cx: Host, model: Instance, built: Architecture, arguments: Arguments
     before = [*_inputs(cx, built, arguments), *_embedded(cx, model, arguments)]
     # With the token table apart, the group holds the layers and what follows them, such as the last norm.
     backbone = backbone_of(model)  # once that is apart, the group may have nothing left
-    group: Edge = node_of(cx, model.slots[SUMMARY]), not is_module(backbone) or None
+    group: Edge = node_of(cx, model.slots[GROUP]), not is_module(backbone) or None
     is_apart = bool(built.token_table) and type(model.slots.get(EMBEDDINGS_NAME)) is Instance
     inside = [group] if is_apart else []
     before += [] if is_apart else [group]
@@ -203,7 +203,7 @@ def _layers(cx: Host, model: Instance, built: Architecture, arguments: Arguments
                 _weights(cx, part, used)
             )
     own = tensors(model, recurse=False).names
-    before += [(node_of(cx, parameter), None) for parameter in own if not parameter.summary]
+    before += [(node_of(cx, parameter), None) for parameter in own if not parameter.is_group]
     before += [(node, None) for node in run_hooked_children(cx, model, [node for node, _ in before])]
     if model.escaped:
         before.append((undecided_node(cx, ALTERED, ()), None))

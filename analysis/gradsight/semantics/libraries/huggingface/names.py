@@ -22,7 +22,7 @@ from gradsight.semantics.registry import (
     required,
     stand_in,
 )
-from gradsight.semantics.unseen_attributes import OUTPUT_FIELDS
+from gradsight.semantics.unknown_attributes import OUTPUT_FIELDS
 
 PRETRAINED: Final = "transformers.PreTrainedModel"
 TRAINER: Final = "transformers.Trainer"

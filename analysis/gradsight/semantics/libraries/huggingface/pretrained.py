@@ -34,9 +34,9 @@ from gradsight.semantics.nn.symbolic import (
     MAY_LOAD_FROZEN,
     RETURNS_TENSOR,
     TRACKS_INPUT,
+    add_group,
     as_module,
-    summarise,
-    summarised_module,
+    symbolic_module,
 )
 from gradsight.semantics.registry import (
     MODULE,
@@ -49,8 +49,8 @@ from gradsight.semantics.registry import (
     stand_in,
 )
 from gradsight.semantics.tensors.operands import dtype_name
-from gradsight.semantics.tensors.state import SUMMARY, set_meta, set_node
-from gradsight.semantics.unseen_attributes import SUBMODULE_NAMES, note_submodule
+from gradsight.semantics.tensors.state import GROUP, set_meta, set_node
+from gradsight.semantics.unknown_attributes import SUBMODULE_NAMES, note_submodule
 from gradsight.trace.graph import SYMBOLIC, Origin
 from gradsight.trace.labels import MODELLED
 from gradsight.trace.tri import Tri, agreed
@@ -111,7 +111,7 @@ def _build(cx: Host, arguments: Arguments) -> Value:
     settings = config.slots if type(config) is Unknown else {}
     if built.family == "Auto":
         built = built._replace(family=as_str(settings.get(FAMILY)) or "Auto")
-    summarise(cx, model, f"transformers.{name}", True)
+    add_group(cx, model, f"transformers.{name}", True)
     add_marks(cx, model, "loaded", MODELLED)
     model.slots.update({BUILT_AS: built, NAME_PATTERN: NamePattern(), QUANTIZED: FALSE, TRACKS_INPUT: FALSE})
     is_untied = cx.truth(settings[TIES]) is False if TIES in settings else built.family in UNTIED
@@ -119,7 +119,7 @@ def _build(cx: Host, arguments: Arguments) -> Value:
     if built.has_pooler and cx.truth(required(arguments, 2)):
         _add_pooler(cx, model)
     if built.has_classifier:
-        head = summarised_module(cx, HEAD, True, RETURNS_TENSOR, loaded=False)
+        head = symbolic_module(cx, HEAD, True, RETURNS_TENSOR, loaded=False)
         head.slots[NAME_PATTERN] = NamePattern(is_renamed=True)
         _attach(cx, model, HEAD_NAMES[-1], head)
     return NONE
@@ -249,7 +249,7 @@ def architectures_in(model: Instance) -> list[Instance]:
 
 def _split_embeddings(cx: Host, model: Instance) -> Instance:
     """Its weight is one tensor, which the program may also reach by the architecture's own names."""
-    groups = [part.slots[SUMMARY] for part in modules(model).names if part is model or SYMBOLIC in part.marks]
+    groups = [part.slots[GROUP] for part in modules(model).names if part is model or SYMBOLIC in part.marks]
     part = model.slots["unknown", EMBEDDINGS_NAME] = unknown(cx, "the input embeddings")
     part.epoch, part.inside = model.epoch, model
     child = as_module(cx, part)
@@ -257,8 +257,8 @@ def _split_embeddings(cx: Host, model: Instance) -> Instance:
     child.cls, child.marks = stand_in(EMBEDDINGS, MODULE), frozenset({"loaded", SCATTERED})
     built = model.slots[BUILT_AS]
     child.slots[NAME_PATTERN] = NamePattern(is_renamed=True, rest=built.token_table)
-    weight = child.slots["weight"] = child.slots.pop(SUMMARY)
-    weight.summary, weight.name, weight.node.assumption = False, "weight", ""
+    weight = child.slots["weight"] = child.slots.pop(GROUP)
+    weight.is_group, weight.name, weight.node.assumption = False, "weight", ""
     set_meta(cx, weight, groups[0].meta)
     if agreed(group.node.requires_grad for group in groups) is None:
         havoc_flag(cx, weight, "it may be in a part of the model whose flags were set")
@@ -284,8 +284,8 @@ def _replace_lm_head(cx: Host, arguments: Arguments) -> Value:
     for model in architectures_in(model_in(arguments)):
         old = cx.load(model, "lm_head") if model.slots[_UNTIED] == TRUE else None
         old = as_module(cx, old) if type(old) is Unknown else old
-        if type(old) is Instance and type(group := old.slots.get(SUMMARY)) is Tensor:
-            new = summarised_module(cx, LM_HEAD, group.node.requires_grad, RETURNS_TENSOR)
+        if type(old) is Instance and type(group := old.slots.get(GROUP)) is Tensor:
+            new = symbolic_module(cx, LM_HEAD, group.node.requires_grad, RETURNS_TENSOR)
             new.slots[NAME_PATTERN] = NamePattern()
             cx.store(model, "lm_head", new)
     return NONE

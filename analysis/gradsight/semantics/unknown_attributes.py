@@ -33,7 +33,7 @@ from gradsight.semantics.registry import FUNCTIONS
 from gradsight.semantics.sequences import ITEM_SLOTS, part_of
 from gradsight.semantics.tensors.members import resembles_flag
 from gradsight.semantics.tensors.state import (
-    SUMMARY,
+    GROUP,
     as_tensor,
     may_be_tensor,
 )
@@ -71,19 +71,19 @@ def note_submodule(part: Unknown, name: str) -> None:
 
 
 def _is_in_modelled(value: Unknown) -> bool:
-    group = value.inside.slots.get(SUMMARY) if type(value.inside) is Instance else None
+    group = value.inside.slots.get(GROUP) if type(value.inside) is Instance else None
     return group is not None and any(MODELLED in holder.marks for holder in group.holders())
 
 
 def _may_be_layer(value: Unknown) -> bool:
-    in_summary = type(value.inside) is Instance and SUMMARY in value.inside.slots
+    in_symbolic = type(value.inside) is Instance and GROUP in value.inside.slots
     is_weight = value.attribute is not None and value.attribute[1] in ("weight", "bias")
-    return in_summary and value.tensor is None and value.node is None and not is_weight
+    return in_symbolic and value.tensor is None and value.node is None and not is_weight
 
 
 def _note_flag_access(cx: Host, part: Unknown) -> None:
-    """A flag may be set on some part of a known object. A summary follows such writes by itself."""
-    if part.inside is not None and not (type(part.inside) is Instance and SUMMARY in part.inside.slots):
+    """A flag may be set on some part of a known object. A parameter group follows such writes by itself."""
+    if part.inside is not None and not (type(part.inside) is Instance and GROUP in part.inside.slots):
         mark_altered(cx, part.inside)
 
 
@@ -120,16 +120,16 @@ def _is_in_module(value: Unknown) -> bool:
 
 
 def _pretrained_weight(cx: Host, layer: Unknown) -> Tensor | None:
-    """One of the parameters that the summary of a library's model stands for."""
+    """One of the parameters that the group of a library's model stands for."""
     model = layer.inside
-    summary = model.slots.get(SUMMARY) if type(model) is Instance and ALL_TRAINABLE in model.marks else None
-    if type(summary) is not Tensor or not summary.node.requires_grad or summary.node is not summary.created:
+    group = model.slots.get(GROUP) if type(model) is Instance and ALL_TRAINABLE in model.marks else None
+    if type(group) is not Tensor or not group.node.requires_grad or group.node is not group.created:
         return None
-    at = summary.created.at._replace(site=cx.site)
+    at = group.created.at._replace(site=cx.site)
     node = Node(layer.epoch, Origin.CREATED, "the weights of a pretrained model", at, True, True)
-    weight = Tensor(layer.epoch, node, summary.meta)
-    weight.is_parameter, weight.escaped, weight.options = True, True, (summary,)
-    summary.mirrors += (weight,)
+    weight = Tensor(layer.epoch, node, group.meta)
+    weight.is_parameter, weight.escaped, weight.options = True, True, (group,)
+    group.mirrors += (weight,)
     return weight
 
 
@@ -144,7 +144,7 @@ def load_from_unknown(cx: Host, owner: Unknown, name: str) -> Value:
     if stored is not None:
         return stored.value if type(stored) is PossiblyUnbound else stored
     if name == "data" and owner.tensor is None and owner.kind is Kind.ANY and _is_in_module(owner):
-        as_tensor(cx, owner).summary = True
+        as_tensor(cx, owner).is_group = True
     if name == "weight" and (weight := _pretrained_weight(cx, owner)) is not None:
         return _remember(owner, name, weight)
     if name == "requires_grad_":

@@ -65,14 +65,14 @@ from gradsight.semantics.plain_calls import (
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import iterator_over, part_of
 from gradsight.semantics.tensors.state import (
-    SUMMARY,
+    GROUP,
     as_tensor,
     may_be_tensor,
     provenance,
     tensor_of,
     undecided_node,
 )
-from gradsight.semantics.unseen_attributes import AMBIGUOUS_METHODS
+from gradsight.semantics.unknown_attributes import AMBIGUOUS_METHODS
 
 _MOVES: Final = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "pin_memory"})
 _LOGGING: Final = frozenset(
@@ -91,10 +91,10 @@ _TRAINER_MEMBERS: Final = ("step", "zero_grad", "parameters", "train", "param_gr
 
 def _parameters(cx: Host, owner: Unknown, named: bool) -> Value | None:
     """Of a part of a symbolic module that has no group of its own, such as `model.layers[index]`."""
-    if type(owner.inside) is not Instance or SUMMARY not in owner.inside.slots:
+    if type(owner.inside) is not Instance or GROUP not in owner.inside.slots:
         return None
     listed = tensors(owner.inside).names
-    groups = [one for one in listed if one.summary or (one.holder and SCATTERED in one.holder.marks)]
+    groups = [one for one in listed if one.is_group or (one.holder and SCATTERED in one.holder.marks)]
     groups += scattered_around(listed)
     items = (Tuple.of(scalar(cx, Kind.STR), group) if named else group for group in groups)
     return iterator_over(cx, Items(tuple(map(PossiblyUnbound, items)), False, 0), "parameters")
@@ -276,7 +276,7 @@ def _is_data(value: Value) -> bool:
 
 def _runs_part_of_model(cx: Host, callee: Unknown, values: list[Value]) -> bool:
     """As `model.encoder(x)` does. Any other method of a model that is not followed may change it."""
-    if type(callee.inside) is not Instance or SUMMARY not in callee.inside.slots:
+    if type(callee.inside) is not Instance or GROUP not in callee.inside.slots:
         return False
     return is_used(cx) and any(map(_is_data, values)) and not any(map(_is_model_or_callback, values))
 
@@ -315,7 +315,7 @@ def _called_module(cx: Host, callee: Unknown, arguments: Arguments) -> Instance 
     is_only_candidate = not any((cx.log.of(OptimizerGiven), cx.log.of(Step), mode_of(cx).assumed))
     if _IS_BUILT in original.slots and is_only_candidate and any(map(_is_data, arguments.values())):
         module = as_module(cx, callee, name)
-        group = module.slots[SUMMARY] if module is not None else None
+        group = module.slots[GROUP] if module is not None else None
         if module is not None and group and group.node is group.created:
             assume_trainable(cx, module)
     return module
