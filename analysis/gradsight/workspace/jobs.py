@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import traceback
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
 
 _MOST_YOUNG_OBJECTS = 60_000
+_LEAST_BLOCKS_TO_COLLECT = 1_000_000  # about 80 MB
 
 
 class Job(NamedTuple):
@@ -39,11 +41,23 @@ class Failure(NamedTuple):
     partial: Result | None = None  # what the parts that did not crash found; it is never cached
 
 
-def collect_garbage(most_young: int) -> None:
+class _Collector:
     """Collects between jobs, when most young objects are garbage. During a job, few of them are."""
-    young, collections, older_collections = gc.get_count()
-    if young > most_young:
-        gc.collect(2 if older_collections > 20 else 1 if collections > 20 else 0)
+
+    def __init__(self) -> None:
+        self._most_blocks = _LEAST_BLOCKS_TO_COLLECT
+
+    def __call__(self, most_young: int) -> None:
+        young, collections, _ = gc.get_count()
+        if young > most_young:
+            gc.collect(1 if collections > 20 else 0)
+        # What a long job made has grown old before it became garbage.
+        if sys.getallocatedblocks() > self._most_blocks:
+            gc.collect()
+            self._most_blocks = max(_LEAST_BLOCKS_TO_COLLECT, sys.getallocatedblocks() * 3 // 2)
+
+
+collect_garbage = _Collector()
 
 
 def _failure(path: str, error: Exception, part: str = "") -> Failure:

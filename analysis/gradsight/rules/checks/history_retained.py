@@ -36,8 +36,8 @@ assert not isinstance(total, torch.Tensor)
 
 Silent when the total itself may reach a backward, or when the loop that takes the steps also resets it. A
 total that is reset only between epochs is reported, since it grows throughout each. A method with no caller
-in sight that runs backward is taken to be called for every step. A list of results that no backward uses is
-reported only for a model in eval mode.
+in sight that runs backward is taken to be called for every step. Outside a training loop, a list of results
+that no backward uses is reported only for a model in eval mode.
 """
 
 from __future__ import annotations
@@ -141,14 +141,14 @@ def _fills_lasting_list(trace: Trace, events: list[Accumulation]) -> bool:
     by_pass: dict[object, bool] = {}
     for event in events:  # one for each part of what is appended
         is_loss = event.item.scalar is not False and _was_backpropagated(trace, event)
-        by_pass[event.at.loop] = by_pass.get(event.at.loop) or is_loss or _logs_part_of_graph(trace, event)
+        by_pass[event.at.loop] = by_pass.get(event.at.loop) or is_loss or _is_beside_loss(trace, event)
     return all(by_pass.values())
 
 
-def _logs_part_of_graph(trace: Trace, kept: Accumulation) -> bool:
-    """The item is a tracked number that is computed beside the loss, such as a metric."""
-    is_metric = kept.item.requires_grad and kept.item.scalar and kept.item not in used_nodes(trace)
-    return bool(is_metric) and not trace.partial and iteration_of(trace, kept) is not None
+def _is_beside_loss(trace: Trace, kept: Accumulation) -> bool:
+    """The item is tracked and computed in a training step, and no backward uses it, as with a metric."""
+    is_idle = kept.item.requires_grad and kept.item not in used_nodes(trace)
+    return bool(is_idle) and not trace.partial and iteration_of(trace, kept) is not None
 
 
 def _is_carried(events: list[Accumulation]) -> bool:

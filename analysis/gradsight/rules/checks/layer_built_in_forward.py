@@ -89,6 +89,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             continue  # its weights are replaced by hand
         if module.holder is not None and module.holder.at.time > forward.started:
             continue  # the layer around it is reported
+        if any(guard.frame is not forward for guard in built.at.conditions_since(forward.started)):
+            continue  # a factory may give another class, as a table of activations does
         calls = [frame.call for frame in frames[: frames.index(forward)] if frame.call]
         is_lazy = any(code.at(span).inside((ast.If, ast.IfExp, ast.Try)) for span in (built.at.span, *calls))
         if module.holder is None or not is_lazy:
