@@ -175,3 +175,13 @@ def test_without_torch_every_candidate_gives_that_as_its_reason(project, tmp_pat
     with closing(Repairer(str(bare), ProbeOptions())) as repairer:
         verdicts, _ = repairer.verify_all(finding, finding.fixes[:1] * 2, workspace.sources, lambda _: [])
     assert ["cannot import torch" in verdict.summary for verdict in verdicts] == [True, True]
+
+
+def test_fix_handles_a_finding_in_a_file_that_only_a_name_reaches(project):
+    helper = (
+        "def look(start):\n    trial = start.clone()\n    trial.sum().backward()\n    print(trial.grad)\n"
+    )
+    caller = "import pydoc, torch\npydoc.locate('helper.look')(torch.ones(2, requires_grad=True))\n"
+    project.write({"helper.py": helper, "main.py": caller})
+    assert "Fixed 1 of 1 finding." in project.run("fix", "--python", sys.executable).stderr
+    assert "trial.retain_grad()" in (project.root / "helper.py").read_text()

@@ -71,13 +71,17 @@ class Fixer:
         found = self._workspace.over(sources).analyse(paths).findings
         return [finding for finding in found if finding.severity is not Severity.HINT]
 
-    def fix(self, path: str, progress: Callable[[str], None]) -> Iterator[Attempt]:
+    def fix(
+        self, path: str, progress: Callable[[str], None], known: Sequence[Finding] = ()
+    ) -> Iterator[Attempt]:
         """Yields each fix as it is applied, then each finding that remains.
 
+        `known` findings show which programs reach the file without importing it, as through a config.
         Every applied fix lowers the number of findings, so this ends.
         """
+        paths = sorted({path, *(one.entry.path for one in known if one.entry and self.owner(one) == path)})
         return self._fix_each(
-            lambda: [found for found in self._findings([path], self.sources) if self.owner(found) == path],
+            lambda: [found for found in self._findings(paths, self.sources) if self.owner(found) == path],
             progress,
         )
 
@@ -132,7 +136,8 @@ class Fixer:
     def _check(self, finding: Finding, fixes: Sequence[Fix]) -> Check:
         edited = {edit.span.path for fix in fixes for edit in fix.edits}
         code = (path for path in edited if not path.endswith(CONFIG_SUFFIXES))
-        return partial(self._findings, sorted({self._path(finding), *code}))
+        entry = [finding.entry.path] if finding.entry else []
+        return partial(self._findings, sorted({self._path(finding), *entry, *code}))
 
     def _path(self, finding: Finding) -> str:
         return self.owner(finding) or finding.primary.span.path

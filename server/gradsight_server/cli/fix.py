@@ -60,9 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
             choose,
             lambda found: probes.announce(f"Verifying {found.rule} at {shown_place(found.primary.span)}"),
         )
-        serious = (finding for finding in analysis.findings if finding.severity is not Severity.HINT)
+        serious = [finding for finding in analysis.findings if finding.severity is not Severity.HINT]
         paths = dict.fromkeys(filter(None, map(fixer.owner, serious)))
-        stages = [fixer.fix(path, probes.show_step) for path in paths]
+        stages = [fixer.fix(path, probes.show_step, serious) for path in paths]
         stages += [_observed(fixer, probes, arguments.script, unrun)] if arguments.script else []
         for stage in stages:
             for attempt in stage:
