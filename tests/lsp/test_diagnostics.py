@@ -95,7 +95,7 @@ def test_a_config_file_that_the_program_reads_is_watched(editor, project):
     train = editor.open(project / "train.py", programs.TRAIN)
     editor.diagnostics(train)
     changed_on_disk(editor, project / "conf/model/net.yaml", programs.BROKEN)
-    editor.diagnostics(train, "graph-cut")
+    editor.diagnostics(train, "everything-frozen")
 
 
 def test_watched_files_and_the_configuration_are_reread(editor, project):

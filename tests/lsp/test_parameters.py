@@ -71,7 +71,7 @@ def test_a_model_of_unknown_class_is_unknown_and_its_step_says_why(editor, proje
     uri = editor.open(project / "train.py", HIDDEN)
     assert {row["name"]: row["state"] for row in overview(editor, uri)["parameters"]}["net.*"] == "unknown"
     run, why = editor.lenses(uri)[-2:]
-    assert why["title"].startswith("not followed: the value comes from ")
+    assert why["title"].startswith("not followed: net comes from zoo.build")
     assert (run["title"], run["arguments"]) == ("Run and Check", [uri])
 
 
