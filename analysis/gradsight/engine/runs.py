@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Final, NamedTuple, TypeVar
 
 from gradsight.domain.events import EventLog
+from gradsight.engine.garbage import collect_rarely
 from gradsight.engine.reports import EngineOptions
 from gradsight.engine.variants import VARIANT_STEPS, Coverage, Novelty, Variant
 from gradsight.interp.context import Observer, Program, Stop
@@ -28,7 +28,6 @@ from gradsight.trace.options import Option
 T = TypeVar("T")
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
-_ALLOCATIONS_PER_COLLECTION: Final = 400_000
 _STARTING: Final = threading.Lock()
 
 
@@ -54,8 +53,7 @@ def on_deep_stack(work: Callable[[], T]) -> T:
 
     with _STARTING:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-        # Nearly all that a run allocates stays alive until it ends, so frequent collections find nothing.
-        gc.set_threshold(max(gc.get_threshold()[0], _ALLOCATIONS_PER_COLLECTION))
+        collect_rarely()
         previous = threading.stack_size(_STACK_BYTES)
         thread = threading.Thread(target=target, daemon=True)
         thread.start()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-import sys
 import traceback
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,9 +11,6 @@ from gradsight.project.file_rules import syntax_finding, unchecked_finding, unre
 from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.store import SourceStore
-
-_MOST_YOUNG_OBJECTS = 60_000
-_LEAST_BLOCKS_TO_COLLECT = 1_000_000  # about 80 MB
 
 
 class Job(NamedTuple):
@@ -41,25 +36,6 @@ class Failure(NamedTuple):
     partial: Result | None = None  # what the parts that did not crash found; it is never cached
 
 
-class _Collector:
-    """Collects between jobs, when most young objects are garbage. During a job, few of them are."""
-
-    def __init__(self) -> None:
-        self._most_blocks = _LEAST_BLOCKS_TO_COLLECT
-
-    def __call__(self, most_young: int) -> None:
-        young, collections, _ = gc.get_count()
-        if young > most_young:
-            gc.collect(1 if collections > 20 else 0)
-        # What a long job made has grown old before it became garbage.
-        if sys.getallocatedblocks() > self._most_blocks:
-            gc.collect()
-            self._most_blocks = max(_LEAST_BLOCKS_TO_COLLECT, sys.getallocatedblocks() * 3 // 2)
-
-
-collect_garbage = _Collector()
-
-
 def _failure(path: str, error: Exception, part: str = "") -> Failure:
     summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
     details = "".join(traceback.format_exception(error, limit=-30))
@@ -79,7 +55,6 @@ def run_job(
         if part not in crashes:
             crashes[part] = _failure(job.path, error, part)
 
-    collect_garbage(_MOST_YOUNG_OBJECTS)
     try:
         try:
             source = sources.read(job.path)

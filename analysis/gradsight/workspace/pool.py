@@ -28,7 +28,7 @@ def run_in_pool(
     state, waiting = WorkspaceState(0, unsaved, Options()), list(reversed(jobs))
     running: dict[Future[Result | Failure], tuple[Worker, Job]] = {}
     with ExitStack() as workers:
-        idle = [workers.enter_context(closing(Worker())) for _ in range(size)]
+        idle = [workers.enter_context(closing(Worker(is_long_lived=False))) for _ in range(size)]
         while waiting or running:
             while waiting and idle:
                 worker, job = idle.pop(), waiting.pop()

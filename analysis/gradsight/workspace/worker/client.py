@@ -30,7 +30,7 @@ _STOP_SECONDS = 3.0  # to obey a cancellation; longer than a slow call of jedi, 
 _START = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
     "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
-    "from gradsight.workspace.worker.process import serve; serve()"
+    "from gradsight.workspace.worker.process import serve; serve({is_long_lived})"
 )
 
 
@@ -54,11 +54,14 @@ class _Pending(NamedTuple):
 
 class _Process:
     def __init__(
-        self, on_message: Callable[[_Process, Message], None], on_end: Callable[[_Process, int], None]
+        self,
+        program: str,
+        on_message: Callable[[_Process, Message], None],
+        on_end: Callable[[_Process, int], None],
     ) -> None:
         flags = ["-I"] * sys.flags.isolated + ["-B"] * sys.dont_write_bytecode
         flags += ["-P"] * (sys.version_info >= (3, 11))  # from 3.13, `-c` itself imports `linecache`
-        command = [sys.executable, *flags, "-c", _START, *sys.path]
+        command = [sys.executable, *flags, "-c", program, *sys.path]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._writer = ThreadPoolExecutor(1, "requests")  # a pipe holds little, and the worker may be busy
         self.running: set[int] = set()  # the requests that it has started and not finished
@@ -89,7 +92,8 @@ class _Process:
 class Worker:
     """Safe to use from several threads. Its process ends when this one does."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_long_lived: bool = True) -> None:
+        self._program = _START.format(is_long_lived=is_long_lived)
         self._lock = threading.RLock()
         self._numbers = itertools.count()
         self._waiting: dict[int, _Pending] = {}
@@ -117,7 +121,7 @@ class Worker:
     def _started(self) -> _Process:
         if self._process is None:
             try:
-                self._process = _Process(self._receive, self._ended)
+                self._process = _Process(self._program, self._receive, self._ended)
             except OSError as error:
                 raise WorkerFailed(f"its analysis process cannot be started: {error}") from error
         return self._process

@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import IO, NoReturn
 
+from gradsight.engine.garbage import IdleCollector, collect_rarely
 from gradsight.results.cancellation import Cancelled
 from gradsight.workspace.files import SourceStore
-from gradsight.workspace.jobs import collect_garbage
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
 from gradsight.workspace.worker.messages import Kind, Message, WorkspaceState, received, send
@@ -64,12 +64,12 @@ class _RequestQueue:
                 self._arrival.set()
         os._exit(0)
 
-    def work(self) -> NoReturn:
+    def work(self, collector: IdleCollector | None) -> NoReturn:
         while True:
             # An analysis leaves its whole heap as garbage, which the next hover should not have to clear.
-            if not self._arrival.wait(_IDLE_SECONDS):
-                collect_garbage(0)
-                self._arrival.wait()
+            if collector and not self._arrival.wait(_IDLE_SECONDS):
+                collector.collect()
+            self._arrival.wait()
             self._arrival.clear()
             while waiting := self._urgent or self._others:
                 self._handle(waiting.popleft())
@@ -96,11 +96,12 @@ class _RequestQueue:
         send(self._output, Message(kind, message.number, body))
 
 
-def serve() -> NoReturn:
+def serve(is_long_lived: bool) -> NoReturn:
     queue = _RequestQueue(take_standard_output())
     threading.Thread(target=queue.receive, args=[sys.stdin.buffer], daemon=True).start()
     importlib.import_module("gradsight.engine.entry")  # now, rather than for the first request
 
     gc.freeze()
+    collect_rarely()
     gc.enable()
-    queue.work()
+    queue.work(IdleCollector() if is_long_lived else None)

@@ -1,0 +1,33 @@
+"""When Python's cycle collector runs.
+
+An analysis leaves its heap as cyclic garbage, and to find that takes a fifth as long as to make it. So a
+process collects only to bound its memory, and most end before they need to.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from typing import Final
+
+_OBJECTS_PER_COLLECTION: Final = 3_000_000  # about 300 MB
+_COLLECTIONS_PER_GENERATION: Final = 2  # the job that a collection interrupts becomes old garbage
+_LEAST_BLOCKS_TO_COLLECT: Final = 1_000_000  # about 80 MB
+
+
+def collect_rarely() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_GENERATION, _COLLECTIONS_PER_GENERATION)
+
+
+class IdleCollector:
+    """Keeps a long-lived process small. Call it when no one waits for an answer."""
+
+    def __init__(self) -> None:
+        self._most_blocks = _LEAST_BLOCKS_TO_COLLECT
+
+    def collect(self) -> None:
+        gc.collect(1 if gc.get_count()[1] > 20 else 0)
+        # The older generations hold the syntax trees, so they are searched only when they have grown.
+        if sys.getallocatedblocks() > self._most_blocks:
+            gc.collect()
+            self._most_blocks = max(_LEAST_BLOCKS_TO_COLLECT, sys.getallocatedblocks() * 3 // 2)
