@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Final
 
 from gradsight.domain.values import PossiblyUnbound, Scope, Value
 from gradsight.interp.context import Context
-from gradsight.interp.scopes import module_attribute, scope_of
+from gradsight.interp.scopes import has_too_many_stars, module_attribute, scope_of
 from gradsight.resolve.modules import FoundModule
 from gradsight.semantics.host import Module, as_str
 from gradsight.semantics.python.command_line import texts_in
@@ -20,22 +21,34 @@ def own_module(cx: Context) -> Module:
     return Module(FoundModule(as_str(cx.program.modules[path].slots.get("__name__")) or "", path))
 
 
-def _names(cx: Context, module: Module, seen: set[Scope]) -> list[str]:
+def _names(cx: Context, module: Module, seen: set[Scope]) -> Iterator[str]:
+    """Lazily, since each star import runs its module. "*" stands for those that are too many."""
     scope = scope_of(cx, module.found)
     if scope is None or scope in seen:
-        return []
+        return
     seen.add(scope)
     if (exported := texts_in(scope.slots.get("__all__"))) is not None:
-        return list(exported)
-    starred = (name for star in scope.stars if type(star) is Module for name in _names(cx, star, seen))
-    return [*scope.slots, *(scope.waiting or ()), *(scope.imports or ()), *starred]
+        yield from exported
+        return
+    yield from [*scope.slots, *(scope.waiting or ()), *(scope.imports or ())]
+    if has_too_many_stars(cx, scope):
+        yield "*"
+        return
+    for star in scope.stars:
+        if type(star) is Module:
+            yield from _names(cx, star, seen)
 
 
 def definitions(cx: Context, module: Value) -> dict[str, Value]:
     if type(module) is not Module:
         return {}
-    names = sorted({name for name in _names(cx, module, set()) if not name.startswith("_")})
-    return {name: module_attribute(cx, module, name) for name in names if len(names) <= _MOST_DEFINITIONS}
+    names: set[str] = set()
+    for name in _names(cx, module, set()):
+        if not name.startswith("_"):
+            names.add(name)
+        if name == "*" or len(names) > _MOST_DEFINITIONS:
+            return {}
+    return {name: module_attribute(cx, module, name) for name in sorted(names)}
 
 
 def has_member(cx: Context, module: Module, name: str) -> Tri:

@@ -195,9 +195,13 @@ def _may_define(cx: Context, module: FoundModule, name: str) -> bool:
         return False
 
 
+def has_too_many_stars(cx: Context, scope: Scope) -> bool:
+    return len(scope.stars) > MOST_STARS * (4 if cx.program.policy.is_program else 1)
+
+
 def _from_stars(cx: Context, scope: Scope, name: str, seen: set[Scope]) -> Value | None:
     seen.add(scope)
-    if len(scope.stars) > MOST_STARS * (4 if cx.program.policy.is_program else 1):
+    if has_too_many_stars(cx, scope):
         return None
     for star in reversed(scope.stars):
         if type(star) is External:
