@@ -61,8 +61,8 @@ rule-reference: $(VENV)/development
 ecosystem: $(VENV)/runtime
 	$(PYTHON) -m benchmarks.ecosystem
 
-## Time `gradsight check` beside a bare parse, Pyrefly and torch-preflight
+## Time `gradsight check` beside a bare parse, Pyrefly and torch-preflight; CLONES=FOLDER adds research repositories
 speed: $(VENV)/development
-	$(PYTHON) -m benchmarks.speed
+	$(PYTHON) -m benchmarks.speed $(if $(CLONES),--clones "$(CLONES)")
 
 include vscode-client/editor.mk

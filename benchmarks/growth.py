@@ -16,6 +16,7 @@ _END = "x.sum().backward()\nprint(x.grad.norm())\n"
 class Growth:
     build: Callable[[int], Files]
     size: int  # of the smaller input
+    bugs: Callable[[int], int] = lambda size: 1
 
 
 def _block(number: int) -> str:
@@ -54,9 +55,18 @@ def deeper_calls(depth: int) -> Files:
     return {"main.py": f"{_START}def step0(x):\n    return x * 2\n{''.join(steps)}x = step{depth}(x)\n{_END}"}
 
 
+def more_findings(findings: int) -> Files:
+    steps = (
+        f"hidden{n} = x * {n + 2}\nhidden{n}.sum().backward()\nprint(hidden{n}.grad)\n"
+        for n in range(findings)
+    )
+    return {"main.py": _START + "".join(steps)}
+
+
 GROWTHS = {
-    "files": Growth(more_files, 20),
+    "files": Growth(more_files, 20, bugs=lambda size: size),
     "length": Growth(longer_file, 100),
     "branches": Growth(more_branches, 100),
     "depth": Growth(deeper_calls, 10),
+    "findings": Growth(more_findings, 100, bugs=lambda size: size),
 }

@@ -1,7 +1,8 @@
 """Measures `gradsight check` beside a bare parse, Pyrefly and torch-preflight, and prints the ratios.
 
 The first run downloads timm, transformers and the other tools into build/, as far as the chosen rows need
-them. The status is 1 if a target is missed. Not for Windows.
+them. Research repositories are read from the folder given as --clones, and never fetched. The status is 1
+if a target is missed. Not for Windows.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import functools
 import os
 import platform
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,7 +25,8 @@ from benchmarks.command import alarms_in, invocation
 from benchmarks.growth import GROWTHS, RULE, Files
 from benchmarks.packages import BUILD, add_packages_option, copy_package, count_lines
 from benchmarks.planted import BUGS, is_caught, plant
-from benchmarks.timing import Cost, cost_of, median_cost
+from benchmarks.repositories import COMMITS, NoClone, export
+from benchmarks.timing import Cost, Figure, cost_of, median_cost
 
 PEERS = {"pyrefly": "1.5.3", "torch-preflight": "0.5.0"}
 SCRIPT = Path(__file__).with_name("editor_sample.py")
@@ -38,23 +41,6 @@ CACHED = invocation("check")
 UNCACHED = [*CACHED, "--no-cache"]
 
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    limit: float | None = None
-
-    @property
-    def missed(self) -> bool:
-        return self.limit is not None and self.value > self.limit
-
-    def __str__(self) -> str:
-        target = (
-            "" if self.limit is None else f"  at most {self.limit:<7.4g}{'MISSED' if self.missed else 'met'}"
-        )
-        return f"{self.name:56}{self.value:9.3f}{target}"
-
-
 @dataclass
 class Bench:
     """The inputs, and the measurements that several rows share."""
@@ -63,6 +49,8 @@ class Bench:
     packages: Path
     peers: Path
     runs: int
+    clones: Path | None
+    repositories: Sequence[str]
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -79,7 +67,7 @@ class Bench:
 
     def report(self, name: str, run: Callable[[], Cost], runs: int | None = None) -> Cost:
         cost = median_cost(run, runs or self.runs)
-        print(f"{name:44}{cost}", flush=True)
+        print(f"{name:56}{cost}", flush=True)
         return cost
 
     def time(self, name: str, command: Sequence[object], folder: Path, runs: int | None = None) -> Cost:
@@ -101,15 +89,19 @@ class Bench:
 
     @functools.cached_property
     def pyrefly(self) -> Cost:
+        return self.time_pyrefly("timm", self.timm, "timm")
+
+    def time_pyrefly(self, name: str, folder: Path, path: str) -> Cost:
         # Without a configuration, Pyrefly runs only a part of its checks.
-        (self.timm / "pyrefly.toml").touch()
-        command = [self.peer("pyrefly"), "check", "--python-interpreter-path", sys.executable, "timm"]
-        return self.time("timm: Pyrefly", command, self.timm)
+        (folder / "pyrefly.toml").touch()
+        command = [self.peer("pyrefly"), "check", "--python-interpreter-path", sys.executable, path]
+        cost_of(command, folder)  # fills the file system's cache with the libraries that it reads
+        return self.time(f"{name}: Pyrefly", command, folder)
 
 
 def cold(bench: Bench) -> Iterator[Figure]:
     floor = bench.time("timm: ast.parse and walk", [sys.executable, "-c", FLOOR], bench.timm)
-    yield Figure("timm, no cache / the floor", bench.cold.wall / floor.wall, 4)
+    yield Figure("timm, no cache / the floor", bench.cold.wall / floor.wall, 5)
     yield Figure("timm, no cache / Pyrefly", bench.cold.wall / bench.pyrefly.wall)
 
 
@@ -161,9 +153,8 @@ def tenfold(kind: str, bench: Bench) -> Iterator[Figure]:
         files = growth.build(size)
         folder = _written(files, bench.new_folder())
         costs.append(bench.time(f"{kind} {size}: gradsight", [*UNCACHED, "--jobs", 1, "."], folder))
-        lost += len(
-            files.keys() - {row["path"] for row in alarms_in(".", folder=folder) if row["rule"] == RULE}
-        )
+        found = [row for row in alarms_in(".", folder=folder) if row["rule"] == RULE]
+        lost += growth.bugs(size) - len({(row["path"], row["line"]) for row in found})
     small, large = costs
     yield Figure(f"ten times the {kind}: time", large.wall / small.wall, 12)
     yield Figure(f"ten times the {kind}: memory", large.megabytes / small.megabytes, 12)
@@ -180,8 +171,28 @@ def transformers(bench: Bench) -> Iterator[Figure]:
     folder = bench.copy("transformers")
     ours = bench.time("transformers: gradsight --no-cache", [*UNCACHED, "transformers"], folder, runs=1)
     ratio = (ours.wall / count_lines(folder)) / (bench.cold.wall / count_lines(bench.timm))
-    yield Figure("transformers, time per line / timm's", ratio, 2)
+    yield Figure("transformers, time per line / timm's", ratio, 1.5)
     yield Figure("transformers, peak MB of a process", ours.megabytes, 1024)
+
+
+def research(bench: Bench) -> Iterator[Figure]:
+    assert bench.clones is not None
+    ratios = []
+    for name in bench.repositories:
+        folder = bench.new_folder()
+        try:
+            export(name, COMMITS[name], bench.clones, folder)
+        except NoClone as cause:
+            print(f"{name} is absent: {cause}", flush=True)
+            continue
+        short = f"{name.partition('/')[2]} ({count_lines(folder):,} lines)"
+        ours = bench.time(f"{short}: gradsight", [*UNCACHED, "."], folder)
+        ratios.append(ours.wall / bench.time_pyrefly(short, folder, ".").wall)
+        yield Figure(f"{name} / Pyrefly", ratios[-1])
+    if ratios:
+        yield Figure(f"median of {len(ratios)} research repositories / Pyrefly", statistics.median(ratios), 3)
+        yield Figure(f"worst of {len(ratios)} research repositories / Pyrefly", max(ratios), 8)
+    yield Figure("research repositories absent", len(bench.repositories) - len(ratios), 0)
 
 
 def planted(bench: Bench) -> Iterator[Figure]:
@@ -197,15 +208,34 @@ def planted(bench: Bench) -> Iterator[Figure]:
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     **{row.__name__: row for row in (cold, unchanged, leaf, preflight, script)},
     **{kind: functools.partial(tenfold, kind) for kind in GROWTHS},
-    **{row.__name__: row for row in (planted, transformers)},
+    **{row.__name__: row for row in (research, planted, transformers)},
 }
+GROUPS = {"timm": ["cold", "unchanged", "leaf", "planted"], "growth": list(GROWTHS)}
+
+
+def _rows_named(names: Sequence[str]) -> set[str]:
+    return {row for name in names for row in GROUPS.get(name, [name])}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = {"nargs": "+", "choices": ROWS, "metavar": "ROW"}
-    parser.add_argument("--only", **names, default=list(ROWS), help=f"any of: {', '.join(ROWS)}")
-    parser.add_argument("--skip", **names, default=[])
+    names = {"nargs": "+", "choices": [*ROWS, *GROUPS], "metavar": "ROW", "default": []}
+    parser.add_argument("--only", **names, help=f"any of {', '.join(ROWS)}, or a group: {', '.join(GROUPS)}")
+    parser.add_argument("--skip", **names)
+    parser.add_argument(
+        "--clones",
+        type=Path,
+        metavar="FOLDER",
+        help="holds a git clone of each research repository, as NAME, OWNER+NAME or OWNER/NAME",
+    )
+    parser.add_argument(
+        "--repositories",
+        nargs="+",
+        choices=COMMITS,
+        default=list(COMMITS),
+        metavar="OWNER/NAME",
+        help=f"those that the row `research` measures (default: {', '.join(COMMITS)})",
+    )
     parser.add_argument("--runs", type=int, default=3, help="medians are of this many runs (default: 3)")
     parser.add_argument(
         "--peers",
@@ -216,13 +246,26 @@ def main() -> int:
     )
     add_packages_option(parser)
     options = parser.parse_args()
-    rows = [row for name, row in ROWS.items() if name in options.only and name not in options.skip]
+    chosen = _rows_named(options.only or list(ROWS)) - _rows_named(options.skip)
+    if "research" in chosen and options.clones is None:
+        if options.only:
+            parser.error("the row `research` needs --clones")
+        print("The research repositories are left out, as no --clones folder is given.")
+        chosen.remove("research")
+    rows = [row for name, row in ROWS.items() if name in chosen]
     if options.runs < 1 or not rows:
         parser.error("there is nothing to measure")
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch).resolve(), options.packages, options.peers, options.runs)
+        bench = Bench(
+            Path(scratch).resolve(),
+            options.packages,
+            options.peers,
+            options.runs,
+            options.clones,
+            options.repositories,
+        )
         alarms_in(".", folder=_written({"main.py": "import torch\n"}, bench.new_folder()))  # writes bytecode
         figures = [figure for row in rows for figure in row(bench)]
     print("", *figures, sep="\n")

@@ -1,4 +1,4 @@
-"""Times whole processes. Not for Windows."""
+"""Times whole processes, and holds figures against their targets. Not for Windows."""
 
 from __future__ import annotations
 
@@ -25,6 +25,23 @@ class Cost:
 
     def __str__(self) -> str:
         return f"{self.wall:8.2f} s wall{self.cpu:8.2f} s CPU{self.megabytes:6.0f} MB"
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    limit: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        return self.limit is not None and self.value > self.limit
+
+    def __str__(self) -> str:
+        target = (
+            "" if self.limit is None else f"  at most {self.limit:<7.4g}{'MISSED' if self.missed else 'met'}"
+        )
+        return f"{self.name:60}{self.value:9.3f}{target}"
 
 
 def cost_of(command: Sequence[object], folder: Path) -> Cost:

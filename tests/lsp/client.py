@@ -30,6 +30,7 @@ class Client:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **popen)
         self.received: list[Message] = []  # the server's requests and notifications, in order
         self.handlers: dict[str, Callable[[Any], Any]] = {}  # a request with none is answered null
+        self.timeout = TIMEOUT  # for each wait, in seconds
         self._responses: dict[int, Message] = {}
         self._inbox: queue.Queue[Message | None] = queue.Queue()
         self._ids = itertools.count(1)
@@ -68,7 +69,7 @@ class Client:
         return [message.get("params") for message in self.received if message["method"] == method]
 
     def until(self, condition: Callable[[], Any]) -> Any:
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + self.timeout
         while not (outcome := condition()):
             try:
                 message = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
