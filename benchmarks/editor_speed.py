@@ -7,6 +7,7 @@ missed. The rows are:
   script   a 300-line training script, in every server
   memory   a thousand edits of that script
   project  an edit in the model's `forward`, in a project of 5,000 lines
+  data     the script beside 100,000 data files, over the script alone
 """
 
 from __future__ import annotations
@@ -37,9 +38,12 @@ EDITED = "summary = loss."  # the method that follows is swapped, which changes 
 METHODS = ["detach()", "clone()"]
 MEMORY_EDITS = 1000
 
+DATA_FILES = 100_000
+DATA_LAYOUTS = {"flat": DATA_FILES, "nested": 10}  # files in each folder
+
 PROJECT_FILES = ("train.py", "vision/models/network.py")
 IN_FORWARD = "features = "
-ACTIVATIONS = ["Tanh", "Sigmoid"]
+ACTIVATIONS = [".tanh()", ".sigmoid()"]
 PROJECT_ROUNDS = 5  # at most, as each takes seconds
 
 
@@ -136,21 +140,21 @@ def memory(bench: Bench) -> Iterator[Figure]:
 
 
 def _edit_forward(session: Session) -> str:
-    """Changes what the loss is computed from, to code that is new each time. Gives the new `grad_fn`."""
+    """Changes what the loss is computed from, to code that is new each time. Gives the new last call."""
     version = session.version + 1
     activation = ACTIVATIONS[version % 2]
-    session.edit(IN_FORWARD, f"self.project(pooled * 1.{version:03}).{activation.lower()}()")
-    return f"{activation}Backward0"
+    session.edit(IN_FORWARD, f"self.project(pooled * 1.{version:03}){activation}")
+    return activation
 
 
 def _time_hover(session: Session, is_ours: bool) -> float:
     started = time.perf_counter()
-    grad_fn = _edit_forward(session)
+    call = _edit_forward(session)
     card = session.hover(IN_FORWARD)
     elapsed = time.perf_counter() - started
     if is_ours:
-        if grad_fn not in card:
-            raise AssertionError(f"the hover does not name {grad_fn}: {card}")
+        if call not in card:
+            raise AssertionError(f"the hover does not name {call}: {card}")
         session.caught_up()
     return elapsed
 
@@ -196,7 +200,59 @@ def project(bench: Bench) -> Iterator[Figure]:
     yield Figure("project: a bug typed into `forward`, missed", not caught, 0)
 
 
-ROWS = {row.__name__: row for row in (script, memory, project)}
+def _write_data(folder: Path, in_each: int) -> None:
+    for number in range(DATA_FILES):
+        place = folder / f"{number // in_each // 100}" / f"{number // in_each}"
+        if number % in_each == 0:
+            place.mkdir(parents=True)
+        (place / f"{number}.jpg").touch()
+
+
+def _reaction_times(folder: Path, rounds: int) -> dict[str, float]:
+    with opened(SERVER, folder, "train.py") as session:
+
+        def save() -> None:
+            session.notify("textDocument/didSave", {"textDocument": {"uri": session.uri}})
+            session.caught_up()
+
+        def new_files() -> None:
+            names = ["notes.py", *(f"data/0/0/{number}.jpg" for number in range(10))]
+            changes = [{"uri": (folder / name).as_uri(), "type": 1} for name in names]
+            session.notify("workspace/didChangeWatchedFiles", {"changes": changes})
+            session.caught_up()
+
+        session.caught_up()
+        edited = statistics.median(seconds(_edit_and_hover, session) for _ in range(rounds))
+        session.caught_up()
+        return {
+            "edit to hover": edited,
+            "save": statistics.median(seconds(save) for _ in range(rounds)),
+            "file events": statistics.median(seconds(new_files) for _ in range(rounds)),
+        }
+
+
+def data(bench: Bench) -> Iterator[Figure]:
+    """git does not ignore the data. An ignored folder is never listed."""
+
+    def workspace(name: str) -> Path:
+        (folder := bench.folder / name).mkdir()
+        shutil.copy(SAMPLE, folder / "train.py")
+        (folder / "gradsight.toml").touch()
+        (folder / "notes.py").touch()
+        return folder
+
+    alone = _reaction_times(workspace("alone"), bench.rounds)
+    for layout, in_each in DATA_LAYOUTS.items():
+        folder = workspace(layout)
+        _write_data(folder / "data", in_each)
+        for action, taken in _reaction_times(folder, bench.rounds).items():
+            print(f"{layout} data, {action:16}{taken * 1000:8.1f} ms; alone{alone[action] * 1000:8.1f} ms")
+            # A save alone takes milliseconds, so each delay is set against the edit's time.
+            delay = (taken - alone[action]) / alone["edit to hover"]
+            yield Figure(f"{layout} data: delay to {action} / an edit without data", delay, 0.25)
+
+
+ROWS = {row.__name__: row for row in (script, memory, project, data)}
 
 
 def main() -> int:
