@@ -165,3 +165,18 @@ def test_a_folder_of_callers_may_go_and_come_back(editor, project, tmp_path):
     shutil.move(tmp_path / "away", folder)
     editor.notify("workspace/didChangeWatchedFiles", {"changes": [{"uri": folder.as_uri(), "type": 1}]})
     editor.diagnostics(model, NON_LEAF_RULE)
+
+
+def test_a_caller_that_appears_among_data_files_counts(editor, project):
+    data = {f"{folder}/{number}/sample.npy": "" for folder in ("data", "runs") for number in range(40)}
+    Project(project).write({"gradsight.toml": "", "model.py": MODEL, **data})
+    model, watched, unwatched = project / "model.py", project / "data/7/train.py", project / "runs/7/train.py"
+    model = editor.open(model, MODEL)
+    editor.diagnostics(model)
+    changed_on_disk(editor, watched, TRAIN)
+    editor.diagnostics(model, NON_LEAF_RULE)
+    changed_on_disk(editor, watched, "")
+    editor.diagnostics(model)
+    unwatched.write_text(TRAIN)
+    editor.close(editor.open(unwatched, TRAIN))
+    editor.diagnostics(model, NON_LEAF_RULE)

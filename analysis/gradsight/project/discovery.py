@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gradsight.project.configuration import Configuration
+from gradsight.project.data_folders import DataFolders, Listing
 from gradsight.project.errors import NothingFound, UsageError
 from gradsight.project.folder_filter import FolderFilter, SkipReason
+from gradsight.source.listing import FolderReader
 
 SUFFIXES = (".py", ".ipynb")
 
@@ -51,32 +53,47 @@ def walk(
     configuration: Configuration,
     enter: Callable[[str], bool] = bool,
     skipped: dict[str, SkipReason] | None = None,
+    data: DataFolders | None = None,
 ) -> Iterator[str]:
-    """The programs under `top`, and any folder that cannot be listed. Links to folders are not followed."""
-    pending = [FolderFilter.at(top, configuration, named=True)]
+    """The programs under `top`, and any folder that cannot be listed. Links to folders are not followed.
+
+    The folders in `data` are passed over, and a search that runs to its end adds to them.
+    """
+
+    def is_wanted(path: str, is_folder: bool, here: FolderFilter) -> bool:
+        why = here.skips(path, is_folder)
+        if why and skipped is not None:
+            skipped[path] = why
+        return why is None
+
+    searched: dict[str, Listing] = {}
+    pending = [(top, FolderFilter.at(top, configuration, named=True))]
     while pending:
-        here = pending.pop()
+        folder, here = pending.pop()
         try:
-            with os.scandir(here.folder) as listing:
-                entries = list(listing)
+            listing = searched[folder] = _listing_of(folder)
         except OSError:
-            yield here.folder
+            yield folder
             continue
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if not (is_folder or _is_program(entry)):
-                continue
-            if why := here.skips(entry.path, is_folder):
-                if skipped is not None:
-                    skipped[entry.path] = why
-            elif not is_folder:
-                yield entry.path
-            elif enter(entry.path):
-                pending.append(here.enter(entry.path))
+        # Most folders of a data set have nothing to filter, and entering one takes several system calls.
+        if folder != top and (listing.folders or listing.programs):
+            here = here.enter(folder)
+        yield from (path for path in listing.programs if is_wanted(path, False, here))
+        inner = sorted(listing.folders.difference(data.inside(folder) if data else ()))
+        pending += ((path, here) for path in inner if is_wanted(path, True, here) and enter(path))
+    if data:
+        data.learn(searched)
+
+
+@FolderReader
+def _listing_of(entries: Sequence[os.DirEntry[str]]) -> Listing:
+    folders = frozenset(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
+    named = [entry for entry in entries if entry.name.endswith(SUFFIXES) and entry.path not in folders]
+    return Listing(folders, tuple(entry.path for entry in named if _is_program(entry)), len(entries))
 
 
 def _is_program(entry: os.DirEntry[str]) -> bool:
     # macOS leaves `._name` beside a file on foreign disks, and Emacs leaves `.#name`.
-    if not entry.name.endswith(SUFFIXES) or entry.name.startswith(("._", ".#")):
+    if entry.name.startswith(("._", ".#")):
         return False
     return not (entry.is_symlink() and os.path.isdir(entry.path))

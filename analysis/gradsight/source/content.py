@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradsight.source.decoding import decode
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.limits import MAX_CODE_MB, MAX_NOTEBOOK_MB, check_size
+from gradsight.source.listing import FolderReader
 from gradsight.source.notebook import Cells, read_cells
 
 Content = str | Cells  # a script's text with its own line ends, or a notebook's cells
@@ -57,15 +59,20 @@ def read_bytes(path: str) -> bytes:
         raise UnreadableSource("its path is not valid") from error
 
 
+@FolderReader
+def _names_in(entries: Sequence[os.DirEntry[str]]) -> tuple[str, ...]:
+    suffixes = (".py", *CONFIG_SUFFIXES)
+    names = [entry.name for entry in entries if entry.name.endswith(suffixes) or entry.is_dir()]
+    names = [name for name in names if not name.startswith((".", "__pycache__"))]
+    return tuple(sorted(names)) if len(names) <= _MOST_LISTED else ()
+
+
 def list_folder(folder: str) -> tuple[str, ...]:
     """Its subfolders, Python files and config files. A folder that cannot be listed, or is huge, has none."""
     try:
-        with os.scandir(folder) as entries:
-            names = [e.name for e in entries if e.name.endswith((".py", *CONFIG_SUFFIXES)) or e.is_dir()]
+        return _names_in(folder)
     except (OSError, ValueError):
         return ()
-    names = [name for name in names if not name.startswith((".", "__pycache__"))]
-    return tuple(sorted(names)) if len(names) <= _MOST_LISTED else ()
 
 
 def decode_content(path: str, data: bytes) -> Content:

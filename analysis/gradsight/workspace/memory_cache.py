@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from gradsight.project.data_folders import DataFolders
+from gradsight.project.settings import Settings
 from gradsight.source.store import ParsedFiles, SourceStore, Unsaved
 from gradsight.workspace.importers import ImportIndex
 from gradsight.workspace.jobs import Job, Result
@@ -13,17 +15,28 @@ _KEPT_RESULTS = 4096
 
 
 class MemoryCache:
-    """Each entry is checked against the files before use, so it never needs clearing."""
+    """Each entry is checked against the files before use, except that a folder of data needs `notice`."""
 
     def __init__(self) -> None:
         self.imports = ImportIndex()
         self._parsed = ParsedFiles()
         self._results: dict[Job, Result] = {}
+        self._data_folders: dict[object, DataFolders] = {}
         self._lock = threading.Lock()
 
     def sources(self, unsaved: Mapping[str, Unsaved] | None = None) -> SourceStore:
         """A fresh view of the files, which parses only those that have changed."""
         return SourceStore(unsaved, self._parsed)
+
+    def data_folders(self, settings: Settings) -> DataFolders:
+        key = settings.root, settings.marked_root, settings.exclude
+        return self._data_folders.setdefault(key, DataFolders())
+
+    def notice(self, paths: Iterable[str]) -> None:
+        """Programs may have appeared at these paths."""
+        for path in paths:
+            for data in self._data_folders.values():
+                data.notice(path)
 
     def get(self, job: Job) -> Result | None:
         return self._results.get(job)

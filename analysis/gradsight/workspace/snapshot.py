@@ -236,7 +236,7 @@ class Workspace:
         def belongs(folder: str) -> bool:
             return (settings.marked_root or is_package(folder)) and not self._configuration.marks_root(folder)
 
-        return walk(settings.root, self._configuration, belongs)
+        return walk(settings.root, self._configuration, belongs, data=self._memory.data_folders(settings))
 
     def _job(self, path: str, detail: Detail, named: frozenset[str]) -> Job:
         settings = self._configuration.for_file(path)

@@ -6,7 +6,7 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent import futures
 from dataclasses import dataclass, field
 from functools import partial
@@ -47,6 +47,11 @@ class Analyses:
         self._revision: _Revision | None = None
         self._awaited: set[futures.Future[Any]] = set()
         self._quiet_from = 0.0
+        self._appeared: set[str] = set()  # until the worker has answered a request that names them
+
+    def notice(self, paths: Iterable[str]) -> None:
+        """Programs may have appeared here, also among data, which the search for callers passes over."""
+        self._appeared.update(paths)
 
     def invalidate(self, *, debounce: bool) -> None:
         """Drops all reports and cancels their work, after a change to text, files on disk or settings."""
@@ -135,7 +140,8 @@ class Analyses:
             files = self._documents.files()
             sources = SourceStore({path: file.content for path, file in files.items()})
             locations = Locations(files, sources, self._documents.encoding)
-            self._revision = _Revision(Snapshot(next(self._numbers), files, sources, locations))
+            snapshot = Snapshot(next(self._numbers), files, sources, locations, frozenset(self._appeared))
+            self._revision = _Revision(snapshot)
         return self._revision
 
     async def _build(
@@ -157,6 +163,9 @@ class Analyses:
         future = self._worker.submit(snapshot.state(preferences), request, urgent=urgent)
         self._awaited.add(future)
         try:
-            return await asyncio.wrap_future(future)
+            answer = await asyncio.wrap_future(future)
         finally:
             self._awaited.discard(future)
+        if self._revision and self._revision.snapshot is snapshot:
+            self._appeared -= snapshot.appeared
+        return answer

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
 from lsprotocol import types
@@ -30,15 +31,21 @@ def _holds_source(folder: str) -> bool:
     return any(any(map(_is_source, names)) for _, _, names in os.walk(folder))
 
 
-def _matters(change: types.FileEvent, reads: set[str]) -> bool:
-    """A training run may write files all the time. Of a folder's files, an editor reports only the folder."""
-    path = path_of(change.uri) or ""
-    if path in reads or change.type == types.FileChangeType.Changed:
-        return path in reads
-    is_listed = os.path.join(os.path.dirname(path), "") in reads
-    if is_listed and (path.endswith(CONFIG_SUFFIXES) or not os.path.isfile(path)):
-        return True
-    return any(read.startswith(os.path.join(path, "")) for read in reads) or _holds_source(path)
+def _alters_listings(paths: Iterable[str], reads: set[str]) -> bool:
+    """Of paths that have come or gone. Of a folder's files, an editor reports only the folder."""
+    above_reads = {str(folder) for read in reads for folder in PurePath(read).parents}
+    listed = {os.path.dirname(read) for read in reads if read.endswith(os.sep)}
+
+    def is_listed(path: str) -> bool:
+        return os.path.dirname(path) in listed and (
+            path.endswith(CONFIG_SUFFIXES) or not os.path.isfile(path)
+        )
+
+    return any(path in above_reads or path in listed or is_listed(path) for path in paths)
+
+
+def _folders_with_source(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if os.path.isdir(path) and _holds_source(path)]
 
 
 def register(session: Session, publisher: Publisher) -> None:
@@ -47,6 +54,7 @@ def register(session: Session, publisher: Publisher) -> None:
     def closed(uri: str) -> None:
         if path := documents.close(uri):
             session.preferences.forget(path)
+            session.analyses.notice([path])  # it may have been saved among data, and no watcher have said so
             publisher.changed()
 
     @feature(DID_HIDE)
@@ -84,15 +92,24 @@ def register(session: Session, publisher: Publisher) -> None:
 
     @feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
     def did_change_files(params: types.DidChangeWatchedFilesParams) -> None:
-        if any(_is_source(path_of(change.uri) or "") for change in params.changes):
+        changes = [(path_of(change.uri) or "", change.type) for change in params.changes]
+        paths = {path for path, _ in changes}
+        if sources := {path for path in paths if _is_source(path)}:
+            session.analyses.notice(sources)
             publisher.changed(debounce=True)
-        else:
-            session.in_background(recheck_if_read(params.changes))
+        if others := paths - sources:
+            came_or_went = {path for path, kind in changes if kind != types.FileChangeType.Changed}
+            session.in_background(recheck_if_read(others, came_or_went - sources))
 
-    async def recheck_if_read(changes: Sequence[types.FileEvent]) -> None:
-        reads = await session.analyses.reads()
-        if await asyncio.to_thread(any, (_matters(change, reads) for change in changes)):
-            publisher.changed(debounce=True)
+    async def recheck_if_read(paths: set[str], came_or_went: set[str]) -> None:
+        """A training run may write files all the time."""
+        if folders := await asyncio.to_thread(_folders_with_source, came_or_went):
+            session.analyses.notice(folders)
+        else:
+            reads = await session.analyses.reads()
+            if reads.isdisjoint(paths) and not await asyncio.to_thread(_alters_listings, came_or_went, reads):
+                return
+        publisher.changed(debounce=True)
 
     @feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
     def did_change_settings(params: types.DidChangeConfigurationParams) -> None:

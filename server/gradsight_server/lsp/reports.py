@@ -24,6 +24,7 @@ class Snapshot(NamedTuple):
     files: Mapping[str, OpenFile]
     sources: SourceStore
     locations: Locations
+    appeared: frozenset[str]  # as in `WorkspaceState`
 
     def closed_script(self, path: str) -> OpenFile | None:
         """The file on disk, as if it were open. The protocol has no place inside a closed notebook."""
@@ -43,7 +44,7 @@ class Snapshot(NamedTuple):
             fallback_python=preferences.default_python,
             cache=True,
         )
-        return WorkspaceState(self.revision, self.sources.unsaved, options)
+        return WorkspaceState(self.revision, self.sources.unsaved, options, self.appeared)
 
 
 class FileReport(NamedTuple):

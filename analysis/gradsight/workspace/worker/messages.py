@@ -17,6 +17,7 @@ class WorkspaceState(NamedTuple):
     revision: int
     unsaved: Mapping[str, Unsaved]
     options: Options
+    appeared: frozenset[str] = frozenset()  # where programs may be new since an earlier revision
 
 
 class Kind(Enum):

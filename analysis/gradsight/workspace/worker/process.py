@@ -40,6 +40,7 @@ class _Workspaces:
             if len(self._opened - state.unsaved.keys()) > _MOST_CLOSED_FILES_KEPT:
                 self._memory, self._opened = MemoryCache(), set()
             self._opened.update(state.unsaved)
+            self._memory.notice(state.appeared)
             self._latest = state.revision, self._memory.sources(state.unsaved)
         return Workspace(state.options, self._latest[1], self._memory, cancelled)
 
