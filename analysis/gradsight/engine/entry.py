@@ -91,6 +91,8 @@ def _quick_hover(runner: Runner, options: EngineOptions, place: tuple[int, int])
         if rows and entry is EntryKind.PROGRAM:  # nothing later would count against these
             rows = _with_option_defaults(rows, log.options_tested, unconfirmed=not sees_every_path)
             break
+        if options.is_answered:
+            break
     return EntryReport(runner.file.path, (), runner.reads, tuple(rows), callers=tuple(callers))
 
 

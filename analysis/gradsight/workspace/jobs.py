@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gradsight.engine.reports import EngineOptions, EntryReport
@@ -16,6 +16,9 @@ from gradsight.source.store import SourceStore
 class Job(NamedTuple):
     path: str
     options: EngineOptions
+
+    def focused_on(self, paths: Iterable[str]) -> Job:
+        return Job(self.path, self.options._replace(focus=frozenset(paths)))
 
 
 class Result(NamedTuple):

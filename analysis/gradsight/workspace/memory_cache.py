@@ -20,7 +20,7 @@ class MemoryCache:
     def __init__(self) -> None:
         self.imports = ImportIndex()
         self._parsed = ParsedFiles()
-        self._results: dict[Job, Result] = {}
+        self._results: dict[Job, tuple[frozenset[str], Result]] = {}  # each with its job's focus
         self._data_folders: dict[object, DataFolders] = {}
         self._lock = threading.Lock()
 
@@ -39,11 +39,16 @@ class MemoryCache:
                 data.notice(path)
 
     def get(self, job: Job) -> Result | None:
-        return self._results.get(job)
+        """One with another focus will do, if it explains each file of this focus that the job reads."""
+        focus, result = self._results.get(job.focused_on(()), ((), None))
+        return (
+            result if result and result.report.reads.isdisjoint(job.options.focus.difference(focus)) else None
+        )
 
     def put(self, job: Job, result: Result) -> None:
+        key = job.focused_on(())
         with self._lock:
-            self._results.pop(job, None)
-            self._results[job] = result
+            self._results.pop(key, None)
+            self._results[key] = job.options.focus, result
             if len(self._results) > _KEPT_RESULTS:
                 del self._results[next(iter(self._results))]

@@ -53,7 +53,7 @@ class Scheduler:
             if result := self._known(job, environments):
                 yield result
             else:
-                missing.append(job)
+                missing.append(self._widened(job))
         for job, outcome in self._compute(missing):
             if isinstance(outcome, Result):
                 self.memory.put(job, outcome)
@@ -63,6 +63,16 @@ class Scheduler:
             elif self.options.raise_crashes:
                 raise RuntimeError(f"{outcome.path}: {outcome.message}\n{outcome.traceback}")
             yield outcome
+
+    def known(self, job: Job) -> Result | None:
+        """The job's result, if it takes no analysis."""
+        return self._known(job, _Environments())
+
+    def _widened(self, job: Job) -> Job:
+        """An editor will ask about each open file, and one run of a program can explain them all."""
+        if job.options.detail is Detail.EXPRESSIONS and job.options.hover_line is None:
+            return job.focused_on(job.options.focus.union(self.options.open_documents))
+        return job
 
     def _poll(self) -> None:
         if self.cancelled and self.cancelled():

@@ -19,12 +19,13 @@ from gradsight.project.settings import Options, Settings
 from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
 from gradsight.resolve.launch import Launch
 from gradsight.results.coverage import StepCount
-from gradsight.results.explanations import BackwardReach, Explanation
+from gradsight.results.explanations import BackwardReach, EntryKind, Explanation
 from gradsight.results.findings import Finding
 from gradsight.results.runs import Program
 from gradsight.source.content import decode_content, size_limit_mb
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.excerpts import Excerpts
+from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory_cache import MemoryCache
@@ -47,6 +48,12 @@ class Analysis(NamedTuple):
     merged_away: tuple[Finding, ...] = ()  # other places where the root cause of a finding shows
     steps: StepCount = StepCount()  # in `files`, or run by them
     programs: tuple[Program, ...] = ()  # that run `files`; their parameters need `Detail.EXPRESSIONS`
+
+
+def _explaining(report: EntryReport, is_wanted: Callable[[Span], bool]) -> EntryReport:
+    return report._replace(
+        explanations=tuple(row for row in report.explanations if is_wanted(row.explanation.span))
+    )
 
 
 class Workspace:
@@ -138,13 +145,28 @@ class Workspace:
     def quick_hover(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
         """What `analyse` would explain on one line, sooner. It may name an assumption that is not needed."""
         named, importers = frozenset({path}), self._importers([path], {path})
-        jobs = (self._job(entry, Detail.EXPRESSIONS, named) for entry in named | importers)
-        narrowed = [
-            Job(job.path, job.options._replace(hover_line=(cell, line), stands_alone=not importers))
-            for job in jobs
-        ]
-        outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run(narrowed)
-        return tuple(merge_explanations([each.report for each in outcomes if isinstance(each, Result)]))
+        scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled)
+        entries = sorted(named | importers)
+        scripts = likely_scripts(entries, self.sources) if importers else ()
+        reports: list[EntryReport] = []
+        for entry in dict.fromkeys([*scripts, *entries]):
+            job = self._job(entry, Detail.EXPRESSIONS, named)
+            narrowed = job.options._replace(
+                hover_line=(cell, line),
+                stands_alone=not importers,
+                is_answered=any(
+                    row.entry is EntryKind.PROGRAM for each in reports for row in each.explanations
+                ),
+            )
+            outcome = scheduler.known(job) or next(scheduler.run([Job(entry, narrowed)]))
+            if isinstance(outcome, Result):
+                reports.append(
+                    _explaining(
+                        outcome.report,
+                        lambda span: span[:2] == (path, cell) and span.line <= line <= span.end_line,
+                    )
+                )
+        return tuple(merge_explanations(reports))
 
     def flow(self, path: str, cell: int = 0, line: int | None = None, column: int | None = None) -> Flow:
         """To a tensor, or with no line to the last `backward()`. Raises `NoFlow` if there is none."""
@@ -197,7 +219,9 @@ class Workspace:
         return Analysis(
             tuple(files),
             tuple(map(policy.applied_to, selection.findings)),
-            tuple(row for row in merge_explanations(reports) if row.span.path in named),
+            tuple(
+                merge_explanations([_explaining(each, lambda span: span.path in named) for each in reports])
+            ),
             tuple(row for row in merge_backwards(reports) if row.span.path in named),
             named.union((failure.path for failure in failures), *(report.reads for report in reports)),
             tuple(failures),

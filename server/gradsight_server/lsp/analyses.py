@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent import futures
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _DEBOUNCE_SECONDS = 0.2
+_HEAD_START_SECONDS = 0.15  # of the pause, in which the edited file is analysed already
 _POLL_SECONDS = 0.1
 
 
@@ -35,7 +37,10 @@ _POLL_SECONDS = 0.1
 class _Revision:
     snapshot: Snapshot
     reports: dict[str, asyncio.Task[FileReport | None]] = field(default_factory=dict)
-    hovered: set[str] = field(default_factory=set)
+    hover_seconds: dict[str, float] = field(default_factory=dict)  # that a file's last quick hover took
+
+    def has_report(self, path: str) -> bool:
+        return path in self.reports and self.reports[path].done()
 
 
 class Analyses:
@@ -53,10 +58,13 @@ class Analyses:
         """Programs may have appeared here, also among data, which the search for callers passes over."""
         self._appeared.update(paths)
 
-    def invalidate(self, *, debounce: bool) -> None:
-        """Drops all reports and cancels their work, after a change to text, files on disk or settings."""
+    def invalidate(self, *, debounce: bool, cancel: bool = True) -> None:
+        """Drops all reports, after a change to text, files on disk or settings.
+
+        Work that is not cancelled runs to its end, and the worker reuses what of it still holds.
+        """
         self._revision = None
-        for future in self._awaited:
+        for future in self._awaited if cancel else ():
             settle(future, None)
         if debounce:
             self._quiet_from = time.monotonic() + _DEBOUNCE_SECONDS
@@ -74,6 +82,11 @@ class Analyses:
         """Waits for a pause in the typing."""
         while (wait := self._quiet_from - time.monotonic()) > 0:
             await asyncio.sleep(wait)
+
+    async def start_early(self, path: str) -> None:
+        """Analyses a file that is being edited, from shortly before the pause counts as one."""
+        await asyncio.sleep(self._quiet_from - _HEAD_START_SECONDS - time.monotonic())
+        await self.report(path, urgent=True)
 
     async def report(self, path: str, *, urgent: bool, even_closed: bool = False) -> FileReport | None:
         """The report on the text as it is when this returns; `None` if the file is not open then.
@@ -100,15 +113,21 @@ class Analyses:
     async def quick_hover(self, path: str, place: tuple[int, int]) -> FileReport | None:
         """A report that covers a cell and line: the full one if it is ready, else one for that line.
 
-        A revision gets one such partial report, since each delays the full one, which covers every line.
+        Each partial report delays the full one, which covers every line. So a further hover first waits
+        for the full one, for as long as the last partial one took.
         """
         revision = self._current()
-        is_ready = path in revision.reports and revision.reports[path].done()
-        if path in revision.snapshot.files and path not in revision.hovered and not is_ready:
-            revision.hovered.add(path)
-            request = partial(requests.quick_hover, path, *place)
+        if path in revision.hover_seconds and not revision.has_report(path):
+            with suppress(asyncio.TimeoutError):
+                return await asyncio.wait_for(self.report(path, urgent=True), revision.hover_seconds[path])
+        text = revision.snapshot.sources.unsaved
+        while (revision := self._current()).snapshot.sources.unsaved == text and path in text:
+            if revision.has_report(path):
+                break
+            started, request = time.monotonic(), partial(requests.quick_hover, path, *place)
             report = await self._build(revision.snapshot, revision.snapshot.files[path], request, urgent=True)
             if revision is self._revision:
+                revision.hover_seconds[path] = time.monotonic() - started
                 return report
         return await self.report(path, urgent=True)
 

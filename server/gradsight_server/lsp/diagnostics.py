@@ -101,8 +101,8 @@ class Publisher:
         can = self._session.capability
         return bool(can("text_document.diagnostic") and can("workspace.diagnostics.refresh_support"))
 
-    def changed(self, path: str | None = None, *, debounce: bool = False) -> None:
-        self._session.analyses.invalidate(debounce=debounce)
+    def changed(self, path: str | None = None, *, debounce: bool = False, cancel: bool = True) -> None:
+        self._session.analyses.invalidate(debounce=debounce, cancel=cancel)
         self.stop()
         for uri in self._published.keys() - {document.uri for document in self._session.documents}:
             del self._published[uri]
@@ -123,6 +123,8 @@ class Publisher:
 
     async def _refresh(self, first: str | None) -> None:
         session = self._session
+        if first is not None:
+            await session.analyses.start_early(first)
         await session.analyses.settled()
         for path in sorted(session.documents.files(), key=lambda path: path != first):
             if report := await session.analyses.report(path, urgent=False):

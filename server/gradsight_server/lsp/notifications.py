@@ -75,8 +75,9 @@ def register(session: Session, publisher: Publisher) -> None:
         closed(params.text_document.uri)
 
     @feature(types.TEXT_DOCUMENT_DID_SAVE)
-    def did_save(_: types.DidSaveTextDocumentParams) -> None:
-        publisher.changed()  # the only moment to reread the disk when the client watches no files
+    def did_save(params: types.DidSaveTextDocumentParams) -> None:
+        # The only moment to reread the disk when the client watches no files.
+        publisher.changed(path_of(params.text_document.uri), cancel=False)
 
     @feature(types.NOTEBOOK_DOCUMENT_DID_OPEN)
     def did_open_notebook(params: types.DidOpenNotebookDocumentParams) -> None:
@@ -96,7 +97,9 @@ def register(session: Session, publisher: Publisher) -> None:
         paths = {path for path, _ in changes}
         if sources := {path for path in paths if _is_source(path)}:
             session.analyses.notice(sources)
-            publisher.changed(debounce=True)
+            # An open file's text comes from the editor, so this is most likely the echo of a save.
+            is_echo = sources <= documents.files().keys()
+            publisher.changed(min(sources) if is_echo else None, debounce=not is_echo, cancel=not is_echo)
         if others := paths - sources:
             came_or_went = {path for path, kind in changes if kind != types.FileChangeType.Changed}
             session.in_background(recheck_if_read(others, came_or_went - sources))
