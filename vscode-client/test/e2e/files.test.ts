@@ -56,7 +56,7 @@ step("a notebook's warning follows its rename, and goes with the file", "renamed
   await code.page.locator(".markers-panel .monaco-list-row", { hasText: "final.ipynb" }).first().waitFor();
   await code.problems(1);
   await code.tidy();
-  rmSync(path.join(project, "final.ipynb"));
+  await code.removeFromDisk(path.join(project, "final.ipynb"));
   await code.problems(0);
   await code.command("gradsight: Restart Server");
   await code.open("saliency.py");
@@ -67,7 +67,7 @@ step("a notebook's warning follows its rename, and goes with the file", "renamed
 step("an error goes with the folder of the script that caused it", "folder-deleted", async () => {
   await code.open("plots.py");
   await code.problems(1);
-  rmSync(path.join(project, "scripts"), { recursive: true });
+  await code.removeFromDisk(path.join(project, "scripts"));
   await code.problems(0);
 });
 
@@ -83,11 +83,10 @@ step("a caller that is renamed in a background tab and then deleted leaves nothi
 });
 
 step("the flow panel outlives the preview tab that it was opened from", "flow-preview", async () => {
-  await code.explorerRow("train.py").click();
-  await code.lens(/Show.Gradient.Flow/).click();
-  await code.panel.locator(".reason-tag", { hasText: "argmax" }).click();
+  await code.click(code.explorerRow("train.py"), code.activeTab("train.py"));
+  await code.click(code.lens(/Show.Gradient.Flow/), code.tab("Gradient Flow"));
+  await code.clickThrough(code.panel.locator(".reason-tag", { hasText: "argmax" }), "model.py", 18);
   await code.tab("train.py").waitFor({ state: "hidden" });
-  await code.cursorOnLine(18);
   await code.page.keyboard.press("End");
   await code.page.keyboard.press("Enter");
   await code.page.keyboard.insertText("return scores.var()");
@@ -99,26 +98,24 @@ step("a crash in a closed file shows at the call, and its fix is named and shown
   await code.open("fit.py");
   await code.problems(1);
   await code.hover("print(", "probe", "(layers.py:6)");
-  await code.choose(await code.quickFix("print(", "probe", "(layers.py:6)"));
-  await code.notification(/Fixed in layers\.py:6, and verified/).waitFor();
+  await code.applyQuickFix("print(", "probe", "(layers.py:6)");
+  await code.notified(/Fixed in layers\.py:6, and verified/);
   await code.page.locator(".tab.active.dirty", { hasText: "layers.py" }).waitFor();
-  await code.line("detach()").waitFor();
-  await code.page.keyboard.press("Control+Z");
-  await code.line("detach()").waitFor({ state: "hidden" });
+  await code.focusedEditor.filter({ hasText: "detach()" }).waitFor();
+  await code.until(code.line("detach()"), () => code.page.keyboard.press("Control+Z"), "hidden");
   await code.hover("return super", "numpy", "reached from fit.py:5");
 });
 
 step("a notebook has the commands in the palette, and a fix names its cell", "cells", async () => {
   await code.open("cells.ipynb");
   await code.problems(1);
-  await code.choose(await code.quickFix("print(", "hidden", "(cell 2, line 2)"));
-  await code.notification(/Fixed in cell 2, line 2/).waitFor();
-  await code.page.locator(".monaco-editor.focused", { hasText: "hidden.retain_grad()" }).waitFor();
-  await code.page.mouse.click(...(await code.pointAt("* 2", "hidden")));
-  await code.page.keyboard.press("Escape");
+  await code.applyQuickFix("print(", "hidden", "(cell 2, line 2)");
+  await code.notified(/Fixed in cell 2, line 2/);
+  await code.focusedEditor.filter({ hasText: "hidden.retain_grad()" }).waitFor();
+  await code.placeCursor("* 2", "hidden");
   await code.command("gradsight: Probe This Line");
-  await code.notification(/hidden.*MulBackward0/s).waitFor();
-  await code.page.mouse.click(...(await code.pointAt("spare", "spare")));
+  await code.notified(/hidden.*MulBackward0/s);
+  await code.placeCursor("spare", "spare");
   await code.command("Notebook: Delete Cell");
   await code.line("spare").waitFor({ state: "hidden" });
   await code.command("gradsight: Show Gradient Flow");
@@ -128,7 +125,7 @@ step("a notebook has the commands in the palette, and a fix names its cell", "ce
 step("an optimizer of unknown class is not described as a tensor", "optimizer", async () => {
   await code.open("unknown.py");
   await code.hover("loss =", "loss", "requires_grad");
-  await code.page.mouse.click(...(await code.pointAt("optimizer =", "optimizer")));
+  await code.placeCursor("optimizer =", "optimizer");
   await code.command("gradsight: Show Gradient Flow");
   await code.panel.locator("#title", { hasText: "loss.backward()" }).waitFor();
 });
@@ -141,37 +138,42 @@ step(
     const verifying = code.notification("Verifying the fix");
     async function typeWhileVerifying(text: string): Promise<void> {
       rmSync(gate, { force: true });
-      for (const _ of ["once", "twice"]) {
-        await code.choose(await code.quickFix("print(", "hidden", "Verify and fix"));
-      }
+      await code.applyQuickFix("print(", "hidden", "Verify and fix");
+      await verifying.waitFor();
+      await code.applyQuickFix("print(", "hidden", "Verify and fix");
+      await code.placeCursor("print(", "hidden");
       await code.page.keyboard.press("Control+Home");
       await code.page.keyboard.insertText(`${text}\n`);
+      // An answer shows that the server has the edit before the verification ends.
+      await code.hover("* 2", "hidden", "MulBackward0");
       writeFiles(project, { gate: "" });
     }
+    async function revert(): Promise<void> {
+      await code.until(code.line("hidden.retain_grad()"), () => code.command("File: Revert File"), "hidden");
+      await code.command("Notifications: Clear All Notifications");
+    }
+    const log = () => readFileSync(code.logFile(), "utf8");
     await code.open("gated.py");
-    const verdicts = readFileSync(code.logFile(), "utf8").split("verified on").length;
+    const verdicts = log().split("verified on").length;
     await typeWhileVerifying("# a note");
     await code.line("hidden.retain_grad()").waitFor();
-    await code.notification(/Fixed, and verified/).waitFor();
+    await code.notified(/Fixed, and verified/);
 
-    await code.command("File: Revert File");
-    await code.command("Notifications: Clear All Notifications");
+    await revert();
     await typeWhileVerifying("size = 3");
-    await code
-      .notification(/not applied/)
-      .getByText("Retry")
-      .click();
+    await code.answer(/not applied/, "Retry");
     await code.line("hidden.retain_grad()").waitFor();
+    await code.notified(/Fixed, and verified/);
 
-    await code.command("File: Revert File");
+    await revert();
     rmSync(gate);
-    await code.choose(await code.quickFix("print(", "hidden", "Verify and fix"));
+    await code.applyQuickFix("print(", "hidden", "Verify and fix");
     await verifying.waitFor();
     await code.command("gradsight: Restart Server");
     await verifying.waitFor({ state: "hidden" });
     await code.status(/probe on cpu/);
     // One for the comment, and two for the edit.
-    assert.equal(readFileSync(code.logFile(), "utf8").split("verified on").length, verdicts + 3);
-    assert.doesNotMatch(readFileSync(code.logFile(), "utf8"), /\[error\]/);
+    await code.repeat(async () => assert.equal(log().split("verified on").length, verdicts + 3));
+    assert.doesNotMatch(log(), /\[error\]/);
   },
 );

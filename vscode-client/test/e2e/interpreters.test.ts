@@ -67,10 +67,7 @@ step("each folder has its own interpreter and modules", "multi-root", async () =
 
 step("a mistyped setting is named, and opened on request", "mistyped", async () => {
   configure("first", { "gradsight.python": ".vevn" });
-  await code
-    .notification(/gradsight\.python is "\.vevn"/)
-    .getByText("Open Setting")
-    .click();
+  await code.answer(/gradsight\.python is "\.vevn"/, "Open Setting");
   await code.line(".vevn").waitFor();
   await code.open("one.py");
   await code.status(/gradsight\.python.*names no interpreter.*Open Setting/);

@@ -2,12 +2,12 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { cpSync } from "node:fs";
+import { appendFileSync, cpSync, rmSync } from "node:fs";
 import * as path from "node:path";
 import { after, before } from "node:test";
 import { required, scratchProject, VENV, writeFiles } from "./setup";
 import { inOrder } from "./steps";
-import { GESTURE_MS, repeat, Workbench } from "./workbench";
+import { Workbench } from "./workbench";
 
 const { scratch } = scratchProject();
 const project = path.join(scratch, "classifier");
@@ -21,6 +21,11 @@ const observed = () => code.line(/features.*observed/);
 
 before(async () => {
   cpSync("test/e2e/lightning-project", project, { recursive: true });
+  // A run lasts while this file is there, so that it cannot end before it is cancelled.
+  appendFileSync(
+    path.join(project, "module.py"),
+    "\n\nimport os, time\n\nwhile os.path.exists('hold'):\n    time.sleep(0.05)\n",
+  );
   const typo = {
     name: "With a typo",
     type: "debugpy",
@@ -35,13 +40,12 @@ after(() => code.stop());
 
 step("inference fills the view at once, and a click goes to the line responsible", "inferred", async () => {
   await code.open("train.py");
-  await code.page.locator('.activitybar .action-item:has([aria-label^="gradsight"])').click();
-  await part(/stem.*frozen/).click();
-  await code.page.locator(".tab.active", { hasText: "module.py" }).waitFor();
-  await code.cursorOnLine(11);
+  const icon = code.page.locator('.activitybar .action-item:has([aria-label^="gradsight"])');
+  await code.click(icon, icon.and(code.page.locator(".checked")));
+  await code.clickThrough(part(/stem.*frozen/), "module.py", 11);
   await code.tab("module.py").dblclick();
   await part(/backbone.*unknown/).waitFor();
-  assert.match(await view().innerText(), /Inferred from train\.py/);
+  await view().getByText("Inferred from train.py").waitFor();
 });
 
 step(
@@ -50,27 +54,39 @@ step(
   async () => {
     await code.switchTo("train.py");
     await code.lens(/not.followed:/).waitFor();
-    await code.lens(/Run.and.Check/).click();
-    await code.choice("With a typo").waitFor();
+    await code.click(code.lens(/Run.and.Check/), code.choice("With a typo"));
     await code.screenshot("choose");
-    await code.choice("With a typo").click();
-    await code.notification(/No verdict on train\.py.*gleu/s).waitFor();
+    await code.choose("With a typo");
+    await code.notified(/No verdict on train\.py.*gleu/s);
   },
 );
 
 step("after a failure it asks again; a run can be cancelled; the answer holds", "run", async () => {
   const running = code.notification("Running train.py");
   await code.command("Notifications: Clear All Notifications");
+  writeFiles(project, { hold: "" });
   await code.command("gradsight: Run and Check");
-  await code.choice("train.py").click();
-  await code.page.locator(".quick-input-widget", { hasText: "Arguments for train.py" }).waitFor();
-  await code.page.keyboard.insertText("gelu");
-  await code.page.keyboard.press("Enter");
-  await running.getByText("Cancel").click();
+  await code.choose("train.py");
+  const input = code.page
+    .locator(".quick-input-widget", { hasText: "Arguments for train.py" })
+    .locator(".quick-input-box input");
+  await code.until(
+    input,
+    async () => {
+      await input.fill("gelu");
+      await input.press("Enter");
+    },
+    "hidden",
+  );
+  await code.answer("Running train.py", "Cancel");
   await running.waitFor({ state: "hidden" });
+  rmSync(path.join(project, "hold"));
   await code.switchTo("train.py");
-  await code.page.locator('.editor-actions [aria-label*="Run and Check"]').first().click();
-  await code.notification(/Recorded \d+ steps.*1 warning/s).waitFor();
+  await code.click(
+    code.page.locator('.editor-actions [aria-label*="Run and Check"]').first(),
+    code.notification(/Running train\.py|Recorded/),
+  );
+  await code.notified(/Recorded \d+ steps.*1 warning/s);
 });
 
 step("the view, the squiggle, the hints and the hover show what the run saw", "observed", async () => {
@@ -87,27 +103,27 @@ step("the view, the squiggle, the hints and the hover show what the run saw", "o
 
 step("so do the lens and the flow panel, in the light theme too", "observed-light", async () => {
   await code.lens(/reaches.6.of.6.parameters.*observed/).waitFor();
-  await code.lens(/Show.Gradient.Flow/).click();
+  await code.click(code.lens(/Show.Gradient.Flow/), code.tab("Gradient Flow"));
   await code.panel.locator("#assumes", { hasText: "Observed in a run of train.py" }).waitFor();
   await code.command("Preferences: Toggle between Light/Dark Themes");
   await code.panel.locator("body.vscode-light").waitFor();
   await code.screenshot("observed-flow");
-  await code.tab("Gradient Flow").click({ button: "middle" });
+  const tab = code.tab("Gradient Flow");
+  await code.until(tab, () => tab.click({ button: "middle" }), "hidden");
   await observed().waitFor();
 });
 
 step("observations follow a moved line, and the head is fixed from the view", "fixed", async () => {
-  await code.page.mouse.click(...(await code.pointAt("import torch", "torch")));
+  await code.placeCursor("import torch", "torch");
   await code.page.keyboard.press("Control+Home");
   await code.page.keyboard.insertText("# A classifier.\n\n");
-  await repeat(async () => {
-    await part(/head.*in no optimizer/).click();
-    await code.cursorOnLine(15, GESTURE_MS);
+  const head = part(/head.*in no optimizer/);
+  await code.clickThrough(head, "module.py", 15);
+  await code.until(code.notification(/Verifying the fix|Fixed/), async () => {
+    await head.hover();
+    await head.locator('[aria-label*="Verify and Fix"]').click();
   });
-  await part(/head.*in no optimizer/)
-    .locator('[aria-label*="Verify and Fix"]')
-    .click();
-  await code.notification(/Fixed, and verified/).waitFor();
+  await code.notified(/Fixed, and verified/);
   await code.line("*self.head.parameters()").waitFor();
   await observed().waitFor({ state: "hidden" });
   await code.problems(0);
@@ -116,8 +132,7 @@ step("observations follow a moved line, and the head is fixed from the view", "f
 });
 
 step("a run in a terminal is picked up", "terminal", async () => {
-  await code.command("File: Save All");
-  await code.page.locator(".tab.dirty").waitFor({ state: "detached" });
+  await code.saveAll();
   const env = { ...process.env, XDG_CACHE_HOME: path.join(scratch, "CACHE") };
   const words = ["run", "--python", LIBRARIES, "train.py", "gelu"];
   const run = spawnSync(path.join(VENV, "bin/gradsight"), words, { cwd: project, env, encoding: "utf8" });

@@ -26,10 +26,10 @@ after(() => code.stop());
 
 step("Restricted Mode: analysis works, and the probe is off and says why", "restricted", async () => {
   await code.open("saliency.py");
-  await code.page.locator(".squiggly-warning:visible, .squiggly-error:visible").first().waitFor();
+  await code.squiggle.waitFor();
   assert.equal(await code.notification(/./).count(), 0);
   await code.status(/probe off.*Restricted Mode/);
-  await code.choose(await code.quickFix("saliency =", "normalised", "Verify and fix"));
+  await code.applyQuickFix("saliency =", "normalised", "Verify and fix");
   await code
     .notification(/not verified.*Restricted Mode/)
     .getByText("Apply anyway")
@@ -43,12 +43,12 @@ step(
   async () => {
     await code.command("Notifications: Clear All Notifications");
     await code.command("Workspaces: Manage Workspace Trust");
-    await code.page
-      .locator(".workspace-trust-editor .monaco-button", { hasText: /^Trust/ })
-      .first()
-      .click();
-    await code.page.locator(".workspace-trust-editor", { hasText: "You trust this folder" }).waitFor();
-    await code.command("View: Close All Editors");
+    const editor = code.page.locator(".workspace-trust-editor");
+    await code.click(
+      editor.locator(".monaco-button", { hasText: /^Trust/ }).first(),
+      editor.filter({ hasText: "You trust this folder" }),
+    );
+    await code.closeAll();
     await code.open("saliency.py");
     await code.status(/torch 2\.\d+.*probe on cpu.*\.venv\/bin\/python/);
     assert.equal(existsSync(started), true);
@@ -58,37 +58,35 @@ step(
 step("inlay hints mark the changes, and a hover gives the facts", "hover", async () => {
   await code.line(/image\W*leaf/).waitFor();
   await code.line(/normalised\W*non-leaf/).waitFor();
-  const card = await code.hover("0.25", "normalised", "DivBackward0");
-  assert.match(await card.innerText(), /requires_grad True\s+is_leaf False/);
+  await code.repeat(async () => {
+    const card = await code.hover("0.25", "normalised", "DivBackward0");
+    assert.match(await card.innerText(), /requires_grad True\s+is_leaf False/);
+  });
 });
 
 step("a squiggle explains itself and links to its rule", "rule", async () => {
   await code.hover("saliency =", "grad", "grad-of-non-leaf");
   await code.screenshot("diagnostic");
-  const tab = code.page.locator(".tab.active", { hasText: "grad-of-non-leaf.md" });
+  const tab = code.activeTab("grad-of-non-leaf.md");
   await code.followLink("saliency =", "grad", "grad-of-non-leaf", tab);
 });
 
 step("a quick fix is verified by the probe and changes the file", "fix", async () => {
   await code.open("saliency.py");
-  const entry = await code.quickFix("saliency =", "normalised", "Verify and fix");
+  await code.quickFix("saliency =", "normalised", "Verify and fix");
   await code.screenshot("fix-menu");
-  await code.choose(entry);
+  await code.applyQuickFix("saliency =", "normalised", "Verify and fix");
   await code.notification("Verifying the fix").getByText("Cancel").waitFor();
-  await code.notification(/Fixed.*verified on cpu/s).waitFor();
-  await code.page
-    .locator(".squiggly-warning:visible, .squiggly-error:visible")
-    .first()
-    .waitFor({ state: "hidden" });
-  await code.page.keyboard.press("Control+S");
-  await code.page.locator(".tab.active:not(.dirty)").waitFor();
+  await code.notified(/Fixed.*verified on cpu/s);
+  await code.squiggle.waitFor({ state: "hidden" });
+  await code.saveAll();
   assert.match(readFileSync(path.join(project, "saliency.py"), "utf8"), /^normalised\.retain_grad\(\)$/m);
 });
 
 step("a line can be probed for real values", "probe", async () => {
-  await code.page.mouse.click(...(await code.pointAt(".max()", "score")));
+  await code.placeCursor(".max()", "score");
   await code.command("gradsight: Probe This Line");
-  await code.notification(/score.*MaxBackward1/s).waitFor();
+  await code.notified(/score.*MaxBackward1/s);
   await code.hover(".max()", "score", "Probed");
 });
 
@@ -102,7 +100,7 @@ step("the lens names what backward misses, and a reason links to another file", 
   await code.screenshot("module");
   await code.hover("balance(scores)", "penalty", "argmax");
   await code.screenshot("cut");
-  const tab = code.page.locator(".tab.active", { hasText: "model.py" });
+  const tab = code.activeTab("model.py");
   await code.followLink("balance(scores)", "penalty", "model.py:18", tab);
   await code.cursorOnLine(18);
 });
@@ -114,14 +112,13 @@ step(
     const { panel, page } = code;
     const box = (label: string) => panel.locator(".box", { has: panel.locator(".name", { hasText: label }) });
     await code.open("train.py");
-    await page.locator(".codelens-decoration a:visible", { hasText: /Show.Gradient.Flow/ }).click();
+    await code.click(code.lens(/Show.Gradient.Flow/), code.tab("Gradient Flow"));
     await panel.locator(".reason-tag", { hasText: "argmax" }).waitFor();
     assert.match((await box("router").first().getAttribute("class")) ?? "", /unreached/);
     await code.screenshot("flow");
 
     const boxes = await panel.locator(".box").count();
-    await panel.locator(".expand-tag").first().click();
-    assert.ok((await panel.locator(".box").count()) > boxes);
+    await code.click(panel.locator(".expand-tag").first(), panel.locator(".box").nth(boxes));
     const view = () => panel.locator("#picture").getAttribute("transform");
     const fitted = await view();
     await panel.locator("#zoom-in").click();
@@ -133,11 +130,8 @@ step(
     assert.equal(new Set([fitted, zoomed, await view()]).size, 3);
     await panel.locator("#fit").click();
 
-    await panel.locator(".reason-tag", { hasText: "argmax" }).click();
-    await page.locator(".tab.active", { hasText: "model.py" }).waitFor();
-    await code.cursorOnLine(18);
-    await box("penalty").click();
-    await code.cursorOnLine(12);
+    await code.clickThrough(panel.locator(".reason-tag", { hasText: "argmax" }), "model.py", 18);
+    await code.clickThrough(box("penalty"), "train.py", 12);
     await page.keyboard.press("End");
     await page.keyboard.press("Enter");
     await page.keyboard.insertText("penalty = scores.var()");
@@ -152,18 +146,18 @@ step("the flow panel opens from a hover, and takes the light theme", "flow-light
   await code.followLink("F.cross_entropy", "entropy", "Show Gradient Flow", title);
   await code.command("Preferences: Toggle between Light/Dark Themes");
   await code.panel.locator("body.vscode-light").waitFor();
-  await code.command("File: Save All");
+  await code.saveAll();
 });
 
 step("a notebook's cells are one program", "notebook", async () => {
-  await code.command("View: Close All Editors");
+  await code.closeAll();
   await code.open("explore.ipynb");
   await code.page.locator(".notebookOverlay .squiggly-warning").waitFor();
   await code.hover("print(", "hidden", "cell 2, line 4");
 });
 
 step("a notebook is probed with its kernel's interpreter", "kernel", async () => {
-  await code.choose(await code.quickFix("print(", "hidden", "Verify and fix"));
+  await code.applyQuickFix("print(", "hidden", "Verify and fix");
   await code.line("hidden.retain_grad()").waitFor();
   await code.status(/kernel\/bin\/python/);
 });
@@ -174,6 +168,6 @@ step("the server restarts on request", "restart", async () => {
   await code.command("gradsight: Restart Server");
   await code.command("gradsight: Show Logs");
   await code.line(/Starting.the.server/).waitFor();
+  await code.repeat(async () => assert.equal(existsSync(started), true));
   await code.status(/probe on cpu/);
-  assert.equal(existsSync(started), true);
 });
