@@ -27,18 +27,24 @@ def run_in_pool(
     """Starts the jobs in order, and gives each outcome as it comes."""
     state, waiting = WorkspaceState(0, unsaved, Options()), list(reversed(jobs))
     running: dict[Future[Result | Failure], tuple[Worker, Job]] = {}
+
+    def start_next(worker: Worker) -> None:
+        if waiting:
+            job = waiting.pop()
+            running[worker.submit(state, partial(_run, job))] = worker, job
+        else:
+            worker.close()  # now, as it takes a while to free its memory
+
     with ExitStack() as workers:
-        idle = [workers.enter_context(closing(Worker(is_long_lived=False))) for _ in range(size)]
-        while waiting or running:
-            while waiting and idle:
-                worker, job = idle.pop(), waiting.pop()
-                running[worker.submit(state, partial(_run, job))] = worker, job
+        for _ in range(size):
+            start_next(workers.enter_context(closing(Worker(is_long_lived=False))))
+        while running:
             finished = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
             if cancelled and cancelled():
                 raise Cancelled
             for future in finished:
                 worker, job = running.pop(future)
-                idle.append(worker)
+                start_next(worker)  # first, since the caller may take long to store the outcome
                 try:
                     outcome = future.result()
                 except WorkerFailed as error:

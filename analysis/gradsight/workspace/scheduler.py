@@ -15,9 +15,7 @@ from gradsight.source.store import SourceStore
 from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
 from gradsight.workspace.memory_cache import MemoryCache
-
-_BYTES_PER_WORKER = 40_000  # with less to do, a process costs more than it saves
-_MAX_WORKERS = 16  # each parses the shared modules again
+from gradsight.workspace.workload import plan_work
 
 
 class _Environments:
@@ -87,14 +85,11 @@ class Scheduler:
         return if_current(self.memory.get(job)) or if_current(load_result(folder, job) if folder else None)
 
     def _compute(self, jobs: list[Job]) -> Iterator[tuple[Job, Result | Failure]]:
-        sizes = {job.path: _size(job.path) for job in jobs}
-        worthwhile = min(_cores(), _MAX_WORKERS, sum(sizes.values()) // _BYTES_PER_WORKER)
-        workers = min(self.options.jobs or worthwhile, len(jobs))
+        ordered, workers = plan_work(jobs, self.options.jobs)
         if workers > 1:
             from gradsight.workspace.pool import run_in_pool  # subprocess is slow to import
 
-            largest_first = sorted(jobs, key=lambda job: -sizes[job.path])
-            yield from run_in_pool(largest_first, self.sources.unsaved, workers, self.cancelled)
+            yield from run_in_pool(ordered, self.sources.unsaved, workers, self.cancelled)
             return
         for job in jobs:
             self._poll()
@@ -103,15 +98,3 @@ class Scheduler:
 
 def _stored_in(job: Job) -> str | None:
     return job.options.cache_folder if job.options.detail is Detail.FINDINGS else None
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except (OSError, ValueError):
-        return 0
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1

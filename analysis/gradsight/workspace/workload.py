@@ -1,0 +1,62 @@
+"""Guesses how long jobs take, to order them and to size the pool. A wrong guess costs only time.
+
+Costs are in bytes of a library's source, of which about 200,000 are analysed in a second. A script follows
+what it imports, so a short one that trains is usually the longest job.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from gradsight.source.content import is_notebook, read_bytes
+from gradsight.source.errors import UnreadableSource
+from gradsight.workspace.jobs import Job
+
+_SCRIPT_COST: Final = 20_000
+_TRAINING_COST: Final = 200_000
+_COST_OF_A_WORKER: Final = 25_000  # a pool starts its first job that much later than this process would
+_MOST_WORKERS: Final = 16  # each parses the shared modules again
+_LONG_JOB_SHARE: Final = 1 / 50
+
+_STARTS_WORK: Final = re.compile(rb"\n(?:if __name__|for |while |(?:\w+\.)?(?:fit|main|train)\()")
+_TRAINS: Final = re.compile(rb"backward|train|\.fit\(")
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    workers: int
+
+
+def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
+    """With no number of `workers`, there are as many as pay off."""
+    if len(jobs) < 2 or workers == 1:
+        return Plan(list(jobs), 1)
+    costs = {job.path: _cost(job.path) for job in jobs}
+    total, longest = sum(costs.values()), max(costs.values())
+    # However many workers there are, the run lasts as long as its longest job.
+    useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
+    # The short jobs keep their order, since neighbours import the same files.
+    long_costs = {path: cost for path, cost in costs.items() if cost > total * _LONG_JOB_SHARE}
+    ordered = sorted(jobs, key=lambda job: -long_costs.get(job.path, 0))
+    return Plan(ordered, min(workers or min(useful, _cores(), _MOST_WORKERS), len(jobs)))
+
+
+def _cost(path: str) -> int:
+    if is_notebook(path):  # its size is mostly that of its outputs
+        return _TRAINING_COST
+    try:
+        data = read_bytes(path)
+    except UnreadableSource:
+        return 1
+    if not _STARTS_WORK.search(data):
+        return 1 + len(data)
+    return len(data) + (_TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
+
+
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1

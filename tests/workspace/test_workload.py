@@ -1,0 +1,39 @@
+"""The order of jobs and the size of the pool."""
+
+from pathlib import Path
+
+import pytest
+
+from gradsight.engine.reports import EngineOptions
+from gradsight.workspace import workload
+from gradsight.workspace.jobs import Job
+
+SCRIPT = "import model\nfor batch in model.batches():\n    model.loss(batch).backward()\n"
+LIBRARY = "def helper(): pass\n" * 500
+
+
+@pytest.fixture
+def planned(tmp_path, monkeypatch):
+    def planned(files, workers=None):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        plan = workload.plan_work([Job(str(tmp_path / name), EngineOptions()) for name in files], workers)
+        return [Path(job.path).name for job in plan.jobs], plan.workers
+
+    monkeypatch.setattr(workload, "_cores", lambda: 8)
+    return planned
+
+
+def test_a_short_script_goes_before_a_long_library_and_gains_nothing_from_a_pool(planned):
+    assert planned({"a.py": LIBRARY, "b.py": SCRIPT}) == (["b.py", "a.py"], 1)
+
+
+def test_each_script_gets_a_worker_up_to_the_number_of_cores_or_the_one_asked_for(planned):
+    scripts = {f"script{number}.py": SCRIPT for number in range(10)}
+    assert planned(dict(list(scripts.items())[:3]))[1] == 3
+    assert planned(scripts)[1] == 8
+    assert planned(scripts, workers=9)[1] == 9
+
+
+def test_empty_files_need_no_pool(planned):
+    assert planned({"a.py": "", "b.py": ""}) == (["a.py", "b.py"], 1)
