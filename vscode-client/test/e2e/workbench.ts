@@ -161,11 +161,7 @@ export class Workbench {
   /** Deletes behind VS Code's back, and waits until the explorer's rows have stopped moving. */
   async removeFromDisk(file: string): Promise<void> {
     rmSync(file, { recursive: true });
-    await this.until(
-      this.explorerRow(path.basename(file)),
-      () => this.command("Refresh Explorer"),
-      "hidden",
-    );
+    await this.until(this.explorerRow(path.basename(file)), () => this.command("Refresh Explorer"), "hidden");
   }
 
   /** Closes every editor without saving, and every notification. */
