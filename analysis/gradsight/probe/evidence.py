@@ -45,7 +45,11 @@ Criterion = Witness | Reported
 
 
 def watched(witness: Criterion, run: Run) -> Watched:
-    return watched_in(run.trace, witness, run.watched) if run.trace else Watched()
+    place = watched_in(run.trace, witness, run.watched) if run.trace else Watched()
+    if isinstance(witness, NoError) and witness.is_deferred and place.held and not place.failed:
+        if error := run.framework_error:
+            return Watched(place.held - 1, 1, error)
+    return place
 
 
 def reported(run: Run) -> list[Finding]:

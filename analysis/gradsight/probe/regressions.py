@@ -37,7 +37,8 @@ def regression(witness: Criterion, before: Run, after: Run, known: frozenset[Fau
     may_stop_training = isinstance(witness, ValueIs) and _meant_to_lose(witness, before)
     if old.updates and new.backwards >= old.backwards and not may_stop_training:
         stuck = after.training.with_fault(Fault.IDLE) - before.training.with_fault(Fault.IDLE)
-        if names := {name for name in stuck if name in old.leaves and new.leaves[name].is_parameter}:
+        fed = {name for name, leaf in old.leaves.items() if leaf.nonzero}
+        if names := {name for name in stuck & fed if new.leaves[name].is_parameter}:
             return f"{some_of(sorted(names))} would no longer be trained"
     return ""
 
@@ -78,7 +79,10 @@ def _lost(witness: Criterion, before: Run, after: Run) -> list[str]:
             return old.is_parameter and bool(old.reached)
         if not new.reached or (new.is_starved and not old.is_starved):
             return bool(old.reached)
-        return new.reached[-1] < due or (old.nonzero and not new.nonzero)
+        is_sooner = new.reached[-1] < due and not (
+            new.is_held and not old.is_held
+        )  # as a toggle now pauses it
+        return is_sooner or (old.nonzero and not new.nonzero)
 
     meant = _meant_to_lose(witness, before)
     olds = before.training.leaves.items()

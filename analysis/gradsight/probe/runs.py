@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import cached_property
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from gradsight.probe.training import Training, training_in
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
+from gradsight.trace.events import Backward
 from gradsight.trace.serialisation import from_json
 from gradsight.trace.trace import Trace
 
@@ -37,6 +39,13 @@ def shortened(text: str, room: int = 110) -> str:
     return text if len(text) <= room else text[: room - 1].rstrip() + "…"
 
 
+def _fault_text(traceback: str) -> str:
+    """The recorder's own error, with the place that a bug report needs."""
+    places = re.findall(r'(\w+\.py)", line (\d+)', traceback)
+    where = "".join(f", at {name}:{line}" for name, line in places[-1:])
+    return f"in gradsight's recorder: {traceback.splitlines()[-1]}{where}"
+
+
 class Run:
     """The fields are those of `RunResult`. `sources` are the texts that ran.
 
@@ -47,9 +56,7 @@ class Run:
         self.sources, self.watched = sources, watched
         self.fault = result["fault"]
         self.ending = "crashed" if self.fault else result["ending"]
-        self.detail = (
-            f"in gradsight's recorder: {self.fault.splitlines()[-1]}" if self.fault else result["detail"]
-        )
+        self.detail = _fault_text(self.fault) if self.fault else result["detail"]
         self.failure = None if self.fault else result["failure"]
         self.capped, self.skips = result["capped"], result["skips"]
         self.substitutions, self.doubts = tuple(result["substitutions"]), result["doubts"]
@@ -69,6 +76,15 @@ class Run:
     @property
     def has_ended_well(self) -> bool:
         return self.ending in ("finished", "stopped")
+
+    @property
+    def framework_error(self) -> str:
+        """What autograd raised in a backward that a framework's loop ran; empty if it raised nothing."""
+        backwards = self.trace.of(Backward) if self.trace else ()
+        is_driven = bool(backwards) and backwards[-1].at.by_framework
+        has_failed = self.training.backwards > self.training.accumulations
+        failure = self.failure
+        return failure["message"] if failure and failure["autograd"] and is_driven and has_failed else ""
 
     def _place(self, path: str, line: int) -> str:
         try:

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from gradsight.results.witness import Fault
 from gradsight.trace.events import Backward, Clear, Clip, Event, Step
-from gradsight.trace.graph import Node, Tensor
+from gradsight.trace.graph import Node, Object, Tensor
 from gradsight.trace.labels import SCALE
 from gradsight.trace.measurements import ParameterSummary, RunSummary
 from gradsight.trace.trace import Trace
@@ -53,7 +53,9 @@ class Training:
 
 def with_names_of(earlier: Training, training: Training) -> Training:
     """An edit can change where a leaf is first met, as `loss.scale` rather than `trainer.loss.scale`."""
-    gone, new = earlier.leaves.keys() - training.leaves.keys(), training.leaves.keys() - earlier.leaves.keys()
+    gone = earlier.leaves.keys() - training.leaves.keys()
+    # A model that replaces another takes over its name, once the old one is no longer kept.
+    new = [name for name in training.leaves if name not in earlier.leaves or not earlier.leaves[name].reached]
     pairs = [
         (old, name) for old in gone for name in new if old.endswith(f".{name}") or name.endswith(f".{old}")
     ]
@@ -66,9 +68,14 @@ def name_of(tensor: Tensor) -> str:
     """A layer that no variable leads to, such as one that `forward` builds and drops, has no lasting name."""
     roots = list(tensor.holders())[-1:]
     is_passing = any(
-        not root.name and (root.cls.span is None or root.at.frame.method == "forward") for root in roots
+        not root.name and (_is_layer(root) or root.at.frame.method == "forward") for root in roots
     )
     return tensor.full_name if tensor.name and not is_passing else UNNAMED
+
+
+def _is_layer(module: Object) -> bool:
+    """One of torch's own. A library's model may be held by a trainer alone."""
+    return module.cls.span is None and all(name.startswith("torch.") for name in module.cls.ancestors)
 
 
 def _filled(backward: Backward) -> set[Tensor]:

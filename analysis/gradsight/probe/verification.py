@@ -240,6 +240,9 @@ class _Comparison:
 
     def _stops_at(self, other: Finding, failure: Failure) -> bool:
         """Whether the failure is the one that the other finding foretells."""
+        if isinstance(other.witness, NoError) and other.witness.is_deferred:
+            if other.phrase and other.phrase in self.after.framework_error:
+                return True
         span = shift(other.primary.span, self.edits)
         source = self.subject.sources.read(span.path)
         nodes = [node for node in enclosing(source, span) if not hasattr(node, "body")]

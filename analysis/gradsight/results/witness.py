@@ -14,6 +14,7 @@ class NoError(NamedTuple):
     span: Span
     fragment: str = ""  # of the message that it raises before the fix; empty for any
     keeps_gradients: bool = True  # the gradients that came before the error must stay as they were
+    is_deferred: bool = False  # a framework raises it once the statement has run, as in its backward
 
 
 class Quality(str, Enum):

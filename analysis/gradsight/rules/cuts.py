@@ -12,6 +12,7 @@ from gradsight.rules.evidence import (
     may_be_ruled_out,
     reached_tensors,
     stepped_tensors,
+    trained_by,
 )
 from gradsight.rules.reporting import Cause
 from gradsight.rules.stop_gradients import Role
@@ -80,8 +81,8 @@ def _may_have_trained(flag: Node) -> bool:
     return bool(before or (before is None and flag.owner and flag.owner.is_parameter))
 
 
-def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
-    """Why a value does not require grad. Give `paths` if it is a loss."""
+def diagnose(node: Node, paths: DeadPaths | None = None, wanted: set[Tensor] | None = None) -> Diagnosis:
+    """Why a value does not require grad. If it is a loss, give `paths`, and what its step trains."""
     before = list(untracked_ancestry(node))
     updates = descendants((earlier for earlier in before if earlier.origin is Origin.GRADIENT), before)
     if rebound := next((earlier for earlier in before if earlier in updates and rebound_leaf(earlier)), None):
@@ -92,6 +93,8 @@ def diagnose(node: Node, paths: DeadPaths | None = None) -> Diagnosis:
     cuts.sort(key=lambda cut: cut.cut is Cut.DETACH)
     paths = paths or DeadPaths(cuts, {})
     freezes = (one for one in before if one.origin is Origin.FLAG and _may_have_trained(one))
+    if cuts and wanted and not paths.role:  # as a GAN's critic is frozen while the generator trains
+        freezes = (one for one in freezes if one.owner in wanted)
     frozen = max(freezes, key=lambda one: one.at.time, default=None)  # the last leaves nothing to train
     if cuts and not (frozen and (paths.role or all(cut.cut is Cut.DETACH for cut in paths.suspects))):
         return diagnose_paths(paths, cuts[0])
@@ -111,7 +114,7 @@ def untracked_losses(trace: Trace) -> list[tuple[Backward, Diagnosis]]:
     found = []
     for backward in trace.of(Backward):
         if root := next((root for root in backward.roots if root.requires_grad is False), None):
-            diagnosis = diagnose(root, dead_paths(trace, backward, root))
+            diagnosis = diagnose(root, dead_paths(trace, backward, root), trained_by(trace, backward))
             at = diagnosis.node.at
             if not may_be_ruled_out(backward.at, at.mode.since if diagnosis.why is Why.MODE else at.time):
                 found.append((backward, diagnosis))

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
-from gradsight.rules.evidence import trained_by
+from gradsight.rules.evidence import reached_tensors, trained_by
 from gradsight.rules.stop_gradients import Constants, Role, constant_operands, scored_samples
 from gradsight.source.spans import Span
-from gradsight.trace.events import Backward
+from gradsight.trace.events import Backward, OptimizerGiven
 from gradsight.trace.graph import Cut, Node, Origin, Tensor
+from gradsight.trace.labels import PEFT
 from gradsight.trace.paths import ancestry, descendants
 from gradsight.trace.points import Frame
 from gradsight.trace.trace import Trace, derived
@@ -22,6 +23,7 @@ from gradsight.trace.tri import Tri
 Calls = tuple[Span, ...]
 
 SEVERAL_CUTS: Final = "the graph is cut in several places, and some may be meant"
+MAY_BE_TARGET: Final = "what is cut may be the target of the loss"
 KEPT_FIXED: Final = "the cut may be there to keep these parameters fixed"
 _SUMMING: Final = frozenset(
     "add radd neg stack mean sum tensor as_tensor Tensor FloatTensor Variable float to item".split()
@@ -35,6 +37,7 @@ class DeadPaths(NamedTuple):
     doubt: str = ""  # why no one edit is singled out; empty if one is
     role: Role | None = None  # of the first suspect, if every cut looks meant
     mask: Node | None = None  # sets `requires_grad` again after a suspect, which hides it
+    is_partial: bool = False  # the loss trains other parameters all the same
 
     @property
     def to_keep(self) -> list[Node]:
@@ -127,6 +130,20 @@ def _are_separate_terms(root: Node, cuts: Iterable[Node], learned: Collection[No
     return set(ancestry([root], is_summed)).issuperset(cuts)
 
 
+def _is_listed_for_training(trace: Trace, lost: Collection[Tensor]) -> bool:
+    """Whether the author has picked these, rather than let them ride along in `model.parameters()`.
+
+    So it is with an adapter, with a group or an optimizer of their own, and with a second model.
+    """
+    if all(tensor.created.at.frame.framework == PEFT for tensor in lost):
+        return True
+    groups = [{tensor for tensor, _, _ in given.held} for given in trace.of(OptimizerGiven)]
+    own = [group for group in groups if not group.isdisjoint(lost)]
+    trained = {holder for tensor in reached_tensors(trace) for holder in tensor.holders()}
+    is_apart = all(tensor.holder and trained.isdisjoint(tensor.holders()) for tensor in lost)
+    return bool(own) and (is_apart or all(group.isdisjoint(reached_tensors(trace)) for group in own))
+
+
 def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Tensor] = ()) -> DeadPaths:
     """`root` is the loss or a term of it. With `lost`, only the cuts that keep it from those are suspects."""
     history = list(ancestry([root]))
@@ -167,12 +184,18 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
             cut.cut is Cut.DETACH,  # the one cut that is seldom made unawares
         ),
     )
+    callers: dict[Span, set[Calls]] = {}
+    for site, calls in map(_edited_code, rivals):
+        callers.setdefault(site, set()).add(calls)
+    is_listed = bool(lost) and _is_listed_for_training(trace, lost)
     if all(cut.cut is Cut.GRADIENT or cut.operator == "all_gather" for cut in rivals):
         doubt = ""  # `autograd.grad` and `all_gather` cut by default, so no author has placed these
+    elif is_listed and len(callers) == 1 and callers == {site: _callers(trace).get(site) for site in callers}:
+        doubt = "" if surest.issuperset(rivals) else MAY_BE_TARGET  # only this one place can train them
     elif len(set(map(_unit, rivals))) > 1 and not _are_separate_terms(root, rivals, learned):
         doubt = SEVERAL_CUTS
     elif not surest.issuperset(rivals):
-        doubt = "what is cut may be the target of the loss"
+        doubt = MAY_BE_TARGET
     elif any(len(_callers(trace).get(_edited_code(cut)[0], ())) > 1 for cut in rivals):
         doubt = "the code that cuts has several callers, and some may need the cut"
     elif any(tensor.optimizers for tensor in lost) and any(cut.cut in EXPLICIT_CUTS for cut in rivals):
@@ -181,4 +204,5 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
         doubt = ""
     flags = (node for node in near if node.origin is Origin.FLAG and node.is_leaf and node.requires_grad)
     after = descendants(ranked, near)
-    return DeadPaths(ranked, meant, doubt, mask=next((flag for flag in flags if flag in after), None))
+    mask = next((flag for flag in flags if flag in after), None)
+    return DeadPaths(ranked, meant, doubt, mask=mask, is_partial=bool(lost))

@@ -125,4 +125,7 @@ def with_fixes(finding: Finding, violation: Violation, code: Code) -> Finding:
             break
     fixes = (fix._replace(needs_intent=True) if finding.doubt else fix for fix in distinct.values())
     no_error = NoError(code.at(finding.primary.span).span) if violation.raises else None
-    return finding._replace(witness=violation.witness or no_error, fixes=tuple(fixes))
+    witness = violation.witness or no_error
+    if isinstance(witness, NoError) and violation.at.by_framework:
+        witness = witness._replace(is_deferred=True)
+    return finding._replace(witness=witness, fixes=tuple(fixes))

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from gradsight.rules.cuts import Diagnosis, diagnose_paths
-from gradsight.rules.dead_paths import DeadPaths
+from gradsight.rules.dead_paths import DeadPaths, call_stack
 from gradsight.rules.evidence import is_fully_observed, trained_by
 from gradsight.rules.loss_terms import terms_of
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward, Clear, HookRegistered, Step
-from gradsight.trace.graph import Node, Origin, Tensor
+from gradsight.trace.graph import Cut, Node, Origin, Tensor
 from gradsight.trace.paths import ancestry, cuts_behind, descendants
 from gradsight.trace.trace import Trace
 
@@ -37,7 +37,18 @@ def misdirected_terms(trace: Trace, code: Code) -> Iterator[tuple[Backward, Node
             continue
         if cuts := _cuts_from(graph, wanted):
             mask = next((leaf for leaf in leaves if _is_flagged_value(leaf)), None)
-            yield backward, total, diagnose_paths(DeadPaths(cuts, {}, _MAY_BE_MEANT, mask=mask), cuts[0])
+            doubt = "" if _serves_only(trace, cuts, term) else _MAY_BE_MEANT
+            yield backward, total, diagnose_paths(DeadPaths(cuts, {}, doubt, mask=mask), cuts[0])
+
+
+def _serves_only(trace: Trace, cuts: list[Node], term: Node) -> bool:
+    """Whether one place makes the cuts, and no loss gets anything from that place but through this term."""
+    if len({cut.at.span for cut in cuts}) > 1 or cuts[0].cut is Cut.MODE:
+        return False
+    roots = (root for backward in trace.of(Backward) for root in backward.roots)
+    site = term.at.span, call_stack(term.at.frame)
+    rest = ancestry(roots, lambda _, source, __: (source.at.span, call_stack(source.at.frame)) != site)
+    return not any(node.cut and node.at.span == cuts[0].at.span for node in rest)
 
 
 def _live_ancestry(nodes: Iterable[Node]) -> list[Node]:

@@ -12,7 +12,7 @@ from .protocol import Failure, SourceLine
 _AUTOGRAD = re.compile(
     r"grad|backward|leaf|in-?place|inference tensor|InferenceMode|differentiated|derivative"
     r"|leaves|empty parameter list|NoneType|as parameter|is a view|given to the optimizer|can only optimize"
-    r"|last update\(\)|inf checks|_scale is None",
+    r"|last update\(\)|inf checks|_scale is None|outputs must be a Tensor",
     re.IGNORECASE,
 )
 _NO_CUDA = re.compile(

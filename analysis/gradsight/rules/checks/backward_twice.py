@@ -43,16 +43,19 @@ from typing import Final, NamedTuple
 
 from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import NoError
+from gradsight.rules.editing.calls import own_frames
 from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
 from gradsight.rules.editing.leaves import parameter_outside
 from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, lines_of, remove
+from gradsight.rules.editing.training import BACKWARDS
 from gradsight.rules.editing.variables import (
     ASSIGNMENTS,
     assigned,
     bindings,
     definition,
     read,
+    reads,
     target_of,
     texts,
     uses_only_self,
@@ -133,7 +136,7 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
         note = "both backward passes run through this"
         advice = "add the losses and call backward once, or recompute or detach this"
         owner = _owner_within_a_pass(trace, reuse)
-        fixes = _sharing(code, reuse, owner)
+        fixes = _sharing(trace, code, reuse, owner)
         if owner in (_Owner.FIRST, _Owner.SECOND):
             advice = "detach the shared value for the loss whose step does not train it"
     elif last.at.time < loop.loop_started:
@@ -186,8 +189,7 @@ def _ways_in(reuse: _Reuse, loop: LoopPass | None, owner: _Owner | None) -> Iter
 
 def _span_in(frame: Frame, made: Node | Event) -> Span | None:
     """Where this call of a function computed it, or called what did."""
-    callees = (one for one in made.at.frame.chain() if one.parent is frame)
-    return made.at.span if made.at.frame is frame else next((one.call for one in callees), None)
+    return made.at.span_in(frame) if frame in made.at.frame.chain() else None
 
 
 def _stores_elsewhere(trace: Trace, node: Node) -> list[Store]:
@@ -259,18 +261,33 @@ def _users(backward: Backward, shared: set[Node]) -> list[Node]:
 
 def _retaining(code: Code, backward: Backward, title: str) -> Fix | None:
     call = code.at(backward.at.span)
-    return fix(title, set_keyword(call, "retain_graph", "True")) if call.is_call("backward", "grad") else None
+    return fix(title, set_keyword(call, "retain_graph", "True")) if call.is_call("grad", *BACKWARDS) else None
 
 
-def _sharing(code: Code, reuse: _Reuse, owner: _Owner | None) -> Fixes:
+def _shared_uses(trace: Trace, code: Code, reuse: _Reuse, backward: Backward) -> list[SyntaxNode]:
+    """Where the shared values are read for this backward, in the innermost function that names them."""
+    kept = {store.name for store in trace.of(Store) if store.node in reuse.shared}
+    users = _users(backward, reuse.shared)
+    frames = [*own_frames(backward.at), *(frame for node in users for frame in own_frames(node.at))]
+    for frame in dict.fromkeys(frames):
+        made = _statements(code, reuse.shared, frame)
+        uses = [
+            use
+            for one in _statements(code, users, frame)
+            for use in read(one)
+            if definition(use) in made or (use.receiver and use.name in kept)
+            if use.parent and use.parent.name not in ("detach", "size", "shape")
+        ]
+        if uses:
+            return uses
+    return []
+
+
+def _sharing(trace: Trace, code: Code, reuse: _Reuse, owner: _Owner | None) -> Fixes:
     """Detaches the shared value for the backward that does not own it, as a fake is for a discriminator."""
-    first, second, shared, _ = reuse
+    first, second = reuse.first, reuse.second
     for backward, which, other in ((first, "first", _Owner.SECOND), (second, "second", _Owner.FIRST)):
-        made = _statements(code, shared, backward.at.frame)
-        users = _statements(code, _users(backward, shared), backward.at.frame)
-        uses = [use for one in users for use in read(one) if definition(use) in made]
-        uses = [use for use in uses if use.parent and use.parent.name not in ("detach", "size", "shape")]
-        if uses and owner in (other, None):
+        if owner in (other, None) and (uses := _shared_uses(trace, code, reuse, backward)):
             yield fix(
                 f"Detach {uses[0].quoted} for the {which} backward",
                 *(append(use, ".detach()") for use in uses),
@@ -291,7 +308,7 @@ def _computed_once(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass, owne
     users = _statements(code, _users(reuse.second, reuse.shared), loop.frame)
     value, frame = code.at(reuse.last.at.span), reuse.last.at.frame
     while frame is not loop.frame and frame.call and frame.parent:  # out to where the result is kept
-        if not ((value.parent and value.parent.is_a(ast.Return)) or frame.method == "forward"):
+        if not (_is_whole_result(value) or frame.method == "forward"):
             break
         value, frame = code.at(frame.call), frame.parent
     target = next((target for target, bound in bindings(value.statement) if bound == value), value)
@@ -301,6 +318,12 @@ def _computed_once(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass, owne
         _recomputing(chain, users[0], is_constant) if chain and users and frame is loop.frame else None
     )
     yield from (detached, recomputed) if is_constant else (recomputed, detached)
+
+
+def _is_whole_result(value: SyntaxNode) -> bool:
+    """Whether its function returns it, or an attribute of it, and nothing beside it."""
+    outers = (one for one in value.outwards() if one != value and not one.is_a(ast.Attribute))
+    return next(outers, value).is_a(ast.Return)
 
 
 def _from_constructor(made: SyntaxNode) -> Fixes:
@@ -319,7 +342,7 @@ def _recomputing(chain: list[SyntaxNode], user: SyntaxNode, intent: bool) -> Fix
     if made & (texts(read(chain[0])) | texts(assigned(loop))):
         return None  # it would be applied to its own result again and again
     first = next((one for one in user.loops[0].parts("body") if made & texts(read(one))), user)
-    uses = [use for use in read(user.scope) if use.text in made and use.statement not in chain]
+    uses = [use for use in read(user.scope) if use.normalised in made and use.statement not in chain]
     is_needed = any(chain[0].precedes(use) and use.precedes(first) for use in uses)
     removals = [] if is_needed else [remove(statement, keep_comment=False) for statement in chain]
     inserted = insert_before(first, *(line for copy in copies for line in copy or ()))
@@ -360,15 +383,26 @@ def _carried_over(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass) -> Fi
     )
     calls = [code.at(one.at.span) for one in filled]
     if lists := sorted(
-        {call.receiver.text for call in calls if call.receiver and call.scope == anchor.scope}
+        {call.receiver.normalised for call in calls if call.receiver and call.scope == anchor.scope}
     ):
-        if not any(one.part("value").text in lists for one in anchor.scope.walk(ast.Subscript)):
+        if not any(one.part("value").normalised in lists for one in anchor.scope.walk(ast.Subscript)):
             title = f"Empty `{'`, `'.join(lists)}` after each step"
             yield fix(title, insert_after(anchor, *(f"{name}.clear()" for name in lists)))
     if reuse.last.at.frame.receiver and reuse.last.at.frame is not loop.frame:
         method = code.at(reuse.last.at.span).scope
         made = _statements(code, reuse.shared, reuse.last.at.frame)
         yield from _detaching_attributes(method, _carried_variables(method, made), is_pair)
+    yield from _detaching_what_is_stored(trace, code, reuse)
+
+
+def _detaching_what_is_stored(trace: Trace, code: Code, reuse: _Reuse) -> Fixes:
+    """For an attribute that only takes the value to the next pass."""
+    carriers = descendants([reuse.last], reuse.second.reach)
+    stores = (one for one in trace.of(Store) if one.node in carriers and one.at.time < reuse.first.at.time)
+    for place in dict.fromkeys(code.at(store.at.span) for store in stores):
+        values = [value for target, value in bindings(place.statement) if target == place]
+        if values and not any(reads(one, place) for one in place.later):
+            yield fix(f"Detach what {place.quoted} keeps for the next step", append(values[0], ".detach()"))
 
 
 def _carried_variables(area: SyntaxNode, made: list[SyntaxNode]) -> list[SyntaxNode]:
@@ -384,7 +418,7 @@ def _carried_variables(area: SyntaxNode, made: list[SyntaxNode]) -> list[SyntaxN
         needed |= used - fresh
         items = [target.part("value")] if target and target.is_a(ast.Subscript) else []
         if statement in made or not used.isdisjoint(tracked):
-            tracked |= {one.text: one for one in (*assigned(statement), *items) if one.is_a(_VARIABLES)}
+            tracked |= {one.normalised: one for one in (*assigned(statement), *items) if one.is_a(_VARIABLES)}
         if statement.parent == area or area.is_a(LOOPS):
             fresh |= texts(assigned(statement))
     return [variable for text, variable in tracked.items() if text in needed]

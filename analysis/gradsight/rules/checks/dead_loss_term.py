@@ -43,7 +43,7 @@ from gradsight.results.findings import Severity
 from gradsight.results.witness import Quality, ValueIs
 from gradsight.rules.cuts import Why
 from gradsight.rules.editing.cuts import rejoining, suffix_chain
-from gradsight.rules.editing.variables import read, target_of, texts
+from gradsight.rules.editing.variables import read, reads, target_of
 from gradsight.rules.loss_terms import dead_terms
 from gradsight.rules.misdirected_terms import misdirected_terms
 from gradsight.rules.reporting import Family, Violation, rule
@@ -87,7 +87,7 @@ def _watched(code: Code, cut: Node, total: Node) -> Span:
     inner = code.at(cut.at.span)
     outer = (suffix_chain(inner) or [inner])[0]
     target = target_of(outer.statement)
-    if cut.cut is Cut.MODE or target is None or target.text not in texts(read(outer)):
+    if cut.cut is Cut.MODE or target is None or not reads(outer, target):
         return outer.span
     users = (code.at(node.at.span).statement for node in ancestry([total]) if node.at.time > cut.at.time)
     uses = (use for one in users if one != outer.statement for use in read(one) if use.same_as(target))

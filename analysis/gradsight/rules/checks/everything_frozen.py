@@ -32,12 +32,15 @@ Silent when it is not known which parameters a name test picks.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.cuts import Why, untracked_losses
-from gradsight.rules.editing.freezes import sparing_a_part
+from gradsight.rules.editing.freezes import copying_the_model, sparing_a_part
 from gradsight.rules.editing.huggingface import adapter_advice, trainable_adapter
+from gradsight.rules.editing.optimizers import switching_model
+from gradsight.rules.editing.thaws import ending_a_pause
 from gradsight.rules.evidence import (
     may_be_ruled_out,
 )
@@ -66,7 +69,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 diagnosis.causes,
                 raises=NO_GRAD_FN,
                 variant="backward",
-                fixes=_fixes(trace, code, diagnosis.node.at),
+                fixes=chain(ending_a_pause(trace, code, backward), _fixes(trace, code, diagnosis.node.at)),
             )
     frozen = {step.optimizer: step for step in trace.of(Step) if step.complete and step.grads}
     for step in trace.of(Step):
@@ -86,7 +89,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 causes,
                 variant="step",
                 claims_absence=True,
-                fixes=trainable_adapter(trace, code, freeze),
+                fixes=chain(switching_model(trace, code, step), trainable_adapter(trace, code, freeze)),
                 witness=FreeOf(Fault.IDLE),
             )
     for event in trace.of(OptimizerGiven):
@@ -112,4 +115,5 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
 def _fixes(trace: Trace, code: Code, freeze: ProgramPoint) -> Fixes:
     yield from trainable_adapter(trace, code, code.at(freeze.span))
     if not freeze.by_framework:
-        yield from sparing_a_part(trace, code, freeze)
+        copies = list(copying_the_model(code, freeze))
+        yield from copies or sparing_a_part(trace, code, freeze)

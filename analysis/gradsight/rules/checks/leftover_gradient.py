@@ -49,7 +49,7 @@ from typing import NamedTuple
 
 from gradsight.results.findings import Severity
 from gradsight.rules.editing.statements import insert_before
-from gradsight.rules.editing.training import call_at, first_backward, optimizer_text
+from gradsight.rules.editing.training import call_at, first_backward, optimizer_in
 from gradsight.rules.evidence import between
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
@@ -149,5 +149,5 @@ def _decisions(at: ProgramPoint) -> set[tuple[PathCondition, Span | None]]:
 def _fixes(code: Code, event: Step) -> Fixes:
     step = call_at(code, event.at, "step")
     if step and (backward := first_backward(step)):
-        call = f"{optimizer_text(step, event.by_scaler)}.zero_grad()"
+        call = f"{optimizer_in(step, event.by_scaler).text}.zero_grad()"
         yield fix(f"Call `{call}` before its own backward", insert_before(backward, call))

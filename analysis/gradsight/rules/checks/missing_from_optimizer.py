@@ -54,7 +54,8 @@ from gradsight.rules.absence import never_updated
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, as_operand, end_of, replace, wrap
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
-from gradsight.rules.editing.statements import insert_after, move
+from gradsight.rules.editing.optimizers import building_afterwards, optimizers_after
+from gradsight.rules.editing.statements import insert_after
 from gradsight.rules.editing.training import call_at
 from gradsight.rules.evidence import reached_nodes
 from gradsight.rules.fixed_networks import is_kept_fixed
@@ -285,7 +286,25 @@ def _member_text(given: OptimizerGiven, method: SyntaxNode, part: Object | Tenso
     return None
 
 
+def _owner(trace: Trace, missing: Tensor) -> Object | None:
+    """Of several optimizers, the one that steps for its gradients, or holds the layers on both its sides."""
+    optimizers = optimizers_after(trace, missing)
+    if len(optimizers) > 1:
+        held = {one: {t for t in trace.parameters if one in t.optimizers} for one in optimizers}
+        around = (
+            one
+            for one, own in held.items()
+            if _feeds(trace, own, {missing}) and _feeds(trace, {missing}, own)
+        )
+        optimizers = set(around)
+    return optimizers.pop() if len(optimizers) == 1 else None
+
+
 def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_late: bool) -> Fixes:
+    rivals = _given_parts_of(trace, missing) or trace.of(OptimizerGiven)
+    intent = len({event.optimizer.at.span for event in rivals}) > 1
+    if intent and (owner := _owner(trace, missing)):
+        given, intent = next(event for event in trace.of(OptimizerGiven) if event.optimizer is owner), False
     optimizer = code.at(given.at.span)
     # The largest part that no optimizer knows, which may be the tensor alone.
     known = {part for event in trace.of(OptimizerGiven) for t, _, _ in event.held for part in t.holders()}
@@ -295,10 +314,9 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
     argument = _listing(optimizer)
     if argument is None or not (parts or missing.created.label == "torch.nn.Parameter"):
         return
-    # With several optimizers, only the author knows whose they are.
-    rivals = _given_parts_of(trace, missing)
-    intent = len({event.optimizer.at.span for event in rivals or trace.of(OptimizerGiven)}) > 1
     variable = variables.target_of(optimizer.statement)
+    if is_late:
+        yield from building_afterwards(code, given.at, at)
     if at.time > given.at.time and at.frame is not given.at.frame:
         yield from _where_it_is_stored(trace, code, given, parts[-1] if parts else missing, intent)
     if made is None:
@@ -307,9 +325,6 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
             edits = _with_item(argument, f"*{member}.parameters()" if parts else member)
             yield fix(f"Give `{member}` to the optimizer", edits, intent=intent)
         return
-    beside = made.beside(optimizer)
-    if is_late and beside and beside.is_a(ast.Assign) and optimizer.precedes(beside):
-        yield fix("Build the optimizer afterwards", move(optimizer, after=beside))
     for target, value in variables.bindings(made.statement):
         is_returned = _root(missing) not in known and target.name == (parts[-1] if parts else missing).name
         if not (value.contains(made) and (made.span == at.span or is_returned)):

@@ -258,7 +258,8 @@ def _late_guard(guard: Node) -> _Hazard | None:
 
 
 def _fixes(singular: SyntaxNode, is_masked: bool) -> Fixes:
-    """In a branch of `where` that is masked anyway, the bound changes no result."""
+    """In a branch of `where` that is masked anyway, the bound changes no result. Under a root, hardly any."""
+    is_root = singular.is_call("sqrt") or getattr(getattr(singular.node, "right", None), "value", 0) == 0.5
     operands = []
     if singular.is_call("sqrt", "log", "rsqrt"):
         receiver = singular.receiver
@@ -267,4 +268,4 @@ def _fixes(singular: SyntaxNode, is_masked: bool) -> Fixes:
         operands = [singular.part("left")]
     for operand in operands:
         edits = append(operand, ".clamp(min=1e-12)")
-        yield fix(f"Keep {operand.quoted} away from zero", edits, intent=not is_masked)
+        yield fix(f"Keep {operand.quoted} away from zero", edits, intent=not (is_masked or is_root))

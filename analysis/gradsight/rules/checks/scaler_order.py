@@ -54,7 +54,7 @@ from gradsight.results.witness import Fault, FreeOf, NoError
 from gradsight.rules.editing.expressions import replace, wrap_in_call
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_after, lift, move, remove
-from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, optimizer_text, placing_clip
+from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, optimizer_in, placing_clip
 from gradsight.rules.evidence import depends_on_caller
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
@@ -200,7 +200,7 @@ def _stepping_by_scaler(step: SyntaxNode) -> Fixes:
     scaler = next((call.receiver for call in step.scope.calls("scale")), None)
     if scaler is None or step.receiver is None or not step.is_call("step"):
         return
-    if any(optimizer_text(other, True) == step.receiver.text for other in _calls_on(scaler, "step")):
+    if any(optimizer_in(other, True).same_as(step.receiver) for other in _calls_on(scaler, "step")):
         yield fix("Remove the second step", remove(step))
     else:
         updating = [] if _calls_on(scaler, "update") else insert_after(step, f"{scaler.text}.update()")

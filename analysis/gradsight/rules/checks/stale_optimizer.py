@@ -45,6 +45,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 from typing import Final
 
 from gradsight.results.findings import Severity
@@ -52,7 +53,8 @@ from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import between, end_of, replace
 from gradsight.rules.editing.modes import under
-from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.optimizers import building_afterwards, switching_model
 from gradsight.rules.editing.statements import insert_after, lines_of, move, remove
 from gradsight.rules.optimizer_coverage import (
     Idle,
@@ -67,7 +69,7 @@ from gradsight.rules.wording import (
     named,
     quoted,
 )
-from gradsight.source.spans import Edit, Span
+from gradsight.source.spans import Edit
 from gradsight.trace.events import OptimizerGiven, Step
 from gradsight.trace.graph import Object
 from gradsight.trace.points import ProgramPoint
@@ -78,7 +80,7 @@ _GIVEN: Final = "the optimizer is given the old parameters here"
 
 @rule(Family.NEVER_TRAINED, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    given: dict[Object | None, Span] = {e.optimizer: e.at.span for e in reversed(trace.of(OptimizerGiven))}
+    given: dict[Object | None, ProgramPoint] = {e.optimizer: e.at for e in reversed(trace.of(OptimizerGiven))}
     for store, step, orphans in replacements(trace):
         if built := given.get(step.optimizer):
             old = f"what {quoted(code, store.at.span, 'this attribute')} was before"
@@ -90,11 +92,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "build the optimizer after this, or copy the new values into the old tensor under `no_grad`",
                 [
                     (store.at.span, "the replacement is not known to the optimizer"),
-                    (built, _GIVEN),
+                    (built.span, _GIVEN),
                     (step.at.span, "this updates the old tensors"),
                 ],
                 claims_absence=True,
-                fixes=_keeping_up(code.at(built), code.at(store.at.span).statement, store.at),
+                fixes=_keeping_up(code, built, store.at),
                 witness=FreeOf(Fault.IDLE),
             )
     for step, why in idle_optimizers(trace):
@@ -108,11 +110,16 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 "build the optimizer from the model that is trained, after that model exists",
                 [
                     (model, "the parameters that get gradients are created here"),
-                    (built, _GIVEN),
+                    (built.span, _GIVEN),
                     *_through(trace, step),
                 ],
                 claims_absence=True,
-                fixes=_switching(code.at(built), code.at(model), intent=len(set(given.values())) > 1),
+                fixes=chain(
+                    switching_model(trace, code, step),
+                    _switching(
+                        code.at(built.span), code.at(model), len({at.span for at in given.values()}) > 1
+                    ),
+                ),
                 witness=FreeOf(Fault.IDLE),
             )
 
@@ -124,10 +131,10 @@ def _through(trace: Trace, step: Step) -> list[Cause]:
     return [(own.frame.call, "they are passed here")] if own.frame.call and len(calls) > 1 else []
 
 
-def _keeping_up(optimizer: SyntaxNode, store: SyntaxNode, at: ProgramPoint) -> Fixes:
+def _keeping_up(code: Code, built: ProgramPoint, at: ProgramPoint) -> Fixes:
+    optimizer, store = code.at(built.span), code.at(at.span).statement
     beside = store.beside(optimizer)
-    if beside and optimizer.precedes(beside) and not beside.is_a(LOOPS):
-        yield fix("Build the optimizer afterwards", move(optimizer, after=beside))
+    yield from building_afterwards(code, built, at)
     for target, value in variables.bindings(store):
         data = next(iter(value.parts("args")), None) if value.is_call("Parameter") else None
         data = value.receiver if value.is_call("requires_grad_") else data

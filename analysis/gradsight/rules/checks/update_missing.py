@@ -39,14 +39,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
+from gradsight.rules.editing.calls import own_frames, spelling_of
+from gradsight.rules.editing.expressions import replace
+from gradsight.rules.editing.names import imported_names
 from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.optimizers import switching_model
 from gradsight.rules.editing.statements import insert_after, insert_before, move
-from gradsight.rules.editing.training import CLIPS, adding_parentheses, call_at, statements_before
+from gradsight.rules.editing.training import BACKWARDS, CLIPS, adding_parentheses, call_at, statements_before
 from gradsight.rules.editing.variables import ASSIGNMENTS, read, target_of, texts
-from gradsight.rules.evidence import is_fully_observed, read_tensors, stepped_tensors
+from gradsight.rules.evidence import is_fully_observed, next_steps, read_tensors, stepped_tensors
 from gradsight.rules.optimizer_coverage import Idle, idle_optimizers
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import is_loss_function
@@ -80,7 +85,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             "call `backward()` on the loss between `zero_grad()` and `step()`",
             [(backward.at.span, "the backward only runs here") for backward in later][:1],
             claims_absence=True,
-            fixes=_adding_backward(code, step),
+            fixes=chain(switching_model(trace, code, step), _adding_backward(code, step)),
             witness=FreeOf(Fault.IDLE),
         )
 
@@ -137,7 +142,7 @@ def _never_stepped(trace: Trace, code: Code) -> Iterator[Violation]:
                 "call its `step()` after the backward",
                 [(optimizer.at.span, "the optimizer is created here" if tensors else "it is used here")],
                 claims_absence=True,
-                fixes=_adding_step(code, backward, clear),
+                fixes=_adding_step(trace, code, backward, optimizer, clear),
                 witness=FreeOf(Fault.IDLE),
             )
 
@@ -173,30 +178,76 @@ def _unapplied(trace: Trace, optimizer: Object, tensors: list[Tensor], after: in
     return next((backward for backward in filling if backward.at.time > after), filling[0])
 
 
-def _adding_step(code: Code, backward: Backward, clear: Clear | None) -> Fixes:
+def _stray_step(trace: Trace, code: Code, backward: Backward) -> SyntaxNode | None:
+    """The other optimizer in a step that ends this phase, though it has a phase of its own."""
+    steps = next_steps(trace, backward)
+    for step in steps if len({step.optimizer for step in steps}) == 1 else ():
+        elsewhere = (one for one in trace.of(Step) if one.optimizer is step.optimizer)
+        call = call_at(code, step.at, "step")
+        if call and call.receiver and len({one.at.span for one in elsewhere}) > 1 and step is steps[-1]:
+            return next(iter(call.parts("args")), None) if step.by_scaler else call.receiver
+    return None
+
+
+def _adding_step(
+    trace: Trace, code: Code, backward: Backward, optimizer: Object, clear: Clear | None
+) -> Fixes:
     place = code.at(backward.at.span)
     yield from adding_parentheses(place)
     clearing = call_at(code, clear.at, "zero_grad") if clear else None
-    if clearing is None or clearing.receiver is None or place.scope.calls("scale"):
+    frame = next(own_frames(backward.at))
+    name = clearing.receiver.text if clearing and clearing.receiver else None
+    if (name := name or spelling_of(trace, optimizer, frame, place)) is None:
         return
+    stray = _stray_step(trace, code, backward)
+    # If the backward reaches what the other optimizer holds, both may be meant to step here.
+    held = {tensor for step in next_steps(trace, backward) for tensor, _, _ in step.grads}
+    intent = stray is not None and any(node.owner in held for node in backward.reach)
+    if stray:
+        yield fix(f"Step `{name}` in place of {stray.quoted}", replace(stray, name), intent=intent)
+        if not intent:
+            return
+    lines = [f"{name}.step()"]
+    if scaler := next((call.receiver for call in place.calls("scale")), None):
+        lines = [
+            f"{scaler.text}.step({name})",
+            *[f"{scaler.text}.update()"] * (not place.scope.calls("update")),
+        ]
+    elif place.scope.calls("scale"):
+        return
+    # The gradients of the model may be cleared in place of the optimizer's.
+    clearing = clearing or next((call for one in place.earlier for call in one.calls("zero_grad")), None)
     phase: list[SyntaxNode] = []
-    for statement in clearing.later:
+    for statement in clearing.later if clearing else ():
         if statement.calls("zero_grad") and phase:
             break
-        phase += [statement] * bool(statement.calls("backward", *CLIPS))
-    call = f"{clearing.receiver.text}.step()"
+        phase += [statement] * bool(statement.calls(*BACKWARDS, *CLIPS))
     if phase:
-        yield fix(f"Call `{call}`", insert_after(phase[-1], call))
-    elif any(one.calls("backward") for one in statements_before(clearing)):
-        yield fix(f"Call `{call}`", insert_before(clearing, call))
+        yield fix(f"Call `{lines[0]}`", insert_after(phase[-1], *lines), intent=intent)
+    elif clearing and any(one.calls(*BACKWARDS) for one in statements_before(clearing)):
+        yield fix(f"Call `{lines[0]}`", insert_before(clearing, *lines), intent=intent)
+
+
+def _backward_call(step: SyntaxNode, event: Step, loss: str) -> str | None:
+    """A scaler, Lightning, accelerate and Fabric each want the backward to go through them."""
+    if event.by_scaler and step.receiver:
+        return f"{step.receiver.text}.scale({loss}).backward()"
+    if step.scope.calls("optimizers"):
+        return f"self.manual_backward({loss})"
+    if not any(name.startswith(("accelerate", "lightning.fabric")) for name in imported_names(step)):
+        return f"{loss}.backward()"
+    owners = (
+        call.receiver for call in step.scope.calls("accumulate", "prepare", "setup", "no_backward_sync")
+    )
+    return next((f"{owner.text}.backward({loss})" for owner in owners if owner), None)
 
 
 def _adding_backward(code: Code, event: Step) -> Fixes:
     yield from adding_parentheses(code.at(event.at.span))
     step = call_at(code, event.at, "step")
-    if step is None or any(one.calls("backward") for one in statements_before(step)):
+    if step is None or any(one.calls(*BACKWARDS) for one in statements_before(step)):
         return
-    if later := next((one for one in step.later if one.is_a(ast.Expr) and one.calls("backward")), None):
+    if later := next((one for one in step.later if one.is_a(ast.Expr) and one.calls(*BACKWARDS)), None):
         yield fix("Step after `backward`", move(step, after=later))
         return
     plain = [
@@ -211,10 +262,10 @@ def _adding_backward(code: Code, event: Step) -> Fixes:
         target
         for index, one in enumerate(plain)
         if (target := target_of(one)) and target.is_a(ast.Name) and not one.part("value").is_a(ast.Constant)
-        if not any(target.text in texts(read(other)) for other in plain[index + 1 :])
+        if not any(target.normalised in texts(read(other)) for other in plain[index + 1 :])
     ]
     clip = next((one for one in step.earlier if one.calls(*CLIPS)), step)
     for loss in reversed(ends):
-        call = f"{loss.text}.backward()"
-        # A step that only some passes take is to apply what all of them have added up.
-        yield fix(f"Call `{call}`", insert_before(clip.beside(loss) or clip, call), intent=len(ends) > 1)
+        if call := _backward_call(step, event, loss.text):
+            # A step that only some passes take is to apply what all of them have added up.
+            yield fix(f"Call `{call}`", insert_before(clip.beside(loss) or clip, call), intent=len(ends) > 1)

@@ -46,7 +46,7 @@ from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import insert_after, insert_before, move
-from gradsight.rules.editing.training import adding_parentheses, call_at, first_backward, optimizer_text
+from gradsight.rules.editing.training import adding_parentheses, call_at, first_backward, optimizer_in
 from gradsight.rules.editing.variables import function_behind, read
 from gradsight.rules.evidence import between, by_span, entry_frame, read_tensors
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
@@ -230,7 +230,7 @@ def _clearing(code: Code, event: Step) -> Fixes:
     if event.optimizer is None:
         yield _clearing_by_hand(code.at(event.at.span).statement)
     elif step := call_at(code, event.at, "step"):
-        call = f"{optimizer_text(step, event.by_scaler)}.zero_grad()"
+        call = f"{optimizer_in(step, event.by_scaler).text}.zero_grad()"
         for closure in filter(None, map(function_behind, step.parts("args"))):
             if inner := [one for one in closure.parts("body") if one.calls("backward")]:
                 yield fix(f"Call `{call}` in the closure", insert_before(inner[0], call))

@@ -109,11 +109,24 @@ def _explanation(block: Node) -> tuple[str, str, list[Cause]]:
     return operator_name(block), advice, []
 
 
-def _detaching(difference: SyntaxNode) -> Fixes:
-    """The author may also have meant another value, such as one that was stored earlier."""
-    if difference.is_a(ast.BinOp):
-        old = difference.part("right")
-        yield fix(f"Detach {old.quoted}", append(old, ".detach()"), intent=True)
+def _detaching(total: SyntaxNode) -> Fixes:
+    """Only a straight-through estimator is singled out. In `x - x`, one may be meant as a stored value."""
+    if not total.is_a(ast.BinOp):
+        return
+    left, right = total.part("left"), total.part("right")
+    for value, difference in ((left, right), (right, left)) if isinstance(total.node.op, ast.Add) else ():
+        if difference.is_a(ast.BinOp) and isinstance(difference.node.op, ast.Sub):
+            minuend, old = difference.part("left"), difference.part("right")
+            if old.same_as(value) or old.same_as(minuend):  # `x + (y - x)`, or `y + (x - x)`
+                cut = difference if old.same_as(value) else old
+                yield fix(f"Detach {cut.quoted}", append(cut, ".detach()"))
+                return
+    is_estimator = (
+        isinstance(total.node.op, ast.Sub)
+        and isinstance(getattr(left.node, "op", None), ast.Add)
+        and any(right.same_as(left.part(side)) for side in ("left", "right"))
+    )
+    yield fix(f"Detach {right.quoted}", append(right, ".detach()"), intent=not is_estimator)
 
 
 def _straight_through(call: SyntaxNode) -> Fixes:

@@ -8,7 +8,9 @@ from itertools import product
 from typing import Final
 
 from gradsight.rules.cuts import Diagnosis
+from gradsight.rules.dead_paths import EXPLICIT_CUTS, DeadPaths
 from gradsight.rules.editing.arrays import leaves_torch, staying_in_torch
+from gradsight.rules.editing.calls import is_optional
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
@@ -192,6 +194,23 @@ def _mending_each(cuts: list[SyntaxNode], unmasking: Edits, are_rivals: bool) ->
 def rejoining(trace: Trace, code: Code, diagnosis: Diagnosis, backward: ProgramPoint) -> Fixes:
     """Fixes that undo the suspected cuts before a backward, and the `requires_grad` that hides them."""
     paths = diagnosis.paths
+    # An option may switch the cut on to keep a part fixed, while the optimizer lists that part either way.
+    places = (
+        cut.at.mode.span if cut.cut is Cut.MODE else cut.at.span
+        for cut in paths.suspects
+        if cut.cut in EXPLICIT_CUTS
+    )
+    is_chosen = paths.is_partial and any(_is_chosen(code.at(span)) for span in places if span)
+    for one in filter(None, _rejoinings(trace, code, paths, backward)):
+        yield one._replace(needs_intent=one.needs_intent or is_chosen)
+
+
+def _is_chosen(cut: SyntaxNode) -> bool:
+    is_set = cut.is_call("set_grad_enabled") and not any(one.is_a(ast.Constant) for one in cut.parts("args"))
+    return is_set or is_optional(cut)
+
+
+def _rejoinings(trace: Trace, code: Code, paths: DeadPaths, backward: ProgramPoint) -> Fixes:
     spans = dict.fromkeys(cut.at.span for cut in paths.suspects if cut.cut is not Cut.MODE)
     exits = {cut.at.span: cut for cut in paths.suspects if leaves_torch(code.at(cut.at.span))}
     ends: list[Backward | ForwardResult] = [*trace.of(Backward), *trace.of(ForwardResult)]

@@ -63,6 +63,11 @@ def append(syntax: SyntaxNode, suffix: str) -> list[Edit]:
         return wrap(syntax, "", suffix)
     if syntax.parent and syntax.parent.is_a(ast.Attribute) and (dot := _dot(syntax.parent)):
         return [Edit(start_of(dot), suffix)]  # it has its parentheses already
+    span, outer = syntax.span, syntax.parent
+    around = span._replace(column=span.column - 1, end_column=span.end_column + 1)
+    if outer and outer.is_a(ast.BinOp) and outer.span.covers(around):
+        if syntax.source.text_at(around) == f"({syntax.text})":
+            return [Edit(end_of(around), suffix)]
     return wrap(syntax, "(", ")" + suffix)
 
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+
 from gradsight.rules.editing import variables
-from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.calls import own_frames, side_by_side
+from gradsight.rules.editing.expressions import replace, wrap_in_call
+from gradsight.rules.editing.names import imported_name, spell
+from gradsight.rules.editing.nodes import VARIABLES, SyntaxNode
 from gradsight.rules.editing.statements import insert_before, move
 from gradsight.rules.freezes import graft_of, sweeps_in
 from gradsight.rules.reporting import Fixes, fix
@@ -13,25 +18,13 @@ from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
 
-def _needs_result_of(moved: SyntaxNode, passed: SyntaxNode) -> bool:
-    """Not so for `model = wrap(model)`, before which the name already holds the model."""
-    made = (target for target in variables.assigned(passed) if not variables.reads(passed, target))
-    return any(variables.reads(moved, target) for target in made)
-
-
 def freezing_first(code: Code, freeze: ProgramPoint, earlier: ProgramPoint, intent: bool) -> Fixes:
     """Moves the freeze up, in the function that runs both. With `intent`, the freeze may be what is meant."""
-    frames = set(earlier.frame.chain())
-    shared = next((frame for frame in freeze.frame.chain() if frame in frames), None)
-    if shared is None:
+    if (pair := side_by_side(code, earlier, freeze)) is None:
         return
-    late, early = code.at(freeze.span_in(shared)), code.at(earlier.span_in(shared))
-    pairs = ((late.beside(outer), outer.statement) for outer in early.outwards() if outer.parent)
-    moved, anchor = next((pair for pair in pairs if pair[0]), (None, early))
-    if moved is None or not anchor.precedes(moved):
-        return
+    anchor, moved = pair
     passed = [one for one in moved.earlier if not one.precedes(anchor)]
-    if not any(_needs_result_of(moved, one) for one in passed):
+    if not any(variables.needs_result_of(moved, one) for one in passed):
         # Whatever else is built or switched in between would now escape the freeze too.
         has_more = len(passed) > 1 or len(anchor.parts("body") + anchor.parts("orelse")) > 1
         yield fix("Freeze first", move(moved, before=anchor), intent=intent or has_more)
@@ -59,3 +52,41 @@ def sparing_a_part(trace: Trace, code: Code, freeze: ProgramPoint) -> Fixes:
         yield from freezing_first(
             code, freeze, first.at, intent=bool(held) and held < frozen and held != {*new}
         )
+
+
+def _frozen_names(place: SyntaxNode) -> list[SyntaxNode]:
+    """The variables that may name the model which this statement, or the loop around it, freezes."""
+    listings = (
+        call for loop in place.loops[:1] if loop.is_a(ast.For) for call in loop.part("iter").walk(ast.Call)
+    )
+    subjects = [
+        *(call.receiver for call in listings if call.name.endswith("parameters")),
+        *place.parts("args"),
+    ]
+    subject = place.receiver
+    while subject is not None and subject.is_call("eval", "to"):
+        subject = subject.receiver
+    return [one for one in (subject, *subjects) if one is not None and one.is_a(VARIABLES)]
+
+
+def _is_run_elsewhere(model: SyntaxNode, freeze: SyntaxNode) -> bool:
+    """Whether it is called or handed on. A name that only serves to freeze must stay an alias."""
+    area = (model.receiver and model.inside(ast.ClassDef)) or model.scope
+    calls = (call for call in area.walk(ast.Call, into_functions=True) if call != freeze)
+    return any(model.same_as(one) for call in calls for one in (call.part("func"), *call.parts("args")))
+
+
+def copying_the_model(code: Code, freeze: ProgramPoint) -> Fixes:
+    """For a frozen teacher or target that is the trained model under a second name, or a shallow copy."""
+    for place in (code.at(freeze.span_in(frame)) for frame in own_frames(freeze)):
+        for model in _frozen_names(place):
+            value = variables.value_behind(model)
+            while value.is_call("eval", "to") and value.receiver:
+                value = value.receiver
+            is_shallow = value.is_a(ast.Call) and imported_name(value.part("func")) == "copy.copy"
+            is_alias = value != model and value.is_a(VARIABLES)
+            if (is_shallow or is_alias) and _is_run_elsewhere(model, place):
+                name, imports = spell(value, "copy.deepcopy")
+                edits = replace(value.part("func"), name) if is_shallow else wrap_in_call(value, name)
+                yield fix(f"Make {model.quoted} a deep copy", imports, edits)
+                return

@@ -21,7 +21,7 @@ from gradsight.source.lexing import indent_of
 from gradsight.source.spans import Edit, Span
 from gradsight.trace.events import Step
 from gradsight.trace.graph import Cut, Node
-from gradsight.trace.points import ProgramPoint
+from gradsight.trace.points import Mode, ProgramPoint
 from gradsight.trace.trace import Trace
 
 _SWITCHES: Final = ("no_grad", "inference_mode", "set_grad_enabled")
@@ -97,8 +97,8 @@ def reenabling(trace: Trace, code: Code, paths: DeadPaths, needed: ProgramPoint)
     """Fixes that turn gradients on for the suspected cuts. One that also undoes a meant cut needs intent."""
     modes = {cut.at.mode.span: cut.at.mode for cut in paths.suspects if cut.cut in (Cut.MODE, None)}
     for span, mode in modes.items():
-        if span is not None and mode.label == "framework" and mode.inference and mode.enabled:
-            yield to_no_grad(trace, code, code.at(span))
+        if span is not None and mode.label == "framework" and code.at(span).name not in _SWITCHES:
+            yield from _in_a_hook(trace, code, mode, needed)
         if span is None or (switch := code.at(span)).name not in _SWITCHES:
             continue
         suspects, meant = _places(paths.suspects, span), _places(paths.to_keep, span)
@@ -117,6 +117,26 @@ def reenabling(trace: Trace, code: Code, paths: DeadPaths, needed: ProgramPoint)
         useful = [(one, region) for one, region in ways if one and _covers(region, suspects)]
         safe = [one for one, region in useful if not _covers(region, meant)]
         yield from safe or (one._replace(needs_intent=True) for one, _ in useful)
+
+
+def _in_a_hook(trace: Trace, code: Code, mode: Mode, needed: ProgramPoint) -> Fixes:
+    """For a backward in a hook that a framework runs with gradients off, such as one of validation."""
+    leaving = to_no_grad(trace, code, code.at(mode.span)) if mode.inference and mode.span else None
+    backward = code.at(needed.span).statement
+    if mode.enabled:  # an `enable_grad` is waiting to take effect
+        yield leaving
+    elif not needed.by_framework and needed.mode.span == mode.span and (leaving or not mode.inference):
+        steps_too = any(step.at.mode == mode for step in trace.of(Step))
+        title = "Compute this under `enable_grad`" + ", with `inference_mode=False`" * bool(leaving)
+        edits = under(_forward_and_backward(backward), "enable_grad")
+        yield fix(title, edits, list(leaving.edits if leaving else ()), intent=steps_too)
+
+
+def _forward_and_backward(backward: SyntaxNode, after: SyntaxNode | None = None) -> list[SyntaxNode]:
+    """The statements of its block from the first that the loss is computed from."""
+    block = backward.siblings
+    starts = (one for one in leading_up_to(backward) if one in block and (not after or after.precedes(one)))
+    return block[block.index(next(starts, backward)) : block.index(backward) + 1]
 
 
 def _with_outer_switch(
@@ -142,23 +162,21 @@ def _at_the_switch(
     elif holder.is_a(ast.With) and len(holder.node.items) == 1 and not holder.contains(backward):
         body = holder.parts("body")
         cut = [index for index, one in enumerate(body) if _covers([one], suspects)]
+        head = body[: cut[-1] + 1] if cut else body
+        hoisted = fix(f"Compute {head[-1].quoted} before the `{switch.name}` block", hoist(head))
+        yield from [(hoisted, head)] * (cut[:1] == [0])  # it leaves more under the switch than a removal does
         # Only an optimizer tells the probe which of several models are meant to train.
         for start in [*cut[::-1][:2], *cut[:1]] if trace.of(Step) else cut[:1]:
             what = "this block" if start == 0 else f"{body[start].quoted} and what follows"
             yield fix(f"Take {what} out of `{switch.name}`", lift(body[start:])), body[start:]
-        if cut and (head := body[: cut[-1] + 1]) != body:
-            yield fix(f"Compute {head[-1].quoted} before the `{switch.name}` block", hoist(head)), head
+        yield hoisted, head
 
 
 def _at_the_backward(switch: SyntaxNode, backward: SyntaxNode, steps_too: bool) -> Iterator[_Reenabling]:
     """Puts a backward that runs under the switch, and its forward pass, under `enable_grad`."""
     function, is_bare = backward.scope, switch.statement.is_a(ast.Expr)
     if function == switch.scope:
-        block = backward.siblings
-        start = next(
-            (one for one in leading_up_to(backward) if one in block and switch.precedes(one)), backward
-        )
-        region = block[block.index(start) : block.index(backward) + 1]
+        region = _forward_and_backward(backward, switch)
         edits = under(region, "enable_grad")
         yield fix("Compute this under `enable_grad`", edits, intent=steps_too and not is_bare), region
     elif function.is_a(FUNCTIONS) and backwards(backward):

@@ -44,7 +44,7 @@ def spell(near: SyntaxNode, dotted: str) -> tuple[str, Edits]:
     for statement in block:
         is_docstring = statement.is_a(ast.Expr) and statement.part("value").is_a(ast.Constant)
         if not is_docstring and getattr(statement.node, "module", None) != "__future__":
-            return dotted, insert_before(statement, "import torch")
+            return dotted, insert_before(statement, f"import {dotted.partition('.')[0]}")
     return dotted, None
 
 
@@ -54,6 +54,10 @@ def imported_name(syntax: SyntaxNode) -> str:
         outer = imported_name(syntax.part("value"))
         return outer and f"{outer}.{syntax.name}"
     return _imports(syntax).get(syntax.name, "") if syntax.is_a(ast.Name) else ""
+
+
+def imported_names(near: SyntaxNode) -> list[str]:
+    return list(_imports(near).values())
 
 
 def is_imported(syntax: SyntaxNode) -> bool:

@@ -57,6 +57,11 @@ class SyntaxNode:
         return self.source.text(self.node)
 
     @property
+    def normalised(self) -> str:
+        """Its text without its own layout."""
+        return unparsed(self.node)
+
+    @property
     def quoted(self) -> str:
         """Its text in backticks, shortened for the title of a fix."""
         text = " ".join(self.text.split())

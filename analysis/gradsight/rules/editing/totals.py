@@ -23,7 +23,7 @@ def kept_value(statement: SyntaxNode) -> SyntaxNode | None:
     if statement.is_a(ast.AugAssign):
         return value.parts("elts")[0] if value.is_a(ast.List) and len(value.node.elts) == 1 else value
     sides = [value.part("left"), value.part("right")] if value.is_a(ast.BinOp) else []
-    added = [side for side in sides if target.text not in texts(read(side))]
+    added = [side for side in sides if target.normalised not in texts(read(side))]
     return added[0] if len(added) == 1 else None if target.is_a(ast.Name) else value
 
 
@@ -31,7 +31,7 @@ def _tracked_items(value: SyntaxNode, kept: Collection[Node]) -> list[SyntaxNode
     """The items of a written tuple, list or dict that are among these values with a graph."""
     items = [*value.parts("elts"), *value.parts("values")]
     names, spans = {node.name for node in kept}, {node.at.span for node in kept}
-    return [item for item in items if item.span in spans or item.text in names]
+    return [item for item in items if item.span in spans or item.normalised in names]
 
 
 def detaching_what_is_kept(statement: SyntaxNode, kept: Collection[Node] = ()) -> Fixes:

@@ -15,6 +15,7 @@ from gradsight.trace.events import Clip
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
+BACKWARDS: Final = ("backward", "manual_backward")
 CLIPS: Final = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
 _METHODS: Final = ("backward", "step", "zero_grad", "update")
 
@@ -25,10 +26,10 @@ def call_at(code: Code, at: ProgramPoint, *names: str) -> SyntaxNode | None:
     return call if call.is_call(*names) and call.receiver else None
 
 
-def optimizer_text(step: SyntaxNode, by_scaler: bool) -> str:
+def optimizer_in(step: SyntaxNode, by_scaler: bool) -> SyntaxNode:
     """Of `optimizer.step()` or `scaler.step(optimizer)`."""
     operands = [*step.parts("args"), *(keyword.part("value") for keyword in step.parts("keywords"))]
-    return (operands[0] if by_scaler and operands else step.receiver or step).text
+    return operands[0] if by_scaler and operands else step.receiver or step
 
 
 def adding_parentheses(near: SyntaxNode) -> Fixes:
@@ -53,7 +54,7 @@ def statements_before(node: SyntaxNode) -> list[SyntaxNode]:
 def first_backward(step: SyntaxNode) -> SyntaxNode | None:
     """The first since any other step, provided that this step always follows it in the same pass."""
     before = statements_before(step)
-    backwards = [one for one in before if one.calls("backward", "manual_backward")]
+    backwards = [one for one in before if one.calls(*BACKWARDS)]
     steps = [one for one in before if one.calls("step")]
     backward = next(
         (one for one in (*(b for b in backwards if not steps or steps[-1].precedes(b)), *backwards[-1:])),
@@ -86,16 +87,16 @@ def placing_clip(trace: Trace, code: Code, event: Clip) -> Fixes:
         if step is None or step.receiver is None or not (clip.beside(step) or step.beside(clip)):
             continue
         unit, unscalings = clip.beside(step) or clip.statement, clip.scope.calls("unscale_")
-        unscale = [f"{step.receiver.text}.unscale_({optimizer_text(step, True)})"] * (
+        unscale = [f"{step.receiver.text}.unscale_({optimizer_in(step, True).text})"] * (
             one.by_scaler and not unscalings
         )
         in_place = unit in step.earlier and not any(
-            s.calls("backward") for s in unit.later if s.precedes(step)
+            s.calls(*BACKWARDS) for s in unit.later if s.precedes(step)
         )
         twins = (other for earlier in step.earlier for other in earlier.calls(*CLIPS) if other != clip)
         if in_place and one.by_scaler:
             edits = insert_before(clip, *unscale) if unscale else move(unscalings[0], before=unit)
             yield fix("Unscale the gradients first", edits)
-        elif not unit.calls("step", "backward", "zero_grad") and not any(map(clip.same_as, twins)):
+        elif not unit.calls("step", "zero_grad", *BACKWARDS) and not any(map(clip.same_as, twins)):
             first = insert_before(step, *unscale) if unscale else []
             yield fix("Clip between `backward` and the step", first, move(unit, before=step))

@@ -40,8 +40,13 @@ def assigns(area: SyntaxNode, variable: SyntaxNode) -> bool:
     return any(map(variable.same_as, assigned(area)))
 
 
+def needs_result_of(later: SyntaxNode, earlier: SyntaxNode) -> bool:
+    """Not so for `model = wrap(model)`, before which the name already holds the model."""
+    return any(reads(later, target) for target in assigned(earlier) if not reads(earlier, target))
+
+
 def texts(nodes: Iterable[SyntaxNode]) -> set[str]:
-    return {syntax.text for syntax in nodes}
+    return {syntax.normalised for syntax in nodes}
 
 
 @cached_in_search
