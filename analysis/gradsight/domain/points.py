@@ -24,9 +24,7 @@ class Site(NamedTuple):
         """Of a compound statement, only its header."""
         node = self.node
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            whole = self.file.span(node)
-            width = len(self.file.lines[node.lineno - 1].rstrip()) + 1
-            return Span(whole.path, whole.cell, whole.line, whole.column, whole.line, width)
+            return self.file.header(node)
         if isinstance(node, ast.For | ast.AsyncFor):
             return self.file.span(node.iter)
         if isinstance(node, ast.If | ast.While):

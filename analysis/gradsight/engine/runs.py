@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from typing import Final, NamedTuple, TypeVar
 
 from gradsight.domain.events import EventLog
@@ -55,7 +56,7 @@ def on_deep_stack(work: Callable[[], T]) -> T:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         collect_rarely()
         previous = threading.stack_size(_STACK_BYTES)
-        thread = threading.Thread(target=target, daemon=True)
+        thread = threading.Thread(target=copy_context().run, args=[target], daemon=True)
         thread.start()
         threading.stack_size(previous)
     thread.join()

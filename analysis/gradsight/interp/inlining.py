@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gradsight.domain.points import Site
-from gradsight.interp.traits import is_main_guard, leads_to_training, uses_torch
+from gradsight.interp.traits import is_main_guard, leads_to_training, rough_length, uses_torch
 from gradsight.source.file import SourceFile
-from gradsight.source.usage import statements_of, usage_of
+from gradsight.source.usage import usage_of
 
 TOP_LEVEL_STEPS: Final = 60_000
 TRAINING_STEPS: Final = 15_000
@@ -97,4 +97,4 @@ class InliningPolicy:
         return has_room and self.import_steps <= _STEPS_OF_SIDE_EFFECTS
 
     def count_import(self, file: SourceFile) -> None:
-        self.imported_statements += len(statements_of(file))
+        self.imported_statements += rough_length(file)

@@ -23,7 +23,7 @@ from gradsight.domain.values import (
 from gradsight.interp.context import Context
 from gradsight.semantics.host import unknown
 from gradsight.semantics.registry import MODULE
-from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.file import SourceFile, trait
 from gradsight.source.usage import statements_of
 
 _ADDING: Final = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
@@ -36,7 +36,7 @@ class _Writes(NamedTuple):
     rebound: set[str]  # the names that are declared `global`
 
 
-@cached_on_file
+@trait
 def _writes_in(file: SourceFile) -> _Writes:
     """By its functions."""
     writes = _Writes(set(), set())

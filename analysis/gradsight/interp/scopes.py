@@ -189,8 +189,8 @@ def _may_define(cx: Context, module: FoundModule, name: str) -> bool:
     try:
         if module.is_installed:
             return module.path is not None and may_define(cx.installed.read(module.path), name)
-        text = sources.content(module.path) if module.path else ""
-        return (name in text or "import *" in text) and may_define(sources.read(module.path or ""), name)
+        path = module.path
+        return path is not None and sources.may_bind(path, name) and may_define(sources.read(path), name)
     except UnreadableSource:
         return False
 

@@ -6,7 +6,7 @@ import ast
 from typing import Final
 
 from gradsight.semantics.tensors.members import resembles_flag
-from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.file import SourceFile, trait
 from gradsight.source.usage import Usage, last_name, parts_of, statements_of, usage_of
 
 _TORCH_PACKAGES: Final = frozenset(
@@ -49,7 +49,7 @@ def _mentions_torch(usage: Usage) -> bool:
     return any(resembles_flag(attribute) for _, attribute in usage.stores)
 
 
-@cached_on_file
+@trait
 def uses_torch(file: SourceFile) -> bool:
     if file.is_model or any(_TORCH_PACKAGES.intersection(_imported_packages(s)) for s in file.tree.body):
         return True
@@ -61,7 +61,7 @@ def uses_torch(file: SourceFile) -> bool:
     return any(_mentions_torch(usage_of(file, part)) for part in parts_of(file.tree))
 
 
-@cached_on_file
+@trait
 def trains(file: SourceFile, node: ast.AST) -> bool:
     """Whether the code itself runs a backward or a step, or is a framework's training hook."""
     usage = usage_of(file, node)
@@ -70,7 +70,7 @@ def trains(file: SourceFile, node: ast.AST) -> bool:
     return getattr(node, "name", "") in _TRAINING_HOOKS
 
 
-@cached_on_file
+@trait
 def _training_definitions(file: SourceFile) -> set[str]:
     """The names of the top-level definitions that train, by themselves or by calling one another."""
     parts = {s.name: parts_of(s) for s in file.tree.body if isinstance(s, ast.FunctionDef | ast.ClassDef)}
@@ -90,6 +90,12 @@ def leads_to_training(file: SourceFile, node: ast.AST) -> bool:
     return any(trains(file, p) or not others.isdisjoint(usage_of(file, p).calls) for p in parts_of(node))
 
 
+@trait
+def rough_length(file: SourceFile) -> int:
+    """In statements. It is rounded, so that few edits change it."""
+    return round(len(statements_of(file)) / 32) * 32
+
+
 def is_main_guard(statement: ast.stmt) -> bool:
     match statement:
         case ast.If(test=test):
@@ -103,7 +109,7 @@ def is_plain_table(file: SourceFile, statement: ast.stmt) -> bool:
     return ast.Lambda not in usage.kinds and not _mentions_torch(usage)
 
 
-@cached_on_file
+@trait
 def is_generator(file: SourceFile, function: ast.AST) -> bool:
     if usage_of(file, function).kinds.isdisjoint((ast.Yield, ast.YieldFrom)):
         return False
@@ -116,6 +122,7 @@ def is_generator(file: SourceFile, function: ast.AST) -> bool:
     return False
 
 
+@trait
 def touches_flags(file: SourceFile, node: ast.AST) -> bool:
     return not usage_of(file, node).attributes.isdisjoint(("requires_grad", "requires_grad_"))
 
@@ -129,7 +136,7 @@ def _stores_a_layer(statement: ast.stmt) -> bool:
     return False
 
 
-@cached_on_file
+@trait
 def certainly_has_weights(file: SourceFile, cls: ast.AST) -> bool:
     """Whether its constructor always makes a trainable layer, and no method touches the flags."""
     members = parts_of(cls)
@@ -138,6 +145,7 @@ def certainly_has_weights(file: SourceFile, cls: ast.AST) -> bool:
     return makes_layer and not any(touches_flags(file, member) for member in members)
 
 
+@trait
 def only_initialises(file: SourceFile, function: ast.AST) -> bool:
     """Whether it fills weights with their first values, and stores and flags nothing."""
     usage = usage_of(file, function)
@@ -147,7 +155,7 @@ def only_initialises(file: SourceFile, function: ast.AST) -> bool:
     return not touches_gradients and _CHANGES_STRUCTURE.isdisjoint(usage.calls)
 
 
-@cached_on_file
+@trait
 def does_nothing_but_fill(file: SourceFile, function: ast.AST) -> bool:
     """Whether it only initialises, returns nothing, and calls no other code that could do more."""
     usage = usage_of(file, function)
@@ -163,6 +171,7 @@ def only_evaluates(file: SourceFile, function: ast.AST, is_under_no_grad: bool) 
     return is_off and not (touched or trains(file, function) or _CHANGES_MODEL & usage.calls)
 
 
+@trait
 def looks_like_module(file: SourceFile, cls: ast.ClassDef) -> bool:
     """Whether it makes an `nn.Parameter`, or has a `forward` and uses `nn`."""
     using_nn = [usage for member in parts_of(cls) if (usage := usage_of(file, member)).mentions("nn")]
@@ -178,7 +187,7 @@ def later_methods(cls: ast.AST) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
     ]
 
 
-@cached_on_file
+@trait
 def mutable_attributes(file: SourceFile, cls: ast.AST) -> list[str]:
     """Those of `self` that its methods store after construction."""
     return [

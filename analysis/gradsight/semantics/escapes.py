@@ -35,7 +35,7 @@ from gradsight.semantics.host import HIDDEN_BACKWARD, Host, add_marks, mark_esca
 from gradsight.semantics.registry import MODULE, OPTIMIZER
 from gradsight.semantics.sequences import POSITION, collected, started
 from gradsight.semantics.tensors.state import GROUP, node_of, provenance, set_node, undecided_node
-from gradsight.source.usage import usage_of
+from gradsight.source.usage import free_names, outer_names
 from gradsight.trace.graph import Origin, is_floating
 from gradsight.trace.labels import HANDED
 from gradsight.trace.tri import any_of
@@ -54,7 +54,7 @@ def _holder(scope: Scope | None, name: str) -> Scope | None:
 
 
 def _captured(function: Function) -> list[Value]:
-    names = usage_of(function.scope.file, function.node).free_names
+    names = free_names(function.scope.file, function.node)
     return [scope.slots[name] for name in names if (scope := _holder(function.scope, name))]
 
 
@@ -152,7 +152,7 @@ def havoc_contents(cx: Host, value: Value, reason: str) -> None:
             cx.charge(1)
             havoc_contents(cx, wrapped, reason)
     elif type(value) is Function:
-        for name in usage_of(value.scope.file, value.node).outer:
+        for name in outer_names(value.scope.file, value.node):
             if scope := _holder(value.scope, name):
                 heap.write(scope, name, unknown(cx, reason))
         for held in _captured(value):

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Final, TypeVar, cast
 
 from gradsight.source.assembly import Part, assemble
 from gradsight.source.cell_markers import is_marker
@@ -15,11 +15,15 @@ from gradsight.source.code import Code
 from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
 from gradsight.source.notebook import split_tag
+from gradsight.source.outline import divide
 from gradsight.source.prompts import prompt_of
+from gradsight.source.reads import TEXT, Read, current_reads, note, recorded
 from gradsight.source.spans import Problem, Span
 
 F = TypeVar("F", bound=Callable[..., Any])
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword | ast.alias
+
+TRAITS: Final[dict[str, Callable[..., object]]] = {}  # by the name under which a read of one is recorded
 
 
 @dataclass(eq=False)
@@ -27,14 +31,16 @@ class SourceFile:
     """One program. A notebook's cells are joined in the order in which they run."""
 
     path: str
-    content: Content
-    lines: list[str]  # as written, without their line ends, numbered as `tree` numbers them
+    _content: Content
+    _lines: list[str]
     tree: ast.Module  # always present: a statement that does not parse has a stand-in
     syntax_errors: tuple[Problem, ...]
     code: Code | None  # what `tree` was parsed from; None in a plain script
     parts: tuple[Part, ...]  # in the tree's order; none if that is the file's
     unchecked: tuple[Problem, ...]  # Python code that `tree` leaves out
     is_marimo: bool
+    # The tree and each definition outside a function, numbered. None has one unless its reads are recorded.
+    definitions: dict[ast.AST, int] = field(default_factory=dict, repr=False)
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
     is_model: bool = False  # it stands for a library, so no user is shown it
     is_installed: bool = False  # it is that library's own source, rather than gradsight's model of it
@@ -42,6 +48,22 @@ class SourceFile:
     def __post_init__(self) -> None:
         self._starts = [part.start for part in self.parts]
         self._as_written = sorted((part.cell, part.offset, part.start) for part in self.parts)
+
+    @property
+    def content(self) -> Content:
+        note(Read(self.path, TEXT))
+        return self._content
+
+    @property
+    def lines(self) -> list[str]:
+        """As written, without their line ends, numbered as `tree` numbers them."""
+        note(Read(self.path, TEXT))
+        return self._lines
+
+    def divide(self) -> None:
+        """From now on, the reads of a plain script that parses are recorded for each function."""
+        if self.code is None and not self.syntax_errors:
+            self.definitions = divide(self.path, self.tree, self._lines)
 
     @property
     def runnable(self) -> str:
@@ -55,13 +77,21 @@ class SourceFile:
         cell, own_line = self.cell_and_line(line)
         return Span(self.path, cell, own_line, column, own_line + end_line - line, end_column)
 
+    def header(self, node: Located) -> Span:
+        """From the node's start to the end of that line."""
+        whole = self.span(node)
+        width = len(self._lines[node.lineno - 1].rstrip()) + 1
+        note(span := Span(whole.path, whole.cell, whole.line, whole.column, whole.line, width))
+        return span
+
     def text(self, node: Located) -> str:
         """The node's source as written, with "\\n" between lines."""
         return self.text_at(self.span(node))
 
     def text_at(self, span: Span) -> str:
+        note(span)
         first = self.tree_line(span.cell, span.line)
-        lines = self.lines[first - 1 : first + span.end_line - span.line]
+        lines = self._lines[first - 1 : first + span.end_line - span.line]
         if not lines:
             return ""
         lines[-1] = lines[-1][: span.end_column - 1]
@@ -94,7 +124,7 @@ class SourceFile:
         return part.cell, tree_line - part.start + part.offset
 
     def _column(self, line: int, byte_offset: int) -> int:
-        text = self.lines[line - 1]
+        text = self._lines[line - 1]
         if self.code is not None:
             byte_offset += self.code.shifts[line - 1]
         if text.isascii():
@@ -113,10 +143,38 @@ def cached_on_file(compute: F) -> F:
     @wraps(compute)
     def cached(file: SourceFile, *others: object) -> object:
         key = (compute, *others) if others else compute
-        if key not in file.derived:
-            file.derived[key] = compute(file, *others)
-        return file.derived[key]
+        known = file.derived.get(key)
+        if known is None:
+            result, reads = recorded(compute, file, *others)
+            known = file.derived[key] = result, tuple(reads)
+        if known[1] and (current := current_reads.get()) is not None:
+            current.update(known[1])
+        return known[0]
 
+    return cast(F, cached)
+
+
+def trait(compute: F) -> F:
+    """Like `cached_on_file`, for a function of a file, or of a file and a node, that gives plain data.
+
+    A result that asked it about the file or a definition rests on its answer alone, not on what it read.
+    """
+    name = f"{compute.__module__.rpartition('.')[2]}.{compute.__name__}"
+
+    @wraps(compute)
+    def cached(file: SourceFile, *node: ast.AST) -> object:
+        key = (compute, *node) if node else compute
+        known = file.derived.get(key)
+        if known is None:
+            result, reads = recorded(compute, file, *node)
+            number = file.definitions.get(node[0] if node else file.tree)
+            answer = Read(file.path, name, number or 0)
+            known = file.derived[key] = result, tuple(reads) if number is None else (answer,)
+        if known[1] and (current := current_reads.get()) is not None:
+            current.update(known[1])
+        return known[0]
+
+    TRAITS[name] = cached if compute.__code__.co_argcount > 1 else lambda file, _: cached(file)
     return cast(F, cached)
 
 

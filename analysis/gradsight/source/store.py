@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from gradsight.source.content import Content, Loaded, decode_content, list_folder, read_bytes
 from gradsight.source.errors import UnreadableSource
+from gradsight.source.reads import OUTLINE, TEXT, Read, note, recorded
 
 if TYPE_CHECKING:
     from gradsight.source.file import SourceFile
@@ -19,6 +21,7 @@ __all__ = ["ParsedFiles", "SourceStore", "UnreadableSource", "Unsaved"]
 Unsaved = Content
 
 _KEPT_LINES = 100_000  # their trees take about 150 MB
+_STAR_IMPORT = re.compile(r"import[\s\\]*\*")
 
 
 class ParsedFiles:
@@ -35,6 +38,7 @@ class ParsedFiles:
         source = self._files.get(path)
         if source is None or source.content != content:
             source = parse_source(path, content)
+            source.divide()
         with self._lock:
             self._forget(path)
             self._files[path] = source
@@ -80,19 +84,34 @@ class SourceStore:
 
     def read(self, path: str) -> SourceFile:
         """The parsed file. It is the same object for as long as anyone holds it."""
+        note(Read(path, OUTLINE))
         source = self._in_use.get(path)
         if source is None:
             if path in self._refused:
                 raise self._refused[path].with_traceback(None)
             try:
-                source = self._in_use[path] = self._parsed.parse(path, self.content(path))
+                source = self._in_use[path] = recorded(self._parsed.parse, path, self._content(path))[0]
             except UnreadableSource as error:
                 self._refused[path] = type(error)(str(error))
                 raise
         return source
 
+    def parsed(self, path: str) -> SourceFile | None:
+        """The same, if it is in memory."""
+        return self._in_use.get(path)
+
     def content(self, path: str) -> Content:
         """The code, without the cost of parsing it."""
+        note(Read(path, TEXT))
+        return self._content(path)
+
+    def may_bind(self, path: str, name: str) -> bool:
+        """False only where the outline would show that it does not. That spares the parse."""
+        note(Read(path, OUTLINE))
+        text = self._content(path)
+        return not isinstance(text, str) or name in text or _STAR_IMPORT.search(text) is not None
+
+    def _content(self, path: str) -> Content:
         loaded = self._load(path)
         if isinstance(loaded, UnreadableSource):
             raise loaded.with_traceback(None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
-from gradsight.source.file import SourceFile, cached_on_file
+from gradsight.source.file import SourceFile, cached_on_file, trait
 
 
 class Usage(NamedTuple):
@@ -20,11 +20,6 @@ class Usage(NamedTuple):
     bare_calls: set[str]  # the same, of the calls that have no arguments
     kinds: set[type]  # of its nodes
     size: int  # about the number of its nodes
-
-    @property
-    def free_names(self) -> list[str]:
-        """Those that a function reads from outside."""
-        return [name for name in self.names if name not in self.bound or name in self.outer]
 
     def mentions(self, name: str) -> bool:
         return name in self.names or name in self.attributes
@@ -69,12 +64,24 @@ def usage_of(file: SourceFile, root: ast.AST) -> Usage:
             usage.outer.update(dict.fromkeys(node.names))
         elif kind is not ast.Constant and isinstance(node, ast.AST):
             for field in node._fields:
-                if type(child := getattr(node, field, None)) is list:
+                if isinstance(child := getattr(node, field, None), list):
                     pending += child
                 elif child is not None:
                     pending.append(child)
     usage.kinds.update(map(type, pending))
     return usage._replace(size=len(pending))
+
+
+@trait
+def free_names(file: SourceFile, function: ast.AST) -> list[str]:
+    """Those that it reads from outside."""
+    usage = usage_of(file, function)
+    return [name for name in usage.names if name not in usage.bound or name in usage.outer]
+
+
+@trait
+def outer_names(file: SourceFile, function: ast.AST) -> list[str]:
+    return list(usage_of(file, function).outer)
 
 
 def parts_of(definition: ast.AST) -> list[ast.AST]:

@@ -7,7 +7,7 @@ from gradsight.workspace.jobs import Job, Result
 
 
 def load_result(folder: str, job: Job) -> Result | None:
-    """The stored result, which may be stale: the caller checks it with `Result.holds_for`."""
+    """The stored result, which may be stale: the caller checks it with `brought_up_to_date`."""
     body = load_entry(folder, job.path, repr(job))
     if body is None:
         return None

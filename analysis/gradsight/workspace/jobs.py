@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterable
+from contextvars import Context
+from functools import partial
 from typing import NamedTuple
 
 from gradsight.engine.reports import EngineOptions, EntryReport
 from gradsight.project.file_rules import syntax_finding, unchecked_finding, unreadable_finding
 from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
+from gradsight.source.reads import TEXT, Footprint, Read, Reads, recorded
 from gradsight.source.store import SourceStore
+
+_UNREAD = "unread"  # in place of the digest of a file that only had to exist
 
 
 class Job(NamedTuple):
@@ -25,9 +30,14 @@ class Result(NamedTuple):
     report: EntryReport
     problems: tuple[Finding, ...]  # with reading or parsing the entry file
     digests: tuple[tuple[str, str], ...]  # of each path that it rests on, as the analysis saw it
+    footprints: tuple[tuple[str, Footprint], ...] = ()  # of the files on only a part of which it rests
 
-    def holds_for(self, sources: SourceStore) -> bool:
-        return all(sources.digest(path) == digest for path, digest in self.digests)
+    def changed_paths(self, sources: SourceStore) -> list[str]:
+        return [
+            path
+            for path, digest in self.digests
+            if not (sources.exists(path) if digest == _UNREAD else sources.digest(path) == digest)
+        ]
 
 
 class Failure(NamedTuple):
@@ -45,6 +55,27 @@ def _failure(path: str, error: Exception, part: str = "") -> Failure:
     return Failure(path, f"{summary}, in {part}" if part else summary, details)
 
 
+def _result(
+    job: Job, report: EntryReport, problems: list[Finding], reads: Reads, sources: SourceStore
+) -> Result:
+    from gradsight.source.footprints import footprint_of  # a cached run needs no parser
+
+    # Where an edit goes depends on the comments and blank lines around it.
+    edited = [edit.span.path for finding in report.findings for fix in finding.fixes for edit in fix.edits]
+    hovered = job.options.focus if job.options.hover_line else ()
+    by_path: dict[str, Reads] = {path: {Read(path, TEXT)} for path in (*edited, *hovered)}
+    for read in reads:
+        by_path.setdefault(read.path, set()).add(read)
+    digests, footprints = [], []
+    for path in sorted({job.path, *report.reads}):
+        is_unread = path not in by_path and sources.exists(path)
+        digests.append((path, _UNREAD if is_unread else sources.digest(path)))
+        file = sources.parsed(path) if path in by_path else None
+        if file and (footprint := footprint_of(file, by_path[path])):
+            footprints.append((path, footprint))
+    return Result(report, tuple(problems), tuple(digests), tuple(footprints))
+
+
 def run_job(
     job: Job, sources: SourceStore, cancelled: Callable[[], bool] | None, raise_crashes: bool
 ) -> Result | Failure:
@@ -58,21 +89,23 @@ def run_job(
         if part not in crashes:
             crashes[part] = _failure(job.path, error, part)
 
+    # The editor's worker answers urgent requests while it is polled, and their reads are not this job's.
+    poll = cancelled and partial(Context().run, cancelled)
     try:
         try:
             source = sources.read(job.path)
         except UnreadableSource as error:
             report, problems = EntryReport(job.path), [unreadable_finding(job.path, error)]
+            reads: Reads = {Read(job.path, TEXT)}
         else:
-            report = analyse_entry(job.path, sources, job.options, cancelled, on_crash)
+            report, reads = recorded(analyse_entry, job.path, sources, job.options, poll, on_crash)
             problems = [syntax_finding(problem) for problem in source.syntax_errors]
             problems += map(unchecked_finding, source.unchecked)
+        result = _result(job, report, problems, reads, sources)
     except Exception as error:
         if raise_crashes:
             raise
         return _failure(job.path, error)
-    digests = tuple((path, sources.digest(path)) for path in sorted({job.path, *report.reads}))
-    result = Result(report, tuple(problems), digests)
     if not crashes:
         return result
     first, *others = crashes.values()

@@ -45,6 +45,10 @@ class MemoryCache:
             result if result and result.report.reads.isdisjoint(job.options.focus.difference(focus)) else None
         )
 
+    def stored_job(self, job: Job) -> Job:
+        """The job with the focus of the result that `get` gives for it."""
+        return job.focused_on(self._results.get(job.focused_on(()), (job.options.focus,))[0])
+
     def put(self, job: Job, result: Result) -> None:
         key = job.focused_on(())
         with self._lock:

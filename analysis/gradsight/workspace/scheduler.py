@@ -15,6 +15,7 @@ from gradsight.source.store import SourceStore
 from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
 from gradsight.workspace.memory_cache import MemoryCache
+from gradsight.workspace.reuse import brought_up_to_date
 from gradsight.workspace.workload import plan_work
 
 
@@ -54,10 +55,7 @@ class Scheduler:
                 missing.append(self._widened(job))
         for job, outcome in self._compute(missing):
             if isinstance(outcome, Result):
-                self.memory.put(job, outcome)
-                folder = _stored_in(job)
-                if folder and self.sources.unsaved.keys().isdisjoint(dict(outcome.digests)):
-                    store_result(folder, job, outcome)
+                self._keep(job, outcome)
             elif self.options.raise_crashes:
                 raise RuntimeError(f"{outcome.path}: {outcome.message}\n{outcome.traceback}")
             yield outcome
@@ -76,10 +74,20 @@ class Scheduler:
         if self.cancelled and self.cancelled():
             raise Cancelled
 
+    def _keep(self, job: Job, result: Result) -> None:
+        self.memory.put(job, result)
+        folder = _stored_in(job)
+        if folder and self.sources.unsaved.keys().isdisjoint(dict(result.digests)):
+            store_result(folder, job, result)
+
     def _known(self, job: Job, environments: _Environments) -> Result | None:
         def if_current(result: Result | None) -> Result | None:
-            holds = result and result.holds_for(self.sources) and environments.confirm(job, result)
-            return result if holds else None
+            current = result and brought_up_to_date(result, self.sources)
+            if current is None or not environments.confirm(job, current):
+                return None
+            if current is not result:
+                self._keep(self.memory.stored_job(job), current)
+            return current
 
         folder = _stored_in(job)
         return if_current(self.memory.get(job)) or if_current(load_result(folder, job) if folder else None)
