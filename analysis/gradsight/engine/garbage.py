@@ -13,6 +13,7 @@ from typing import Final
 _OBJECTS_PER_COLLECTION: Final = 3_000_000  # about 300 MB
 _COLLECTIONS_PER_GENERATION: Final = 2  # the job that a collection interrupts becomes old garbage
 _LEAST_BLOCKS_TO_COLLECT: Final = 1_000_000  # about 80 MB
+_MOST_OBJECTS_UNCOLLECTED: Final = 200_000
 
 
 def collect_rarely() -> None:
@@ -24,6 +25,11 @@ class IdleCollector:
 
     def __init__(self) -> None:
         self._most_blocks = _LEAST_BLOCKS_TO_COLLECT
+
+    def catch_up(self) -> None:
+        """For a process that is never idle, as when each edit follows the last answer at once."""
+        if gc.get_count()[0] > _MOST_OBJECTS_UNCOLLECTED:
+            self.collect()
 
     def collect(self) -> None:
         gc.collect(1 if gc.get_count()[1] > 20 else 0)

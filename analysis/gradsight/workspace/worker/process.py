@@ -30,7 +30,8 @@ _IDLE_SECONDS = 0.05
 class _Workspaces:
     """Builds the workspace for each request, and reuses parses and results across revisions."""
 
-    def __init__(self) -> None:
+    def __init__(self, collector: IdleCollector | None) -> None:
+        self._collector = collector
         self._memory = MemoryCache()
         self._opened: set[str] = set()
         self._latest: tuple[int, SourceStore] | None = None
@@ -42,13 +43,15 @@ class _Workspaces:
             self._opened.update(state.unsaved)
             self._memory.notice(state.appeared)
             self._latest = state.revision, self._memory.sources(state.unsaved)
+            if self._collector:
+                self._collector.catch_up()
         return Workspace(state.options, self._latest[1], self._memory, cancelled)
 
 
 class _RequestQueue:
-    def __init__(self, output: IO[bytes]) -> None:
-        self._output = output
-        self._workspaces = _Workspaces()
+    def __init__(self, output: IO[bytes], collector: IdleCollector | None) -> None:
+        self._output, self._collector = output, collector
+        self._workspaces = _Workspaces(collector)
         self._wanted: set[int] = set()
         self._urgent: deque[Message] = deque()
         self._others: deque[Message] = deque()
@@ -65,11 +68,11 @@ class _RequestQueue:
                 self._arrival.set()
         os._exit(0)
 
-    def work(self, collector: IdleCollector | None) -> NoReturn:
+    def work(self) -> NoReturn:
         while True:
             # An analysis leaves its whole heap as garbage, which the next hover should not have to clear.
-            if collector and not self._arrival.wait(_IDLE_SECONDS):
-                collector.collect()
+            if self._collector and not self._arrival.wait(_IDLE_SECONDS):
+                self._collector.collect()
             self._arrival.wait()
             self._arrival.clear()
             while waiting := self._urgent or self._others:
@@ -98,11 +101,11 @@ class _RequestQueue:
 
 
 def serve(is_long_lived: bool) -> NoReturn:
-    queue = _RequestQueue(take_standard_output())
+    queue = _RequestQueue(take_standard_output(), IdleCollector() if is_long_lived else None)
     threading.Thread(target=queue.receive, args=[sys.stdin.buffer], daemon=True).start()
     importlib.import_module("gradsight.engine.entry")  # now, rather than for the first request
 
     gc.freeze()
     collect_rarely()
     gc.enable()
-    queue.work(IdleCollector() if is_long_lived else None)
+    queue.work()
