@@ -21,6 +21,7 @@ import tempfile
 import time
 import venv
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -208,47 +209,52 @@ def _write_data(folder: Path, in_each: int) -> None:
         (place / f"{number}.jpg").touch()
 
 
-def _reaction_times(folder: Path, rounds: int) -> dict[str, float]:
-    with opened(SERVER, folder, "train.py") as session:
-
-        def save() -> None:
-            session.notify("textDocument/didSave", {"textDocument": {"uri": session.uri}})
-            session.caught_up()
-
-        def new_files() -> None:
-            names = ["notes.py", *(f"data/0/0/{number}.jpg" for number in range(10))]
-            changes = [{"uri": (folder / name).as_uri(), "type": 1} for name in names]
-            session.notify("workspace/didChangeWatchedFiles", {"changes": changes})
-            session.caught_up()
-
+def _time_reactions(session: Session, folder: Path) -> dict[str, float]:
+    def answer(method: str, params: dict[str, object]) -> None:
+        session.notify(method, params)
         session.caught_up()
-        edited = statistics.median(seconds(_edit_and_hover, session) for _ in range(rounds))
-        session.caught_up()
-        return {
-            "edit to hover": edited,
-            "save": statistics.median(seconds(save) for _ in range(rounds)),
-            "file events": statistics.median(seconds(new_files) for _ in range(rounds)),
-        }
+
+    names = ["notes.py", *(f"data/0/0/{number}.jpg" for number in range(10))]
+    created = [{"uri": (folder / name).as_uri(), "type": 1} for name in names]
+    times = {
+        "save": seconds(answer, "textDocument/didSave", {"textDocument": {"uri": session.uri}}),
+        "file events": seconds(answer, "workspace/didChangeWatchedFiles", {"changes": created}),
+        "edit to hover": seconds(_edit_and_hover, session),
+    }
+    session.caught_up()
+    return times
 
 
 def data(bench: Bench) -> Iterator[Figure]:
     """git does not ignore the data. An ignored folder is never listed."""
-
-    def workspace(name: str) -> Path:
-        (folder := bench.folder / name).mkdir()
-        shutil.copy(SAMPLE, folder / "train.py")
-        (folder / "gradsight.toml").touch()
-        (folder / "notes.py").touch()
-        return folder
-
-    alone = _reaction_times(workspace("alone"), bench.rounds)
-    for layout, in_each in DATA_LAYOUTS.items():
-        folder = workspace(layout)
-        _write_data(folder / "data", in_each)
-        for action, taken in _reaction_times(folder, bench.rounds).items():
-            print(f"{layout} data, {action:16}{taken * 1000:8.1f} ms; alone{alone[action] * 1000:8.1f} ms")
+    sessions = {}
+    with ExitStack() as stack:
+        for layout in ("no", *DATA_LAYOUTS):
+            (folder := bench.folder / layout).mkdir()
+            shutil.copy(SAMPLE, folder / "train.py")
+            (folder / "gradsight.toml").touch()
+            (folder / "notes.py").touch()
+            if layout in DATA_LAYOUTS:
+                _write_data(folder / "data", DATA_LAYOUTS[layout])
+            sessions[layout] = stack.enter_context(opened(SERVER, folder, "train.py"))
+            sessions[layout].caught_up()
+        rounds = [
+            {layout: _time_reactions(session, bench.folder / layout) for layout, session in sessions.items()}
+            for _ in range(bench.rounds)
+        ]
+    medians = {
+        layout: {action: statistics.median(each[layout][action] for each in rounds) for action in times}
+        for layout, times in rounds[0].items()
+    }
+    for layout, times in medians.items():
+        print(
+            f"{layout:6} data:", ", ".join(f"{action} {each * 1000:.1f} ms" for action, each in times.items())
+        )
+    alone = medians.pop("no")
+    for layout, times in medians.items():
+        for action in times:
             # A save alone takes milliseconds, so each delay is set against the edit's time.
-            delay = (taken - alone[action]) / alone["edit to hover"]
+            delay = (times[action] - alone[action]) / alone["edit to hover"]
             yield Figure(f"{layout} data: delay to {action} / an edit without data", delay, 0.25)
 
 
