@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from gradsight.engine.entry import analyse_entry
-from gradsight.engine.reports import EngineOptions
+from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.source.store import ParsedFiles, SourceStore
 from tests.harness.program import written
 
@@ -32,3 +32,49 @@ def test_asking_what_a_library_defines_loads_none_of_its_modules(use):
         parsed = ParsedFiles()
         analyse_entry(str(folder / "main.py"), SourceStore(parsed=parsed), EngineOptions())
     assert {Path(path).name for path in parsed._files} == {"main.py", "__init__.py"}
+
+
+OPTIONAL = """\
+from .checks import has_kernels
+if has_kernels():
+    FAST = False
+    TRACKED = False
+else:
+    FAST = False
+    TRACKED = False
+OTHER = False
+def track():
+    global TRACKED
+    TRACKED = True
+"""
+
+
+def in_library(use, **files):
+    """The files that are parsed for one module of a package, and the flag that `use` gives a tensor."""
+    files = {"__init__": "", "checks": "def has_kernels(): return input()", "options": OPTIONAL} | files
+    files["net"] = f"import torch\nfrom . import options\nx = torch.ones(1, requires_grad={use})\n"
+    with written({f"zoo/{name}.py": text for name, text in files.items()}) as folder:
+        parsed, path = ParsedFiles(), str(folder / "zoo/net.py")
+        options = EngineOptions(detail=Detail.ASSIGNMENTS, focus=frozenset({path}))
+        (row,) = analyse_entry(path, SourceStore(parsed=parsed), options).explanations
+    return {Path(path).stem for path in parsed._files}, row.explanation.facts.requires_grad
+
+
+def test_a_block_that_only_defines_names_runs_when_one_is_used():
+    assert in_library("options.OTHER") == ({"net", "__init__", "options"}, False)
+    assert in_library("options.FAST") == ({"net", "__init__", "options", "checks"}, False)
+
+
+def test_a_block_that_runs_late_does_not_undo_an_assignment():
+    assert in_library("options.track() or options.FAST or options.TRACKED")[1] is True
+
+
+def test_a_package_runs_for_a_submodule_only_if_it_binds_that_name():
+    call = "from .checks import has_kernels\nhas_kernels()\n"
+    assert "checks" not in in_library("options.OTHER", __init__=call)[0]
+    assert in_library("options.OTHER", __init__="class options: OTHER = True")[1] is True
+
+
+@pytest.mark.parametrize(("length", "flag"), [(20, True), (400, None)])
+def test_a_very_long_table_of_another_module_is_unknown(length, flag):
+    assert in_library("options.TABLE[7]", options=f"TABLE = {dict.fromkeys(range(length), True)}")[1] is flag

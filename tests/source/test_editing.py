@@ -91,3 +91,10 @@ def test_parsed_files_are_bounded():
     parsed.parse("/c.py", "c")
     assert parsed.parse("/a.py", "a") is first
     assert parsed.parse("/b.py", "b") is not second
+
+
+def test_a_file_that_is_read_again_stays_parsed():
+    parsed = ParsedFiles(kept_lines=2)
+    sources = SourceStore({"/a.py": "a", "/b.py": "b", "/c.py": "c"}, parsed)
+    first, *_ = map(sources.read, ("/a.py", "/b.py", "/a.py", "/c.py"))
+    assert parsed.parse("/a.py", "a") is first

@@ -174,7 +174,7 @@ def run_class_definition(cx: Context, node: ast.ClassDef) -> bool:
     cls.methods = tuple(found[0] for found in written if found and type(found[0]) is Function)
     for method in cls.methods:
         method.owner = cls
-    if not file.is_installed:
+    if "backward" in cls.slots and not file.is_installed:
         cx.site = cls.site
         cx.log.add(ClassDefined(cx.now(), cls))
     _run_subclass_hooks(cx, node, cls)

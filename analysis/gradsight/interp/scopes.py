@@ -29,7 +29,13 @@ from gradsight.domain.values import (
 )
 from gradsight.interp.budget import Budget
 from gradsight.interp.context import Activation, Context
-from gradsight.interp.module_outline import defines_subclass_hook, may_define, outline_of
+from gradsight.interp.module_outline import (
+    binds_by_name,
+    bound_names,
+    defines_subclass_hook,
+    may_define,
+    outline_of,
+)
 from gradsight.interp.registries import note_code_left_out, open_registries, open_registry
 from gradsight.interp.traits import is_plain_table
 from gradsight.interp.truth import resolved
@@ -44,6 +50,7 @@ from gradsight.source.usage import usage_of
 MOST_STARS: Final = 24  # searching more would load a whole library for one name
 _NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor, Unknown})
 _LARGEST_EAGER_TABLE: Final = 24  # nodes of its syntax tree
+_LARGEST_IMPORTED_TABLE: Final = 300  # likewise; only a program builds a larger one
 _IMPORT_STEPS: Final = 20_000
 _STEPS_OF_ALL_IMPORTS: Final = 100_000
 _DEEPEST_IMPORT: Final = 1 << 16  # each nested import halves the heap's epoch
@@ -123,8 +130,8 @@ def _run_module(cx: Context, scope: Scope) -> None:
         open_registries(cx, scope)
 
 
-def _is_long_table(file: SourceFile, statement: ast.stmt) -> bool:
-    is_long = type(statement) is ast.Assign and usage_of(file, statement).size > _LARGEST_EAGER_TABLE
+def _is_long_table(file: SourceFile, statement: ast.stmt, most_nodes: int) -> bool:
+    is_long = type(statement) is ast.Assign and usage_of(file, statement).size > most_nodes
     return is_long and is_plain_table(file, statement)
 
 
@@ -132,23 +139,37 @@ def run_top_level(cx: Context) -> None:
     """Of the entry file. In a library, a long table of settings is built only if it is used."""
     scope, body = cx.activation.scope, cx.activation.scope.file.tree.body
     can_wait = not (cx.program.policy.is_program or cx.activation.watched)
-    if tables := [s for s in body if can_wait and _is_long_table(scope.file, s)]:
+    if tables := [s for s in body if can_wait and _is_long_table(scope.file, s, _LARGEST_EAGER_TABLE)]:
         scope.waiting = {name: s for name, s in outline_of(scope.file, False).waiting.items() if s in tables}
         body = [statement for statement in body if statement not in scope.waiting.values()]
     cx.run(body)
 
 
+def _run_waiting(cx: Context, scope: Scope, statement: ast.stmt) -> None:
+    assert scope.waiting is not None
+    names = [name for name in bound_names(statement) if scope.waiting.pop(name, None)]
+    assigned_since = {name: scope.slots[name] for name in names if name in scope.slots}
+    as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
+    is_incomplete = cx.program.left_code_out and scope.file is not cx.program.policy.entry
+    if is_incomplete or scope.file.is_installed:
+        for name in names:
+            open_registry(cx, scope, name)
+    scope.slots.update(assigned_since)
+
+
 def _define_now(cx: Context, scope: Scope, name: str) -> None:
     assert scope.waiting is not None
-    statement = scope.waiting.pop(name)
+    statement, policy = scope.waiting[name], cx.program.policy
+    builds_tables = policy.is_program or scope.file is policy.entry
     if isinstance(statement, ast.ImportFrom):
         alias = next(alias for alias in statement.names if (alias.asname or alias.name) == name)
+        del scope.waiting[name]
         bind_alias(cx, scope, statement, alias)
+    elif not builds_tables and _is_long_table(scope.file, statement, _LARGEST_IMPORTED_TABLE):
+        del scope.waiting[name]
+        scope.slots[name] = unknown(cx, f"`{name}` is too long a table to build for each file of a package")
     elif cx.heap.epoch >= _DEEPEST_IMPORT:
-        as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
-        is_incomplete = cx.program.left_code_out and scope.file is not cx.program.policy.entry
-        if is_incomplete or scope.file.is_installed:
-            open_registry(cx, scope, name)
+        _run_waiting(cx, scope, statement)
 
 
 def scope_of(cx: Context, found: FoundModule) -> Scope | None:
@@ -256,8 +277,20 @@ def declare_outer(cx: Context, node: ast.Global | ast.Nonlocal) -> bool:
     return True
 
 
+def _must_run_for_submodule(cx: Context, package: FoundModule, name: str) -> bool:
+    """Outside a program, a package's `__init__.py` matters only if it gives the name another meaning."""
+    if cx.program.policy.is_program or package.is_installed or package.path in cx.program.modules:
+        return True
+    try:
+        return package.path is not None and binds_by_name(cx.program.sources.read(package.path), name)
+    except UnreadableSource:
+        return False
+
+
 def module_attribute(cx: Context, module: Module, name: str) -> Value:
     child = cx.program.resolver.submodule(module.found, name)
+    if child is not None and not _must_run_for_submodule(cx, module.found, name):
+        return Module(child)
     scope = scope_of(cx, module.found)
     # A submodule spares the search through a package's star imports, which would load them all.
     if scope is not None and (child is None or scope.binds(name)):

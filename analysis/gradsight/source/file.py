@@ -60,6 +60,11 @@ class SourceFile:
         note(Read(self.path, TEXT))
         return self._lines
 
+    @property
+    def line_count(self) -> int:
+        """No read is recorded, so no result may depend on it."""
+        return len(self._lines)
+
     def divide(self) -> None:
         """From now on, the reads of a plain script that parses are recorded for each function."""
         if self.code is None and not self.syntax_errors:

@@ -39,17 +39,21 @@ class ParsedFiles:
         if source is None or source.content != content:
             source = parse_source(path, content)
             source.divide()
+        self.keep(source)
+        return source
+
+    def keep(self, source: SourceFile) -> None:
+        """It is now the file that was used last."""
         with self._lock:
-            self._forget(path)
-            self._files[path] = source
-            self._room -= len(source.lines)
+            self._forget(source.path)
+            self._files[source.path] = source
+            self._room -= source.line_count
             while self._room < 0 and len(self._files) > 1:
                 self._forget(next(iter(self._files)))
-        return source
 
     def _forget(self, path: str) -> None:
         if path in self._files:
-            self._room += len(self._files.pop(path).lines)
+            self._room += self._files.pop(path).line_count
 
 
 class SourceStore:
@@ -94,6 +98,8 @@ class SourceStore:
             except UnreadableSource as error:
                 self._refused[path] = type(error)(str(error))
                 raise
+        else:
+            self._parsed.keep(source)
         return source
 
     def parsed(self, path: str) -> SourceFile | None:

@@ -239,6 +239,8 @@ class DdpForward(Event):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClassDefined(Event):
+    """Only of a class that has a `backward` of its own."""
+
     cls: Class
 
 
