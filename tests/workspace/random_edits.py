@@ -15,6 +15,7 @@ from unittest import mock
 
 from gradsight.engine.reports import Detail
 from gradsight.project.settings import Options
+from gradsight.results.explanations import TensorFacts
 from gradsight.workspace import scheduler
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
@@ -134,6 +135,11 @@ def edit(chance, originals, path):
     return kind
 
 
+def _flags(rows):
+    tensors = (row for row in rows if isinstance(row.facts, TensorFacts))
+    return {(row.span, row.is_target, row.facts.requires_grad, row.facts.is_leaf) for row in tensors}
+
+
 def compare_after_edits(root, seed, steps):
     """Counts, by the kind of edit, the results that were carried over one."""
     chance, memory, carried = random.Random(seed), MemoryCache(), Counter()
@@ -156,6 +162,10 @@ def compare_after_edits(root, seed, steps):
             if opened.exists():
                 detail = Detail.ASSIGNMENTS if seed % 3 == 2 else Detail.EXPRESSIONS
                 fresh = Workspace(options).analyse([opened], detail)
+                if detail is Detail.EXPRESSIONS and fresh.explanations:
+                    line = chance.choice(fresh.explanations).span.line
+                    hover = Workspace(options, memory=memory).quick_hover(str(opened), 0, line)
+                    assert _flags(hover) <= _flags(fresh.explanations), f"{where}, line {line}"
                 assert Workspace(options, memory=memory).analyse([opened], detail) == fresh, where
             kind = edit(
                 chance, originals, opened if chance.random() < 0.4 else chance.choice(list(originals))

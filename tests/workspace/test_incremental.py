@@ -101,7 +101,10 @@ picture = net(torch.rand(2)).numpy()
         ("layers.py", "The layers.", "The\nlayers\n", ""),
         ("layers.py", "# the input", "# what comes in", "encode layers"),  # a hover shows this text
         ("layers.py", "def describe(self)", "def describe(self, how)", "decode encode layers"),
-        ("layers.py", 'return "an encoder"', "return (", "decode encode layers"),
+        ("layers.py", 'return "an encoder"', "return 1 +", "layers"),
+        ("layers.py", "hidden.relu()", "hidden.", "encode layers"),
+        ("layers.py", "class Decoder(nn.Module):", "class Decoder(", "decode encode layers"),
+        ("tools.py", "print(value)", "print(value", "tools"),
         ("tools.py", "print(value)", "print(value, value)", ""),
         ("tools.py", "print(value)", "value.backward()", "encode tools"),  # now the file uses torch
         ("encode.py", "def main", "# trains\ndef main", ""),

@@ -6,6 +6,7 @@ import pytest
 
 from gradsight.engine.reports import Detail
 from gradsight.project.settings import Options
+from gradsight.source.store import SourceStore
 from gradsight.workspace import scheduler
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
@@ -76,3 +77,31 @@ def test_a_quick_hover_uses_the_results_that_still_hold(tmp_path, runs):
     assert runs == ["train.py"]
     assert {row.span.line for row in rows} == {4}
     assert "varies" in {getattr(row.facts, "requires_grad", None) for row in rows}
+
+
+def test_one_first_run_of_each_program_answers_the_hovers_on_every_line(tmp_path, runs):
+    model = FILES["model.py"].replace("        return", "        x = x * 2\n        return")
+    memory, path = MemoryCache(), str(tmp_path / "model.py")
+    workspace = editing(tmp_path, memory, {"model.py": model})
+    hovers = [*workspace.quick_hover(path, 0, 4), *workspace.quick_hover(path, 0, 5)]
+    assert sorted(runs) == ["model.py", "score.py", "train.py"]
+    moved = editing(tmp_path, memory, {"model.py": "# a note\n" + model}).quick_hover(path, 0, 6)
+    assert len(runs) == 3
+    assert [row.text for row in moved] == [row.text for row in hovers if row.span.line == 5] != []
+    assert hovers == [row for row in analyses(workspace)[0].explanations if row.span.line > 3]
+
+
+def test_a_hover_uses_the_first_run_of_an_analysis_that_is_still_under_way(tmp_path, runs):
+    path, hovers = str(tmp_path / "train.py"), []
+    unused = "def unused(x):\n" + "    x = x * 2\n" * 200
+    sources, memory = SourceStore({path: FILES["train.py"] + unused}), MemoryCache()
+
+    def hover_meanwhile():
+        if runs and not hovers:
+            hovers.extend(Workspace(sources=sources, memory=memory).quick_hover(path, 0, 3))
+
+    whole = Workspace(sources=sources, memory=memory, cancelled=hover_meanwhile).analyse(
+        [path], Detail.EXPRESSIONS
+    )
+    assert runs == ["train.py"]
+    assert hovers == [row for row in whole.explanations if row.span.line == 3] != []

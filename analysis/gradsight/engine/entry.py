@@ -11,7 +11,7 @@ from gradsight.engine.freezing import freeze
 from gradsight.engine.merging import distinct_findings
 from gradsight.engine.observers import FactObserver
 from gradsight.engine.reports import Detail, EngineOptions, EntryReport, EntryStep
-from gradsight.engine.runs import Runner, on_deep_stack
+from gradsight.engine.runs import Run, Runner, on_deep_stack
 from gradsight.interp.context import Stop
 from gradsight.results.coverage import PossibleCaller
 from gradsight.results.crashes import CrashHandler, contained, reraise
@@ -31,6 +31,8 @@ from gradsight.views.callers import callee_of, possible_callers
 from gradsight.views.facts import explanations
 from gradsight.views.inferred_parameters import inferred_rows
 from gradsight.views.parameters import backward_reaches
+
+ReportHandler = Callable[[EntryReport], None]
 
 _NO_SEARCH: Final = "the search for fixes stopped before this one, as the file has too many findings"
 
@@ -91,9 +93,21 @@ def _quick_hover(runner: Runner, options: EngineOptions, place: tuple[int, int])
         if rows and entry is EntryKind.PROGRAM:  # nothing later would count against these
             rows = _with_option_defaults(rows, log.options_tested, unconfirmed=not sees_every_path)
             break
-        if options.is_answered:
-            break
     return EntryReport(runner.file.path, (), runner.reads, tuple(rows), callers=tuple(callers))
+
+
+def _first_run_report(runner: Runner, run: Run, rows: list[EntryExplanation]) -> EntryReport:
+    rows = _with_option_defaults(rows, run.log.options_tested, unconfirmed=not run.sees_every_path)
+    return EntryReport(runner.file.path, (), runner.reads, tuple(rows), lookups=runner.installed.lookups())
+
+
+def _first_run(runner: Runner, options: EngineOptions) -> EntryReport:
+    observer = FactObserver(options.focus, True, None)
+    run, rows = next(runner.runs(observer)), []
+    if observer.has_observations:
+        observer.flush(run.log)
+        rows = list(explanations(freeze(run.log), Code(runner.sources), run.entry))
+    return _first_run_report(runner, run, rows)
 
 
 def _entry_steps(trace: Trace, code: Code, entry: EntryKind) -> Iterator[EntryStep]:
@@ -101,7 +115,9 @@ def _entry_steps(trace: Trace, code: Code, entry: EntryKind) -> Iterator[EntrySt
         yield EntryStep(at.span, entry, lost is None, callee_of(at) if entry is EntryKind.NO_CALLER else None)
 
 
-def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> EntryReport:
+def _analyse(
+    runner: Runner, sources: SourceStore, options: EngineOptions, on_first_run: ReportHandler | None
+) -> EntryReport:
     expressions = options.detail >= Detail.EXPRESSIONS
     observer = (
         FactObserver(options.focus, expressions, None) if options.detail >= Detail.ASSIGNMENTS else None
@@ -116,7 +132,8 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
     tested: set[Option] = set()
     selected: set[Option] = set()
     code = Code(sources)
-    for log, entry, top_level, sees_every_path, selectors, novelty in runner.runs(observer):
+    for run in runner.runs(observer):
+        log, entry, top_level, sees_every_path, selectors, novelty = run
         tested |= log.options_tested if novelty is None else set()
         selected |= selectors
         if observer is not None:
@@ -145,6 +162,8 @@ def _analyse(runner: Runner, sources: SourceStore, options: EngineOptions) -> En
                     backwards.setdefault(row.span, row)
                 if expressions and entry is EntryKind.PROGRAM:
                     parameters = inferred_rows(trace, code)
+                    if on_first_run is not None:
+                        on_first_run(_first_run_report(runner, run, rows))
     return EntryReport(
         runner.file.path,
         completed_findings(findings, sources, runner.on_crash),
@@ -166,14 +185,20 @@ def analyse_entry(
     options: EngineOptions,
     cancelled: Callable[[], bool] | None = None,
     on_crash: CrashHandler = reraise,
+    on_first_run: ReportHandler | None = None,
 ) -> EntryReport:
     """Raises `gradsight.results.cancellation.Cancelled` soon after `cancelled` turns true.
 
     The report lacks what belongs to each part whose crash `on_crash` takes without raising.
+    At `Detail.EXPRESSIONS`, `on_first_run` may be given on the way what `first_run_only` would report.
     """
     runner = Runner(path, sources, options, cancelled, on_crash)
-    place = options.hover_line
-    report = on_deep_stack(
-        lambda: _quick_hover(runner, options, place) if place else _analyse(runner, sources, options)
-    )
-    return report._replace(lookups=runner.installed.lookups())
+
+    def analyse() -> EntryReport:
+        if options.hover_line is not None:
+            return _quick_hover(runner, options, options.hover_line)
+        if options.first_run_only:
+            return _first_run(runner, options)
+        return _analyse(runner, sources, options, on_first_run)
+
+    return on_deep_stack(analyse)._replace(lookups=runner.installed.lookups())

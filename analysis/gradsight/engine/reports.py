@@ -32,7 +32,7 @@ class EngineOptions(NamedTuple):
     # For a quick hover: only this cell and line are explained, and the analysis stops once it has an answer.
     hover_line: tuple[int, int] | None = None
     stands_alone: bool = False  # no file imports the hovered one, so its own text shows all its callers
-    is_answered: bool = False  # another program reaches the line, so only this one's first run can add to it
+    first_run_only: bool = False  # only explanations, and only of the top level with its options' defaults
     launch: Launch = Launch()
 
 

@@ -12,7 +12,7 @@ from gradsight.source.content import Content
 from gradsight.source.decoding import split_lines
 from gradsight.source.marimo import Notebook, read_marimo
 from gradsight.source.notebook import Cells, split_tag
-from gradsight.source.parsing import ParseError, parse_tolerantly, try_parse
+from gradsight.source.parsing import ParseError, parse_and_mend, parse_tolerantly, try_parse
 from gradsight.source.spans import Problem, Span
 
 
@@ -34,6 +34,7 @@ class Assembled(NamedTuple):
     parts: tuple[Part, ...]
     unchecked: tuple[Problem, ...]
     is_marimo: bool = False
+    mended: list[str] | None = None
 
 
 def assemble(path: str, content: Content) -> Assembled:
@@ -43,11 +44,13 @@ def assemble(path: str, content: Content) -> Assembled:
     lines = split_lines(content)
     markers = marker_rows(content, lines)
     code, magics = _marked_script(lines, markers) if markers else (None, [])
-    tree, errors = parse_tolerantly(code.lines if code else lines)
+    mended = list(code.lines if code else lines)
+    tree, errors = parse_and_mend(mended)
     if "marimo" in content and (notebook := read_marimo(lines, tree)):
         return _marimo(path, lines, notebook, errors)
     unchecked = tuple(_under_magic(path, 0, lines, row, magic) for row, magic in magics)
-    return Assembled(lines, tree, _placed(path, 0, lines, code, errors), code, (), unchecked)
+    problems = _placed(path, 0, lines, code, errors)
+    return Assembled(lines, tree, problems, code, (), unchecked, mended=None if code else mended)
 
 
 def _marked_script(lines: list[str], markers: list[int]) -> tuple[Code, list[tuple[int, str]]]:

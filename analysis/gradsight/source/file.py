@@ -39,6 +39,7 @@ class SourceFile:
     parts: tuple[Part, ...]  # in the tree's order; none if that is the file's
     unchecked: tuple[Problem, ...]  # Python code that `tree` leaves out
     is_marimo: bool
+    _mended: list[str] | None  # of a plain script: the lines that `tree` was parsed from
     # The tree and each definition outside a function, numbered. None has one unless its reads are recorded.
     definitions: dict[ast.AST, int] = field(default_factory=dict, repr=False)
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
@@ -65,10 +66,16 @@ class SourceFile:
         """No read is recorded, so no result may depend on it."""
         return len(self._lines)
 
+    @property
+    def mended(self) -> list[str]:
+        """A plain script's lines, with a stand-in for each statement that does not parse."""
+        note(Read(self.path, TEXT))
+        return self._mended or []
+
     def divide(self) -> None:
-        """From now on, the reads of a plain script that parses are recorded for each function."""
-        if self.code is None and not self.syntax_errors:
-            self.definitions = divide(self.path, self.tree, self._lines)
+        """From now on, the reads of a plain script are recorded for each function."""
+        if self._mended is not None:
+            self.definitions = divide(self.path, self.tree, self._mended)
 
     @property
     def runnable(self) -> str:

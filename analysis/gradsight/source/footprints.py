@@ -26,6 +26,7 @@ class _Unit(NamedTuple):
     digest: str
     first: int  # its first line
     bits: int  # one for each line from there, set if it is in `code`
+    is_mended: bool  # it has a stand-in, so its text is not that of its tree
 
 
 class _Units:
@@ -33,7 +34,8 @@ class _Units:
 
     def __init__(self, file: SourceFile) -> None:
         self.definitions: list[Any] = list(file.definitions)
-        self._lines = file.lines
+        self._lines, self._written = file.mended, file.lines
+        self._has_errors = bool(file.syntax_errors)
         self._units: dict[int, _Unit] = {}
         self._bodies = sorted(
             (first_line_of(node.body[0]), node.end_lineno + 1, number)
@@ -52,7 +54,9 @@ class _Units:
             bits, last = bytearray(b"0" * (edges[-1] - edges[0])), edges[-1] - 1
             for line in code.texts:
                 bits[last - line] = ord("1")
-            self._units[number] = _Unit(code, _digest(code.text), edges[0], int(b"0" + bits, 2))
+            lines, written = self._lines, self._written
+            is_mended = self._has_errors and any(lines[n - 1] != written[n - 1] for n in code.texts)
+            self._units[number] = _Unit(code, _digest(code.text), edges[0], int(b"0" + bits, 2), is_mended)
         return self._units[number]
 
     def number_at(self, line: int) -> int:
@@ -65,10 +69,12 @@ def _units_of(file: SourceFile) -> _Units:
     return _Units(file)
 
 
-def _footprint(file: SourceFile, parts: dict[str, list[int]]) -> Footprint:
+def _footprint(file: SourceFile, parts: dict[str, list[int]]) -> Footprint | None:
     units = _units_of(file)
     read, lines = [units[number] for number in (0, *parts.get(BODY, ()))], 0
     for unit in read:
+        if unit.is_mended:
+            return None
         lines |= unit.bits << unit.first
     traits = (name for name in parts if name != BODY)
     answers = [TRAITS[name](file, units.definitions[number]) for name in traits for number in parts[name]]
@@ -107,6 +113,7 @@ def after_edit(old: Footprint, file: SourceFile) -> tuple[Footprint, dict[int, i
     if not file.definitions or _units_of(file)[0].digest != old.outline:
         return None
     new = _footprint(file, old.parts)
+    if new is None or new.digest != old.digest:
+        return None
     before, after = _line_numbers(old), _line_numbers(new)
-    is_same = new.digest == old.digest and len(before) == len(after)
-    return (new, dict(zip(before, after, strict=True))) if is_same else None
+    return (new, dict(zip(before, after, strict=True))) if len(before) == len(after) else None

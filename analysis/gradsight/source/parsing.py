@@ -35,7 +35,12 @@ class ParseError(NamedTuple):
 
 def parse_tolerantly(lines: Sequence[str]) -> tuple[ast.Module, list[ParseError]]:
     """Raises only `SourceTooLarge`."""
-    mended = list(lines)
+    return parse_and_mend(list(lines))
+
+
+def parse_and_mend(mended: list[str]) -> tuple[ast.Module, list[ParseError]]:
+    """The same, and leaves in the list the lines that the tree was parsed from."""
+    lines = tuple(mended)
     errors: list[ParseError] = []
     repairs = max(3, min(_MAX_REPAIRS, _REPAIR_CHARACTERS // (1 + sum(map(len, lines)))))
     while True:

@@ -12,7 +12,7 @@ from gradsight.engine.reports import EngineOptions, EntryReport
 from gradsight.project.file_rules import syntax_finding, unchecked_finding, unreadable_finding
 from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
-from gradsight.source.reads import TEXT, Footprint, Read, Reads, recorded
+from gradsight.source.reads import TEXT, Footprint, Read, Reads, current_reads, recorded
 from gradsight.source.store import SourceStore
 
 _UNREAD = "unread"  # in place of the digest of a file that only had to exist
@@ -24,6 +24,9 @@ class Job(NamedTuple):
 
     def focused_on(self, paths: Iterable[str]) -> Job:
         return Job(self.path, self.options._replace(focus=frozenset(paths)))
+
+    def first_run(self) -> Job:
+        return Job(self.path, self.options._replace(first_run_only=True))
 
 
 class Result(NamedTuple):
@@ -63,7 +66,8 @@ def _result(
     # Where an edit goes depends on the comments and blank lines around it.
     edited = [edit.span.path for finding in report.findings for fix in finding.fixes for edit in fix.edits]
     hovered = job.options.focus if job.options.hover_line else ()
-    by_path: dict[str, Reads] = {path: {Read(path, TEXT)} for path in (*edited, *hovered)}
+    whole = (*edited, *hovered, *(problem.primary.span.path for problem in problems))
+    by_path: dict[str, Reads] = {path: {Read(path, TEXT)} for path in whole}
     for read in reads:
         by_path.setdefault(read.path, set()).add(read)
     digests, footprints = [], []
@@ -77,8 +81,13 @@ def _result(
 
 
 def run_job(
-    job: Job, sources: SourceStore, cancelled: Callable[[], bool] | None, raise_crashes: bool
+    job: Job,
+    sources: SourceStore,
+    cancelled: Callable[[], bool] | None,
+    raise_crashes: bool,
+    keep: Callable[[Job, Result], None] | None = None,
 ) -> Result | Failure:
+    """`keep` gets the result of the job's first run as soon as there is one, for hovers in the meantime."""
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
 
     crashes: dict[str, Failure] = {}
@@ -89,6 +98,10 @@ def run_job(
         if part not in crashes:
             crashes[part] = _failure(job.path, error, part)
 
+    def on_first_run(report: EntryReport) -> None:
+        if keep is not None and not crashes and (so_far := current_reads.get()) is not None:
+            keep(job.first_run(), Context().run(_result, job, report, [], so_far, sources))
+
     # The editor's worker answers urgent requests while it is polled, and their reads are not this job's.
     poll = cancelled and partial(Context().run, cancelled)
     try:
@@ -98,7 +111,9 @@ def run_job(
             report, problems = EntryReport(job.path), [unreadable_finding(job.path, error)]
             reads: Reads = {Read(job.path, TEXT)}
         else:
-            report, reads = recorded(analyse_entry, job.path, sources, job.options, poll, on_crash)
+            report, reads = recorded(
+                analyse_entry, job.path, sources, job.options, poll, on_crash, on_first_run
+            )
             problems = [syntax_finding(problem) for problem in source.syntax_errors]
             problems += map(unchecked_finding, source.unchecked)
         result = _result(job, report, problems, reads, sources)

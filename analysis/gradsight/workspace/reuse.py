@@ -49,7 +49,9 @@ def brought_up_to_date(result: Result, sources: SourceStore) -> Result | None:
     importlib.import_module("gradsight.engine.entry")  # it declares the traits
     try:
         for path in changed:
-            if (kept := after_edit(footprints[path], sources.read(path))) is None:
+            file = sources.read(path)
+            has_new_problems = path == result.report.path and file.syntax_errors
+            if has_new_problems or (kept := after_edit(footprints[path], file)) is None:
                 return None
             footprints[path], moves[path] = kept
             digests[path] = sources.digest(path)

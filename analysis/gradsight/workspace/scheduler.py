@@ -66,7 +66,8 @@ class Scheduler:
 
     def _widened(self, job: Job) -> Job:
         """An editor will ask about each open file, and one run of a program can explain them all."""
-        if job.options.detail is Detail.EXPRESSIONS and job.options.hover_line is None:
+        is_for_hover = job.options.hover_line is not None or job.options.first_run_only
+        if job.options.detail is Detail.EXPRESSIONS and not is_for_hover:
             return job.focused_on(job.options.focus.union(self.options.open_documents))
         return job
 
@@ -101,7 +102,7 @@ class Scheduler:
             return
         for job in jobs:
             self._poll()
-            yield job, run_job(job, self.sources, self.cancelled, self.options.raise_crashes)
+            yield job, run_job(job, self.sources, self.cancelled, self.options.raise_crashes, self._keep)
 
 
 def _stored_in(job: Job) -> str | None:

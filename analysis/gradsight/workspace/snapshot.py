@@ -19,7 +19,7 @@ from gradsight.project.settings import Options, Settings
 from gradsight.resolve.cache import is_in_checkout, prepare_folder, user_cache_folder
 from gradsight.resolve.launch import Launch
 from gradsight.results.coverage import StepCount
-from gradsight.results.explanations import BackwardReach, EntryKind, Explanation
+from gradsight.results.explanations import BackwardReach, Explanation
 from gradsight.results.findings import Finding
 from gradsight.results.runs import Program
 from gradsight.source.content import decode_content, size_limit_mb
@@ -29,6 +29,7 @@ from gradsight.source.spans import Span
 from gradsight.source.store import SourceStore
 from gradsight.workspace.jobs import Failure, Job, Result
 from gradsight.workspace.memory_cache import MemoryCache
+from gradsight.workspace.quick_hover import explain_line
 from gradsight.workspace.scheduler import Scheduler
 from gradsight.workspace.scripts import likely_scripts
 from gradsight.workspace.selection import Selector
@@ -144,29 +145,10 @@ class Workspace:
 
     def quick_hover(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
         """What `analyse` would explain on one line, sooner. It may name an assumption that is not needed."""
-        named, importers = frozenset({path}), self._importers([path], {path})
+        entries = sorted({path} | self._importers([path], {path}))
+        jobs = [self._job(entry, Detail.EXPRESSIONS, frozenset({path})) for entry in entries]
         scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled)
-        entries = sorted(named | importers)
-        scripts = likely_scripts(entries, self.sources) if importers else ()
-        reports: list[EntryReport] = []
-        for entry in dict.fromkeys([*scripts, *entries]):
-            job = self._job(entry, Detail.EXPRESSIONS, named)
-            narrowed = job.options._replace(
-                hover_line=(cell, line),
-                stands_alone=not importers,
-                is_answered=any(
-                    row.entry is EntryKind.PROGRAM for each in reports for row in each.explanations
-                ),
-            )
-            outcome = scheduler.known(job) or next(scheduler.run([Job(entry, narrowed)]))
-            if isinstance(outcome, Result):
-                reports.append(
-                    _explaining(
-                        outcome.report,
-                        lambda span: span[:2] == (path, cell) and span.line <= line <= span.end_line,
-                    )
-                )
-        return tuple(merge_explanations(reports))
+        return explain_line(scheduler, jobs, path, cell, line)
 
     def flow(self, path: str, cell: int = 0, line: int | None = None, column: int | None = None) -> Flow:
         """To a tensor, or with no line to the last `backward()`. Raises `NoFlow` if there is none."""
