@@ -6,6 +6,7 @@ import ast
 import builtins
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
@@ -326,39 +327,46 @@ def imported_module(cx: Context, name: str, level: int, importer: str) -> Value:
     )
 
 
+@dataclass(slots=True)
+class _Import:
+    """An imported name, which is resolved when it is first used."""
+
+    cx: Context
+    load: Callable[[], Value]
+    other: Callable[[], Value | None] | None  # what another branch has bound to the name
+    found: Value | None = None
+    is_resolving: bool = False  # there is an import cycle, or a package imports its own submodule
+
+    def __call__(self) -> Value | None:
+        if self.found is None and not self.is_resolving:
+            self.is_resolving = True
+            try:
+                earlier, loaded = self.other() if self.other else None, self.load()
+                self.found = loaded if earlier is None else Joiner(self.cx).values(earlier, loaded)
+            finally:
+                self.is_resolving = False
+        return self.found
+
+
 def bind_import(cx: Context, scope: Scope, name: str, load: Callable[[], Value]) -> None:
     if scope.imports is None:
         scope.imports = {}
-    other = scope.imports.get(name) if cx.path_condition is not None else None
-    resolving = False
-
-    found: Value | None = None
-
-    def value() -> Value | None:
-        nonlocal resolving, found
-        # While it is resolving there is an import cycle, or a package imports its own submodule.
-        if found is None and not resolving:
-            resolving = True
-            try:
-                earlier = other() if other else None
-                found = load() if earlier is None else Joiner(cx).values(earlier, load())
-            finally:
-                resolving = False
-        return found
-
-    scope.imports[name] = value
+    scope.imports[name] = _Import(
+        cx, load, scope.imports.get(name) if cx.path_condition is not None else None
+    )
     if name in scope.slots:
         cx.heap.write(scope, name, ABSENT)
 
 
-def bind_alias(cx: Context, scope: Scope, node: ast.ImportFrom, alias: ast.alias) -> None:
-    def load() -> Value:
-        script = cx.program.modules[cx.program.policy.entry.path]
-        if scope.parent is not None and scope.file is script.file and not node.level:
-            # A script may import from itself, so that pickles name its classes by the file.
-            is_own = os.path.basename(scope.file.path) == f"{node.module}.py"
-            if is_own and type(found := script.slots.get(alias.name)) is Class:
-                return found
-        return cx.load(imported_module(cx, node.module or "", node.level, scope.file.path), alias.name)
+def _imported_member(cx: Context, scope: Scope, node: ast.ImportFrom, name: str) -> Value:
+    script = cx.program.modules[cx.program.policy.entry.path]
+    if scope.parent is not None and scope.file is script.file and not node.level:
+        # A script may import from itself, so that pickles name its classes by the file.
+        is_own = os.path.basename(scope.file.path) == f"{node.module}.py"
+        if is_own and type(found := script.slots.get(name)) is Class:
+            return found
+    return cx.load(imported_module(cx, node.module or "", node.level, scope.file.path), name)
 
-    bind_import(cx, scope, alias.asname or alias.name, load)
+
+def bind_alias(cx: Context, scope: Scope, node: ast.ImportFrom, alias: ast.alias) -> None:
+    bind_import(cx, scope, alias.asname or alias.name, partial(_imported_member, cx, scope, node, alias.name))
