@@ -10,10 +10,13 @@ import pytest
 
 from gradsight.engine.reports import Detail
 from gradsight.project.settings import Options
+from gradsight.source.file import SourceFile
+from gradsight.source.footprints import after_edit, footprint_of
 from gradsight.source.reads import BODY, TEXT, Read, recorded
 from gradsight.source.store import SourceStore
 from gradsight.source.usage import statements_of, usage_of
 from gradsight.workspace import scheduler
+from gradsight.workspace.jobs import Failure
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import Project
@@ -157,6 +160,51 @@ def test_every_way_into_a_body_is_recorded_also_when_it_is_cached(reader):
     for _ in range(2):
         assert recorded(reader, file, file.tree.body[0])[1] == {Read(os.sep, BODY, 1)}
     assert recorded(lambda: file.lines)[1] == recorded(lambda: file.content)[1] == {Read(os.sep, TEXT)}
+
+
+def test_recording_changes_no_result(tmp_path, monkeypatch):
+    Project(tmp_path).write(FILES)
+    recording = Workspace(Options(jobs=1)).analyse([tmp_path], Detail.EXPRESSIONS)
+    monkeypatch.setattr(SourceFile, "divide", lambda file: None)
+    assert Workspace(Options(jobs=1)).analyse([tmp_path], Detail.EXPRESSIONS) == recording
+
+
+def test_a_file_that_only_had_to_exist_may_change_but_not_go(tmp_path, monkeypatch):
+    files = {"package/__init__.py": "", "package/model.py": FILES["layers.py"]}
+    project, memory, path = Project(tmp_path).write(files), MemoryCache(), str(tmp_path / "package/model.py")
+    before = Workspace(memory=memory).analyse([path])
+    assert str(tmp_path / "package/__init__.py") in before.reads
+    monkeypatch.setattr(scheduler, "run_job", lambda job, *rest: Failure(job.path, "it ran"))
+    project.write({"package/__init__.py": "VERSION = 2\n"})
+    assert Workspace(memory=memory).analyse([path]) == before
+    (tmp_path / "package/__init__.py").unlink()
+    assert Workspace(memory=memory).analyse([path]).failures
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'text = """\n{}\n"""',
+        'if x == """\n{}\n""": pass',
+        'for x in """\n{}\n""":\n        pass',
+        'def inner(x="""\n{}\n"""):\n        pass',
+        '@wrap("""\n{}\n""")\n    class Inner:\n        pass',
+        'match x:\n        case """\n{}\n""":\n            pass',
+        'try:\n        pass\n    except find("""\n{}\n"""):\n        pass',
+        'x = "é"; y = "{}"',
+        '"""A docstring."""; y = "{}"',
+        'def inner():\n        """\n{}\n"""',
+    ],
+)
+def test_what_looks_like_a_comment_in_a_string_is_code(code):
+    def parsed(text):
+        return SourceStore({os.sep: f"def f(x):\n    {code.format(text)}\n"}).read(os.sep)
+
+    file = parsed("# one")
+    assert not file.syntax_errors
+    footprint = footprint_of(file, recorded(ast.dump, file.tree)[1])
+    assert after_edit(footprint, parsed("# one"))
+    assert not after_edit(footprint, parsed("# two"))
 
 
 def test_incremental_and_fresh_results_are_the_same_after_random_edits(tmp_path):

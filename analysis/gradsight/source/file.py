@@ -40,7 +40,7 @@ class SourceFile:
     unchecked: tuple[Problem, ...]  # Python code that `tree` leaves out
     is_marimo: bool
     _mended: list[str] | None  # of a plain script: the lines that `tree` was parsed from
-    # The tree and each definition outside a function, numbered. None has one unless its reads are recorded.
+    # The number of the tree and of each definition outside a function. Empty until `divide` is called.
     definitions: dict[ast.AST, int] = field(default_factory=dict, repr=False)
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
     is_model: bool = False  # it stands for a library, so no user is shown it
@@ -150,7 +150,10 @@ def first_line_of(node: Located) -> int:
 
 
 def cached_on_file(compute: F) -> F:
-    """Caches a function's results on the file that is its first argument, so that they die with it."""
+    """Caches a function's results on the file that is its first argument, so that they die with it.
+
+    Each caller counts as having read what the function did. So a result must not read more by itself later.
+    """
 
     @wraps(compute)
     def cached(file: SourceFile, *others: object) -> object:

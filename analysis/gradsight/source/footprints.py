@@ -1,4 +1,7 @@
-"""The part of a script that a result rests on, and whether an edit has left that part as it was."""
+"""The part of a script that a result rests on, and whether an edit has left that part as it was.
+
+A footprint is kept as text, since a run in which nothing has changed loads thousands and looks into none.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,19 @@ from typing import Any, NamedTuple
 
 from gradsight.source.file import TRAITS, SourceFile, cached_on_file, first_line_of
 from gradsight.source.outline import CodeLines, code_lines
-from gradsight.source.reads import BODY, OUTLINE, TEXT, Body, Footprint, Read
+from gradsight.source.reads import BODY, OUTLINE, TEXT, Body, Read
 from gradsight.source.spans import Span
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class _Footprint(NamedTuple):
+    outline: str  # its digest
+    parts: dict[str, list[int]]  # the definitions whose body was read, and those asked for each trait
+    digest: str  # of those bodies and answers
+    lines: str  # a bit for each line, in hexadecimal: whether it holds code that was read
 
 
 class _Unit(NamedTuple):
@@ -69,7 +79,7 @@ def _units_of(file: SourceFile) -> _Units:
     return _Units(file)
 
 
-def _footprint(file: SourceFile, parts: dict[str, list[int]]) -> Footprint | None:
+def _footprint(file: SourceFile, parts: dict[str, list[int]]) -> _Footprint | None:
     units = _units_of(file)
     read, lines = [units[number] for number in (0, *parts.get(BODY, ()))], 0
     for unit in read:
@@ -79,7 +89,7 @@ def _footprint(file: SourceFile, parts: dict[str, list[int]]) -> Footprint | Non
     traits = (name for name in parts if name != BODY)
     answers = [TRAITS[name](file, units.definitions[number]) for name in traits for number in parts[name]]
     digest = _digest(json.dumps([[unit.digest for unit in read], answers], default=sorted))
-    return Footprint(read[0].digest, parts, digest, f"{lines:x}")
+    return _Footprint(read[0].digest, parts, digest, f"{lines:x}")
 
 
 def _lies_in_statement(span: Span, units: _Units, numbers: Collection[int]) -> bool:
@@ -91,7 +101,7 @@ def _lies_in_statement(span: Span, units: _Units, numbers: Collection[int]) -> b
     return is_whole and span.end_column <= len(texts[span.end_line]) + 1
 
 
-def footprint_of(file: SourceFile, reads: Collection[Read | Span]) -> Footprint | None:
+def footprint_of(file: SourceFile, reads: Collection[Read | Span]) -> str | None:
     """Of these reads of the file. None if they rest on all of its text."""
     if not file.definitions or Read(file.path, TEXT) in reads:
         return None
@@ -100,20 +110,22 @@ def footprint_of(file: SourceFile, reads: Collection[Read | Span]) -> Footprint 
         parts.setdefault(part, []).append(number)
     units, numbers = _units_of(file), {0, *parts.get(BODY, ())}
     if all(_lies_in_statement(read, units, numbers) for read in reads if type(read) is Span):
-        return _footprint(file, parts)
+        return (footprint := _footprint(file, parts)) and json.dumps(footprint)
     return None
 
 
-def _line_numbers(footprint: Footprint) -> list[int]:
+def _line_numbers(footprint: _Footprint) -> list[int]:
     return [line for line, bit in enumerate(reversed(f"{int(footprint.lines, 16):b}")) if bit == "1"]
 
 
-def after_edit(old: Footprint, file: SourceFile) -> tuple[Footprint, dict[int, int]] | None:
+def after_edit(footprint: str, file: SourceFile) -> tuple[str, dict[int, int]] | None:
     """The same part in the file as it is now, and where each of its lines went. None if it has changed."""
-    if not file.definitions or _units_of(file)[0].digest != old.outline:
+    old = _Footprint(*json.loads(footprint))
+    are_declared = old.parts.keys() - {BODY} <= TRAITS.keys()
+    if not (are_declared and file.definitions) or _units_of(file)[0].digest != old.outline:
         return None
     new = _footprint(file, old.parts)
     if new is None or new.digest != old.digest:
         return None
     before, after = _line_numbers(old), _line_numbers(new)
-    return (new, dict(zip(before, after, strict=True))) if len(before) == len(after) else None
+    return (json.dumps(new), dict(zip(before, after, strict=True))) if len(before) == len(after) else None

@@ -25,15 +25,6 @@ class Read(NamedTuple):
     definition: int = 0  # its number in the outline; 0 is the file itself
 
 
-class Footprint(NamedTuple):
-    """What a result has read of one script, as `source/footprints.py` sums it up."""
-
-    outline: str  # its digest
-    parts: dict[str, list[int]]  # the definitions whose body was read, and those asked for each trait
-    digest: str  # of those bodies and answers
-    lines: str  # a bit for each line, in hexadecimal: whether it holds code that was read
-
-
 Reads = set[Read | Span]  # a span stands for the text in it
 current_reads: Final[ContextVar[Reads | None]] = ContextVar("reads", default=None)
 

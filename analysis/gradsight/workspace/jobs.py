@@ -12,7 +12,7 @@ from gradsight.engine.reports import EngineOptions, EntryReport
 from gradsight.project.file_rules import syntax_finding, unchecked_finding, unreadable_finding
 from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
-from gradsight.source.reads import TEXT, Footprint, Read, Reads, current_reads, recorded
+from gradsight.source.reads import TEXT, Read, Reads, current_reads, recorded
 from gradsight.source.store import SourceStore
 
 _UNREAD = "unread"  # in place of the digest of a file that only had to exist
@@ -33,7 +33,7 @@ class Result(NamedTuple):
     report: EntryReport
     problems: tuple[Finding, ...]  # with reading or parsing the entry file
     digests: tuple[tuple[str, str], ...]  # of each path that it rests on, as the analysis saw it
-    footprints: tuple[tuple[str, Footprint], ...] = ()  # of the files on only a part of which it rests
+    footprints: tuple[tuple[str, str], ...] = ()  # of the files on only a part of which it rests
 
     def changed_paths(self, sources: SourceStore) -> list[str]:
         return [
