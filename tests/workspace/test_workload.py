@@ -8,7 +8,8 @@ from gradsight.engine.reports import EngineOptions
 from gradsight.workspace import workload
 from gradsight.workspace.jobs import Job
 
-SCRIPT = "import model\nfor batch in model.batches():\n    model.loss(batch).backward()\n"
+LOOP = "import model\nfor batch in model.batches():\n    model.loss(batch).backward()\n"
+SCRIPT = LOOP * 100
 LIBRARY = "def helper(): pass\n" * 500
 
 
@@ -25,7 +26,7 @@ def planned(tmp_path, monkeypatch):
 
 
 def test_a_short_script_goes_before_a_long_library_and_gains_nothing_from_a_pool(planned):
-    assert planned({"a.py": LIBRARY, "b.py": SCRIPT}) == (["b.py", "a.py"], 1)
+    assert planned({"a.py": LIBRARY, "b.py": LOOP}) == (["b.py", "a.py"], 1)
 
 
 def test_each_script_gets_a_worker_up_to_the_number_of_cores_or_the_one_asked_for(planned):
@@ -35,5 +36,6 @@ def test_each_script_gets_a_worker_up_to_the_number_of_cores_or_the_one_asked_fo
     assert planned(scripts, workers=9)[1] == 9
 
 
-def test_empty_files_need_no_pool(planned):
-    assert planned({"a.py": "", "b.py": ""}) == (["a.py", "b.py"], 1)
+@pytest.mark.parametrize("text", ["", LOOP])
+def test_a_tiny_project_needs_no_pool(planned, text):
+    assert planned({"a.py": text, "b.py": text}) == (["a.py", "b.py"], 1)

@@ -18,12 +18,19 @@ from gradsight.workspace.jobs import Job
 
 _SCRIPT_COST: Final = 20_000
 _TRAINING_COST: Final = 200_000
-_COST_OF_A_WORKER: Final = 25_000  # a pool starts its first job that much later than this process would
+_NOTEBOOK_BYTES: Final = 5_000
+_MOST_PASSES: Final = 3  # of a script through all the code, so in a small project each job is short
+_COST_OF_A_WORKER: Final = 40_000  # with less to do, a process costs more than it saves
 _MOST_WORKERS: Final = 16  # each parses the shared modules again
 _LONG_JOB_SHARE: Final = 1 / 50
 
 _STARTS_WORK: Final = re.compile(rb"\n(?:if __name__|for |while |(?:\w+\.)?(?:fit|main|train)\()")
 _TRAINS: Final = re.compile(rb"backward|train|\.fit\(")
+
+
+class _Guess(NamedTuple):
+    own: int  # for the file's own code
+    followed: int  # for the program that it starts
 
 
 class Plan(NamedTuple):
@@ -35,7 +42,9 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
     """With no number of `workers`, there are as many as pay off."""
     if len(jobs) < 2 or workers == 1:
         return Plan(list(jobs), 1)
-    costs = {job.path: _cost(job.path) for job in jobs}
+    guesses = {job.path: _guess(job.path) for job in jobs}
+    most = _MOST_PASSES * sum(guess.own for guess in guesses.values())
+    costs = {path: guess.own + min(guess.followed, most) for path, guess in guesses.items()}
     total, longest = sum(costs.values()), max(costs.values())
     # However many workers there are, the run lasts as long as its longest job.
     useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
@@ -45,16 +54,16 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
     return Plan(ordered, min(workers or min(useful, _cores(), _MOST_WORKERS), len(jobs)))
 
 
-def _cost(path: str) -> int:
+def _guess(path: str) -> _Guess:
     if is_notebook(path):  # its size is mostly that of its outputs
-        return _TRAINING_COST
+        return _Guess(_NOTEBOOK_BYTES, _TRAINING_COST)
     try:
         data = read_bytes(path)
     except UnreadableSource:
-        return 1
+        data = b""
     if not _STARTS_WORK.search(data):
-        return 1 + len(data)
-    return len(data) + (_TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
+        return _Guess(1 + len(data), 0)
+    return _Guess(len(data), _TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
 
 
 def _cores() -> int:
