@@ -77,9 +77,9 @@ def seconds(action: Callable[..., object], *arguments: object) -> float:
 
 
 def _edit_and_hover(session: Session) -> str:
-    # The comment makes every version new, so that no server can answer from an earlier one.
+    # Every version's code is new, so that no server can answer from an earlier one. A comment is not enough.
     version = session.version + 1
-    session.edit(EDITED, f"{METHODS[version % 2]}  # {version}")
+    session.edit(EDITED, f"{METHODS[version % 2]}; edits = {version}")
     return session.hover(EDITED)
 
 
