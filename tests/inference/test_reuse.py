@@ -9,6 +9,7 @@ from tests.harness.program import analyse
 PROGRAM = """\
 import torch
 from torch import nn
+import outside
 from outside import count, flag
 scale = torch.ones(1)
 class Net(nn.Module):
@@ -49,6 +50,17 @@ CHANGES = [
     {"end": "return hidden[0], {'rest': [hidden.sum()]}", "use": "output[1]['rest'][0].backward()"},
     {"end": "return hidden if flag else hidden.exp()"},
     {"end": "return hidden.sum() + hidden.mean().item()"},
+    {"end": "self.last, self.size = hidden, hidden.shape; return hidden", "use": "net.last.sum().backward()"},
+    {
+        "end": "self.last = hidden; return hidden",
+        "use": "part == 'c' and net.last.sum().backward(); output.sum().backward()",
+    },
+    {"end": "return outside.blur(hidden)"},
+    {"change": "net.requires_grad_(False); net.requires_grad_(True)"},
+    {"change": "net.second.requires_grad_(False)", "use": "net.requires_grad_(part == 'a')"},
+    {"change": "net.unread = step"},
+    {"end": "return hidden.detach() if vars(self).get('cut') else hidden", "change": "net.cut = True"},
+    {"end": "return hidden.detach() if hasattr(self, 'cut') else hidden", "change": "net.cut = True"},
 ]
 
 
@@ -65,9 +77,21 @@ def outcome(source):
     return findings, facts
 
 
-@pytest.mark.parametrize("change", CHANGES, ids=str)
-def test_repeating_changes_no_finding_and_no_fact(change, monkeypatch):
-    source = PROGRAM.format(**PLAIN | change)
+# With what the model is given, and how it takes its input from that.
+ARGUMENTS = [
+    ("[x, x + 1]", "x[1]"),
+    ("{'image': x * 2, 'size': step}", "x['image']"),
+    ("x * 2 if flag else None", "torch.ones(3, 2) if x is None else x"),
+    ("(x.to(outside.device()), torch.rand(3, 2, requires_grad=part == 'c'))", "x[0] + x[1]"),
+]
+SOURCES = [PROGRAM.format(**PLAIN | change) for change in CHANGES] + [
+    PROGRAM.format(**PLAIN).replace("net(x)", f"net({given})").replace("first(x)", f"first({taken})")
+    for given, taken in ARGUMENTS
+]
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=map(str, CHANGES + ARGUMENTS))
+def test_repeating_changes_no_finding_and_no_fact(source, monkeypatch):
     repeats = []
     repeat = forward_passes._repeat
     monkeypatch.setattr(forward_passes, "_repeat", lambda *given: repeats.append(1) or repeat(*given))

@@ -326,7 +326,7 @@ class EventLog:
     parameters: list[Tensor] = field(default_factory=list)
     unlisted: dict[Instance, Tensor] = field(default_factory=dict)  # see `semantics/optim/unlisted.py`
     escaped_nodes: set[Node] = field(default_factory=set)  # handed to code that is not followed
-    escapes: int = 0  # how often that has happened
+    newly_escaped: set[Node] | None = None  # the same, while a call is being summarised
     unknown_calls: dict[str, Site] = field(default_factory=dict)
     options: set[Option] = field(default_factory=set)  # the options that have their default
     options_tested: set[Option] = field(default_factory=set)  # those whose default decided something
@@ -344,8 +344,10 @@ class EventLog:
         self.events.setdefault(type(event), []).append(event)
 
     def mark_escaped(self, nodes: Iterable[Node]) -> None:
-        self.escaped_nodes.update(nodes)
-        self.escapes += 1
+        listed = list(nodes)
+        self.escaped_nodes.update(listed)
+        if self.newly_escaped is not None:
+            self.newly_escaped.update(listed)
 
     def of(self, kind: type[E]) -> list[E]:
         return self.events.get(kind, [])  # type: ignore[return-value]

@@ -129,7 +129,7 @@ class Joiner:
                 heap.write(cell, key, self._state(key, old, new))
         # Last, because the join of two tensors starts from their own merged states.
         for cell, key, old, new in references:
-            heap.write(cell, key, self._slot(old, new))
+            heap.write(cell, key, self.slots(old, new))
 
     def _state(self, key: object, left: Any, right: Any) -> Any:
         if key == GRAD:
@@ -147,7 +147,7 @@ class Joiner:
             return join_meta(left, right)
         return _join_modes(left, right) if isinstance(sample, Mode) else _same(left, right)
 
-    def _slot(self, left: Any, right: Any) -> Any:
+    def slots(self, left: Any, right: Any) -> Any:
         if isinstance(left, Items) or isinstance(right, Items):
             return self.items(*(Items.of(()) if side is ABSENT else side for side in (left, right)))
         if left is ABSENT or right is ABSENT:
@@ -256,7 +256,7 @@ class Joiner:
             fixed = min(fixed, shared)
         else:
             paired = min(map(len, tails))
-            values += [self._slot(a, b) for a, b in zip(*tails, strict=False)]
+            values += [self.slots(a, b) for a, b in zip(*tails, strict=False)]
             values += [PossiblyUnbound(v) for v in tails[0][paired:] + tails[1][paired:]]
         return Items(tuple(values), left.closed and right.closed, fixed)
 

@@ -24,16 +24,16 @@ from gradsight.trace.trace import Trace
 Fields = dict[str, Any]
 
 _UNKNOWN_CLASS: Final = Class("", None, frozenset(), True, (), frozenset())
-_PLAIN: Final = (type(None), bool, int, float, str)
+_PLAIN: Final = frozenset({type(None), bool, int, float, str})
 _TWINS: Final = {**vars(events), **vars(observed)}  # by name, the frozen form of each record of the log
 _MOST_ASSUMPTIONS: Final = 8  # that a node inherits; a reader needs no more
-_new: Final = object.__new__
+_new, _set, _new_tuple = object.__new__, object.__setattr__, tuple.__new__  # quicker than the constructors
 
 
-def _constant(value: object) -> object:
-    if type(value) is tuple:
-        return tuple(map(_constant, value))
-    return value if type(value) in _PLAIN else None
+def _constants(given: tuple[object, ...]) -> tuple[object, ...]:
+    return tuple(
+        [one if type(one) in _PLAIN else _constants(one) if type(one) is tuple else None for one in given]
+    )
 
 
 @cached_on_file
@@ -75,6 +75,7 @@ class _Freezer:
 
     def __init__(self) -> None:
         self._records: dict[int, Any] = {}  # by the identity of the original, which the log keeps alive
+        self._nodes: dict[graph.Node, Node] = {}
         self._assuming: dict[Node, Assumption] = {}
         self._spans: dict[object, Span] = {}
         self._waiting: list[tuple[Any, Any, Callable[[Any], Fields]]] = []
@@ -82,7 +83,9 @@ class _Freezer:
         self._converters: dict[type, Callable[[Any], Any]] = {
             **dict.fromkeys((*_PLAIN, Conversion), lambda value: value),
             tuple: lambda items: tuple(map(self.of, items)),
-            dict: lambda reach: MappingProxyType({self.node(node): sure for node, sure in reach.items()}),
+            dict: lambda reach: MappingProxyType(
+                dict(zip(map(self.node, reach), reach.values(), strict=True))
+            ),
             points.Site: self.span,
             points.ProgramPoint: self.point,
             points.TimeRange: lambda stamp: TimeRange(
@@ -107,10 +110,11 @@ class _Freezer:
     def finish(self) -> None:
         while self._waiting:
             original, record, describe = self._waiting.pop()
-            record.__dict__.update(describe(original))
+            _set(record, "__dict__", describe(original))
         if self._assuming:
-            nodes = [record for record in self._records.values() if type(record) is Node]
-            for node in sorted(nodes, key=lambda node: node.at.time):
+            since = min(node.at.time for node in self._assuming)
+            later = (node for node in self._nodes.values() if node.at.time >= since)
+            for node in sorted(later, key=lambda node: node.at.time):
                 own = (self._assuming[node],) if node in self._assuming else ()
                 vars(node)["assumes"] = tuple(dict.fromkeys(_inherited_assumptions(node) + own))
 
@@ -125,7 +129,7 @@ class _Freezer:
     def event(self, event: logged.Event) -> events.Event:
         self._at, kind = event.at, _TWINS[type(event).__name__]
         frozen: events.Event = _new(kind)
-        vars(frozen).update(self._fields(event))
+        _set(frozen, "__dict__", self._fields(event))
         return frozen
 
     def _fields(self, original: object) -> Fields:
@@ -137,7 +141,10 @@ class _Freezer:
         return self._spans.get(site.node) or self._spans.setdefault(site.node, site.span)
 
     def node(self, node: graph.Node) -> Node:
-        record: Node = self._records.get(id(node)) or self._record(node, Node, self._node)
+        record = self._nodes.get(node)
+        if record is None:
+            record = self._nodes[node] = _new(Node)
+            self._waiting.append((node, record, self._node))
         return record
 
     def point(self, at: points.ProgramPoint) -> ProgramPoint:
@@ -146,15 +153,17 @@ class _Freezer:
         frozen_mode = find(id(mode))
         if frozen_mode is None:
             frozen_mode = self._records[id(mode)] = Mode(*mode[:3], self.span(mode.site), *mode[4:])
-        return ProgramPoint(
-            self.span(site),
+        fields = (
+            self._spans.get(site.node) or self.span(site),
             find(id(frame)) or self._record(frame, Frame, self._frame),
             time,
             frozen_mode,
-            path_condition and self._record(path_condition, PathCondition, self._condition),
-            loop and self._record(loop, LoopPass, self._pass),
+            path_condition
+            and (find(id(path_condition)) or self._record(path_condition, PathCondition, self._condition)),
+            loop and (find(id(loop)) or self._record(loop, LoopPass, self._pass)),
             catching,
         )
+        return _new_tuple(ProgramPoint, fields)
 
     def _grad(self, grad: GradState[Any]) -> Any:
         if id(grad) not in self._records:
@@ -178,30 +187,31 @@ class _Freezer:
             "cut": node.cut,
             "zero_gradient": node.zero_gradient,
             "conversion": node.conversion,
-            "constants": node.constants and _constant(node.constants),
+            "constants": node.constants and _constants(node.constants),
             "keywords": tuple(keyword.arg or "" for keyword in keywords) if keywords else (),
             "scalar": node.scalar,
-            "owner": self._record(node.owner, Tensor, self._tensor),
+            "owner": node.owner and self._record(node.owner, Tensor, self._tensor),
             "name": node.name,
             "source": node.source and self.span(node.source),
         }
 
     def _tensor(self, tensor: tensors.Tensor) -> Fields:
+        meta, created, node = tensor.meta, self.node(tensor.created), tensor.node
         return {
             "name": tensor.name,
-            "created": self.node(tensor.created),
-            "node": self.node(tensor.node),
+            "created": created,
+            "node": created if node is tensor.created else self.node(node),
             "is_parameter": tensor.is_parameter,
             "is_group": tensor.is_group,
-            "dtype": tensor.meta.dtype,
-            "shape": tensor.meta.shape,
+            "dtype": meta.dtype,
+            "shape": meta.shape,
             "options": tensor.options and self.of(tensor.options),
             "viewed": tensor.view and self.point(tensor.view.at),
             "holder": tensor.holder and self._object(tensor.holder),
             "optimizers": tensor.optimizers and self.of(tensor.optimizers),
             "escaped": tensor.escaped,
             "outlives": tensor.outlives,
-            "replaced": _is_replaced(tensor),
+            "replaced": tensor.holder is not None and _is_replaced(tensor),
         }
 
     def _object(self, value: values.Value) -> Any:

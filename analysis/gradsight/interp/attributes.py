@@ -274,6 +274,8 @@ def load(cx: Context, owner: Value, name: str) -> Value:
     if name == "__class__":
         return class_of(cx, owner)
     if type(owner) is Instance:
+        if cx.name_reads is not None:
+            cx.name_reads.attributes.add(name)
         if "req" in name[:5] and (name == "requires_grad" or resembles_flag(name)) and name in owner.slots:
             cx.log.add(FlagLookup(cx.now(), name))
         return _instance_attribute(cx, owner, name)
@@ -314,6 +316,8 @@ def has(cx: Context, owner: Value, name: str) -> Tri:
     if type(owner) is Union:
         return agreed(has(cx, option, name) for option in owner.options)
     if type(owner) is Instance:
+        if cx.name_reads is not None:
+            cx.name_reads.attributes.add(name)
         own, cls = owner.slots.get(name), owner.cls
         if (own is not None and type(own) is not PossiblyUnbound) or class_member(cls.mro, name) is not None:
             return True

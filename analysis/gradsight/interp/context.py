@@ -70,6 +70,14 @@ class Stopped(BaseException):
 
 
 @dataclass(slots=True)
+class LoopHistory:
+    """What the earlier runs of one loop have shown, so that a later one can do with fewer passes."""
+
+    late: set[ast.AST] = field(default_factory=set)  # the statements that a first pass did not reach
+    moves_only_data: bool = True
+
+
+@dataclass(slots=True)
 class Program:
     """What the entry points of one file share."""
 
@@ -85,8 +93,9 @@ class Program:
     executed: set[ast.AST] = field(default_factory=set)  # statements
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
+    loops: dict[tuple[ast.AST, bool | None], LoopHistory] = field(default_factory=dict)
     # Of each `forward` and module, by what the call was given.
-    summaries: dict[object, dict[object, Summary]] = field(default_factory=dict)
+    summaries: dict[object, dict[object, list[Summary]]] = field(default_factory=dict)
     wasted_summaries: Counter[object] = field(default_factory=Counter)  # at a call, since it last reused one
 
 

@@ -7,8 +7,9 @@ counter until a pass shows nothing new. A loop whose length is unknown is taken 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import starmap
 from typing import Final
 
 from gradsight.domain.events import Backward, Discarded, Ending, Step
@@ -30,9 +31,19 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.interp.branches import branch, condition
-from gradsight.interp.context import Activation, Context, Exit, site_of
+from gradsight.interp.context import Activation, Context, Exit, LoopHistory, site_of
+from gradsight.interp.liveness import dead_names, target_names
+from gradsight.interp.loop_data import are_plain, drop_like_items, forget_progress, moves_only_data
 from gradsight.interp.paths import enter_condition, gather, settle
-from gradsight.interp.widening import allow_single_pass, havoc_unstable, is_stable, only_gradients_blur, widen
+from gradsight.interp.widening import (
+    allow_single_pass,
+    brings_news,
+    carried_changes,
+    havoc_unstable,
+    only_gradients_blur,
+    unstable,
+    widen,
+)
 from gradsight.semantics.host import PathEnded, mode_of, new_list
 from gradsight.semantics.python import dicts
 from gradsight.semantics.sequences import (
@@ -51,20 +62,46 @@ _MOST_TRAINING_PASSES: Final = 4
 _LONG_PASS_STEPS: Final = 3000
 
 
-def _names(target: ast.expr) -> list[str]:
-    if isinstance(target, ast.Tuple | ast.List):
-        return [name for part in target.elts for name in _names(part)]
-    return [target.id] if isinstance(target, ast.Name) else []
-
-
 class _Loop:
-    def __init__(self, cx: Context, site: Site, body: Callable[[Value], bool]) -> None:
-        self.cx, self.site, self.body = cx, site, body
+    def __init__(self, cx: Context, site: Site, node: ast.AST, body: Callable[[Value], bool]) -> None:
+        self.cx, self.site, self.node, self.body = cx, site, node, body
         self.started = cx.now().time
         self.passes = 0
         self.cost = 0
         self.backwards = len(cx.log.of(Backward))
         self.outer = cx.loop, cx.path_condition
+        self.key = node, mode_of(cx).records
+        self.history = cx.program.loops.get(self.key)
+        self.executed: set[ast.AST] = set()  # by its passes
+        self.late: set[ast.AST] = set()  # but not by the first
+        self.found_code = False  # the last pass ran a statement that no earlier one had
+
+    @property
+    def targets(self) -> list[str]:
+        return target_names(getattr(self.node, "target", None))
+
+    @property
+    def dead_names(self) -> Collection[str]:
+        node, scope, function = self.node, self.cx.activation.scope, self.cx.activation.function
+        if not isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            return self.targets
+        return dead_names(scope.file, node, function.node if function else scope.file.tree)
+
+    def run_body(self, item: Value) -> bool:
+        program = self.cx.program
+        outer, program.executed = program.executed, set()
+        try:
+            return self.body(item)
+        except PathEnded:
+            return False
+        finally:
+            new = program.executed - self.executed
+            self.found_code = bool(new)
+            self.executed |= new
+            if self.passes > 1:
+                self.late |= new
+            outer |= new
+            program.executed = outer
 
     def run_pass(self, item: Value) -> bool:
         cx, activation = self.cx, self.cx.activation
@@ -78,10 +115,7 @@ class _Loop:
         if type(item) is PossiblyUnbound:
             activation.continues.append(Exit(cx.heap.snapshot(), NONE))
             enter_condition(cx)
-        try:
-            alive = self.body(present(item))
-        except PathEnded:
-            alive = False
+        alive = self.run_body(present(item))
         self.cost = cx.budget.spent - spent + 1
         cx.site = self.site
         return gather(cx, activation.continues, NONE if alive else None) is not None
@@ -117,30 +151,61 @@ class _Loop:
             allowed = self.cx.budget.remainder
         return not trains and length <= _LONGEST_UNROLLED and (length - done) * self.cost <= allowed
 
+    @property
+    def has_run_all_code(self) -> bool:
+        """Whether its passes have come to all that, in the loop's earlier runs, only later passes did."""
+        return self.history is not None and self.history.late <= self.executed
+
+    @property
+    def may_need_one_pass(self) -> bool:
+        return self.history is not None and self.history.moves_only_data
+
+    def settles_at_once(self, start: Snapshot) -> bool:
+        """After a first pass. A loop inside others runs many times, and most only move data about."""
+        cx = self.cx
+        if not (self.may_need_one_pass and self.has_run_all_code and moves_only_data(cx, start)):
+            return False
+        changes = unstable(carried_changes(cx, start, self.dead_names))
+        if settles := are_plain(cx, changes):
+            forget_progress(cx, start, changes)
+        return settles
+
     def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:
         """Runs passes that each stand for all later ones."""
-        cx = self.cx
-        targets = _names(self.site.node.target) if isinstance(self.site.node, ast.For) else []
+        cx, entry = self.cx, start
         for attempt in range(_MOST_GENERAL_PASSES):
-            widen(cx, start, targets)
+            widen(cx, start, self.targets)
             start = cx.heap.snapshot()
             if not self.run_pass(item()):
                 cx.heap.restore(start)
-                return
+                break
             is_long = self.cost >= _LONG_PASS_STEPS
-            if is_stable(cx, start, targets, strictly=attempt == 0 and not is_long):
-                return
-            if is_long and only_gradients_blur(cx, start, targets):
-                return
+            drop_like_items(cx, start)
+            carried = carried_changes(cx, start, self.dead_names)
+            changes = unstable(carried)
+            has_news = attempt == 0 and not is_long and any(starmap(brings_news, carried))
+            if not (changes or has_news) or (is_long and only_gradients_blur(changes)):
+                break
+            is_explored = (attempt > 0 and not self.found_code) or self.has_run_all_code
+            if is_explored and not has_news and are_plain(cx, changes):
+                forget_progress(cx, start, changes)
+                break
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
                 havoc_unstable(cx, start)
-                return
+                break
             Joiner(cx).states(start)
+        history = cx.program.loops.setdefault(self.key, LoopHistory())
+        history.late |= self.late
+        history.moves_only_data = history.moves_only_data and moves_only_data(cx, entry)
 
     def over(self, series: Series) -> bool:
         cx, length = self.cx, series.length
         start, pending = cx.heap.snapshot(), cx.activation.pending
+        is_stream = series.repeats and series.distinct <= 1 and (length is None or length > _LONGEST_UNROLLED)
+        is_brief = is_stream and self.may_need_one_pass
         while length is None or self.passes < length:
+            if is_brief and self.passes == 1 and self.settles_at_once(start):
+                break
             if self.passes >= max(series.distinct, 1) and self.is_experiment():
                 widen(cx, start)
                 havoc_unstable(cx, start)
@@ -155,7 +220,7 @@ class _Loop:
                 else:
                     widen(cx, start)
                 break
-            if not self.run_pass(series.at(self.passes)):
+            if not self.run_pass(series.beyond(0) if is_brief else series.at(self.passes)):
                 if length is not None or cx.activation.pending > pending:
                     return False
                 cx.heap.restore(start)  # every pass raises, so the program can only go on without one
@@ -180,20 +245,18 @@ def _in_loop(cx: Context, run: Callable[[], bool], orelse: list[ast.stmt]) -> bo
     return alive
 
 
-def iterate(
-    cx: Context, site: Site, source: Value, body: Callable[[Value], bool], orelse: list[ast.stmt]
-) -> bool:
+def iterate(cx: Context, site: Site, node: ast.AST, source: Value, body: Callable[[Value], bool]) -> bool:
     cx.site = site
     series = cx.series(source)
 
     def run() -> bool:
-        alive = _Loop(cx, site, body).over(series)
+        alive = _Loop(cx, site, node, body).over(series)
         if alive:
             cx.site = site
             use_up(cx, source)
         return alive
 
-    return _in_loop(cx, run, orelse)
+    return _in_loop(cx, run, getattr(node, "orelse", []))
 
 
 def run_for(cx: Context, node: ast.For | ast.AsyncFor) -> bool:
@@ -201,7 +264,7 @@ def run_for(cx: Context, node: ast.For | ast.AsyncFor) -> bool:
         cx.assign(node.target, item)
         return cx.run(node.body)
 
-    return iterate(cx, site_of(cx, node), cx.eval(node.iter), body, node.orelse)
+    return iterate(cx, site_of(cx, node), node, cx.eval(node.iter), body)
 
 
 def _has_break(body: Iterable[ast.AST]) -> bool:
@@ -218,13 +281,13 @@ def run_while(cx: Context, node: ast.While) -> bool:
         return condition(cx, node.test).truth
 
     def run() -> bool:
-        loop = _Loop(cx, site_of(cx, node), lambda _: holds() is not False and cx.run(node.body))
+        loop = _Loop(cx, site_of(cx, node), node, lambda _: holds() is not False and cx.run(node.body))
         start = cx.heap.snapshot()
         if holds() is False:
             return True
         if not loop.run_pass(NONE):
             return False
-        if holds() is not False:
+        if holds() is not False and not loop.settles_at_once(start):
             loop.generalise(start, lambda: NONE)
         # A condition that still holds may stop holding through something that is not followed.
         if not (type(node.test) is ast.Constant and node.test.value):
@@ -258,7 +321,7 @@ def _comprehend(
             cx.assign(generator.target, item)
             return filtered(generator.ifs)
 
-        return iterate(cx, site_of(cx, generator.iter), source or cx.eval(generator.iter), body, [])
+        return iterate(cx, site_of(cx, generator.iter), generator, source or cx.eval(generator.iter), body)
 
     outer, site = cx.activation, cx.site
     scope = Scope(cx.heap.epoch, home.scope.file, home.scope)

@@ -246,7 +246,7 @@ def load_name(cx: Context, name: str) -> Value:
             )
         if value is not None:
             if cx.name_reads is not None and scope is not cx.activation.scope:
-                cx.name_reads[scope, name] = value
+                cx.name_reads.variables[scope, name] = value
             if type(value) is Tensor or type(value) is Union:
                 return value if value.choice is None else resolved(cx, value)
             return (type(value) is Unknown and value.module is not None and module_of(value)) or value
@@ -297,7 +297,7 @@ def module_attribute(cx: Context, module: Module, name: str) -> Value:
     if scope is not None and (child is None or scope.binds(name)):
         if (value := _in_scope(cx, scope, name)) is not None:
             if cx.name_reads is not None:
-                cx.name_reads[scope, name] = value
+                cx.name_reads.variables[scope, name] = value
             return value
     return (
         Module(child)

@@ -41,6 +41,7 @@ _HOLDERS = (Tensor, Tuple, Instance)  # the attributes by which two objects of o
 _MOST_COMPARISONS = 2000  # for one value; a larger one counts as still changing
 
 Verdicts = dict[tuple[Value, Value], bool]
+Change = tuple[Cell, object, Any]  # a slot, and what it held
 
 
 def _fact_subsumes(old: object, new: object) -> bool:
@@ -139,7 +140,7 @@ def _slot_subsumes(cell: Cell, key: object, old: Any) -> bool:
     return type(cell) is Unknown or _state_subsumes(old, new)
 
 
-def _brings_news(cell: Cell, key: object, old: Any) -> bool:
+def brings_news(cell: Cell, key: object, old: Any) -> bool:
     """What `subsumes` lets pass so that loops end soon: a new name, another object or another `grad_fn`."""
     new = cell.slots.get(key, ABSENT)
     if old is ABSENT:
@@ -157,24 +158,20 @@ def _brings_news(cell: Cell, key: object, old: Any) -> bool:
     )
 
 
-def is_stable(cx: Context, before: Snapshot, targets: Collection[str], strictly: bool) -> bool:
-    """What the loop's own targets held does not matter, since each pass starts by assigning them."""
+def carried_changes(cx: Context, before: Snapshot, dead: Collection[str]) -> list[Change]:
+    """What a pass has changed for the next one. That overwrites the `dead` variables before it reads them."""
     scope = cx.activation.scope
-    return all(
-        _slot_subsumes(cell, key, old) and not (strictly and _brings_news(cell, key, old))
-        for (cell, key), old in cx.heap.changes(before).items()
-        if not (cell is scope and key in targets)
-    )
+    changes = cx.heap.changes(before).items()
+    return [(cell, key, old) for (cell, key), old in changes if not (cell is scope and key in dead)]
 
 
-def only_gradients_blur(cx: Context, before: Snapshot, targets: Collection[str]) -> bool:
-    """Whether all that is not yet stable is the history of gradients that the loop may or may not fill."""
-    scope = cx.activation.scope
-    return all(
-        _slot_subsumes(cell, key, old) or (isinstance(old, GradState) and old.present is None)
-        for (cell, key), old in cx.heap.changes(before).items()
-        if not (cell is scope and key in targets)
-    )
+def unstable(changes: list[Change]) -> list[Change]:
+    return [change for change in changes if not _slot_subsumes(*change)]
+
+
+def only_gradients_blur(changes: list[Change]) -> bool:
+    """Whether all are to the history of gradients that the loop may or may not fill."""
+    return all(isinstance(old, GradState) and old.present is None for _, _, old in changes)
 
 
 def _widened(cx: Context, old: Value, new: Value) -> Value:
@@ -216,6 +213,10 @@ def widen(cx: Context, before: Snapshot, targets: Collection[str] = ()) -> None:
         new = cell.slots.get(key, ABSENT)
         if type(old) is Tensor and type(new) is Tensor:
             _widen_shape(cx, old, new)
+        elif type(cell) is not Scope and any(new is each for each in counters):
+            cx.heap.write(cell, key, counter(cx, None))
+        elif old is ABSENT and type(new) is Const and type(new.value) is float and type(cell) is not Scope:
+            cx.heap.write(cell, key, unknown(cx, kind=Kind.FLOAT))
         elif isinstance(old, Value) and isinstance(new, Value):
             if (wider := _widened(cx, old, new)) is not new:
                 cx.heap.write(cell, key, wider)

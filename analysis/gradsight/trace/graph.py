@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from gradsight.source.spans import Span
@@ -58,6 +59,7 @@ def is_floating(dtype: str | None) -> Tri:
     return None if dtype is None else dtype.startswith(_FLOATING)
 
 
+@lru_cache(maxsize=4096)
 def operator_of(label: str) -> str:
     """The label without its namespace or decoration: `add` for `torch.Tensor.__iadd__`."""
     name = label.rpartition(".")[2]

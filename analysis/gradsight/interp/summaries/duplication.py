@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from gradsight.domain.graph import Node
-from gradsight.domain.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, TimeRange
+from gradsight.domain.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, Site, TimeRange
 from gradsight.domain.tensors import UNKNOWN_GRAD, Meta, Storage, Tensor, View
 from gradsight.domain.values import (
     REST,
@@ -52,10 +52,11 @@ class Duplicator:
         }
 
     def point(self, at: ProgramPoint) -> ProgramPoint:
-        mode, path_condition, loop = self._mode(at.mode), self._guard(at.path_condition), self._pass(at.loop)
-        return ProgramPoint(
-            at.site, self._frame(at.frame), at.time + self.shift, mode, path_condition, loop, at.catching
-        )
+        find = self._contexts.get
+        mode, loop = find(id(at.mode)) or self._mode(at.mode), find(id(at.loop)) or self._pass(at.loop)
+        path_condition = find(id(at.path_condition)) or self._guard(at.path_condition)
+        fields = at.site, self._frame(at.frame), at.time + self.shift, mode, path_condition, loop, at.catching
+        return tuple.__new__(ProgramPoint, fields)
 
     def _frame(self, frame: Frame) -> Frame:
         if frame not in self.copies:
@@ -70,11 +71,13 @@ class Duplicator:
     def _mode(self, mode: Mode) -> Mode:
         if id(mode) not in self._contexts:
             inside = mode.since > self.then.at.time
-            self._contexts[id(mode)] = mode._replace(
-                since=mode.since + self.shift if inside else self.now.at.mode.since
-            )
-        duplicate: Mode = self._contexts[id(mode)]
-        return duplicate
+            then, now = self.then.at.mode, self.now.at.mode
+            duplicate = mode._replace(since=mode.since + self.shift if inside else now.since)
+            if not inside and mode.site == then.site:
+                duplicate = duplicate._replace(site=now.site, label=now.label)
+            self._contexts[id(mode)] = duplicate
+        known: Mode = self._contexts[id(mode)]
+        return known
 
     def _guard(self, path_condition: PathCondition | None) -> PathCondition | None:
         if id(path_condition) not in self._contexts and path_condition is not None:
@@ -96,9 +99,9 @@ class Duplicator:
 
     def node(self, node: Node) -> Node:
         copies = self.copies
-        if node in self.shared:
-            return node
         if node not in copies:
+            if node in self.shared:
+                return node
             made = ancestry(
                 [node], lambda _, source, live: source not in copies and source not in self.shared
             )
@@ -123,7 +126,7 @@ class Duplicator:
         if (
             original is None
             or original is UNKNOWN_GRAD
-            or isinstance(original, Const | External | bool | Meta)
+            or isinstance(original, Const | External | int | str | Meta | Site)
         ):
             return original
         duplicate: T = self._duplicate(original)
@@ -139,6 +142,8 @@ class Duplicator:
                 return TimeRange(
                     earliest and earliest + self.shift, latest + self.shift, self.point(at), label
                 )
+            case tuple() if type(original) is tuple:
+                return tuple(map(self.of, original))
             case Items():
                 return original._replace(values=tuple(map(self.of, original.values)))
             case Value() | Storage() if original in self.copies or original in self.shared:

@@ -1,4 +1,4 @@
-"""One call that changed nothing older than itself: what it read, and a pristine copy of what it made."""
+"""One call: what it read, and a pristine copy of what it made and stored."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gradsight.domain.points import ProgramPoint
 from gradsight.domain.values import Value
 from gradsight.interp.summaries.duplication import Beginning
 from gradsight.interp.summaries.reads import Reads
+from gradsight.interp.summaries.writes import Write
 
 
 class ObservedValue(NamedTuple):
@@ -30,4 +31,6 @@ class Summary:
     nodes: list[Node]  # inputs first
     result: Value
     events: list[Event]
+    writes: list[Write]
+    escaped: list[Node]  # of its own nodes and its operands'
     observed: list[ObservedValue]

@@ -25,7 +25,7 @@ from gradsight.domain.values import (
 from gradsight.semantics.escapes import havoc
 from gradsight.semantics.host import Arguments, Host, Module, as_str, boolean, invoke, unknown
 from gradsight.semantics.nn.modules import store_named
-from gradsight.semantics.python.mappings import DICT, attributes_of, new_mapping
+from gradsight.semantics.python.mappings import DICT, new_mapping
 from gradsight.semantics.registry import FUNCTIONS, NotModelled, declare_class, function, method, required
 from gradsight.semantics.selection import name_to_try, note_lookup, note_selector
 
@@ -79,9 +79,9 @@ def _setattr(cx: Host, arguments: Arguments) -> Value:
 @function("vars")
 def _vars(cx: Host, arguments: Arguments) -> Value:
     owner = required(arguments, 0)
-    if type(owner) is Instance:
-        return attributes_of(cx, owner)
-    if type(owner) in (Module, External, Dict) or (type(owner) is Unknown and owner.kind is Kind.PLAIN):
+    if type(owner) in (Instance, Module, External, Dict) or (
+        type(owner) is Unknown and owner.kind is Kind.PLAIN
+    ):
         return cx.load(owner, "__dict__")
     raise NotModelled
 

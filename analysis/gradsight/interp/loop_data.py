@@ -1,0 +1,139 @@
+"""Tells a loop that only moves data about from one that builds a graph, and ends the first kind early."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Final
+
+from gradsight.domain.graph import Node
+from gradsight.domain.heap import ABSENT, Snapshot
+from gradsight.domain.joins import Joiner, kind_of
+from gradsight.domain.points import Mode
+from gradsight.domain.tensors import UNKNOWN_GRAD, Tensor, owner_of
+from gradsight.domain.values import (
+    Const,
+    Dict,
+    Instance,
+    Items,
+    Kind,
+    List,
+    PossiblyUnbound,
+    Tuple,
+    Union,
+    Unknown,
+    Value,
+    options_of,
+    present,
+)
+from gradsight.interp.context import Context
+from gradsight.interp.widening import Change, widen
+from gradsight.semantics.host import scalar
+from gradsight.semantics.nn.registration import is_module
+from gradsight.semantics.tensors.state import provenance
+from gradsight.trace.gradients import GradState
+
+_MOST_PARTS: Final = 2000  # more are not looked at, and count as holding a graph
+_DEEPEST_OUTLINE: Final = 4
+
+
+def _hold_no_graph(cx: Context, held: Iterable[object]) -> bool:
+    """Whether no module is among them, and nothing that may depend on a tensor that requires grad."""
+    pending: list[Any] = list(held)
+    seen = set()
+    for value in pending:
+        kind = type(value)
+        if kind is Const or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if len(seen) > _MOST_PARTS:
+            return False
+        if kind is Tensor or kind is Unknown:
+            pending.append(provenance(cx, value))
+        elif kind is Node and value.requires_grad is not False:
+            owner = owner_of(value)
+            if value.requires_grad or (owner is not None and (owner.is_parameter or owner.is_group)):
+                return False
+            pending += [source for source, live in value.edges() if live is not False]
+        elif kind is GradState and value.flags != UNKNOWN_GRAD.flags:
+            return False
+        elif kind is Items:
+            pending += value.values
+        elif kind is List or kind is Tuple:
+            pending += value.items.values
+        elif kind is Union:
+            pending += value.options
+        elif kind is PossiblyUnbound:
+            pending.append(value.value)
+        elif kind is Dict or kind is Instance:
+            if is_module(value):
+                return False
+            pending += value.slots.values()
+    return True
+
+
+def moves_only_data(cx: Context, before: Snapshot) -> bool:
+    """Whether nothing that has been stored since then has to do with gradients."""
+    return _hold_no_graph(cx, (cell.slots.get(key) for cell, key in cx.heap.changes(before)))
+
+
+def _flags(cx: Context, value: Value) -> set[object]:
+    """What an operation on the value would show: "unknown", or whether it requires grad."""
+    options = options_of(present(value))
+    return {"unknown" for one in options if type(one) is Unknown and one.kind is Kind.ANY} | {
+        one.node.requires_grad for one in options if type(one) is Tensor
+    }
+
+
+def are_plain(cx: Context, changes: list[Change]) -> bool:
+    """Whether they are only to counters, text and collections of data, so that no flag will follow them."""
+    for cell, key, old in changes:
+        new = cell.slots.get(key, ABSENT)
+        if isinstance(old, Node | Mode):
+            return False
+        if isinstance(old, Value) and isinstance(new, Value) and _flags(cx, new) - _flags(cx, old):
+            return False
+    return _hold_no_graph(cx, (cell.slots.get(key) for cell, key, _ in changes))
+
+
+def drop_like_items(cx: Context, before: Snapshot) -> None:
+    """In a list of data of unknown length each item stands for more like it, so one of a kind is enough."""
+    for (cell, key), old in cx.heap.changes(before).items():
+        new = cell.slots.get(key)
+        if type(old) is Items and type(new) is Items and not new.closed and len(new.values) > new.fixed + 2:
+            *tail, last = new.values[new.fixed :]
+            kept = {_outline(one) if _hold_no_graph(cx, [one]) else one: one for one in tail}.values()
+            if len(kept) < len(tail):
+                cx.heap.write(cell, key, new._replace(values=(*new.values[: new.fixed], *kept, last)))
+
+
+def _outline(value: Value, depth: int = 0) -> object:
+    """Equal for data that differs only in its numbers and in the lengths of its lists."""
+    value = present(value)
+    if type(value) is Unknown or type(value) is Const:
+        kind = kind_of(value)
+        return value if type(value) is Const and kind not in (Kind.INT, Kind.FLOAT) else kind
+    if type(value) is Tensor:
+        return value.meta[:2]
+    if depth < _DEEPEST_OUTLINE:
+        if type(value) is Tuple:
+            return Tuple, *(_outline(part, depth + 1) for part in value.items.values)
+        if type(value) is Dict:
+            return Dict, frozenset((key, _outline(part, depth + 1)) for key, part in value.slots.items())
+        if type(value) is List or type(value) is Union:
+            parts = value.items.values if type(value) is List else options_of(value)
+            return type(value), frozenset(_outline(part, depth + 1) for part in parts)
+    return value
+
+
+def forget_progress(cx: Context, before: Snapshot, changes: list[Change]) -> None:
+    """Makes the state stand for any number of further passes, which would go on with these changes."""
+    widen(cx, before)
+    for cell, key in cx.heap.changes(before):
+        new = cell.slots.get(key)
+        if type(new) is Const and (kind := kind_of(new)) is not None:
+            cx.heap.write(cell, key, scalar(cx, kind))
+    for cell, key, old in changes:
+        new = cell.slots.get(key)
+        is_general = type(new) is Unknown or type(new) is Tensor
+        if isinstance(old, Value) and isinstance(new, Value) and not is_general:
+            cx.heap.write(cell, key, Joiner(cx).slots(old, new))

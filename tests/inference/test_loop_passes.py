@@ -1,0 +1,84 @@
+"""Loops take few passes, and claim nothing that further passes would contradict."""
+
+import ast
+from textwrap import dedent, indent
+
+import pytest
+
+from gradsight.interp import loops
+from gradsight.interp.liveness import dead_names
+from gradsight.source.file import parse_source
+from tests.harness.program import analyse
+
+HEAD = """\
+import torch
+from outside import count, flag, rows
+weight = torch.ones(2, requires_grad=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "dead"),
+    [
+        ("a = i; b = a", "a b"),
+        ("b = a; a = i", "b"),
+        ("a += 1", ""),
+        ("if i: a = 1\nb = a", "b"),
+        ("if i: a = 1\nelse: a = 2\nb = a", "a b"),
+        ("if i: continue\nelse: a = 2\nb = a", "a b"),
+        ("for a in i: b = a\nc = a", "b c"),
+        ("with i as a: b = a\nc = b", "a b c"),
+        ("try: a = i\nexcept E: pass\nb = a", "b"),
+        ("read(); captured = i", ""),
+    ],
+)
+def test_a_variable_is_dead_only_if_no_pass_can_read_its_last_value(body, dead):
+    file = parse_source("a.py", f"def read(): return captured\nfor i in rows:\n{indent(body, '    ')}\n")
+    loop = next(node for node in file.tree.body if isinstance(node, ast.For))
+    assert dead_names(file, loop, file.tree) == {"i", *dead.split()}
+
+
+def count_passes(source, monkeypatch):
+    passes = []
+    run_pass = loops._Loop.run_pass
+    monkeypatch.setattr(loops._Loop, "run_pass", lambda *given: passes.append(1) or run_pass(*given))
+    analyse(HEAD + source)
+    return len(passes)
+
+
+def test_nested_loops_over_data_do_not_multiply(monkeypatch):
+    depth = 8
+    nest = "".join(f"{'    ' * level}for i{level} in rows:\n" for level in range(depth))
+    source = f"seen, total = [], 0\n{nest}{'    ' * depth}total += 1; seen.append([total])\n"
+    assert count_passes(source, monkeypatch) <= depth**2
+
+
+def test_a_counter_that_is_stored_costs_no_further_pass(monkeypatch):
+    source = """
+    class State: pass
+    state = State()
+    for epoch in range(count):
+        state.epoch = epoch
+        rate = epoch * 2
+        (weight * rate).sum().backward()
+    """
+    assert count_passes(dedent(source), monkeypatch) == 2
+
+
+# Each function runs twice. The second time, its loop has a history; `result` is right only if the passes that
+# it leaves out are allowed for.
+@pytest.mark.parametrize(
+    "body",
+    [
+        "late = False\nfor i in range(count): late = i > 3\nreturn weight if late else weight.detach()",
+        "n = 0\nfor i in rows: n += 1; m = n * 2\nreturn weight if m > 2 else weight.detach()",
+        "kept = []\nfor i in rows: kept.append(i)\nreturn weight if len(kept) > 1 else weight.detach()",
+        "n, out = 0, torch.ones(2)\nwhile flag:\n    if n > 1: out.requires_grad_()\n    n += 1\nreturn out",
+        "a = b = torch.ones(2)\nfor i in rows: a, b = b, source\nreturn a",
+        "a = b = 0\nfor i in rows:\n    if a > 2: b = 1\n    a += 1\nreturn weight if b else weight.detach()",
+    ],
+)
+def test_a_loop_that_runs_again_allows_for_its_later_passes(body):
+    source = f"{HEAD}def run(source):\n{indent(body, '    ')}\nrun(torch.ones(2))\nresult = run(weight)\n"
+    facts = next(row.facts for row in analyse(source).explanations if row.text == "result")
+    assert facts.requires_grad is not False
