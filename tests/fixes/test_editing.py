@@ -1,14 +1,17 @@
 """Edits keep what they do not mean to change, and are refused where that is not possible."""
 
 import ast
+import random
 
 import pytest
 
 from gradsight.probe.positions import follow
 from gradsight.rules.editing import expressions, names, statements
 from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.source.differences import edits_between
 from gradsight.source.editing import apply_edits
 from gradsight.source.file import parse_source
+from gradsight.source.store import SourceStore
 
 
 def find(content, text):
@@ -102,3 +105,14 @@ def test_a_watched_place_is_found_again_after_an_edit(edit, expected):
         parse_source("/main.py", apply_edits(text, edits)).text_at(follow(spot.span, "f(x)", edits))
         == expected
     )
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_the_edits_between_two_texts_lead_from_one_to_the_other(line_end):
+    chance = random.Random(0)
+    words = ["a = 1", "a = 12", "    a = 1", "b()", "b().c()", ""]
+    for _ in range(300):
+        old, new = (["top", *chance.choices(words, k=chance.randint(1, 6))] for _ in range(2))
+        before, after = (SourceStore({"/main.py": line_end.join(lines)}) for lines in (old, new))
+        edits = edits_between(before, after, ["/main.py"])
+        assert apply_edits(line_end.join(old), edits) == line_end.join(new)

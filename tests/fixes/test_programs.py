@@ -1,6 +1,7 @@
 """Fixes that need the right program, its config or its run."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from gradsight.probe.libraries import is_shadowed, slow_imports
 from gradsight.probe.worker_pool import WorkerPool
 from gradsight.project.settings import Options
-from gradsight.source.config_values import value_span
+from gradsight.source.config_values import adding_item, replacing_word, value_span
+from gradsight.source.editing import apply_edits
+from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
 from gradsight.workspace.fixer import Fixer
 from gradsight.workspace.snapshot import Workspace
@@ -54,6 +57,101 @@ checkpoint(net, torch.ones(2), use_reentrant=config["memory"]["reentrant"]).sum(
 @pytest.mark.parametrize("text", ["a: &x true\nb: *x", "b: 'true'", "b: [true]", "b: {", "c: true", ""])
 def test_only_a_bare_value_is_edited(text):
     assert value_span("c.yaml", text, "b") is None
+
+
+def test_a_flag_is_found_in_toml_among_others_of_its_value():
+    text = 'a = true  # b = true\n[t]\nnote = "true"\nu = { a = true, b = true }\n'
+    edit = Edit(value_span("c.toml", text, "t.u.b"), "false")
+    assert apply_edits(text, [edit]) == text.replace("b = true }", "b = false }")
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "expected"),
+    [
+        ("c.yaml", "a:\n  b:\n  - x  # kept\nc: 1\n", "a:\n  b:\n  - x  # kept\n  - head\nc: 1\n"),
+        ("c.yaml", "a: {b: [x, 'y']}", "a: {b: [x, 'y', 'head']}"),
+        ("c.yaml", "a:\n  b: null\n", 'a:\n  b: ["head"]\n'),
+        ("c.json", '{"a": {"b": []}}', '{"a": {"b": ["head"]}}'),
+        ("c.toml", 'c = "x"\n[a]\nb = [\n  "x",\n]\n', 'c = "x"\n[a]\nb = [\n  "x", "head",\n]\n'),
+        ("c.yaml", "a:\n  b: ${other}\n", None),
+        ("c.yaml", "x: &x [y]\na:\n  b: *x\n", None),
+        ("c.toml", "[a", None),
+    ],
+)
+def test_a_name_is_added_to_a_list(path, text, expected):
+    edit = adding_item(path, text, "a.b", "head")
+    assert (edit and apply_edits(text, [edit])) == expected
+
+
+def test_a_string_keeps_its_quotes():
+    edit = replacing_word("c.toml", "t = 'float16'", "t", "float16", "float32")
+    assert apply_edits("t = 'float16'", [edit]) == "t = 'float32'"
+
+
+def edits_for(project, files):
+    (row,) = project.write(files).rows()
+    return [(os.path.basename(edit["path"]), edit["text"]) for fix in row["fixes"] for edit in fix["edits"]]
+
+
+def test_a_dtype_is_changed_in_its_config(project):
+    script = """\
+import tomllib
+config = tomllib.load(open("run.toml", "rb"))
+net = nn.Linear(2, 1).to(getattr(torch, config["model"]["dtype"]))
+optimizer, scaler = torch.optim.SGD(net.parameters(), lr=0.1), torch.amp.GradScaler("cpu")
+with torch.autocast("cpu"):
+    loss = net(torch.ones(2)).sum()
+scaler.scale(loss).backward()
+scaler.step(optimizer)
+"""
+    files = {"main.py": HEADER + script, "run.toml": '[model]\ndtype = "float16"\n'}
+    assert edits_for(project, files) == [("run.toml", '"float32"')]
+
+
+@pytest.mark.parametrize("given", ['**config["lora"]', 'modules_to_save=config["lora"]["modules_to_save"]'])
+def test_a_module_to_save_is_added_in_its_config(project, given):
+    script = f"""\
+import yaml
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModel
+class Scorer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.backbone, self.head = AutoModel.from_pretrained("bert"), nn.Linear(768, 1)
+    def forward(self, ids):
+        return self.head(self.backbone(ids).last_hidden_state)
+config = yaml.safe_load(open("run.yaml"))
+model = get_peft_model(Scorer(), LoraConfig(target_modules=["query"], {given}))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model(torch.ones(1, 2, dtype=torch.long)).sum().backward()
+optimizer.step()
+"""
+    files = {"main.py": HEADER + script, "run.yaml": "lora:\n  r: 2\n  modules_to_save: []\n"}
+    assert edits_for(project, files) == [("run.yaml", '["head"]')]
+
+
+@pytest.mark.torch
+def test_a_later_error_that_the_unedited_program_has_too_is_no_objection(project, repairer):
+    script = """\
+net = nn.Linear(2, 1)
+for x in torch.ones(2, 2):
+    loss = net(x).sum().detach()
+    loss.backward()
+"""
+    (attempt,), _ = fixed(project.write({"main.py": HEADER + script + "{}['epoch']"}), repairer, "main.py")
+    assert attempt.applied, summaries([attempt])
+    # Here the edit is what raises the later error.
+    project.write({"main.py": HEADER + script + "assert eval('loss').grad_fn is None"})
+    (attempt,), _ = fixed(project, repairer, "main.py")
+    assert not attempt.applied and "AssertionError" in summaries([attempt])[0]
+
+
+def test_a_program_that_composes_a_hydra_config_may_reach_any_file(project):
+    script = "from hydra import compose\nif __name__ == '__main__':\n    compose('train')\n"
+    project.write({"library.py": LIBRARY, "train.py": script})
+    workspace = Workspace()
+    (finding,) = workspace.analyse([str(project.root / "library.py")]).findings
+    assert workspace.with_programs(finding).entry.programs == (str(project.root / "train.py"),)
 
 
 @pytest.mark.torch
@@ -197,8 +295,9 @@ print(target.numpy())
     )
     (row,) = project.write({"main.py": script}).rows()
     (attempt,), _ = fixed(project, None, "main.py")
-    assert len(row["fixes"]) == 2
-    assert [fix.title for fix in attempt.finding.fixes] == ["Remove `.detach()` from `net(x + 1)`"]
+    assert len(Workspace().analyse([str(project.root)]).findings[0].fixes) == 2
+    titles = [fix.title for fix in attempt.finding.fixes]
+    assert titles == [fix["title"] for fix in row["fixes"]] == ["Remove `.detach()` from `net(x + 1)`"]
 
 
 def test_which_libraries_are_imported_ahead(project):
@@ -222,3 +321,14 @@ def test_the_unguarded_parent_imports_nothing_of_the_user_s(project):
     finally:
         workers.close()
     assert not (project.root / "timm.py.ran").exists()
+
+
+@pytest.mark.torch
+def test_a_parametrised_weight_norm_can_be_copied(project, repairer):
+    script = """\
+import copy
+net = nn.utils.weight_norm(nn.Linear(2, 1))
+average = copy.deepcopy(net)
+net(torch.ones(2)).sum().backward()
+"""
+    assert offered(project, repairer, script)["Use `parametrizations.weight_norm`"].verified

@@ -330,6 +330,7 @@ class EventLog:
     unknown_calls: dict[str, Site] = field(default_factory=dict)
     options: set[Option] = field(default_factory=set)  # the options that have their default
     options_tested: set[Option] = field(default_factory=set)  # those whose default decided something
+    config_files: set[str] = field(default_factory=set)  # as `Option.file` names them
     partial: bool = False  # the budget ran out, so "never happens" cannot be concluded
     stopped: bool = False  # nor when the run ended early for a hover, though all that it saw is exact
     torch_version: tuple[int, int] | None = None  # looked up only if something depends on it

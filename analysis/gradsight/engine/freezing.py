@@ -303,6 +303,7 @@ def freeze(log: logged.EventLog) -> Trace:
         log.stopped,
         MappingProxyType({method: freezer.span(source) for method, source in log.unknown_calls.items()}),
         torch_version=log.torch_version,
+        config_files=frozenset(log.config_files),
     )
     freezer.finish()
     return trace

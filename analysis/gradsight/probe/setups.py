@@ -38,6 +38,7 @@ class Setup:
     guess: Guess | None = None  # None for the whole program
     module: str = ""
     is_compared: bool = True
+    goes_on: bool = False  # as in `Request`
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,7 @@ class Session:
             guess=setup.guess,
             module=setup.module,
             is_compared=setup.is_compared,
+            goes_on=setup.goes_on,
             seconds=self.options.timeout,
             memory=self.options.memory,
             scratch="",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradsight.probe import evidence
 from gradsight.probe.crashes import Line, has_its_own_cause, lines_of
@@ -166,6 +166,20 @@ class Verification:
             Status.REJECTED if refuted else Status.UNVERIFIED, f"not confirmed: {self._why_not_shown()}"
         )
 
+    def _fails_alike_without_the_edit(self, setup: Setup, before: Run, after: Run) -> bool:
+        """Whether the unedited program, taken past its own error, ends in the edited one's later error."""
+        failure = after.failure
+        if setup.guess is not None or not (before.failure and before.failure["autograd"]):
+            return False
+        if failure is None or failure["autograd"] or failure["lack"]:
+            return False
+        self._session.progress("running the program past its error")
+        own = self._session.run(replace(setup, goes_on=True), self._subject).failure
+        return own is not None and (own["message"], len(own["frames"])) == (
+            failure["message"],
+            len(failure["frames"]),
+        )
+
     def test(self, edits: Sequence[Edit]) -> Outcome:
         subject = self._version(self._sources.overlaid(edited_files(self._sources, edits)), edits)
         doubts: list[str] = []
@@ -173,7 +187,10 @@ class Verification:
             self._session.progress("running the edited program")
             after = self._session.run(setup, subject)
             after.training = with_names_of(before.training, after.training)
-            comparison = _Comparison(self._finding, self._witness, setup, before, after, subject, edits)
+            is_foregone = self._fails_alike_without_the_edit(setup, before, after)
+            comparison = _Comparison(
+                self._finding, self._witness, setup, before, after, subject, edits, is_foregone
+            )
             status, text, blocker = comparison.judge(self._others, self._sources)
             if status is Status.VERIFIED and (change := changed_result(self._witness, before, after)):
                 again = self._session.run(setup, self._subject)  # its data may be random
@@ -210,6 +227,7 @@ class _Comparison:
     after: Run
     subject: Subject  # the edited program
     edits: Sequence[Edit]
+    is_foregone: bool  # the edited program's error awaits the unedited one too
 
     def judge(self, others: Sequence[Finding], sources: SourceStore) -> tuple[Status, str, Finding | None]:
         before, after, failure = self.before, self.after, self.after.failure
@@ -229,7 +247,7 @@ class _Comparison:
             return Status.UNVERIFIED, "the edited slice does not get as far", None
         known = frozenset(other.witness.fault for other in others if isinstance(other.witness, FreeOf))
         if worse := regression(self.witness, before, after, known):
-            return Status.REJECTED, worse, None
+            return Status.REJECTED, worse, blocker
         if self.setup.guess is None and (worse := new_finding(before, after)):
             return Status.REJECTED, worse, None
         training = after.training
@@ -271,7 +289,7 @@ class _Comparison:
             return False
         if failure["autograd"]:
             return self.setup.guess is None and has_its_own_cause(self.after, self._touched())
-        if earlier is not None and earlier["message"] == failure["message"]:
+        if self.is_foregone or (earlier is not None and earlier["message"] == failure["message"]):
             return True
         # Synthesized data may not suit what follows the training.
         trained = self.after.training.accumulations >= self.before.training.backwards + 2

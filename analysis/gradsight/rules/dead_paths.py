@@ -28,6 +28,7 @@ KEPT_FIXED: Final = "the cut may be there to keep these parameters fixed"
 _SUMMING: Final = frozenset(
     "add radd neg stack mean sum tensor as_tensor Tensor FloatTensor Variable float to item".split()
 )
+GATHERS: Final = ("all_gather", "all_gather_into_tensor", "all_gather_single")
 EXPLICIT_CUTS: Final = (Cut.DETACH, Cut.DATA, Cut.MODE)
 
 
@@ -188,7 +189,7 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
     for site, calls in map(_edited_code, rivals):
         callers.setdefault(site, set()).add(calls)
     is_listed = bool(lost) and _is_listed_for_training(trace, lost)
-    if all(cut.cut is Cut.GRADIENT or cut.operator == "all_gather" for cut in rivals):
+    if all(cut.cut is Cut.GRADIENT or cut.operator in GATHERS for cut in rivals):
         doubt = ""  # `autograd.grad` and `all_gather` cut by default, so no author has placed these
     elif is_listed and len(callers) == 1 and callers == {site: _callers(trace).get(site) for site in callers}:
         doubt = "" if surest.issuperset(rivals) else MAY_BE_TARGET  # only this one place can train them

@@ -29,6 +29,7 @@ class Trace:
     # For each method that is called on a value of unknown class, where the first such value comes from.
     unknown_calls: Mapping[str, Span] = field(default_factory=dict)
     torch_version: tuple[int, int] | None = None  # known once the program has done what depends on it
+    config_files: frozenset[str] = frozenset()  # that the options come from, as `Option.file` names them
 
     def of(self, kind: type[E]) -> Sequence[E]:
         return cast("Sequence[E]", self.events.get(kind.__name__, ()))

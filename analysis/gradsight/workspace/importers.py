@@ -16,6 +16,7 @@ from gradsight.source.store import SourceStore
 _IMPORT = re.compile(r"import\b[ \t]*(?:\(([^)]*)\)|((?:\\\n|[^\n#;])*))")
 _BEFORE_IMPORT = re.compile(r"(?:^|[;:])\s*(?:from\s*(\.*)\s*([\w.]*)\s*)?$")
 _IMPORTED_NAME = re.compile(r"(?:^|,)[\s\\]*([\w.]+)")
+_HYDRA = re.compile(r"hydra\.main\b|@main\(|\bcompose\(")
 _MOST_HYDRA_PROGRAMS = 4  # with more, running them all for one file would take too long
 
 
@@ -87,7 +88,7 @@ def _scan(path: str, content: Content) -> _Imports:
         if before := _BEFORE_IMPORT.search(lead):
             names = _IMPORTED_NAME.findall(re.sub(r"#.*", "", match[1] or match[2] or ""))
             modules.update(_modules(path, len(before[1] or ""), before[2] or "", names))
-    return _Imports(frozenset(modules), "sys.path" in text, "hydra" in modules and "hydra.main" in text)
+    return _Imports(frozenset(modules), "sys.path" in text, "hydra" in modules and bool(_HYDRA.search(text)))
 
 
 def _modules(path: str, level: int, package: str, names: list[str]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from gradsight.project.file_rules import syntax_finding, unchecked_finding, unre
 from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
 from gradsight.source.reads import TEXT, Read, Reads, current_reads, recorded
+from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
 
 _UNREAD = "unread"  # in place of the digest of a file that only had to exist
@@ -21,12 +22,13 @@ _UNREAD = "unread"  # in place of the digest of a file that only had to exist
 class Job(NamedTuple):
     path: str
     options: EngineOptions
+    trial: tuple[Edit, ...] = ()  # a candidate fix, which is applied first
 
     def focused_on(self, paths: Iterable[str]) -> Job:
-        return Job(self.path, self.options._replace(focus=frozenset(paths)))
+        return self._replace(options=self.options._replace(focus=frozenset(paths)))
 
     def first_run(self) -> Job:
-        return Job(self.path, self.options._replace(first_run_only=True))
+        return self._replace(options=self.options._replace(first_run_only=True))
 
 
 class Result(NamedTuple):
@@ -34,6 +36,7 @@ class Result(NamedTuple):
     problems: tuple[Finding, ...]  # with reading or parsing the entry file
     digests: tuple[tuple[str, str], ...]  # of each path that it rests on, as the analysis saw it
     footprints: tuple[tuple[str, str], ...] = ()  # of the files on only a part of which it rests
+    trial: tuple[Edit, ...] = ()  # the job's; the digests are from before it
 
     def changed_paths(self, sources: SourceStore) -> list[str]:
         return [
@@ -63,6 +66,9 @@ def _result(
 ) -> Result:
     from gradsight.source.footprints import footprint_of  # a cached run needs no parser
 
+    if job.trial:  # its reads are of the edited text, so it rests on the whole of each file
+        whole_files = tuple((path, sources.digest(path)) for path in sorted({job.path, *report.reads}))
+        return Result(report, tuple(problems), whole_files, trial=job.trial)
     # Where an edit goes depends on the comments and blank lines around it.
     edited = [edit.span.path for finding in report.findings for fix in finding.fixes for edit in fix.edits]
     hovered = job.options.focus if job.options.hover_line else ()
@@ -89,6 +95,7 @@ def run_job(
 ) -> Result | Failure:
     """`keep` gets the result of the job's first run as soon as there is one, for hovers in the meantime."""
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
+    from gradsight.source.editing import edited_files
 
     crashes: dict[str, Failure] = {}
 
@@ -105,14 +112,15 @@ def run_job(
     # The editor's worker answers urgent requests while it is polled, and their reads are not this job's.
     poll = cancelled and partial(Context().run, cancelled)
     try:
+        edited = sources.overlaid(edited_files(sources, job.trial)) if job.trial else sources
         try:
-            source = sources.read(job.path)
+            source = edited.read(job.path)
         except UnreadableSource as error:
             report, problems = EntryReport(job.path), [unreadable_finding(job.path, error)]
             reads: Reads = {Read(job.path, TEXT)}
         else:
             report, reads = recorded(
-                analyse_entry, job.path, sources, job.options, poll, on_crash, on_first_run
+                analyse_entry, job.path, edited, job.options, poll, on_crash, on_first_run
             )
             problems = [syntax_finding(problem) for problem in source.syntax_errors]
             problems += map(unchecked_finding, source.unchecked)

@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gradsight.probe.evidence import some_of
@@ -24,6 +25,8 @@ from gradsight.probe.worker_pool import WorkerPool
 from gradsight.resolve.environment import find_environment
 from gradsight.results.cancellation import Cancelled
 from gradsight.results.findings import Finding, Fix, Severity
+from gradsight.source.differences import edits_between
+from gradsight.source.editing import edited_files
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
 from gradsight.workspace.static_check import Check, StaticCheck
@@ -34,6 +37,7 @@ Progress = Callable[[str], None] | None
 IsCancelled = Callable[[], bool] | None
 
 _MOST_JOINED = 8  # fixes that are tried together with others, for one candidate
+_MOST_UNCOVERED = 2  # faults in a row that one fix brings to light
 
 
 class Verdicts(NamedTuple):
@@ -104,7 +108,7 @@ class Repairer:
     ) -> Verdicts:
         with self._session(finding.primary.span.path, progress, cancelled) as session:
             candidates = _Candidates(session, finding, sources, check)
-            return Verdicts([candidates.verify(fix.edits) for fix in fixes], candidates.disagreement())
+            return Verdicts(candidates.verify_all(fixes), candidates.disagreement())
 
     def confirm(
         self,
@@ -167,6 +171,7 @@ class _Candidates:
     """Judges edits for one finding: first by the static check, which is cheap, then by the probe."""
 
     def __init__(self, session: Session, finding: Finding, sources: SourceStore, check: Check) -> None:
+        self._session, self._sources, self._check = session, sources, check
         self._static = StaticCheck(finding, sources, check)
         can_be_shown = finding.witness is not None or finding.severity is not Severity.HINT
         self._verification = (
@@ -174,7 +179,36 @@ class _Candidates:
         )
         self._passed: list[tuple[Setup, Run]] = []
 
-    def verify(self, edits: Sequence[Edit]) -> Verdict:
+    def verify_all(self, fixes: Sequence[Fix], depth: int = _MOST_UNCOVERED) -> list[Verdict]:
+        verdicts = [self._verify_joined(fix.edits) for fix in fixes]
+        if not depth or any(verdict.verified for verdict in verdicts):
+            return verdicts
+        pairs = zip(fixes, verdicts, strict=True)
+        return [self._with_what_it_uncovers(fix, depth) or verdict for fix, verdict in pairs]
+
+    def _with_what_it_uncovers(self, fix: Fix, depth: int) -> Verdict | None:
+        """One fault hides another from the check, as a missing step hides a missing `zero_grad`.
+
+        The second's fix must be singled out and verified by itself, and then both are verified as one edit.
+        """
+        objection = None if fix.needs_intent else self._static.objection(fix.edits)
+        if objection is None or (second := objection.uncovered) is None:
+            return None
+        edited = self._sources.overlaid(edited_files(self._sources, fix.edits))
+        candidates = _Candidates(self._session, second, edited, self._check)
+        fixes = [one for one in second.fixes if not one.needs_intent]
+        verdicts = zip(fixes, candidates.verify_all(fixes, depth - 1), strict=True)
+        passed = next(((one, verdict.edits) for one, verdict in verdicts if verdict.verified), None)
+        if passed is None or candidates.disagreement():
+            return None
+        other, edits = passed
+        both = edited.overlaid(edited_files(edited, edits))
+        paths = {edit.span.path for edit in (*fix.edits, *edits)}
+        verdict = self._verify_joined(edits_between(self._sources, both, paths))
+        summary = f"{verdict.summary}; with the fix of the `{second.rule}` that this uncovers: {other.title}"
+        return replace(verdict, summary=summary) if verdict.verified else None
+
+    def _verify_joined(self, edits: Sequence[Edit]) -> Verdict:
         """Faults with one cause hide each other, so a fix may need the next one's fix to be shown."""
         waiting = [tuple(edits)]
         verdicts: list[Verdict] = []
@@ -201,7 +235,7 @@ class _Candidates:
 
     def _verify(self, edits: tuple[Edit, ...]) -> Outcome:
         if objection := self._static.objection(edits):
-            return Outcome(Verdict(Status.REJECTED, f"rejected: {objection}", edits=edits))
+            return Outcome(Verdict(Status.REJECTED, f"rejected: {objection.text}", edits=edits))
         reason = "a run cannot show this kind of fault"
         if self._verification is not None:
             try:

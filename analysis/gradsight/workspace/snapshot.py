@@ -143,6 +143,25 @@ class Workspace:
         failures.sort(key=lambda failure: failure.path)
         return self._merged(files, results, failures)
 
+    def vetted(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        """Without the fixes after which the check would still report the finding, or a new one."""
+        if not any(finding.fixes for finding in findings):
+            return tuple(findings)
+        from gradsight.workspace.vetting import Trial, vetted  # most checks never need it
+
+        def analyse(trials: Iterable[Trial]) -> dict[Trial, Sequence[Finding]]:
+            jobs = [
+                self._job(path, Detail.FINDINGS, frozenset())._replace(trial=edits) for path, edits in trials
+            ]
+            outcomes = Scheduler(self.options, self.sources, self._memory, self._cancelled).run(jobs)
+            return {(one.report.path, one.trial): enabled(one) for one in outcomes if isinstance(one, Result)}
+
+        def enabled(result: Result) -> Sequence[Finding]:
+            places = ((one, one.primary.span.path) for one in result.report.findings)
+            return [one for one, path in places if self._configuration.for_file(path).reports(one.rule, path)]
+
+        return vetted(findings, analyse)
+
     def quick_hover(self, path: str, cell: int, line: int) -> tuple[Explanation, ...]:
         """What `analyse` would explain on one line, sooner. It may name an assumption that is not needed."""
         entries = sorted({path} | self._importers([path], {path}))

@@ -39,6 +39,7 @@ FORMATS: dict[str, Callable[[Report], str]] = {
     "junit": services.junit,
     "sarif": _sarif,
 }
+_WITH_EDITS = ("json", "sarif")
 _STATISTICS = {"full": text.statistics, "concise": text.statistics, "json": data.statistics}
 
 
@@ -137,6 +138,8 @@ def _present(analysis: Analysis, workspace: Workspace, arguments: argparse.Names
     render = (_STATISTICS if arguments.statistics else FORMATS)[arguments.output_format]
     target = arguments.output_file
     verdicts: dict[Finding, Verdict] = {}
+    if arguments.output_format in _WITH_EDITS and not arguments.statistics:
+        analysis = analysis._replace(findings=workspace.vetted(analysis.findings))
     if arguments.verify:
         analysis, verdicts = confirm_findings(analysis, workspace, arguments)
     style = Style() if target else Style.of(sys.stdout)

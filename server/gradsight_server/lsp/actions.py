@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from lsprotocol import types
 
 from gradsight.results.explanations import TensorFacts
 from gradsight.results.findings import Finding, Label
 from gradsight.workspace.rules import suppression_edit
+from gradsight_server.lsp import requests
 from gradsight_server.lsp.diagnostics import diagnostic, shown_findings
 from gradsight_server.lsp.documents import Document
 from gradsight_server.lsp.fix_command import Offer
@@ -32,10 +34,17 @@ def register(session: Session) -> None:
             return []
         document, report = found
         first, last = params.range.start.line + 1, params.range.end.line + 1
-        actions = [
-            action
+        shown = [
+            (finding, place)
             for finding, place in shown_findings(document, report)
             if place.span.line <= last and first <= place.span.end_line
+        ]
+        findings = await _vetted(session, report, [finding for finding, _ in shown])
+        if findings is None:
+            return []
+        actions = [
+            action
+            for finding, (_, place) in zip(findings, shown, strict=True)
             for action in _for_finding(finding, place, document, report, session.takes_versions)
         ]
         # Offered unasked, it would put a light bulb on every line that assigns a tensor.
@@ -52,6 +61,13 @@ def register(session: Session) -> None:
     @session.server.command(APPLY_EDIT)
     async def apply_edit(title: str, edit: types.WorkspaceEdit) -> None:
         await session.apply_edit(title, edit)
+
+
+async def _vetted(session: Session, report: FileReport, findings: list[Finding]) -> Sequence[Finding] | None:
+    """Each fix costs an analysis, so only those under the cursor are vetted. None if the text changes."""
+    if not any(finding.fixes for finding in findings):
+        return findings
+    return await session.analyses.follow_up(report, partial(requests.vetted, findings))
 
 
 def _for_finding(

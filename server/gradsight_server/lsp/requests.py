@@ -145,6 +145,10 @@ def with_programs(finding: Finding, workspace: Workspace) -> Finding:
     return workspace.with_programs(finding)
 
 
+def vetted(findings: Sequence[Finding], workspace: Workspace) -> tuple[Finding, ...]:
+    return workspace.vetted(findings)
+
+
 def findings_after(path: str, trial: Mapping[str, Unsaved], workspace: Workspace) -> list[Finding]:
     return list(workspace.over(workspace.sources.overlaid(trial)).analyse([path]).findings)
 

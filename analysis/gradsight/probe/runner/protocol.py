@@ -46,6 +46,7 @@ class Request(TypedDict):
     steps: int  # of each training loop: a number, ALL_STEPS, or 0 for as many as it takes to tell
     guess: Guess | None  # None for the whole program
     is_compared: bool  # with another run; else it is for a report, and its assignments are recorded
+    goes_on: bool  # past an error of the watched statement or of a backward, to see what fails next
     seconds: float
     memory: int  # MiB
     scratch: str

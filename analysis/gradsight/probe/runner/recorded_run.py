@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import runpy
@@ -9,6 +10,8 @@ import sys
 import time
 import types
 from typing import Any, Callable, NoReturn
+
+import torch
 
 from gradsight.recorder.names import Variables
 from gradsight.recorder.session import Recorder
@@ -29,6 +32,14 @@ _OUTPUT_TAIL = 2000  # bytes
 _PROGRESS_SECONDS = 0.1
 
 
+def _ignoring_errors(backward: Callable[..., None]) -> Callable[..., None]:
+    def attempt(*args: Any, **kwargs: Any) -> None:
+        with contextlib.suppress(RuntimeError):
+            backward(*args, **kwargs)
+
+    return attempt
+
+
 class RecordedRun(ContainedRun):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -36,8 +47,9 @@ class RecordedRun(ContainedRun):
             request["script"], self._after_step, True, request["is_compared"]
         )
         self._watches = [
-            Watch(watchpoint, recorder) for watchpoint in request["watchpoints"] + request["companions"]
+            Watch(watchpoint, recorder, request["goes_on"]) for watchpoint in request["watchpoints"]
         ]
+        self._watches += [Watch(watchpoint, recorder) for watchpoint in request["companions"]]
         self._slice = request["guess"] and Slice(request["guess"], self._loader, recorder, self._note)
         awaited = self._watches[: len(request["watchpoints"])]
         self._limiter = StepLimiter(recorder, request, awaited, lambda: self.end("stopped"))
@@ -57,6 +69,8 @@ class RecordedRun(ContainedRun):
         recorder.names.more_variables = self._variables
         recorder.backward.around = compiler.differentiating
         recorder.start()
+        if self._request["goes_on"]:  # a framework's backward lies in no statement of the user's
+            torch.autograd.backward = _ignoring_errors(torch.autograd.backward)
         if self._slice:
             self._slice.install(hooks)
         return hooks

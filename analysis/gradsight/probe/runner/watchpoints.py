@@ -15,7 +15,7 @@ from gradsight.source.spans import Span
 from gradsight.trace.measurements import StatementWatched, ValueWatched
 from gradsight.trace.observations import Role
 
-from .failures import message_of
+from .failures import is_about_gradients, message_of
 from .placeholders import Placeholder
 from .protocol import FACTS, STATEMENT, Watchpoint
 
@@ -41,7 +41,9 @@ def tensors_in(value: Any) -> list[Any]:
 class Watch:
     """One watchpoint. As a context manager it counts how often a statement runs or raises."""
 
-    def __init__(self, watchpoint: Watchpoint, recorder: Recorder) -> None:
+    def __init__(self, watchpoint: Watchpoint, recorder: Recorder, goes_on: bool = False) -> None:
+        """With `goes_on`, an error about gradients ends only the statement."""
+        self._goes_on = goes_on
         self._watchpoint, self._kind, self._recorder = watchpoint, watchpoint["kind"], recorder
         self._passes = self._failures = 0
         self._error = ""
@@ -51,13 +53,14 @@ class Watch:
     def __enter__(self) -> None:
         return None
 
-    def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
+    def __exit__(self, kind: Any, error: BaseException | None, _: object) -> bool:
         self.seen = True
         if isinstance(error, Exception):
             self._failures += 1
             self._error = self._error or message_of(error)
-        else:
-            self._passes += 1
+            return self._goes_on and is_about_gradients(message_of(error))
+        self._passes += 1
+        return False
 
     @property
     def _span(self) -> Span:

@@ -100,7 +100,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             )
         if at.frame.framework == PEFT and (untrained := _never_trained(trace, at, hit, tensors)):
             # An option mostly turns the adapter on, so only the run with the defaults can show this.
-            yield _left_out_of_adapter(code, at, untrained)._replace(claims_absence=False)
+            yield _left_out_of_adapter(trace, code, at, untrained)._replace(claims_absence=False)
         for thaw in sweeps[:index] if hit else ():
             undone = [tensor for tensor in hit if tensor in thaw.tensors]
             if thaw.value and undone and thaw.at.span != at.span and thaw.tensors.keys() < tensors.keys():
@@ -127,7 +127,7 @@ def _never_trained(
     return [tensor for tensor in hit if tensor.node.at.span == at.span and not is_loaded(tensor)]
 
 
-def _left_out_of_adapter(code: Code, at: ProgramPoint, untrained: list[Tensor]) -> Violation:
+def _left_out_of_adapter(trace: Trace, code: Code, at: ProgramPoint, untrained: list[Tensor]) -> Violation:
     first = untrained[0]
     cause = allocation_site(first), "it starts with untrained weights here"
     if first.is_group:
@@ -137,7 +137,7 @@ def _left_out_of_adapter(code: Code, at: ProgramPoint, untrained: list[Tensor]) 
     layers = [part for part in first.holders() if part.name and part.name.isidentifier()]
     layer = next((part for part in layers if all(part in one.holders() for one in untrained)), None)
     is_whole = layer is not None and layer.cls.span is None and not _is_table(layer)
-    fixes = saving_module(code.at(at.span), layer.name or "") if layer and is_whole else ()
+    fixes = saving_module(trace, code, code.at(at.span), layer.name or "") if layer and is_whole else ()
     violation = _violation(at, untrained, "name it in `modules_to_save` of the adapter's config", cause)
     uses = uses_of(code, layer) if layer else []  # there the model finds PEFT's copy
     return violation._replace(fixes=fixes, witness=ValueIs(uses[0].span, Quality.TRAINED) if uses else None)

@@ -47,10 +47,12 @@ import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
+from gradsight.rules.editing.configs import change_word
 from gradsight.rules.editing.expressions import drop_suffix, rename, replace
 from gradsight.rules.editing.names import imported_name
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import remove
+from gradsight.rules.editing.variables import value_behind
 from gradsight.rules.optimizer_coverage import outermost_birth
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
@@ -72,7 +74,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             [(cause, "the parameters get their type here")],
             raises="Attempting to unscale FP16 gradients",
             doubt=_doubt(trace, call),
-            fixes=_fixes(code.at(cause)),
+            fixes=_fixes(trace, code, code.at(cause)),
         )
 
 
@@ -86,7 +88,7 @@ def _doubt(trace: Trace, call: ScalerCall) -> str:
     return ""
 
 
-def _fixes(cast: SyntaxNode) -> Fixes:
+def _fixes(trace: Trace, code: Code, cast: SyntaxNode) -> Fixes:
     title = "Keep the parameters in float32"
     if cast.is_call("half") and cast.receiver:
         is_alone = cast.parent and cast.parent.is_a(ast.Expr) and not any(cast.receiver.walk(ast.Call))
@@ -96,3 +98,7 @@ def _fixes(cast: SyntaxNode) -> Fixes:
             yield fix(title, rename(operand, "float32"))
         elif operand.is_a(ast.Constant) and operand.node.value == "float16":
             yield fix(title, replace(operand, operand.text.replace("16", "32")))
+        else:
+            value = value_behind(operand)
+            name = value.parts("args")[-1] if value.is_call("getattr") and value.node.args else operand
+            yield fix(title, change_word(trace, code, name, "float16", "float32"))

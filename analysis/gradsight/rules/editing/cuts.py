@@ -8,12 +8,13 @@ from itertools import product
 from typing import Final
 
 from gradsight.rules.cuts import Diagnosis
-from gradsight.rules.dead_paths import EXPLICIT_CUTS, DeadPaths
+from gradsight.rules.dead_paths import EXPLICIT_CUTS, GATHERS, DeadPaths
 from gradsight.rules.editing.arrays import leaves_torch, staying_in_torch
 from gradsight.rules.editing.calls import is_optional
 from gradsight.rules.editing.expressions import (
     Edits,
     append,
+    as_operand,
     between,
     drop_suffix,
     end_of,
@@ -125,11 +126,16 @@ def _gathering(call: SyntaxNode) -> Iterator[tuple[str, Edits]]:
         parts, local, *rest = operands
         group = keyword.part("value") if (keyword := call.keyword("group")) else next(iter(rest), None)
         rank, imports = spell(call, "torch.distributed.get_rank")
-        line = f"{parts.text}[{rank}({group.text if group else ''})] = {local.text}"
+        # One tensor has the parts stacked or end to end, and this view suits both.
+        rows = (
+            parts.text if call.name == "all_gather" else f"{parts.text}.view(-1, *{as_operand(local)}.shape)"
+        )
+        line = f"{rows}[{rank}({group.text if group else ''})] = {local.text}"
+        sent = [] if call.name == "all_gather" else append(local, ".detach()")  # gloo refuses a tracked one
         if parts.is_a((ast.Name, ast.Attribute)) and len(rest) < 2:
             yield (
                 f"Put {local.quoted} back among the gathered tensors",
-                joined(imports, insert_after(call, line)),
+                joined(imports, sent, insert_after(call, line)),
             )
 
 
@@ -149,7 +155,7 @@ def mendings(cut: SyntaxNode) -> Iterator[tuple[str, Edits]]:
         yield "Pass `create_graph=True`", _create_graph(cut)
     elif cut.is_call("checkpoint", "checkpoint_sequential"):
         yield "Pass `use_reentrant=False`", set_keyword(cut, "use_reentrant", "False")
-    elif cut.is_call("all_gather"):
+    elif cut.is_call(*GATHERS):
         yield from _gathering(cut)
     elif cut.is_call(*_COPIES) and cut.node.args:
         yield from _uncopyings(cut)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 
 from gradsight.rules.editing import variables
-from gradsight.rules.editing.configs import set_flag, set_value, unpacked_option
-from gradsight.rules.editing.expressions import set_keyword, wrap
+from gradsight.rules.editing.configs import add_name, set_flag, set_value, unpacked_option
+from gradsight.rules.editing.expressions import set_keyword
 from gradsight.rules.editing.names import imported_name
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.reporting import Fixes, fix
@@ -65,14 +65,10 @@ def trainable_adapter(trace: Trace, code: Code, freeze: SyntaxNode) -> Fixes:
         yield fix("Pass `is_trainable=True`", set_flag(trace, code, freeze, "is_trainable", True))
 
 
-def saving_module(wrapping: SyntaxNode, name: str) -> Fixes:
+def saving_module(trace: Trace, code: Code, wrapping: SyntaxNode, name: str) -> Fixes:
     """Adds the name to `modules_to_save` in the config that `wrapping` is given."""
     given = [*wrapping.parts("args"), *(keyword.part("value") for keyword in wrapping.parts("keywords"))]
     for config in map(variables.value_behind, given):
-        if not (_is_from(config, "peft") and config.name.endswith("Config")):
-            continue
-        title, keyword = f"Add `{name}` to `modules_to_save`", config.keyword("modules_to_save")
-        if keyword is None:
-            yield fix(title, set_keyword(config, "modules_to_save", f'["{name}"]'))
-        elif keyword.part("value").is_a(ast.List) and (listed := keyword.part("value").parts("elts")):
-            yield fix(title, wrap(listed[-1], "", f', "{name}"'))
+        if (_is_from(config, "peft") and config.name.endswith("Config")) or config.is_call("instantiate"):
+            edits = add_name(trace, code, config, "modules_to_save", name)
+            yield fix(f"Add `{name}` to `modules_to_save`", edits)

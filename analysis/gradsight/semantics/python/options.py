@@ -66,6 +66,7 @@ def _inner(option: Option, key: object) -> Option:
 
 def config_value(cx: Host, data: object, option: Option) -> Value:
     """Parsed data, in which each scalar is an option. Keys and the lengths of lists are fixed."""
+    cx.log.config_files.add(option.file)
     if isinstance(data, dict):
         cx.charge(1 + len(data) // 16)
         table = Dict(cx.heap.epoch)
