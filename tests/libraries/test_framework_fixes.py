@@ -59,6 +59,16 @@ CASES = {
         "fit",
         "gate = gate + 1",
     ),
+    "twice.py": (
+        """\
+    def training_step(self, x):
+        loss = self.net(x).square().sum()
+        loss.backward()
+        return loss
+""",
+        "fit",
+        ".sum()\n        return loss",
+    ),
     "leftover.py": (
         PHASES
         + """\

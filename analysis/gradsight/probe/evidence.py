@@ -79,9 +79,19 @@ def fails(witness: Criterion, run: Run) -> bool:
             return training.discarded > 0 and not _is_cut_before_a_step(run)
         case FreeOf(Fault.UNCLIPPED):
             return training.idle_clips > 0 and not _is_cut_before_a_step(run)
+        case FreeOf(Fault.IDLE) if _trains_no_parameter(run):
+            return place.held + place.failed > 0
         case FreeOf(fault):
             reached = place.held + place.failed > 0
             return reached and bool(run.training.with_fault(fault)) and _had_its_chance(run)
+
+
+def _trains_no_parameter(run: Run) -> bool:
+    """Whether a backward ran although all are frozen, as it does when the input requires grad."""
+    training = run.training
+    parameters = run.trace.parameters if run.trace else ()
+    is_frozen = bool(parameters) and not any(tensor.node.requires_grad for tensor in parameters)
+    return is_frozen and bool(training.accumulations) and not training.cycles
 
 
 def _is_cut_before_a_step(run: Run) -> bool:
@@ -173,6 +183,8 @@ def is_cured(witness: Criterion, before: Run, after: Run, is_watched: bool) -> b
 def _cured_leaves(fault: Fault, before: Run, after: Run) -> list[str]:
     leaves = after.training.leaves
     gone = before.training.with_fault(fault) - after.training.with_fault(fault)
+    if fault is Fault.IDLE and _trains_no_parameter(before):
+        gone |= {name for name, leaf in leaves.items() if leaf.is_parameter}
     if fault is not Fault.NOT_FINITE:  # where the right gradient may be zero
         gone -= after.training.with_fault(Fault.IDLE)
     return sorted(name for name in gone if name in leaves)
@@ -197,7 +209,8 @@ def symptom(witness: Criterion, run: Run, sources: SourceStore) -> str:
             text = " ".join(sources.read(span.path).text_at(span).split())
             return f"`{shortened(text, 48)}` {_STATES[quality][0]}"
         case FreeOf(Fault.IDLE):
-            return f"{some_of(sorted(run.training.with_fault(Fault.IDLE)))} untrained"
+            idle = sorted(run.training.with_fault(Fault.IDLE))
+            return f"{some_of(idle) if idle else 'every parameter'} untrained"
         case FreeOf(fault):
             return _FAULTS[fault][0]
 

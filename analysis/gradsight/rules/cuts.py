@@ -154,8 +154,13 @@ def lost_parameters(trace: Trace) -> list[LostParameters]:
         if not t.options and t not in reached and t not in fed
     }
     trained = {holder for tensor in reached for holder in tensor.holders()}
+
+    def is_for_others(backward: Backward) -> bool:
+        return unreached.keys().isdisjoint(trained_by(trace, backward) or ())
+
     found = []
-    for backward in trace.of(Backward) if unreached else ():
+    # A GAN's fake is rightly cut for the critic, so the backward whose step wants the parameters goes first.
+    for backward in sorted(trace.of(Backward) if unreached else (), key=is_for_others):
         for cut in cuts_feeding(backward):
             behind = ancestry(
                 [s for s in cut.inputs if s.requires_grad], lambda _, source, live: live is not False

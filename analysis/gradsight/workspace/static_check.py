@@ -56,8 +56,8 @@ def objection_in(
         if is_new and finding.severity is not Severity.HINT:
             return Objection(f"the check then reports {finding.rule}: {finding.message}", _fixable([finding]))
     if fixed.evidence is not Evidence.OBSERVED and 0 < old[fixed.rule] <= new[fixed.rule]:
-        causes = {(finding.rule, *_lines(finding)) for finding in moved}
-        others = [one for one in found if one.rule == fixed.rule and (one.rule, *_lines(one)) not in causes]
+        causes = {_cause(finding) for finding in moved}
+        others = [one for one in found if one.rule == fixed.rule and _cause(one) not in causes]
         return Objection("the check still reports it", _fixable(others))
     return None
 
@@ -73,9 +73,8 @@ def _moved(finding: Finding, edits: Sequence[Edit]) -> Finding:
     return finding._replace(primary=primary, related=tuple(related))
 
 
-def _lines(finding: Finding) -> list[tuple[str, int, int]]:
-    """Of its place and its root cause."""
-    return [(one.span.path, one.span.cell, one.span.line) for one in (finding.primary, *finding.related[:1])]
+def _cause(finding: Finding) -> tuple[object, ...]:
+    return finding.rule, *(label.span for label in (finding.primary, *finding.related[:1]))
 
 
 def _key(finding: Finding) -> tuple[object, ...]:

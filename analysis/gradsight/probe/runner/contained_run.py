@@ -86,6 +86,7 @@ class ContainedRun:
     def _prepare(self) -> None:
         request = self._request
         os.chdir(request["cwd"])
+        os.environ.setdefault("HYDRA_FULL_ERROR", "1")  # or Hydra turns the program's error into an exit
         os.environ.update(request["env"])
         sys.dont_write_bytecode = True
         self._put_up_guard()

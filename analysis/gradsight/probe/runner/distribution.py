@@ -103,6 +103,7 @@ def run_as_rank_zero(note: Callable[[str], None], sliced: bool) -> None:
     real_join, real_new_group, real_default = dist.init_process_group, dist.new_group, c10d._get_default_group
     register: Any = dist.Backend.register_backend
     register(_BACKEND, lambda store, rank, size, timeout: _MirroredGroup(rank, size))
+    os.environ.setdefault("MASTER_PORT", "29500")  # or Lightning opens a socket to find a free one
 
     @functools.wraps(real_join)
     def join(*args: Any, **kwargs: Any) -> None:

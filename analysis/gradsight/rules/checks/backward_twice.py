@@ -43,7 +43,7 @@ from typing import Final, NamedTuple
 
 from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import NoError
-from gradsight.rules.editing.calls import own_frames
+from gradsight.rules.editing.calls import is_optional, own_frames
 from gradsight.rules.editing.expressions import Edits, append, joined, set_keyword
 from gradsight.rules.editing.leaves import parameter_outside
 from gradsight.rules.editing.nodes import LOOPS, SyntaxNode
@@ -54,6 +54,7 @@ from gradsight.rules.editing.variables import (
     assigned,
     bindings,
     definition,
+    leading_up_to,
     read,
     reads,
     target_of,
@@ -132,7 +133,14 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
     first, second, _, last = reuse
     loop = next((one for one in second.at.passes() if one.loop_started < first.at.time < one.started), None)
     doubt, owner = "the shared value may be meant as a constant, or to be trained", None
-    if loop is None:
+    if loop is None and _counts_twice(first, second):
+        note, advice = "both backward passes start from this", "run backward once for each loss"
+        doubt = "keeping the graph would count this loss twice"
+        is_plain = all(
+            step.at.by_framework for step in (*next_steps(trace, first), *next_steps(trace, second))
+        )
+        owner, fixes = _Owner.SECOND if is_plain else None, _dropping(code, first)
+    elif loop is None:
         note = "both backward passes run through this"
         advice = "add the losses and call backward once, or recompute or detach this"
         owner = _owner_within_a_pass(trace, reuse)
@@ -173,6 +181,18 @@ def _violation(trace: Trace, code: Code, reuse: _Reuse) -> Violation:
         fixes=fixes,
         witness=NoError(second.at.span, keeps_gradients=owner in (_Owner.FIRST, _Owner.BOTH)),
     )
+
+
+def _counts_twice(first: Backward, second: Backward) -> bool:
+    """Whether a framework runs backward on a loss that the program has already run it on."""
+    is_own = first.accumulates and not first.at.by_framework
+    return is_own and second.at.by_framework and all(root in second.reach for root in first.roots)
+
+
+def _dropping(code: Code, backward: Backward) -> Fixes:
+    call = code.at(backward.at.span)
+    if call.is_call("backward") and call.parent == call.statement and not is_optional(call):
+        yield fix("Leave the backward to the trainer", remove(call))
 
 
 def _ways_in(reuse: _Reuse, loop: LoopPass | None, owner: _Owner | None) -> Iterator[Cause]:
@@ -246,7 +266,8 @@ def _owner_within_a_pass(trace: Trace, reuse: _Reuse) -> _Owner | None:
         return _Owner.BOTH
     has_rivals = len({step.optimizer for step in next_steps(trace, second)}) > 1
     is_constant = _is_constant_to(first, shared) or _is_constant_to(second, shared)
-    return None if has_rivals or is_constant else _Owner.BOTH
+    is_repeated = all(root in second.reach for root in first.roots)  # its gradient would count twice
+    return None if has_rivals or is_constant or is_repeated else _Owner.BOTH
 
 
 def _statements(code: Code, nodes: Iterable[Node | Event], frame: Frame) -> list[SyntaxNode]:
@@ -267,18 +288,20 @@ def _retaining(code: Code, backward: Backward, title: str) -> Fix | None:
 def _shared_uses(trace: Trace, code: Code, reuse: _Reuse, backward: Backward) -> list[SyntaxNode]:
     """Where the shared values are read for this backward, in the innermost function that names them."""
     kept = {store.name for store in trace.of(Store) if store.node in reuse.shared}
+
+    def is_kept(use: SyntaxNode) -> bool:
+        return use.receiver is not None and use.name in kept
+
     users = _users(backward, reuse.shared)
     frames = [*own_frames(backward.at), *(frame for node in users for frame in own_frames(node.at))]
     for frame in dict.fromkeys(frames):
         made = _statements(code, reuse.shared, frame)
-        uses = [
-            use
-            for one in _statements(code, users, frame)
-            for use in read(one)
-            if definition(use) in made or (use.receiver and use.name in kept)
-            if use.parent and use.parent.name not in ("detach", "size", "shape")
-        ]
-        if uses:
+        using = _statements(code, users, frame)
+        uses = [use for one in using for use in read(one) if definition(use) in made or is_kept(use)]
+        # The attribute may pass through a local name first, or through a pool of earlier values.
+        sources = (earlier for one in using for earlier in leading_up_to(one) if earlier not in made)
+        uses = uses or [use for one in dict.fromkeys(sources) for use in read(one) if is_kept(use)]
+        if uses := [use for use in uses if use.parent and use.parent.name not in ("detach", "size", "shape")]:
             return uses
     return []
 
@@ -388,9 +411,9 @@ def _carried_over(trace: Trace, code: Code, reuse: _Reuse, loop: LoopPass) -> Fi
         if not any(one.part("value").normalised in lists for one in anchor.scope.walk(ast.Subscript)):
             title = f"Empty `{'`, `'.join(lists)}` after each step"
             yield fix(title, insert_after(anchor, *(f"{name}.clear()" for name in lists)))
-    if reuse.last.at.frame.receiver and reuse.last.at.frame is not loop.frame:
-        method = code.at(reuse.last.at.span).scope
-        made = _statements(code, reuse.shared, reuse.last.at.frame)
+    inner = takewhile(lambda frame: frame is not loop.frame, own_frames(reuse.last.at))
+    for frame in (frame for frame in inner if frame.receiver):
+        method, made = code.at(reuse.last.at.span_in(frame)).scope, _statements(code, reuse.shared, frame)
         yield from _detaching_attributes(method, _carried_variables(method, made), is_pair)
     yield from _detaching_what_is_stored(trace, code, reuse)
 

@@ -79,7 +79,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             frozen.pop(step.optimizer, None)
     for step in frozen.values():
         if len({other.optimizer for other in trace.of(Step)}) == 1:
-            freeze = code.at(max((node.at for _, node, _ in step.grads), key=lambda at: at.time).span)
+            last = max((node.at for _, node, _ in step.grads), key=lambda at: at.time)
+            freeze = code.at(last.span)
             causes = [(freeze.span, "`requires_grad` is switched off here")]
             message = "every parameter of this optimizer is frozen, so the step changes nothing"
             yield Violation(
@@ -89,7 +90,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 causes,
                 variant="step",
                 claims_absence=True,
-                fixes=chain(switching_model(trace, code, step), trainable_adapter(trace, code, freeze)),
+                fixes=chain(switching_model(trace, code, step), _fixes(trace, code, last)),
                 witness=FreeOf(Fault.IDLE),
             )
     for event in trace.of(OptimizerGiven):

@@ -37,6 +37,7 @@ for inference looks the same.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from gradsight.results.findings import Severity
@@ -52,7 +53,8 @@ from gradsight.rules.syntax import Code
 from gradsight.rules.uncalled_modules import lost_in_forward
 from gradsight.rules.wording import NO_GRAD_FN, WATCH_REFUSALS, leaving_inference, mode_name, named, quoted
 from gradsight.trace.events import Backward, HookRegistered
-from gradsight.trace.graph import Origin
+from gradsight.trace.graph import Cut, Origin
+from gradsight.trace.points import Mode
 from gradsight.trace.trace import Trace
 
 
@@ -61,6 +63,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for backward, found in (*untracked_losses(trace), *_opaque_losses(trace)):
         if found.why is Why.MODE:
             mode = found.node.at.mode
+            if _is_left_off(code, backward, mode):
+                own = [cut for cut in found.paths.suspects if cut.cut in (Cut.MODE, None)]
+                found = found._replace(paths=found.paths._replace(suspects=own, doubt=""))
             yield Violation(
                 backward.at,
                 f"this loss is computed under {mode_name(mode)}, so it does not require grad",
@@ -105,6 +110,15 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 fixes=rejoining(trace, code, found, end.at),
                 witness=FreeOf(Fault.IDLE),
             )
+
+
+def _is_left_off(code: Code, backward: Backward, mode: Mode) -> bool:
+    """Another function has switched gradients off for good, so it is not there for any one value."""
+    if mode.span is None or backward.at.mode.span != mode.span:
+        return False
+    switch = code.at(mode.span)
+    is_outside = code.in_scope(backward.at, switch.scope) is None
+    return is_outside and switch.is_call("set_grad_enabled") and switch.statement.is_a(ast.Expr)
 
 
 def _opaque_losses(trace: Trace) -> Iterator[tuple[Backward, Diagnosis]]:

@@ -123,7 +123,7 @@ def _fixes(code: Code, backward: Backward, target: Target) -> Fixes:
             yield fix("Leave out the frozen parameters", replace(value, trainable))
         elif (tensor := tensors.get(target)) and tensor.is_a(VARIABLES):
             if target.node.requires_grad is False:
-                yield track(tensor)
+                yield track(tensor, code.at(made.at.span))
             elif target.node.origin is Origin.FLAG:
                 yield flag_earlier(code.at(target.node.at.span), tensor)
     if target.node.requires_grad is not False:

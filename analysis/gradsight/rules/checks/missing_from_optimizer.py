@@ -54,10 +54,10 @@ from gradsight.rules.absence import never_updated
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.expressions import Edits, as_operand, end_of, replace, wrap
 from gradsight.rules.editing.nodes import FUNCTIONS, SyntaxNode
-from gradsight.rules.editing.optimizers import building_afterwards, optimizers_after
+from gradsight.rules.editing.optimizers import building_afterwards, optimizers_after, switching_model
 from gradsight.rules.editing.statements import insert_after
 from gradsight.rules.editing.training import call_at
-from gradsight.rules.evidence import reached_nodes
+from gradsight.rules.evidence import reached_nodes, reached_tensors
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.optimizer_coverage import (
     Idle,
@@ -199,6 +199,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         late = bool(own) and first.created.at.time > own[-1].at.time
         event = _first_given(trace).get(_root(first), given[0])
         is_declared = all(tensor.created.label == "torch.nn.Parameter" for tensor in tensors)
+        idle = _idle_step(trace, first)
         causes = [(allocation_site(first), "created after the optimizer" if late else "created here")]
         if thaw := late_thaws(trace).get(first):
             causes.insert(0, (thaw.at.span, "this unfreezes them, which does not add them to the optimizer"))
@@ -212,11 +213,27 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             claims_absence=True,
             absence=never_updated(tensors),
             doubt=""
-            if late or thaw or is_declared or _is_new_stage(trace, tensors, held)
+            if late or thaw or idle or is_declared or _is_new_stage(trace, tensors, held)
             else "the network may be meant to stay fixed",
-            fixes=_unfiltering(code.at(event.at.span)) if thaw else _fixes(trace, code, event, first, late),
+            fixes=switching_model(trace, code, idle)
+            if idle
+            else _giving(trace, code, event, first, late, bool(thaw)),
             witness=FreeOf(Fault.IDLE),
         )
+
+
+def _idle_step(trace: Trace, missing: Tensor) -> Step | None:
+    """A step that follows its backward, of an optimizer that no backward ever serves."""
+    optimizers = optimizers_after(trace, missing) if missing.holder else set()
+    steps = (step for step in trace.of(Step) if step.optimizer in optimizers and step.complete and step.grads)
+    return next((one for one in steps if reached_tensors(trace).isdisjoint(t for t, _, _ in one.grads)), None)
+
+
+def _giving(
+    trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_late: bool, is_thawed: bool
+) -> Fixes:
+    unfiltered = list(_unfiltering(code.at(given.at.span))) if is_thawed else []
+    yield from unfiltered or _fixes(trace, code, given, missing, is_late)
 
 
 def _unfiltering(optimizer: SyntaxNode) -> Fixes:
@@ -275,14 +292,20 @@ def _with_item(argument: SyntaxNode, item: str) -> Edits:
     return replace(argument, f"[*{as_operand(argument)}, {item}]")
 
 
-def _member_text(given: OptimizerGiven, method: SyntaxNode, part: Object | Tensor) -> str | None:
-    """Such as `self.loss.head`, where a method of the module that holds the part builds the optimizer."""
-    selves = method.part("args").parts("args") if method.is_a(FUNCTIONS) else []
+def _member_text(given: OptimizerGiven, listing: SyntaxNode, part: Object | Tensor) -> str | None:
+    """Such as `self.loss.head`. The listing names the modules whose parts it takes, and `self`."""
+    selves = listing.scope.part("args").parts("args") if listing.scope.is_a(FUNCTIONS) else []
+    texts = {given.at.frame.receiver: selves[0].node.arg} if selves else {}
+    held = {holder for tensor, _, _ in given.held for holder in tensor.holders()}
+    for call in variables.value_behind(listing).calls("parameters"):
+        named_alike = [one for one in held if call.receiver and one.name == call.receiver.name]
+        if len(named_alike) == 1 and call.receiver and call.receiver.receiver:
+            texts.setdefault(named_alike[0].holder, call.receiver.receiver.text)
     names, member = [], part
-    while selves and member.holder and member.name and member.name.isidentifier():
+    while member.holder and member.name and member.name.isidentifier():
         names.append(member.name)
-        if (member := member.holder) is given.at.frame.receiver:
-            return ".".join([selves[0].node.arg, *reversed(names)])
+        if (member := member.holder) in texts:
+            return ".".join([texts[member], *reversed(names)])
     return None
 
 
@@ -319,15 +342,14 @@ def _fixes(trace: Trace, code: Code, given: OptimizerGiven, missing: Tensor, is_
         yield from building_afterwards(code, given.at, at)
     if at.time > given.at.time and at.frame is not given.at.frame:
         yield from _where_it_is_stored(trace, code, given, parts[-1] if parts else missing, intent)
-    if made is None:
-        member = _member_text(given, optimizer.scope, parts[-1] if parts else missing)
-        if member and at.time < given.at.time:
-            edits = _with_item(argument, f"*{member}.parameters()" if parts else member)
-            yield fix(f"Give `{member}` to the optimizer", edits, intent=intent)
+    member = _member_text(given, argument, parts[-1] if parts else missing)
+    if member and at.time < given.at.time:
+        edits = _with_item(argument, f"*{member}.parameters()" if parts else member)
+        yield fix(f"Give `{member}` to the optimizer", edits, intent=intent)
         return
-    for target, value in variables.bindings(made.statement):
+    for target, value in variables.bindings(made.statement) if made else ():
         is_returned = _root(missing) not in known and target.name == (parts[-1] if parts else missing).name
-        if not (value.contains(made) and (made.span == at.span or is_returned)):
+        if not (made and value.contains(made) and (made.span == at.span or is_returned)):
             continue
         item = f"*{target.text}.parameters()" if parts else target.text
         edits = _with_item(argument, item)

@@ -51,6 +51,7 @@ from typing import Final
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Fault, FreeOf
 from gradsight.rules.editing import variables
+from gradsight.rules.editing.calls import side_by_side
 from gradsight.rules.editing.expressions import between, end_of, replace
 from gradsight.rules.editing.modes import under
 from gradsight.rules.editing.nodes import SyntaxNode
@@ -71,7 +72,7 @@ from gradsight.rules.wording import (
 )
 from gradsight.source.spans import Edit
 from gradsight.trace.events import OptimizerGiven, Step
-from gradsight.trace.graph import Object
+from gradsight.trace.graph import Object, Tensor
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -116,6 +117,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 claims_absence=True,
                 fixes=chain(
                     switching_model(trace, code, step),
+                    _after_the_model(code, built, orphan),
                     _switching(
                         code.at(built.span), code.at(model), len({at.span for at in given.values()}) > 1
                     ),
@@ -150,6 +152,14 @@ def _keeping_up(code: Code, built: ProgramPoint, at: ProgramPoint) -> Fixes:
         ):
             if again := lines_of(optimizer.statement):
                 yield fix("Build the optimizer again", insert_after(store, *again))
+
+
+def _after_the_model(code: Code, built: ProgramPoint, orphan: Tensor) -> Fixes:
+    """The variable that the optimizer was built from gets a new model afterwards."""
+    for model in [*orphan.holders()][-1:]:
+        pair = side_by_side(code, built, model.at)
+        if pair and any(variables.reads(pair[0], target) for target in variables.assigned(pair[1])):
+            yield from building_afterwards(code, built, model.at)
 
 
 def _switching(optimizer: SyntaxNode, model: SyntaxNode, intent: bool) -> Fixes:

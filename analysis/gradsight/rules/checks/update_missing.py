@@ -85,7 +85,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             "call `backward()` on the loss between `zero_grad()` and `step()`",
             [(backward.at.span, "the backward only runs here") for backward in later][:1],
             claims_absence=True,
-            fixes=chain(switching_model(trace, code, step), _adding_backward(code, step)),
+            fixes=chain(switching_model(trace, code, step), _adding_backward(trace, code, step)),
             witness=FreeOf(Fault.IDLE),
         )
 
@@ -218,14 +218,26 @@ def _adding_step(
     # The gradients of the model may be cleared in place of the optimizer's.
     clearing = clearing or next((call for one in place.earlier for call in one.calls("zero_grad")), None)
     phase: list[SyntaxNode] = []
+    call = clearing and code.in_scope(backward.at, clearing.scope)  # of a helper, perhaps
     for statement in clearing.later if clearing else ():
         if statement.calls("zero_grad") and phase:
             break
-        phase += [statement] * bool(statement.calls(*BACKWARDS, *CLIPS))
+        phase += [statement] * bool(
+            statement.calls(*BACKWARDS, *CLIPS) or (call and statement.contains(call))
+        )
     if phase:
         yield fix(f"Call `{lines[0]}`", insert_after(phase[-1], *lines), intent=intent)
-    elif clearing and any(one.calls(*BACKWARDS) for one in statements_before(clearing)):
+    elif clearing and (
+        _follows(trace, clear, backward) or any(one.calls(*BACKWARDS) for one in statements_before(clearing))
+    ):
         yield fix(f"Call `{lines[0]}`", insert_before(clearing, *lines), intent=intent)
+
+
+def _follows(trace: Trace, clear: Clear | None, backward: Backward) -> bool:
+    """Whether the first clearing is written to end a pass, rather than to begin one."""
+    first = next(one for one in trace.of(Backward) if one.at.span == backward.at.span)
+    loops = [event.at.loop.span for event in (clear, backward) if event and event.at.loop]
+    return clear is not None and clear.at.time > first.at.time and len(loops) == 2 and loops[0] == loops[1]
 
 
 def _backward_call(step: SyntaxNode, event: Step, loss: str) -> str | None:
@@ -242,12 +254,18 @@ def _backward_call(step: SyntaxNode, event: Step, loss: str) -> str | None:
     return next((f"{owner.text}.backward({loss})" for owner in owners if owner), None)
 
 
-def _adding_backward(code: Code, event: Step) -> Fixes:
+def _adding_backward(trace: Trace, code: Code, event: Step) -> Fixes:
     yield from adding_parentheses(code.at(event.at.span))
     step = call_at(code, event.at, "step")
     if step is None or any(one.calls(*BACKWARDS) for one in statements_before(step)):
         return
-    if later := next((one for one in step.later if one.is_a(ast.Expr) and one.calls(*BACKWARDS)), None):
+    held = {tensor for tensor, _, _ in event.grads}
+    filling = (one for one in trace.of(Backward) if any(node.owner in held for node in one.reach))
+    calls = [code.in_scope(one.at, step.scope) for one in filling]  # of helpers, perhaps
+    backwards = (
+        one for one in step.later if one.calls(*BACKWARDS) or any(one.contains(c) for c in calls if c)
+    )
+    if later := next((one for one in backwards if one.is_a((ast.Expr, ast.Assign))), None):
         yield fix("Step after `backward`", move(step, after=later))
         return
     plain = [

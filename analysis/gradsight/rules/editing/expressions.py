@@ -65,7 +65,7 @@ def append(syntax: SyntaxNode, suffix: str) -> list[Edit]:
         return [Edit(start_of(dot), suffix)]  # it has its parentheses already
     span, outer = syntax.span, syntax.parent
     around = span._replace(column=span.column - 1, end_column=span.end_column + 1)
-    if outer and outer.is_a(ast.BinOp) and outer.span.covers(around):
+    if outer and outer.is_a((ast.BinOp, ast.Assign)) and outer.span.covers(around):
         if syntax.source.text_at(around) == f"({syntax.text})":
             return [Edit(end_of(around), suffix)]
     return wrap(syntax, "(", ")" + suffix)

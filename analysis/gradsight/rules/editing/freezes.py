@@ -66,7 +66,9 @@ def _frozen_names(place: SyntaxNode) -> list[SyntaxNode]:
     subject = place.receiver
     while subject is not None and subject.is_call("eval", "to"):
         subject = subject.receiver
-    return [one for one in (subject, *subjects) if one is not None and one.is_a(VARIABLES)]
+    # `target = net.requires_grad_(False)` gives the model its second name as it freezes it.
+    targets = [target for target, value in variables.bindings(place.statement) if value.contains(place)]
+    return [one for one in (*targets, subject, *subjects) if one is not None and one.is_a(VARIABLES)]
 
 
 def _is_run_elsewhere(model: SyntaxNode, freeze: SyntaxNode) -> bool:
@@ -80,8 +82,9 @@ def copying_the_model(code: Code, freeze: ProgramPoint) -> Fixes:
     """For a frozen teacher or target that is the trained model under a second name, or a shallow copy."""
     for place in (code.at(freeze.span_in(frame)) for frame in own_frames(freeze)):
         for model in _frozen_names(place):
-            value = variables.value_behind(model)
-            while value.is_call("eval", "to") and value.receiver:
+            bound = (value for target, value in variables.bindings(place.statement) if target == model)
+            value = next(bound, None) or variables.value_behind(model)
+            while value.is_call("eval", "to", "requires_grad_") and value.receiver:
                 value = value.receiver
             is_shallow = value.is_a(ast.Call) and imported_name(value.part("func")) == "copy.copy"
             is_alias = value != model and value.is_a(VARIABLES)

@@ -80,11 +80,13 @@ def flag_earlier(flag: SyntaxNode, variable: SyntaxNode) -> Fix | None:
     return fix("Set `requires_grad` before the forward pass", move(flag, before=users[0])) if users else None
 
 
-def track(variable: SyntaxNode) -> Fix | None:
-    """Makes a plain tensor require grad from where it is made."""
+def track(variable: SyntaxNode, made: SyntaxNode | None = None) -> Fix | None:
+    """Makes a plain tensor require grad from where it is made, which may be an earlier pass of its loop."""
     title = f"Make {variable.quoted} require grad"
     origin = variables.definition(variable)
-    if (value := variables.value_behind(variable)) != variable:
+    own = variables.bindings(made.statement) if made and made.scope == variable.scope else []
+    values = (value for target, value in own if target.same_as(variable) and value == made)
+    if (value := next(values, None) or variables.value_behind(variable)) != variable:
         if value.calls("Parameter"):
             return None  # it is frozen on purpose
         if keyword := value.keyword("requires_grad"):

@@ -136,9 +136,19 @@ def remove(syntax: SyntaxNode, keep_comment: bool = True) -> Edits:
     return [Edit(_range(source, first - 1, len(source.lines[first - 2]), last, end), "")]
 
 
+def _suits(statement: SyntaxNode, anchor: SyntaxNode) -> bool:
+    """Whether it means the same there: in its own function, or as a call on `self` in another method."""
+    if anchor.scope == statement.scope:
+        return True
+    names = {one.name for one in statement.walk(ast.Name)}
+    owner = statement.scope.parent
+    is_method = owner is not None and owner.is_a(ast.ClassDef) and owner == anchor.scope.parent
+    return is_method and statement.is_a(ast.Expr) and names == {"self"}
+
+
 def move(syntax: SyntaxNode, *, before: SyntaxNode | None = None, after: SyntaxNode | None = None) -> Edits:
     lines = lines_of(syntax.statement)
-    if lines is None or any(anchor and anchor.scope != syntax.scope for anchor in (before, after)):
+    if lines is None or not all(_suits(syntax.statement, anchor) for anchor in (before, after) if anchor):
         return None
     placed = insert_before(before, *lines) if before else insert_after(after, *lines) if after else None
     return joined(remove(syntax, keep_comment=False), placed)
