@@ -42,6 +42,12 @@ def analysed(project, *words):
     return "gradsight.engine.entry" in project.run("check", *words, PYTHONPROFILEIMPORTTIME="1").stderr
 
 
+def test_the_fixes_that_json_lists_are_vetted_only_once(project):
+    project.write({"a.py": BUG})
+    assert project.rows()[0]["fixes"]
+    assert not analysed(project) and not analysed(project, "--output-format", "json")
+
+
 def test_a_second_run_analyses_nothing_until_something_changes(project, user_cache):
     project.write({"train.py": CALLER + "import timm\ntimm.make()\n", "helper.py": HELPER, f"{SITE}/x": ""})
     assert analysed(project, "--no-cache") and not user_cache.exists()
@@ -53,7 +59,7 @@ def test_a_second_run_analyses_nothing_until_something_changes(project, user_cac
 
 def test_a_corrupt_cache_is_rebuilt(project, user_cache):
     expected = project.write({"a.py": BUG, "b.py": BUG, "c.py": BUG}).rows()
-    cut, altered, swapped = files = entries(user_cache)
+    cut, altered, swapped, *_ = files = entries(user_cache)
     sound = [path.read_bytes() for path in files]
     cut.write_bytes(sound[0][:200])
     altered.write_bytes(sound[1].replace(b"warning", b"hint"))

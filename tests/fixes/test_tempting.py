@@ -29,6 +29,7 @@ REPAIRED = {
     "periodic-updates",
     "prototype-matching",
     "self-training",
+    "shifted-blob-gan",
     "skipped-updates",
     "soft-actor-temperature",
     "tabular-fit-with-settings",

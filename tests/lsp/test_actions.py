@@ -217,3 +217,17 @@ def test_an_open_document_that_git_ignores_gets_its_fix(editor, project, path):
     (project / ".gitignore").write_text("scratch.py\nruns/\n")
     uri = editor.open(project / path, NON_LEAF)
     assert FIX in [action["title"].partition(":")[0] for action in editor.actions(uri, "hidden.grad")]
+
+
+def test_a_fix_that_the_check_refutes_is_not_offered(editor, project):
+    script = """\
+import torch
+net, x = torch.nn.Linear(2, 1), torch.ones(2)
+target = net(x).detach()
+(net(x + 1).detach() - target).square().sum().backward()
+print(target.numpy())
+"""
+    titles = [action["title"] for action in editor.actions(editor.open(project / "a.py", script), "backward")]
+    assert [title for title in titles if title.startswith(FIX)] == [
+        f"{FIX}: remove `.detach()` from `net(x + 1)`"
+    ]

@@ -6,9 +6,14 @@ from gradsight.resolve.cache import load_entry, store_entry
 from gradsight.workspace.jobs import Job, Result
 
 
+def _slot(job: Job) -> str:
+    """A file has one result, and one more for each fix that is tried on it."""
+    return f"{job.path}{job.trial or ''}"
+
+
 def load_result(folder: str, job: Job) -> Result | None:
     """The stored result, which may be stale: the caller checks it with `brought_up_to_date`."""
-    body = load_entry(folder, job.path, repr(job))
+    body = load_entry(folder, _slot(job), repr(job))
     if body is None:
         return None
     from gradsight.workspace.serialisation import from_json  # cattrs is slow to import
@@ -22,4 +27,4 @@ def load_result(folder: str, job: Job) -> Result | None:
 def store_result(folder: str, job: Job, result: Result) -> None:
     from gradsight.workspace.serialisation import to_json  # cattrs is slow to import
 
-    store_entry(folder, job.path, to_json(result).encode(), repr(job))
+    store_entry(folder, _slot(job), to_json(result).encode(), repr(job))
