@@ -59,13 +59,13 @@ def test_a_second_run_analyses_nothing_until_something_changes(project, user_cac
 
 def test_a_corrupt_cache_is_rebuilt(project, user_cache):
     expected = project.write({"a.py": BUG, "b.py": BUG, "c.py": BUG}).rows()
-    cut, altered, swapped, *_ = files = entries(user_cache)
+    cut, altered, swapped = files = [path for path in entries(user_cache) if b"warning" in path.read_bytes()]
     sound = [path.read_bytes() for path in files]
     cut.write_bytes(sound[0][:200])
     altered.write_bytes(sound[1].replace(b"warning", b"hint"))
     swapped.write_bytes(sound[0])
     assert project.rows() == expected
-    assert [path.read_bytes() for path in entries(user_cache)] == sound
+    assert [path.read_bytes() for path in files] == sound
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(project, user_cache):
