@@ -8,7 +8,7 @@ from typing import Any, Final, Protocol
 from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT, Heap, Snapshot
 from gradsight.domain.points import Mode, ProgramPoint, TimeRange
-from gradsight.domain.tensors import GRAD, NO_GRAD_YET, RETAINS, Meta, Tensor
+from gradsight.domain.tensors import GRAD, NO_GRAD_YET, RETAINS, Grad, Meta, Tensor
 from gradsight.domain.values import (
     Bound,
     Choice,
@@ -31,6 +31,7 @@ MOST_MIRRORS: Final = 24
 WIDEST_JOIN: Final = 16
 _LONGEST_EXACT_TABLE: Final = 48
 _REFERENCES: Final = (Value, Items)
+_NOTHING_KNOWN: Final = Unknown(0, Kind.ANY)
 
 
 class Machine(Protocol):
@@ -115,6 +116,7 @@ class Joiner:
         self.condition = condition  # true on the left
         self.arms = arms  # a leaf that was made at such a time exists on one side only
         self.joined: dict[tuple[Value, Value], Value] = {}
+        self._grads: tuple[Grad, Grad, Grad] | None = None  # the last two, and their join
 
     def states(self, left: Snapshot) -> None:
         """Merges an earlier state into the present one."""
@@ -133,7 +135,9 @@ class Joiner:
 
     def _state(self, key: object, left: Any, right: Any) -> Any:
         if key == GRAD:
-            return (NO_GRAD_YET if left is ABSENT else left).join(NO_GRAD_YET if right is ABSENT else right)
+            return self._grad(
+                NO_GRAD_YET if left is ABSENT else left, NO_GRAD_YET if right is ABSENT else right
+            )
         sample = right if left is ABSENT else left
         if isinstance(sample, TimeRange):
             return _join_stamps(*(None if side is ABSENT else side for side in (left, right)))
@@ -146,6 +150,12 @@ class Joiner:
         if isinstance(sample, Meta):
             return join_meta(left, right)
         return _join_modes(left, right) if isinstance(sample, Mode) else _same(left, right)
+
+    def _grad(self, left: Grad, right: Grad) -> Grad:
+        """A model's parameters mostly share one state, and go on sharing it."""
+        if self._grads is None or self._grads[0] is not left or self._grads[1] is not right:
+            self._grads = left, right, left.join(right)
+        return self._grads[2]
 
     def slots(self, left: Any, right: Any) -> Any:
         if isinstance(left, Items) or isinstance(right, Items):
@@ -187,6 +197,8 @@ class Joiner:
 
     def _scalars(self, left: Value, right: Value) -> Value | None:
         kinds = kind_of(left), kind_of(right)
+        if None in kinds:
+            return None
         unknowns = [side for side in (left, right) if type(side) is Unknown]
         if kinds[0] in _NUMBERS and kinds[1] in _NUMBERS:
             kind = _same(*kinds) or Kind.FLOAT
@@ -195,11 +207,11 @@ class Joiner:
             kind = kind or (Kind.BATCH if Kind.BATCH in kinds else Kind.PLAIN)
         else:
             return None
-        reason = next((side.reason for side in unknowns if side.reason), "")
+        first, last = (unknowns[0], unknowns[-1]) if unknowns else (_NOTHING_KNOWN, _NOTHING_KNOWN)
+        reason = first.reason or last.reason
         merged = Unknown(self.machine.heap.epoch, kind, reason)
-        merged.source = next((side.source for side in unknowns if side.source), None)
-        merged.from_caller = any(side.from_caller for side in unknowns)
-        merged.inside = next((side.inside for side in unknowns if side.inside is not None), None)
+        merged.source, merged.inside = first.source or last.source, first.inside or last.inside
+        merged.from_caller = first.from_caller or last.from_caller
         bounds = lower_bound(left), lower_bound(right)
         if bounds[0] is not None and bounds[1] is not None:
             merged.least = min(bounds[0], bounds[1])

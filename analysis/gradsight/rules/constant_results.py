@@ -22,6 +22,8 @@ def cancels_itself(node: Node) -> bool:
     """As in `x - x`, `x / x` and `x + (y - x)` for a constant `y`."""
     if node.operator in ("truediv", "div"):
         return _is_binary(node) and node.inputs[0] is node.inputs[1]
+    if node.operator not in ("add", "sub"):
+        return False
     signs: Counter[Node] = Counter()
     _add_signs(node, 1, _DEEPEST_SUM, signs)
     return bool(signs) and not any(signs.values())

@@ -26,6 +26,9 @@ _SAME_VALUES: Final = frozenset(
 _JOINS: Final = frozenset({"cat", "concat", "stack"})
 _LIMITING: Final = frozenset("clamp clip clamp_min clamp_max max maximum min minimum".split())
 _FILLING: Final = frozenset("masked_fill setitem where fill_diagonal full full_like new_full".split())
+_INTRODUCING: Final = (
+    _LIMITING | _FILLING | frozenset("sub cdist mul matmul mm cosine_similarity CosineSimilarity".split())
+)
 _REDUCTIONS: Final = frozenset({"sum", "mean", "norm", "vector_norm"})
 TESTS: Final = frozenset({"gt", "lt", "ge", "le", "ne", "eq"})
 _FILLED: Final = {
@@ -214,9 +217,12 @@ def exact_values(trace: Trace, code: Code, nodes: Iterable[Node]) -> dict[Node, 
     """The values that some elements of these nodes take. Inputs must come before their users."""
     known: dict[Node, Values] = {}
     for node in nodes:
-        inherited = {
-            value: exact for one in node.inputs if one in known for value, exact in known[one].items()
-        }
+        inherited: Values = {}
+        for source in node.inputs:
+            if source in known:
+                inherited.update(known[source])
+        if not (inherited or node.operator in _INTRODUCING):
+            continue
         if values := _values_of(trace, code, node, inherited):
             known[node] = values
     return known

@@ -22,9 +22,12 @@ def misdirected_terms(trace: Trace, code: Code) -> Iterator[tuple[Backward, Node
     """Each with its backward, the sum that it is in, and its cut from what the next step trains."""
     idle, applied = [], set()
     for backward in () if trace.partial else trace.of(Backward):
+        terms = [pair for root in backward.roots for pair in terms_of(code, root)]
+        if not terms:
+            continue
         wanted = trained_by(trace, backward) if backward.accumulates else None
         useful = descendants((n for n in backward.reach if not wanted or n.owner in wanted), backward.reach)
-        for total, term in (pair for root in backward.roots for pair in terms_of(code, root)):
+        for total, term in terms:
             if term in useful:
                 applied.add((total.at.span, term.at.span))
             elif wanted and term.requires_grad and total in useful:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
-from gradsight.trace.tri import Tri, agreed, both, either
+from gradsight.trace.tri import Tri, both, either
 
 
 class Timed(Protocol):
@@ -78,11 +78,13 @@ class GradState(Generic[P]):
 
     def after_unseen_backward(self) -> GradState[P]:
         """Code that is not followed may have run one."""
+        if self.present is not False and self.fresh is not False:
+            return self
         return replace(self, present=either(self.present, None), fresh=either(self.fresh, None))
 
     def join(self, other: GradState[P]) -> GradState[P]:
         """What holds on both paths."""
-        a, b, c, d, e, f, g, h = map(agreed, zip(self.flags, other.flags))
+        a, b, c, d, e, f, g, h = [one if one is two else None for one, two in zip(self.flags, other.flags)]
         points = (
             _later(self.filled, other.filled),
             _later(self.stepped, other.stepped),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from itertools import compress, islice
@@ -38,10 +37,9 @@ N = TypeVar("N", bound=NodeLike)
 
 def ancestry(starts: Iterable[N], follow: Callable[[N, N, Tri], bool] | None = None) -> Iterator[N]:
     """The nodes and all before them, nearest first. `follow` is asked about each edge."""
-    pending = deque(starts)
+    pending = list(starts)
     seen = set(pending)
-    while pending:
-        node = pending.popleft()
+    for node in pending:
         yield node
         for index, source in enumerate(node.inputs):  # far quicker than `edges()`
             if source not in seen and (follow is None or follow(node, source, node.live[index])):

@@ -39,8 +39,10 @@ from gradsight.trace.trace import Trace
 
 @rule(Family.HINTS, Severity.HINT, once_per_cause=False)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
-    for event in trace.of(Operation):
-        if event.node.label == "torch.autograd.Variable" and _is_first_use(code, event.at.span):
+    uses = [event for event in trace.of(Operation) if event.node.label == "torch.autograd.Variable"]
+    first = {span for span in {event.at.span for event in uses} if _is_first_use(code, span)}
+    for event in uses:
+        if event.at.span in first:
             yield Violation(
                 event.at,
                 "`Variable` is obsolete",

@@ -85,12 +85,9 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     values = exact_values(trace, code, nodes)
     for node in nodes:
         if node.inputs and node.requires_grad is not False:
-            hazard = (
-                _at_a_pole(node, values)
-                or _scaled_infinity(node, values)
-                or _masked(node)
-                or _late_guard(node)
-            )
+            has_values = not values.keys().isdisjoint(node.inputs)
+            hazard = (_at_a_pole(node, values) or _scaled_infinity(node, values)) if has_values else None
+            hazard = hazard or _masked(node) or _late_guard(node)
             if hazard and _is_differentiated(trace, node):
                 singular, is_masked = hazard.singular, node.operator in ("where", "masked_fill")
                 yield Violation(
@@ -124,7 +121,7 @@ def _poles(node: Node) -> tuple[Node | None, tuple[float, ...]]:
 
 
 def _at_a_pole(node: Node, values: Mapping[Node, Values]) -> _Hazard | None:
-    source, poles = _poles(node) if any(one in values for one in node.inputs) else (None, ())
+    source, poles = _poles(node)
     for pole in poles:
         exact = values.get(source, {}).get(pole) if source else None
         has_numerator = any(one is not source and live for one, live in node.edges())
@@ -234,11 +231,10 @@ def _uses_masked_nans(where: Node) -> Node | None:
 def _late_guard(guard: Node) -> _Hazard | None:
     """As in `x.square().sum().sqrt().clamp(min=eps)`: the program expects zeros, and guards too late."""
     name = guard.operator
-    is_small = 0 < min(numbers(guard), default=0) <= _SMALL
     if not (
         len(guard.inputs) == 2
         if name in ("max", "maximum")
-        else name in ("clamp", "clamp_min", "add") and is_small
+        else name in ("clamp", "clamp_min", "add") and 0 < min(numbers(guard), default=0) <= _SMALL
     ):
         return None
     for root in guard.inputs:

@@ -59,6 +59,7 @@ def plain_result(name: str) -> str | None:
     return table.lines_of(table.PLAIN_RESULTS).get(name)
 
 
+@lru_cache(maxsize=4096)
 def depends_on_device(name: str) -> bool:
     """Whether an accelerator runs another kernel, so that `grad_fn` and `saved` hold only on the CPU."""
     return family(name) in _DEVICE_DEPENDENT

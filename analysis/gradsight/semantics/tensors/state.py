@@ -167,13 +167,13 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
 def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], Grad]) -> None:
     """Changes each gradient, weakly where it is not certain that the tensor is meant."""
     related = {relative: None for tensor in targets for relative in tensor.relatives()}
-    last: tuple[Grad, Tri, Grad] | None = None  # a model's parameters mostly share one state
+    changed: dict[tuple[int, Tri], tuple[Grad, Grad]] = {}  # a model's parameters share a few states
     for target, exact in (related | targets).items():
         old = grad_of(cx, target)
-        if last is None or last[0] is not old or last[1] is not exact:
+        if (id(old), exact) not in changed:
             new = change(old)
-            last = old, exact, replace(new if exact else old.join(new), time=cx.clock)
-        cx.heap.write(target, GRAD, last[2])
+            changed[id(old), exact] = old, replace(new if exact else old.join(new), time=cx.clock)
+        cx.heap.write(target, GRAD, changed[id(old), exact][1])
 
 
 def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certain: Tri = True) -> None:
