@@ -74,6 +74,9 @@ def test_a_counter_that_is_stored_costs_no_further_pass(monkeypatch):
         "n = 0\nfor i in rows: n += 1; m = n * 2\nreturn weight if m > 2 else weight.detach()",
         "kept = []\nfor i in rows: kept.append(i)\nreturn weight if len(kept) > 1 else weight.detach()",
         "n, out = 0, torch.ones(2)\nwhile flag:\n    if n > 1: out.requires_grad_()\n    n += 1\nreturn out",
+        "seen, out = False, torch.ones(2)\nfor i in rows:\n"
+        "    if seen and source.requires_grad: out.requires_grad_()\n    seen = True\nreturn out",
+        "n = 9\nfor i in rows: n -= 1\nreturn weight if n < 7 else weight.detach()",
         "a = b = torch.ones(2)\nfor i in rows: a, b = b, source\nreturn a",
         "a = b = 0\nfor i in rows:\n    if a > 2: b = 1\n    a += 1\nreturn weight if b else weight.detach()",
     ],

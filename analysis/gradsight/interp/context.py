@@ -73,7 +73,7 @@ class Stopped(BaseException):
 class LoopHistory:
     """What the earlier runs of one loop have shown, so that a later one can do with fewer passes."""
 
-    late: set[ast.AST] = field(default_factory=set)  # the statements that a first pass did not reach
+    varying: set[str] = field(default_factory=set)  # the variables whose values or lists its passes changed
     moves_only_data: bool = True
 
 

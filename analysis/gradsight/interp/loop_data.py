@@ -11,6 +11,7 @@ from gradsight.domain.joins import Joiner, kind_of
 from gradsight.domain.points import Mode
 from gradsight.domain.tensors import UNKNOWN_GRAD, Tensor, owner_of
 from gradsight.domain.values import (
+    ITEMS,
     Const,
     Dict,
     Instance,
@@ -27,7 +28,7 @@ from gradsight.domain.values import (
 )
 from gradsight.interp.context import Context
 from gradsight.interp.widening import Change, widen
-from gradsight.semantics.host import scalar
+from gradsight.semantics.host import counter, scalar
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.tensors.state import provenance
 from gradsight.trace.gradients import GradState
@@ -93,6 +94,30 @@ def are_plain(cx: Context, changes: list[Change]) -> bool:
         if isinstance(old, Value) and isinstance(new, Value) and _flags(cx, new) - _flags(cx, old):
             return False
     return _hold_no_graph(cx, (cell.slots.get(key) for cell, key, _ in changes))
+
+
+def only_add_data(cx: Context, changes: list[Change]) -> bool:
+    """Whether all are to lists whose length was unknown already."""
+    return all(type(old) is Items and not old.closed for _, _, old in changes) and are_plain(cx, changes)
+
+
+def changed_variables(cx: Context, before: Snapshot) -> set[str]:
+    """Those that have been assigned since then, or whose list has changed."""
+    scope, changes = cx.activation.scope, cx.heap.changes(before)
+    lists = {cell for cell, _ in changes if type(cell) is List}
+    holders = {name for name, held in scope.slots.items() if type(held) is List and held in lists}
+    return holders | {key for cell, key in changes if cell is scope and type(key) is str}
+
+
+def widen_variables(cx: Context, names: Iterable[str]) -> None:
+    """A counter is taken to rise. If it falls, the pass is not stable and another follows."""
+    scope = cx.activation.scope
+    for name in sorted(names):
+        held = scope.slots.get(name)
+        if type(held) is List and held.items.closed:
+            cx.heap.write(held, ITEMS, held.items._replace(closed=False))
+        elif type(held) is Const and (kind := kind_of(held)) is not None:
+            cx.heap.write(scope, name, counter(cx, held.value) if kind is Kind.INT else scalar(cx, kind))
 
 
 def drop_like_items(cx: Context, before: Snapshot) -> None:

@@ -1,7 +1,8 @@
 """Loops and comprehensions.
 
 A short known sequence is unrolled. Otherwise the first pass runs exactly, and later ones with an unknown
-counter until a pass shows nothing new. A loop whose length is unknown is taken to run.
+counter until a pass shows nothing new. A loop that only moves data skips the exact pass when it runs again.
+A loop whose length is unknown is taken to run.
 """
 
 from __future__ import annotations
@@ -33,7 +34,15 @@ from gradsight.domain.values import (
 from gradsight.interp.branches import branch, condition
 from gradsight.interp.context import Activation, Context, Exit, LoopHistory, site_of
 from gradsight.interp.liveness import dead_names, target_names
-from gradsight.interp.loop_data import are_plain, drop_like_items, forget_progress, moves_only_data
+from gradsight.interp.loop_data import (
+    are_plain,
+    changed_variables,
+    drop_like_items,
+    forget_progress,
+    moves_only_data,
+    only_add_data,
+    widen_variables,
+)
 from gradsight.interp.paths import enter_condition, gather, settle
 from gradsight.interp.widening import (
     allow_single_pass,
@@ -71,9 +80,7 @@ class _Loop:
         self.backwards = len(cx.log.of(Backward))
         self.outer = cx.loop, cx.path_condition
         self.key = node, mode_of(cx).records
-        self.history = cx.program.loops.get(self.key)
         self.executed: set[ast.AST] = set()  # by its passes
-        self.late: set[ast.AST] = set()  # but not by the first
         self.found_code = False  # the last pass ran a statement that no earlier one had
 
     @property
@@ -98,8 +105,6 @@ class _Loop:
             new = program.executed - self.executed
             self.found_code = bool(new)
             self.executed |= new
-            if self.passes > 1:
-                self.late |= new
             outer |= new
             program.executed = outer
 
@@ -151,24 +156,18 @@ class _Loop:
             allowed = self.cx.budget.remainder
         return not trains and length <= _LONGEST_UNROLLED and (length - done) * self.cost <= allowed
 
-    @property
-    def has_run_all_code(self) -> bool:
-        """Whether its passes have come to all that, in the loop's earlier runs, only later passes did."""
-        return self.history is not None and self.history.late <= self.executed
-
-    @property
-    def may_need_one_pass(self) -> bool:
-        return self.history is not None and self.history.moves_only_data
-
-    def settles_at_once(self, start: Snapshot) -> bool:
-        """After a first pass. A loop inside others runs many times, and most only move data about."""
-        cx = self.cx
-        if not (self.may_need_one_pass and self.has_run_all_code and moves_only_data(cx, start)):
+    def start_general(self) -> bool:
+        """Widens at once what earlier runs of the loop saw change, if they only moved data."""
+        history = self.cx.program.loops.get(self.key)
+        if history is None or not history.moves_only_data:
             return False
-        changes = unstable(carried_changes(cx, start, self.dead_names))
-        if settles := are_plain(cx, changes):
-            forget_progress(cx, start, changes)
-        return settles
+        widen_variables(self.cx, history.varying)
+        return True
+
+    def has_settled(self, start: Snapshot) -> bool:
+        """After a first pass that was general. A graph needs a second, as one pass may use another's."""
+        changes = unstable(carried_changes(self.cx, start, self.dead_names))
+        return only_add_data(self.cx, changes) and moves_only_data(self.cx, start)
 
     def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:
         """Runs passes that each stand for all later ones."""
@@ -186,8 +185,9 @@ class _Loop:
             has_news = attempt == 0 and not is_long and any(starmap(brings_news, carried))
             if not (changes or has_news) or (is_long and only_gradients_blur(changes)):
                 break
-            is_explored = (attempt > 0 and not self.found_code) or self.has_run_all_code
-            if is_explored and not has_news and are_plain(cx, changes):
+            if not has_news and only_add_data(cx, changes):
+                break
+            if attempt > 0 and not self.found_code and are_plain(cx, changes):
                 forget_progress(cx, start, changes)
                 break
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
@@ -195,16 +195,17 @@ class _Loop:
                 break
             Joiner(cx).states(start)
         history = cx.program.loops.setdefault(self.key, LoopHistory())
-        history.late |= self.late
         history.moves_only_data = history.moves_only_data and moves_only_data(cx, entry)
+        if history.moves_only_data:
+            history.varying |= changed_variables(cx, entry).difference(self.dead_names)
 
     def over(self, series: Series) -> bool:
         cx, length = self.cx, series.length
-        start, pending = cx.heap.snapshot(), cx.activation.pending
         is_stream = series.repeats and series.distinct <= 1 and (length is None or length > _LONGEST_UNROLLED)
-        is_brief = is_stream and self.may_need_one_pass
+        is_general = is_stream and self.start_general()
+        start, pending = cx.heap.snapshot(), cx.activation.pending
         while length is None or self.passes < length:
-            if is_brief and self.passes == 1 and self.settles_at_once(start):
+            if is_general and self.passes == 1 and self.has_settled(start):
                 break
             if self.passes >= max(series.distinct, 1) and self.is_experiment():
                 widen(cx, start)
@@ -220,7 +221,7 @@ class _Loop:
                 else:
                     widen(cx, start)
                 break
-            if not self.run_pass(series.beyond(0) if is_brief else series.at(self.passes)):
+            if not self.run_pass(series.beyond(0) if is_general else series.at(self.passes)):
                 if length is not None or cx.activation.pending > pending:
                     return False
                 cx.heap.restore(start)  # every pass raises, so the program can only go on without one
@@ -282,12 +283,12 @@ def run_while(cx: Context, node: ast.While) -> bool:
 
     def run() -> bool:
         loop = _Loop(cx, site_of(cx, node), node, lambda _: holds() is not False and cx.run(node.body))
-        start = cx.heap.snapshot()
         if holds() is False:
             return True
+        is_general, start = loop.start_general(), cx.heap.snapshot()
         if not loop.run_pass(NONE):
             return False
-        if holds() is not False and not loop.settles_at_once(start):
+        if holds() is not False and not (is_general and loop.has_settled(start)):
             loop.generalise(start, lambda: NONE)
         # A condition that still holds may stop holding through something that is not followed.
         if not (type(node.test) is ast.Constant and node.test.value):
