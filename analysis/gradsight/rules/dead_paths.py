@@ -136,11 +136,15 @@ def _is_listed_for_training(trace: Trace, lost: Collection[Tensor]) -> bool:
 
     So it is with an adapter, with a group or an optimizer of their own, and with a second model.
     """
+    trained = {holder for tensor in reached_tensors(trace) for holder in tensor.holders()}
+    own_parts = {holder for tensor in lost for holder in tensor.holders()} - trained
+    is_evaluated = [any("eval" in part.marks for part in parts) for parts in (own_parts, trained)]
+    if is_evaluated == [True, False]:
+        return False  # they alone are put in eval mode, as a fixed network is
     if all(tensor.created.at.frame.framework == PEFT for tensor in lost):
         return True
     groups = [{tensor for tensor, _, _ in given.held} for given in trace.of(OptimizerGiven)]
     own = [group for group in groups if not group.isdisjoint(lost)]
-    trained = {holder for tensor in reached_tensors(trace) for holder in tensor.holders()}
     is_apart = all(tensor.holder and trained.isdisjoint(tensor.holders()) for tensor in lost)
     return bool(own) and (is_apart or all(group.isdisjoint(reached_tensors(trace)) for group in own))
 

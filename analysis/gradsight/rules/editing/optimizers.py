@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import takewhile
 
 from gradsight.rules.editing import variables
@@ -15,6 +16,7 @@ from gradsight.rules.reporting import Fixes, fix
 from gradsight.rules.syntax import Code
 from gradsight.trace.events import Backward, OptimizerGiven, Step
 from gradsight.trace.graph import Object, Tensor
+from gradsight.trace.paths import ancestry
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -45,6 +47,33 @@ def _awaiting_model(trace: Trace, optimizer: Object) -> Object | None:
     return models.pop() if len(models) == 1 and not is_kept_fixed(trace, orphans) else None
 
 
+def _is_out_of_place(trace: Trace, given: OptimizerGiven, model: Object) -> bool:
+    """Whether what the optimizer holds has another optimizer, is a copy of the model, or feeds no loss.
+
+    Otherwise the optimizer may be right, and a cut or a freeze be the mistake.
+    """
+    held = [tensor for tensor, _, _ in given.held]
+    if all(len(tensor.optimizers) > 1 for tensor in held):
+        return True
+    wanted = [tensor for tensor in trace.parameters if model in tensor.holders()]
+    sizes = [Counter((tensor.name, tensor.shape) for tensor in side) for side in (held, wanted)]
+    history = ancestry(root for backward in trace.of(Backward) for root in backward.roots)
+    is_copy = sizes[0] == sizes[1] and not _is_in_series(trace, set(held), set(wanted))
+    return is_copy or {node.owner for node in history}.isdisjoint(held)
+
+
+def _is_in_series(trace: Trace, held: set[Tensor], wanted: set[Tensor]) -> bool:
+    """Whether, for one of the backward calls, one of the two is applied to what the other computes."""
+    for backward in trace.of(Backward):
+        history = list(ancestry(backward.roots))
+        uses = [
+            [node for node in history if any(s.owner in side for s in node.inputs)] for side in (held, wanted)
+        ]
+        if any(not set(one).isdisjoint(ancestry(other)) for one, other in (uses, uses[::-1])):
+            return True
+    return False
+
+
 def switching_model(trace: Trace, code: Code, step: Step) -> Fixes:
     """For an optimizer whose steps change nothing, since it is given one model in place of another."""
     given = [event for event in trace.of(OptimizerGiven) if event.optimizer is step.optimizer]
@@ -63,7 +92,8 @@ def switching_model(trace: Trace, code: Code, step: Step) -> Fixes:
             if use.normalised in names and (use == operand or (use.parent or use).name.endswith("parameters"))
         ]
         if len(uses) == 1 and (right := spelling_of(trace, model, frame, call)):
-            yield fix(f"Give the optimizer `{right}` in place of {uses[0].quoted}", replace(uses[0], right))
+            title = f"Give the optimizer `{right}` in place of {uses[0].quoted}"
+            yield fix(title, replace(uses[0], right), intent=not _is_out_of_place(trace, given[0], model))
             return
 
 

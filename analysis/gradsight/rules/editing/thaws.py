@@ -10,6 +10,7 @@ from gradsight.rules.editing.calls import is_optional, own_frames, shared_frame
 from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.statements import enclose, insert_after, insert_before
+from gradsight.rules.editing.training import BACKWARDS
 from gradsight.rules.evidence import between, trained_by
 from gradsight.rules.reporting import Fixes, fix
 from gradsight.rules.syntax import Code
@@ -71,6 +72,12 @@ def _pausing_write(trace: Trace, backward: Backward) -> FlagWrite | None:
     return freezes[-1] if has_trained or is_for_a_phase else None
 
 
+def _calls_what_is_frozen(statement: SyntaxNode, thaw: _Thaw) -> bool:
+    """A function that only reports on the model after a freeze may mean that freeze to last."""
+    subjects = variables.texts(variables.read(thaw.freeze))
+    return any(call.part("func").normalised in subjects for call in variables.model_calls(statement))
+
+
 def _at_the_end(thaw: _Thaw) -> Edits:
     """For a context manager, or a function that runs the model while it is frozen."""
     later = thaw.freeze.later
@@ -78,7 +85,7 @@ def _at_the_end(thaw: _Thaw) -> Edits:
         closing = insert_after(pauses[0], "finally:", *(f"\t{line}" for line in thaw.lines))
         return joined(enclose(pauses[:1], "try:"), closing)
     body = later[:-1] if later and later[-1].is_a(ast.Return) else later
-    runs_model = any(any(variables.model_calls(one)) or one.calls("backward") for one in body)
+    runs_model = any(_calls_what_is_frozen(one, thaw) or one.calls(*BACKWARDS) for one in body)
     if not runs_model or any(any(one.walk(ast.Return)) for one in body):
         return None
     return insert_after(body[-1], *thaw.lines)
