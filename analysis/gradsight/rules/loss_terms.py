@@ -78,13 +78,10 @@ def dead_terms(trace: Trace, code: Code) -> list[tuple[Backward, Node, Diagnosis
     found = []
     roots = {root for backward in trace.of(Backward) for root in backward.roots}
     for backward in trace.of(Backward):
-        for total, term in (
-            pair
-            for root in backward.roots
-            if root.requires_grad is not False
-            for pair in terms_of(code, root)
-        ):
-            if term.requires_grad is not False:
+        tracked = (root for root in backward.roots if root.requires_grad is not False)
+        terms = [pair for root in tracked for pair in terms_of(code, root)]
+        for total, term in terms:
+            if term.requires_grad is not False or _may_be_filtered_out(total, terms, backward):
                 continue
             cuts = cuts_behind(term) or [
                 cut for cut in cuts_behind(term, certain=False) if _is_likely_tracked(cut)
@@ -93,6 +90,14 @@ def dead_terms(trace: Trace, code: Code) -> list[tuple[Backward, Node, Diagnosis
                 likeliest = min(cuts, key=lambda cut: cut.cut is Cut.DETACH)
                 found.append((backward, total, diagnose_paths(dead_paths(trace, backward, term), likeliest)))
     return found
+
+
+def _may_be_filtered_out(total: Node, terms: list[tuple[Node, Node]], backward: Backward) -> bool:
+    """An undecided test picks the items to add, some of them tracked. It may be there to drop metrics."""
+    if total.at.condition is backward.at.condition:
+        return False
+    beside = {other for other, _ in terms if other.at.span == total.at.span}
+    return bool(beside - {other for other, term in terms if term.requires_grad is False})
 
 
 def _is_likely_tracked(cut: Node) -> bool:

@@ -239,10 +239,14 @@ def _next(cx: Host, arguments: Arguments) -> Value:
 
 
 def _folded(cx: Host, items: Items, start: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    def added(total: Value, item: Value) -> Value:
+        if type(item) is not PossiblyUnbound:
+            return combine(total, item)
+        return cx.alternatives([lambda: combine(total, present(item)), lambda: total])
+
     total = start
     for item in items.values:
-        combined = combine(total, present(item))
-        total = Joiner(cx).values(combined, total) if type(item) is PossiblyUnbound else combined
+        total = added(total, item)
     if not items.closed and isinstance(total, Const):
         return unknown(cx, kind=kind_of(total) or Kind.PLAIN)
     return total
