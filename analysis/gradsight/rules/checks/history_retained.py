@@ -44,11 +44,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Final
 
 from gradsight.results.findings import Severity
 from gradsight.results.witness import Quality, ValueIs
-from gradsight.rules.editing.totals import detaching_what_is_kept, kept_value
+from gradsight.rules.editing.nodes import SyntaxNode
+from gradsight.rules.editing.totals import detaching_arguments, detaching_what_is_kept, kept_value
 from gradsight.rules.editing.variables import target_of
 from gradsight.rules.evidence import (
     by_span,
@@ -60,6 +62,7 @@ from gradsight.rules.evidence import (
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_loops import iteration_of
+from gradsight.source.spans import Span
 from gradsight.trace.events import Accumulation, Backward, Evaluated, Step, Store
 from gradsight.trace.graph import Node, Origin
 from gradsight.trace.paths import alternatives, ancestry
@@ -228,11 +231,16 @@ def _chained_attribute(trace: Trace, stores: list[Store]) -> bool:
     return trains and not is_needed and not earlier.isdisjoint(recent)
 
 
+def _passing_call(at: ProgramPoint) -> Span | None:
+    """Where a loop hands the value to the function that keeps it."""
+    return at.frame.call if at.loop and at.loop.frame is not at.frame else None
+
+
 def _violation(
     code: Code, at: ProgramPoint, message: str, advice: str, listed: Sequence[Accumulation] = ()
 ) -> Violation:
     is_list = bool(listed)
-    call = at.frame.call if at.loop and at.loop.frame is not at.frame and not is_list else None
+    call = None if is_list else _passing_call(at)
     statement = code.at(at.span).statement
     if call and not kept_value(statement):
         statement = code.at(call).statement
@@ -249,11 +257,34 @@ def _violation(
     )
 
 
+def _mended_at_calls(code: Code, violation: Violation, events: list[Accumulation]) -> Violation:
+    """Where a meter is handed the value. Other callers may give it numbers, which have no `.detach()`."""
+    calls: dict[SyntaxNode, list[Node]] = {}
+    for kept in events:
+        handed = [node for node in _scalings([kept.item], 0) if node.at.time < kept.at.frame.started]
+        if (call := _passing_call(kept.at)) is None or not handed:
+            return violation
+        calls.setdefault(code.at(call), []).extend(handed)
+    inside = (one._replace(needs_intent=True) for one in violation.fixes if one)
+    return violation._replace(fixes=chain(detaching_arguments(calls), inside))
+
+
+def _keeps_every_graph(trace: Trace, events: list[Accumulation]) -> bool:
+    """Of a total."""
+    if not _is_carried(events) or any(event.total in reached_nodes(trace) for event in events):
+        return False
+    is_needless = _was_backpropagated(trace, events[-1]) or _is_idle_evaluation(trace, events)
+    return (is_needless or _spans_training_steps(trace, events)) and not _is_reset(trace, events)
+
+
 @rule(Family.LIFETIME, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     advice = "take the number out with `.item()`, or use `.detach()`"
+    totals: set[Node | None] = set()
     for events in by_span(trace.of(Accumulation)):
         kept = events[-1]
+        if totals and not totals.isdisjoint(_scalings([kept.item], 0)):
+            continue  # it follows from a total that is reported, and mending it alone would not help
         if _fills_lasting_list(trace, events):
             message = "this list keeps each step's value together with its graph"
             yield _violation(code, kept.at, message, advice, events)
@@ -262,13 +293,10 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
             yield _violation(
                 code, kept.at, message, "evaluate under `torch.no_grad()`, or use `.detach()`", events
             )._replace(claims_absence=True)
-        elif _is_carried(events) and not any(event.total in reached_nodes(trace) for event in events):
-            is_needless = _was_backpropagated(trace, kept) or _is_idle_evaluation(trace, events)
-            is_needless = is_needless or _spans_training_steps(trace, events)
-            if is_needless and not _is_reset(trace, events):
-                yield _violation(
-                    code, kept.at, "this total keeps the graph of every step, so memory grows", advice
-                )
+        elif _keeps_every_graph(trace, events):
+            totals.update(event.total for event in events)
+            message = "this total keeps the graph of every step, so memory grows"
+            yield _mended_at_calls(code, _violation(code, kept.at, message, advice), events)
     for stores in by_span(trace.of(Store)):
         if _chained_attribute(trace, stores):
             message = "each value of this attribute keeps the graph of all earlier steps, so memory grows"

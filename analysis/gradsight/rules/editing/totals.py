@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from gradsight.rules.editing.expressions import append
 from gradsight.rules.editing.nodes import SyntaxNode
@@ -29,7 +29,10 @@ def kept_value(statement: SyntaxNode) -> SyntaxNode | None:
 
 def _tracked_items(value: SyntaxNode, kept: Collection[Node]) -> list[SyntaxNode]:
     """The items of a written tuple, list or dict that are among these values with a graph."""
-    items = [*value.parts("elts"), *value.parts("values")]
+    return _among([*value.parts("elts"), *value.parts("values")], kept)
+
+
+def _among(items: list[SyntaxNode], kept: Collection[Node]) -> list[SyntaxNode]:
     names, spans = {node.name for node in kept}, {node.at.span for node in kept}
     return [item for item in items if item.span in spans or item.normalised in names]
 
@@ -48,3 +51,16 @@ def detaching_what_is_kept(statement: SyntaxNode, kept: Collection[Node] = ()) -
     for node in dict.fromkeys([first, value, *value.parts("elts")]):
         if not node.is_a((ast.Constant, ast.Tuple, ast.List, ast.Dict)):
             yield fix(f"Detach {node.quoted}", append(node, ".detach()"))
+
+
+def detaching_arguments(calls: Mapping[SyntaxNode, Collection[Node]]) -> Fixes:
+    """Each call with the tracked values that it hands over."""
+    passed = []
+    for call, kept in calls.items():
+        given = [*call.parts("args"), *(keyword.part("value") for keyword in call.parts("keywords"))]
+        found = _among(given, kept) or [item for one in given for item in _tracked_items(one, kept)]
+        if not found:
+            return
+        passed += found
+    title = f"Detach {' and '.join(dict.fromkeys(item.quoted for item in passed))}"
+    yield fix(title, *(append(item, ".detach()") for item in passed))
