@@ -183,8 +183,8 @@ def test_unseeded_data_is_not_taken_for_a_changed_loss(bench):
         import random
         w = torch.ones(3, requires_grad=True)
         y = w.exp()
-        y += random.SystemRandom().uniform(1, 1e6)
-        y.log().sum().backward()
+        y += 10 ** random.SystemRandom().uniform(3, 37)  # so that two draws are next to never alike
+        y.sum().backward()
     """)
     assert_verified(bench.verify("backward()", None, {"w.exp()": "w.exp().clone()"}))
 
