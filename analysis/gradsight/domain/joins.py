@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Final, Protocol
+from functools import reduce
+from typing import Any, Final, Protocol, TypeGuard
 
 from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT, Heap, Snapshot
@@ -25,6 +26,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.trace.graph import Origin, is_floating
+from gradsight.trace.tri import agreed
 
 MOST_OPTIONS: Final = 8
 MOST_MIRRORS: Final = 24
@@ -338,10 +340,35 @@ def _blurred(machine: Machine, value: Value) -> Value:
     return value
 
 
+def _one_of_many(machine: Machine, tensors: list[Tensor]) -> Tensor:
+    """In one step, as a loop may index a model's parameters once for each. Their gradients are given up."""
+    nodes = tuple([tensor.node for tensor in tensors])
+    live = tuple([node.requires_grad for node in nodes])
+    epoch, is_leaf = machine.heap.epoch, agreed(node.is_leaf for node in nodes)
+    node = Node(epoch, Origin.JOIN, "", machine.now(), agreed(live), is_leaf, nodes, live)
+    node.grad_fn = agreed(one.grad_fn for one in nodes)
+    joined = Tensor(epoch, node, reduce(join_meta, dict.fromkeys(tensor.meta for tensor in tensors)))
+    joined.is_parameter = agreed(tensor.is_parameter for tensor in tensors)
+    joined.inference = agreed(tensor.inference for tensor in tensors)
+    joined.name, joined.holder, joined.escaped = tensors[0].name, tensors[0].holder, True
+    joined.optimizers = tuple(dict.fromkeys(one for tensor in tensors for one in tensor.optimizers))
+    for tensor in tensors:
+        if not tensor.escaped and tensor.node.requires_grad is not False:
+            machine.heap.annotate(tensor, "escaped", True)
+    return joined
+
+
+def _is_plain_parameter(value: Value) -> TypeGuard[Tensor]:
+    return type(value) is Tensor and value.is_parameter is True and not value.options
+
+
 def join_all(machine: Machine, values: Iterable[Value]) -> Value | None:
     listed = list(map(present, values))
     if len(listed) > _LONGEST_EXACT_TABLE:
         listed = [_blurred(machine, value) for value in {_outline(v): v for v in listed}.values()]
+        if len(parameters := list(filter(_is_plain_parameter, listed))) > _LONGEST_EXACT_TABLE:
+            others = (value for value in listed if not _is_plain_parameter(value))
+            listed = [_one_of_many(machine, parameters), *others]
     joiner = Joiner(machine)
     result: Value | None = None
     for value in listed:
