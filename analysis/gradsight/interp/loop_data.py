@@ -77,7 +77,7 @@ def moves_only_data(cx: Context, before: Snapshot) -> bool:
     return _hold_no_graph(cx, (cell.slots.get(key) for cell, key in cx.heap.changes(before)))
 
 
-def _flags(cx: Context, value: Value) -> set[object]:
+def _flags(value: Value) -> set[object]:
     """What an operation on the value would show: "unknown", or whether it requires grad."""
     options = options_of(present(value))
     return {"unknown" for one in options if type(one) is Unknown and one.kind is Kind.ANY} | {
@@ -91,7 +91,7 @@ def are_plain(cx: Context, changes: list[Change]) -> bool:
         new = cell.slots.get(key, ABSENT)
         if isinstance(old, Node | Mode):
             return False
-        if isinstance(old, Value) and isinstance(new, Value) and _flags(cx, new) - _flags(cx, old):
+        if isinstance(old, Value) and isinstance(new, Value) and _flags(new) - _flags(old):
             return False
     return _hold_no_graph(cx, (cell.slots.get(key) for cell, key, _ in changes))
 

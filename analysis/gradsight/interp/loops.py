@@ -183,9 +183,9 @@ class _Loop:
             carried = carried_changes(cx, start, self.dead_names)
             changes = unstable(carried)
             has_news = attempt == 0 and not is_long and any(starmap(brings_news, carried))
-            if not (changes or has_news) or (is_long and only_gradients_blur(changes)):
+            if is_long and only_gradients_blur(changes):
                 break
-            if not has_news and only_add_data(cx, changes):
+            if not has_news and only_add_data(cx, changes):  # as when nothing is unstable
                 break
             if attempt > 0 and not self.found_code and are_plain(cx, changes):
                 forget_progress(cx, start, changes)

@@ -166,7 +166,7 @@ class Reads:
                 old, new = then.get(key, ABSENT), now.get(key, ABSENT)
                 if key == NODE and type(cell) is Tensor and old is not new and _are_like_leaves(old, new):
                     renewed[old] = new
-                elif not (old == new or _have_same_options(old, new) or self._is_unread(cell, key, old, new)):
+                elif not (old == new or have_same_options(old, new) or self._is_unread(cell, key, old, new)):
                     return None
         return renewed
 
@@ -183,5 +183,5 @@ def _are_like_leaves(old: Node, new: Node) -> bool:
     return old.is_leaf is new.is_leaf is True and old.requires_grad is new.requires_grad is not None
 
 
-def _have_same_options(old: object, new: object) -> bool:
+def have_same_options(old: object, new: object) -> bool:
     return type(old) is Union and type(new) is Union and set(old.options) == set(new.options)

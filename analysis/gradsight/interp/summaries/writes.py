@@ -12,6 +12,7 @@ from gradsight.domain.tensors import UNKNOWN_GRAD
 from gradsight.domain.values import TRUTH, Const, Instance, Tuple, Union, Value, present
 from gradsight.interp.summaries.duplication import Duplicator, NotReusable
 from gradsight.interp.summaries.operands import is_interchangeable, state_of
+from gradsight.interp.summaries.reads import have_same_options
 from gradsight.semantics.host import Host
 from gradsight.trace.gradients import GradState
 
@@ -44,7 +45,7 @@ def writes_since(cx: Host, start: Checkpoint, operands: Set[object]) -> list[Wri
     writes = []
     for (cell, key), old in cx.heap.changes(start.snapshot).items():
         new = cell.slots.get(key, ABSENT)
-        if type(old) is Union and type(new) is Union and set(old.options) == set(new.options):
+        if have_same_options(old, new):
             cx.heap.write(cell, key, old)  # a test narrowed it in each arm, and the join gave it back
         elif key is TRUTH and (old is ABSENT or old is None):
             continue  # to leave out what a test has taught only loses knowledge
