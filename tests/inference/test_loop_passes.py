@@ -53,6 +53,45 @@ def test_nested_loops_over_data_do_not_multiply(monkeypatch):
     assert count_passes(source, monkeypatch) <= depth**2
 
 
+def test_nested_training_loops_do_not_multiply(monkeypatch):
+    depth = 6
+    nest = "".join(f"{'    ' * level}for i{level} in rows:\n" for level in range(depth))
+    step = "optimizer.zero_grad(); loss = (weight * 2).sum(); loss.backward(); optimizer.step()"
+    source = f"optimizer = torch.optim.SGD([weight])\n{nest}{'    ' * depth}{step}\n"
+    assert count_passes(source, monkeypatch) <= depth**2
+
+
+def test_a_loop_whose_passes_are_alike_is_not_unrolled(monkeypatch):
+    assert count_passes("for _ in range(10): score = count * 2\n", monkeypatch) == 2
+
+
+@pytest.mark.parametrize(
+    ("setup", "step", "rule"),
+    [
+        ("", "if stage == 0: optimizer.zero_grad()\nweight.sum().backward()", "zero-grad"),
+        (
+            "shared = weight.exp()",
+            "optimizer.zero_grad()\n(shared if stage else weight).sum().backward()",
+            "twice",
+        ),
+        (
+            "total = 0",
+            "optimizer.zero_grad()\nloss = weight.exp().sum()\nloss.backward()\n"
+            "total = total + (loss if stage else loss.item())",
+            "history",
+        ),
+    ],
+)
+def test_a_bug_between_passes_is_found_where_only_a_later_run_of_the_loop_has_it(setup, step, rule):
+    source = (
+        f"{HEAD}for stage in (0, 1):\n    weight = torch.ones(2, requires_grad=True)\n"
+        f"    optimizer = torch.optim.SGD([weight])\n    {setup}\n"
+        f"    for row in rows:\n{indent(step, ' ' * 8)}\n        optimizer.step()\n"
+    )
+    assert [rule in finding.rule for finding in analyse(source).findings] == [True]
+    assert not analyse(source.replace("in (0, 1)", "in (0,)")).findings
+
+
 def test_a_counter_that_is_stored_costs_no_further_pass(monkeypatch):
     source = """
     class State: pass

@@ -20,6 +20,7 @@ from gradsight.results.crashes import CrashHandler
 from gradsight.semantics.host import Host
 from gradsight.source.file import Located, SourceFile
 from gradsight.source.store import SourceStore
+from gradsight.trace.tri import Tri
 
 
 class Exit(NamedTuple):
@@ -69,12 +70,21 @@ class Stopped(BaseException):
     """The run has come to its `Stop`. Not an `Exception`, so that it is not taken for a crash."""
 
 
+class LoopOutcome(NamedTuple):
+    """What a loop came to in a run with as many passes as it needed."""
+
+    executed: set[ast.AST]
+    variables: dict[str, Tri]  # whether each that it assigns holds a tensor that requires grad
+    carriers: set[object]  # the other places in which it left such a tensor
+
+
 @dataclass(slots=True)
 class LoopHistory:
     """What the earlier runs of one loop have shown, so that a later one can do with fewer passes."""
 
     varying: set[str] = field(default_factory=set)  # the variables whose values or lists its passes changed
     moves_only_data: bool = True
+    outcomes: dict[tuple[Site | None, ...], list[LoopOutcome]] = field(default_factory=dict)  # by call stack
 
 
 @dataclass(slots=True)
@@ -93,7 +103,7 @@ class Program:
     executed: set[ast.AST] = field(default_factory=set)  # statements
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
-    loops: dict[tuple[ast.AST, bool | None], LoopHistory] = field(default_factory=dict)
+    loops: dict[tuple[ast.AST, bool | None, int | None], LoopHistory] = field(default_factory=dict)
     # Of each `forward` and module, by what the call was given.
     summaries: dict[object, dict[object, list[Summary]]] = field(default_factory=dict)
     wasted_summaries: Counter[object] = field(default_factory=Counter)  # at a call, since it last reused one

@@ -16,6 +16,7 @@ from gradsight.interp import (
     blocks,
     branches,
     calls,
+    comprehensions,
     containers,
     definitions,
     endings,
@@ -84,7 +85,9 @@ _EXPRESSIONS: Final[dict[type[ast.AST], Callable[[Context, Any], Value]]] = {
     ast.IfExp: branches.eval_conditional,
     ast.Lambda: definitions.make_function,
     **dict.fromkeys((ast.Yield, ast.YieldFrom), calls.eval_yield),
-    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), loops.eval_comprehension),
+    **dict.fromkeys(
+        (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), comprehensions.eval_comprehension
+    ),
 }
 _STATEMENTS: Final[dict[type[ast.AST], Callable[[Context, Any], bool]]] = {
     **dict.fromkeys(ast.stmt.__subclasses__(), lambda cx, node: True),

@@ -34,7 +34,6 @@ from gradsight.semantics.tensors.state import provenance
 from gradsight.trace.gradients import GradState
 
 _MOST_PARTS: Final = 2000  # more are not looked at, and count as holding a graph
-_DEEPEST_OUTLINE: Final = 4
 
 
 def _hold_no_graph(cx: Context, held: Iterable[object]) -> bool:
@@ -131,23 +130,38 @@ def drop_like_items(cx: Context, before: Snapshot) -> None:
                 cx.heap.write(cell, key, new._replace(values=(*new.values[: new.fixed], *kept, last)))
 
 
-def _outline(value: Value, depth: int = 0) -> object:
-    """Equal for data that differs only in its numbers and in the lengths of its lists."""
+def _kinds_in(value: Value) -> frozenset[object]:
+    kinds: set[object] = set()
+    pending, seen = [value], set()
+    for part in map(present, pending):
+        if type(part) is Unknown or type(part) is Const:
+            kind = kind_of(part)
+            kinds.add(part if type(part) is Const and kind not in (Kind.INT, Kind.FLOAT) else kind)
+        elif type(part) is Tensor:
+            kinds.add(part.meta[:2])
+        elif part not in seen:
+            seen.add(part)
+            if type(part) is List or type(part) is Tuple:
+                pending += part.items.values
+            elif type(part) is Dict:
+                pending += part.slots.values()
+            elif type(part) is Union:
+                pending += part.options
+            else:
+                kinds.add(part)
+    return frozenset(kinds)
+
+
+def _outline(value: Value) -> object:
+    """Equal for records with the same fields, each of which holds the same kinds of data."""
     value = present(value)
-    if type(value) is Unknown or type(value) is Const:
-        kind = kind_of(value)
-        return value if type(value) is Const and kind not in (Kind.INT, Kind.FLOAT) else kind
-    if type(value) is Tensor:
-        return value.meta[:2]
-    if depth < _DEEPEST_OUTLINE:
-        if type(value) is Tuple:
-            return Tuple, *(_outline(part, depth + 1) for part in value.items.values)
-        if type(value) is Dict:
-            return Dict, frozenset((key, _outline(part, depth + 1)) for key, part in value.slots.items())
-        if type(value) is List or type(value) is Union:
-            parts = value.items.values if type(value) is List else options_of(value)
-            return type(value), frozenset(_outline(part, depth + 1) for part in parts)
-    return value
+    if type(value) is Tuple:
+        return Tuple, *map(_kinds_in, value.items.values)
+    if type(value) is Dict:
+        return Dict, frozenset((key, _kinds_in(part)) for key, part in value.slots.items())
+    return (
+        frozenset(map(_outline, value.options)) if type(value) is Union else (type(value), _kinds_in(value))
+    )
 
 
 def forget_progress(cx: Context, before: Snapshot, changes: list[Change]) -> None:
@@ -162,3 +176,13 @@ def forget_progress(cx: Context, before: Snapshot, changes: list[Change]) -> Non
         is_general = type(new) is Unknown or type(new) is Tensor
         if isinstance(old, Value) and isinstance(new, Value) and not is_general:
             cx.heap.write(cell, key, Joiner(cx).slots(old, new))
+
+
+def blur_data(cx: Context, changes: list[Change]) -> None:
+    """Makes the numbers, text and lists that one pass has changed stand for those of any number of passes."""
+    for cell, key, old in changes:
+        new = cell.slots.get(key)
+        if type(new) is Const and (kind := kind_of(new)) is not None:
+            cx.heap.write(cell, key, scalar(cx, kind))
+        elif type(old) is List and type(new) is List:
+            cx.heap.write(new, ITEMS, new.items._replace(closed=False))

@@ -1,7 +1,7 @@
-"""Loops and comprehensions.
+"""`for` and `while`.
 
 A short known sequence is unrolled. Otherwise the first pass runs exactly, and later ones with an unknown
-counter until a pass shows nothing new. A loop that only moves data skips the exact pass when it runs again.
+counter until a pass shows nothing new. When a loop runs again it skips the exact pass, and one mostly does.
 A loop whose length is unknown is taken to run.
 """
 
@@ -13,29 +13,26 @@ from functools import partial
 from itertools import starmap
 from typing import Final
 
-from gradsight.domain.events import Backward, Discarded, Ending, Step
+from gradsight.domain.events import Backward, Ending, Step
 from gradsight.domain.heap import Snapshot
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import LoopPass, Site
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
-    ITEMS,
-    NO_ITEMS,
     NONE,
-    Dict,
+    Const,
     Items,
-    List,
     PossiblyUnbound,
-    Scope,
     Series,
     Value,
     present,
 )
-from gradsight.interp.branches import branch, condition
-from gradsight.interp.context import Activation, Context, Exit, LoopHistory, site_of
+from gradsight.interp.branches import condition
+from gradsight.interp.context import Context, Exit, LoopHistory, site_of
 from gradsight.interp.liveness import dead_names, target_names
 from gradsight.interp.loop_data import (
     are_plain,
+    blur_data,
     changed_variables,
     drop_like_items,
     forget_progress,
@@ -43,6 +40,7 @@ from gradsight.interp.loop_data import (
     only_add_data,
     widen_variables,
 )
+from gradsight.interp.loop_outcomes import has_come_to, outcome_of
 from gradsight.interp.paths import enter_condition, gather, settle
 from gradsight.interp.widening import (
     allow_single_pass,
@@ -50,17 +48,15 @@ from gradsight.interp.widening import (
     carried_changes,
     havoc_unstable,
     only_gradients_blur,
+    transitions_of,
     unstable,
     widen,
 )
-from gradsight.semantics.host import PathEnded, mode_of, new_list
-from gradsight.semantics.python import dicts
+from gradsight.semantics.host import PathEnded, mode_of
 from gradsight.semantics.sequences import (
-    bounded,
-    listed,
-    new_iterator,
     use_up,
 )
+from gradsight.source.usage import usage_of
 from gradsight.trace.events import EndingKind
 
 _MOST_GENERAL_PASSES: Final = 4
@@ -72,14 +68,17 @@ _LONG_PASS_STEPS: Final = 3000
 
 
 class _Loop:
-    def __init__(self, cx: Context, site: Site, node: ast.AST, body: Callable[[Value], bool]) -> None:
+    def __init__(
+        self, cx: Context, site: Site, node: ast.AST, body: Callable[[Value], bool], length: int | None = None
+    ) -> None:
         self.cx, self.site, self.node, self.body = cx, site, node, body
         self.started = cx.now().time
         self.passes = 0
+        self.history: LoopHistory | None = None  # if it has one, even the first pass stands for any
         self.cost = 0
         self.backwards = len(cx.log.of(Backward))
         self.outer = cx.loop, cx.path_condition
-        self.key = node, mode_of(cx).records
+        self.key = node, mode_of(cx).records, length
         self.executed: set[ast.AST] = set()  # by its passes
         self.found_code = False  # the last pass ran a statement that no earlier one had
 
@@ -135,10 +134,22 @@ class _Loop:
         ]
         return bool(made) and min(made) > self.started
 
-    def unrolls(self, series: Series) -> bool:
+    def only_repeats(self, series: Series, start: Snapshot) -> bool:
+        """Whether nothing tells its passes apart or counts them, as in `for _ in range(10): play()`."""
+        if series.distinct or series.length is None or series.length <= 2 or type(self.node) is not ast.For:
+            return False
+        if not usage_of(self.cx.activation.scope.file, self.node).names.keys().isdisjoint(self.targets):
+            return False
+        carried = carried_changes(self.cx, start, self.dead_names)
+        counts = any(type(cell.slots.get(key)) in (Items, Const, Tensor) for cell, key, _ in carried)
+        return not counts and moves_only_data(self.cx, start)
+
+    def unrolls(self, series: Series, start: Snapshot) -> bool:
         done, length = self.passes, series.length
-        if done == 0 or self.cx.budget.exhausted:
+        if done == 0 or self.cx.budget.exhausted or self.history is not None:
             return done == 0
+        if done == 1 and self.only_repeats(series, start):
+            return False
         trains = len(self.cx.log.of(Backward)) > self.backwards
         if done < series.distinct:
             is_long_table = series.distinct > _LONGEST_UNROLLED and done >= _MOST_TRAINING_PASSES
@@ -156,24 +167,53 @@ class _Loop:
             allowed = self.cx.budget.remainder
         return not trains and length <= _LONGEST_UNROLLED and (length - done) * self.cost <= allowed
 
-    def start_general(self) -> bool:
-        """Widens at once what earlier runs of the loop saw change, if they only moved data."""
+    @property
+    def place(self) -> tuple[Site | None, ...]:
+        return self.site, *(frame.call for frame in self.cx.activation.frame.chain())
+
+    def start_general(self) -> None:
+        """Widens at once what earlier runs of the loop saw change, if they were here or only moved data."""
         history = self.cx.program.loops.get(self.key)
-        if history is None or not history.moves_only_data:
+        if history is not None and (history.moves_only_data or self.place in history.outcomes):
+            widen_variables(self.cx, history.varying)
+            self.history = history
+
+    def ends_as_before(self, entry: Snapshot) -> bool:
+        """Whether it has come to where an earlier run in this place ended. If so, its data is widened."""
+        outcomes = self.history.outcomes.get(self.place) if self.history else None
+        if not outcomes:
             return False
-        widen_variables(self.cx, history.varying)
+        changes = carried_changes(self.cx, entry, self.dead_names)
+        if not any(has_come_to(self.cx, outcome, self.executed, changes) for outcome in outcomes):
+            return False
+        blur_data(self.cx, unstable(changes))
         return True
+
+    def note_outcome(self, entry: Snapshot) -> None:
+        cx = self.cx
+        history = cx.program.loops.setdefault(self.key, LoopHistory())
+        history.moves_only_data = history.moves_only_data and moves_only_data(cx, entry)
+        history.varying |= changed_variables(cx, entry).difference(self.dead_names)
+        variables = usage_of(cx.activation.scope.file, self.node).bound
+        history.outcomes.setdefault(self.place, []).append(
+            outcome_of(cx, variables, self.executed, carried_changes(cx, entry, self.dead_names))
+        )
 
     def has_settled(self, start: Snapshot) -> bool:
         """After a first pass that was general. A graph needs a second, as one pass may use another's."""
+        if self.history is None or not self.history.moves_only_data:
+            return False
         changes = unstable(carried_changes(self.cx, start, self.dead_names))
         return only_add_data(self.cx, changes) and moves_only_data(self.cx, start)
 
     def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:
         """Runs passes that each stand for all later ones."""
         cx, entry = self.cx, start
+        transitions: set[object] = set()
         for attempt in range(_MOST_GENERAL_PASSES):
             widen(cx, start, self.targets)
+            if self.ends_as_before(entry):
+                return
             start = cx.heap.snapshot()
             if not self.run_pass(item()):
                 cx.heap.restore(start)
@@ -187,31 +227,30 @@ class _Loop:
                 break
             if not has_news and only_add_data(cx, changes):  # as when nothing is unstable
                 break
-            if attempt > 0 and not self.found_code and are_plain(cx, changes):
+            earlier, transitions = transitions, transitions_of(changes)
+            if attempt > 0 and not self.found_code and (transitions <= earlier or are_plain(cx, changes)):
                 forget_progress(cx, start, changes)
                 break
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
                 havoc_unstable(cx, start)
                 break
             Joiner(cx).states(start)
-        history = cx.program.loops.setdefault(self.key, LoopHistory())
-        history.moves_only_data = history.moves_only_data and moves_only_data(cx, entry)
-        if history.moves_only_data:
-            history.varying |= changed_variables(cx, entry).difference(self.dead_names)
+        self.note_outcome(entry)
 
     def over(self, series: Series) -> bool:
         cx, length = self.cx, series.length
-        is_stream = series.repeats and series.distinct <= 1 and (length is None or length > _LONGEST_UNROLLED)
-        is_general = is_stream and self.start_general()
+        if series.repeats and (length is None or length > 2):
+            self.start_general()
+        is_general = self.history is not None
         start, pending = cx.heap.snapshot(), cx.activation.pending
         while length is None or self.passes < length:
-            if is_general and self.passes == 1 and self.has_settled(start):
+            if self.passes == 1 and self.has_settled(start):
                 break
             if self.passes >= max(series.distinct, 1) and self.is_experiment():
                 widen(cx, start)
                 havoc_unstable(cx, start)
                 break
-            if not self.unrolls(series):
+            if not self.unrolls(series, start):
                 index = self.passes
                 if series.repeats or index < series.distinct:
                     so_far = cx.heap.snapshot()
@@ -251,7 +290,7 @@ def iterate(cx: Context, site: Site, node: ast.AST, source: Value, body: Callabl
     series = cx.series(source)
 
     def run() -> bool:
-        alive = _Loop(cx, site, node, body).over(series)
+        alive = _Loop(cx, site, node, body, series.length).over(series)
         if alive:
             cx.site = site
             use_up(cx, source)
@@ -285,10 +324,11 @@ def run_while(cx: Context, node: ast.While) -> bool:
         loop = _Loop(cx, site_of(cx, node), node, lambda _: holds() is not False and cx.run(node.body))
         if holds() is False:
             return True
-        is_general, start = loop.start_general(), cx.heap.snapshot()
+        loop.start_general()
+        start = cx.heap.snapshot()
         if not loop.run_pass(NONE):
             return False
-        if holds() is not False and not (is_general and loop.has_settled(start)):
+        if holds() is not False and not loop.has_settled(start):
             loop.generalise(start, lambda: NONE)
         # A condition that still holds may stop holding through something that is not followed.
         if not (type(node.test) is ast.Constant and node.test.value):
@@ -299,71 +339,3 @@ def run_while(cx: Context, node: ast.While) -> bool:
         return False
 
     return _in_loop(cx, run, node.orelse)
-
-
-Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
-
-
-def _comprehend(
-    cx: Context, node: Comprehension, home: Activation, first: Value, emit: Callable[[], None]
-) -> None:
-    def clause(index: int, source: Value | None = None) -> bool:
-        if index == len(node.generators):
-            emit()
-            return True
-        generator = node.generators[index]
-
-        def filtered(tests: list[ast.expr]) -> bool:
-            if not tests:
-                return clause(index + 1)
-            return branch(cx, condition(cx, tests[0]), lambda: filtered(tests[1:]), lambda: True)
-
-        def body(item: Value) -> bool:
-            cx.assign(generator.target, item)
-            return filtered(generator.ifs)
-
-        return iterate(cx, site_of(cx, generator.iter), generator, source or cx.eval(generator.iter), body)
-
-    outer, site = cx.activation, cx.site
-    scope = Scope(cx.heap.epoch, home.scope.file, home.scope)
-    cx.activation = Activation(scope, home.frame, home.function, home.watched)
-    try:
-        clause(0, first)
-    finally:
-        cx.activation, cx.site = outer, site
-        home.scope.captured |= scope.captured
-
-
-def eval_comprehension(cx: Context, node: Comprehension) -> Value:
-    home, first = cx.activation, cx.eval(node.generators[0].iter)
-    cx.site = site_of(cx, node)
-    if isinstance(node, ast.DictComp):
-        table = Dict(cx.heap.epoch)
-        _comprehend(
-            cx, node, home, first, lambda: dicts.assign(cx, table, cx.eval(node.key), cx.eval(node.value))
-        )
-        return table
-
-    def collect() -> List:
-        result = new_list(cx, NO_ITEMS, "set" if type(node) is ast.SetComp else "list")
-
-        def emit() -> None:
-            value = cx.eval(node.elt)
-            cx.heap.write(result, ITEMS, bounded(cx, result.items.plus(Items((value,), True, 1))))
-
-        _comprehend(cx, node, home, first, emit)
-        return result
-
-    if type(node) is not ast.GeneratorExp:
-        return collect()
-    home.scope.captured = True  # it runs when it is first used
-    made = cx.now()
-
-    def start() -> Series:
-        series = listed(cx, (collected := collect()).items)
-        if made.mode.label == "no_grad" and made.mode.records is False and mode_of(cx).records:
-            if any(type(item) is Tensor and item.node.requires_grad for item in collected.items.values):
-                cx.log.add(Discarded(made, "deferred"))
-        return series
-
-    return new_iterator(cx, start)

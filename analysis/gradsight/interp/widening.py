@@ -29,7 +29,7 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.interp.context import Context
-from gradsight.semantics.escapes import havoc
+from gradsight.semantics.escapes import FORGOTTEN, havoc
 from gradsight.semantics.host import counter, unknown
 from gradsight.semantics.nn.registration import is_module
 from gradsight.semantics.sequences import POSITION
@@ -127,7 +127,7 @@ def _state_subsumes(old: Any, new: Any) -> bool:
 
 def _slot_subsumes(cell: Cell, key: object, old: Any) -> bool:
     new = cell.slots.get(key, ABSENT)
-    if key == GRAD_VALUE:
+    if key in (GRAD_VALUE, FORGOTTEN):
         return True
     if old is ABSENT:
         if isinstance(new, GradState) and key == GRAD:
@@ -158,15 +158,47 @@ def brings_news(cell: Cell, key: object, old: Any) -> bool:
     )
 
 
+def _shows_in_options(cell: Cell) -> bool:
+    """Each pass makes new joins of the same tensors, which would never be stable."""
+    return type(cell) is Tensor and bool(cell.options) and not cell.is_group
+
+
 def carried_changes(cx: Context, before: Snapshot, dead: Collection[str]) -> list[Change]:
     """What a pass has changed for the next one. That overwrites the `dead` variables before it reads them."""
     scope = cx.activation.scope
-    changes = cx.heap.changes(before).items()
-    return [(cell, key, old) for (cell, key), old in changes if not (cell is scope and key in dead)]
+    return [
+        (cell, key, old)
+        for (cell, key), old in cx.heap.changes(before).items()
+        if not (key in dead if cell is scope else _shows_in_options(cell))
+    ]
 
 
 def unstable(changes: list[Change]) -> list[Change]:
     return [change for change in changes if not _slot_subsumes(*change)]
+
+
+def _form(held: object) -> object:
+    match held:
+        case GradState():
+            return held.flags
+        case Node():
+            return held.requires_grad, held.is_leaf
+        case Tensor():
+            return _form(held.node)
+        case Items():
+            return frozenset(map(_form, held.values))
+        case PossiblyUnbound():
+            return _form(held.value)
+        case Union():
+            return frozenset(map(_form, held.options))
+        case Unknown():
+            return held.kind, _form(held.node)
+    return type(held)
+
+
+def transitions_of(changes: list[Change]) -> set[object]:
+    """Where each pass makes an object that the next one changes, no pass is stable, but these repeat."""
+    return {(key, _form(old), _form(cell.slots.get(key))) for cell, key, old in changes}
 
 
 def only_gradients_blur(changes: list[Change]) -> bool:
@@ -218,8 +250,8 @@ def widen(cx: Context, before: Snapshot, targets: Collection[str] = ()) -> None:
         elif old is ABSENT and type(new) is Const and type(new.value) is float and type(cell) is not Scope:
             cx.heap.write(cell, key, unknown(cx, kind=Kind.FLOAT))
         elif isinstance(old, Value) and isinstance(new, Value):
-            if (wider := _widened(cx, old, new)) is not new:
-                cx.heap.write(cell, key, wider)
+            if (wider := _widened(cx, present(old), present(new))) is not present(new):
+                cx.heap.write(cell, key, PossiblyUnbound(wider) if type(new) is PossiblyUnbound else wider)
         elif isinstance(old, Items) and isinstance(new, Items):
             if len(new.values) > len(old.values):
                 last = _for_any_pass(cx, new.values[-1], counters)

@@ -40,7 +40,7 @@ from gradsight.trace.graph import Origin, is_floating
 from gradsight.trace.labels import HANDED
 from gradsight.trace.tri import any_of
 
-_FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
+FORGOTTEN: Final = ("forgotten",)  # of a module: how many changes had been made when it was last handed over
 SETTINGS: Final = "settings"  # marks an instance that is only read, such as parsed options
 RESULTS: Final = ("results",)  # of an unknown value: what the calls that it was handed to have returned
 _MOST_RESULTS: Final = 8
@@ -69,7 +69,7 @@ def reachable(
         if isinstance(value, Const) or id(value) in found:
             continue
         found[id(value)] = value
-        if seen_at is not None and type(value) is Instance and value.slots.get(_FORGOTTEN) == seen_at:
+        if seen_at is not None and type(value) is Instance and value.slots.get(FORGOTTEN) == seen_at:
             continue
         if type(value) is Tensor:
             pending += value.options
@@ -168,7 +168,7 @@ def havoc(cx: Host, values: list[Value], reason: str) -> list[Node]:
 
 def was_havocked(module: Instance) -> bool:
     """Whether code that is not followed may have run or changed the module."""
-    return _FORGOTTEN in module.slots
+    return FORGOTTEN in module.slots
 
 
 def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
@@ -190,7 +190,7 @@ def havoc_reachable(cx: Host, values: list[Value], reason: str) -> list[Node]:
             cx.heap.write(value, "training", scalar(cx, Kind.BOOL))
     for value in everything:
         if type(value) is Instance and value.is_a(MODULE) and everything is direct:
-            cx.heap.write(value, _FORGOTTEN, changes)
+            cx.heap.write(value, FORGOTTEN, changes)
         if type(value) is Unknown:
             value.is_new = False
         elif type(value) is Instance or (type(value) is Tensor and value.node.is_leaf is not False):
