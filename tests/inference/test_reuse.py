@@ -3,7 +3,8 @@
 import pytest
 
 from gradsight.interp import calls
-from gradsight.interp.summaries import forward_passes
+from gradsight.interp.arguments import bind
+from gradsight.interp.summaries import reuse
 from tests.harness.program import analyse
 
 PROGRAM = """\
@@ -90,12 +91,94 @@ SOURCES = [PROGRAM.format(**PLAIN | change) for change in CHANGES] + [
 ]
 
 
-@pytest.mark.parametrize("source", SOURCES, ids=map(str, CHANGES + ARGUMENTS))
-def test_repeating_changes_no_finding_and_no_fact(source, monkeypatch):
-    repeats = []
-    repeat = forward_passes._repeat
-    monkeypatch.setattr(forward_passes, "_repeat", lambda *given: repeats.append(1) or repeat(*given))
+def assert_repeats_faithfully(source, monkeypatch):
+    repeats, repeat = [], reuse._repeat
+    monkeypatch.setattr(reuse, "_LEAST_STEPS", 0)
+    monkeypatch.setattr(reuse, "_repeat", lambda *given: repeats.append(1) or repeat(*given))
     repeated = outcome(source)
-    monkeypatch.setattr(calls, "is_worth_summarising", lambda *_: False)
+    monkeypatch.setattr(reuse, "_may_repeat", lambda *_: False)
     assert repeats
     assert repeated == outcome(source)
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=map(str, CHANGES + ARGUMENTS))
+def test_repeating_changes_no_finding_and_no_fact(source, monkeypatch):
+    assert_repeats_faithfully(source, monkeypatch)
+
+
+BLOCKS = """\
+import torch
+from torch import nn
+import outside
+from outside import count, flag
+class Mask:
+    def __init__(self, x):
+        self.values = x > 0
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.spare, self.cuts = nn.Linear(2, 2), nn.Linear(2, 2), False
+        self.register_buffer("mean", torch.zeros(2))
+    def forward(self, x, seen):
+        {start}
+        hidden = self.layer(x).tanh()
+        hidden = hidden.detach() if self.cuts else hidden
+        {end}
+blocks = nn.ModuleList([Block() for _ in range(6)])
+odd = blocks[4]
+{change}
+optimizer = torch.optim.SGD(blocks.parameters())
+for step in range(count):
+    x, seen = torch.rand(3, 2), []
+    for block in blocks:
+        x = block(x, seen)
+    optimizer.zero_grad()
+    {use}
+    last, mean = odd.layer.weight.grad, odd.mean
+    optimizer.step()
+"""
+LIKE = {
+    "start": "pass",
+    "end": "return self.spare(hidden)",
+    "change": "",
+    "use": "x.sum().backward()",
+}
+DIFFERENCES = [
+    {},
+    {"change": "odd.cuts = True"},
+    {"change": "odd.requires_grad_(False)"},
+    {"change": "odd.spare = nn.Identity()"},
+    {"change": "odd.spare = odd.layer"},
+    {"change": "odd.spare = nn.Linear(2, 5); del blocks[5]"},
+    {"change": "odd.eval()", "end": "return self.spare(hidden) if self.training else hidden"},
+    {"change": "odd.register_forward_pre_hook(lambda module, given: (given[0].detach(), given[1]))"},
+    {"change": "odd.layer.register_forward_hook(lambda module, given, result: result.detach())"},
+    {"change": "blocks = blocks[:5]", "end": "return hidden"},
+    {"start": "x.relu_()"},
+    {"start": "x.mul_(2)", "end": "return self.spare(hidden).exp()"},
+    {"start": "x = x if flag else x + 1; x += 1"},
+    {"start": "self.mean.mul_(0.9).add_(x.detach().mean(0))"},
+    {"start": "self.mean = 0.9 * self.mean + x.mean(0)", "use": "(x + odd.mean).sum().backward()"},
+    {"start": "self.last = x", "use": "x.sum().backward(); odd.last.sum().backward()"},
+    {"start": "x = x * Mask(x).values"},
+    {"start": "outside.log(x)"},
+    {"end": "return x.view(3, 2) + self.spare(hidden)[:, :]"},
+    {"end": "return self.spare(hidden) if flag else x"},
+    {"end": "return nn.ReLU()(self.spare(hidden))"},
+]
+
+
+@pytest.mark.parametrize("difference", DIFFERENCES, ids=str)
+def test_one_block_stands_for_another_only_as_far_as_they_are_alike(difference, monkeypatch):
+    assert_repeats_faithfully(BLOCKS.format(**LIKE | difference), monkeypatch)
+
+
+def test_like_blocks_are_followed_only_a_few_times(monkeypatch):
+    def steps(blocks):
+        spent = []
+        monkeypatch.setattr(calls, "bind", lambda *given: spent.append(given[1].name) or bind(*given))
+        analyse(BLOCKS.format(**LIKE).replace("range(6)", f"range({blocks})"))
+        return spent.count("Block.forward")
+
+    monkeypatch.setattr(reuse, "_LEAST_STEPS", 0)
+    assert steps(24) == steps(6) < 6

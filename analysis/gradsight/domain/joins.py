@@ -110,6 +110,12 @@ def parameter_in(item: Value) -> Tensor | None:
     return value if type(value) is Tensor and value.is_parameter else None
 
 
+def add_mirror(option: Tensor, join: Tensor) -> None:
+    if len(option.mirrors) >= MOST_MIRRORS:
+        option.mirrors = option.mirrors[:8] + option.mirrors[-8:]  # those between were temporaries
+    option.mirrors += (join,)
+
+
 class Joiner:
     """One join. It remembers pairs, so that two names for one tensor still are afterwards."""
 
@@ -317,9 +323,7 @@ class Joiner:
                     self.machine.heap.annotate(option, "escaped", True)
             joined.options, joined.width = (), 1
         for option in joined.options:
-            if len(option.mirrors) >= MOST_MIRRORS:
-                option.mirrors = option.mirrors[:8] + option.mirrors[-8:]  # those between were temporaries
-            option.mirrors += (joined,)
+            add_mirror(option, joined)
         return joined
 
 

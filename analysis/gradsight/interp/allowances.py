@@ -10,6 +10,7 @@ from gradsight.domain.values import Value
 from gradsight.interp.budget import CHECK_INTERVAL, AllowanceSpent, OutOfSteps
 from gradsight.interp.context import Context
 from gradsight.interp.inlining import SMALLEST_ALLOWANCE
+from gradsight.interp.summaries.reuse import forget_summaries
 from gradsight.semantics.nn.registration import is_module
 
 
@@ -58,6 +59,7 @@ def attempt(cx: Context, steps: int, run: Callable[[], Value]) -> Value | None:
         cx.heap.roll_back(checkpoint)
         cx.site, cx.path_condition, cx.dropped, cx.log.ending = site, path_condition, dropped, ending
         _forget_events(cx, allowance.started)
+        forget_summaries(cx, allowance.started)
         while len(program.reached) > reached:
             program.reached.popitem()
         while len(program.defined) > defined:

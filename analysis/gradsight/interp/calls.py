@@ -44,7 +44,7 @@ from gradsight.interp.context import PLACE, Activation, Context, site_of
 from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
 from gradsight.interp.installed_code import call_installed
 from gradsight.interp.paths import for_each_option, gather
-from gradsight.interp.summaries.forward_passes import is_worth_summarising, run_or_repeat
+from gradsight.interp.summaries.reuse import run_or_repeat
 from gradsight.interp.traits import is_generator, trains
 from gradsight.interp.unfollowed import (
     DEEPEST_CALL,
@@ -228,8 +228,7 @@ def _follow_installed(cx: Context, function: Function, receiver: Value | None, a
     def follow() -> Value:
         return _run_body(cx, function, bind(cx, function, arguments), receiver, None)
 
-    is_recorded = cx.activation.function is None and is_worth_summarising(cx, function, arguments)
-    return run_or_repeat(cx, function, arguments, follow) if is_recorded else follow()
+    return run_or_repeat(cx, function, arguments, follow)
 
 
 def call_function(cx: Context, function: Function, arguments: Arguments) -> Value:
@@ -250,8 +249,7 @@ def call_function(cx: Context, function: Function, arguments: Arguments) -> Valu
         return call_installed(cx, function, arguments, partial(_follow_installed, cx, function, receiver))
     if file.is_model:
         return follow()
-    is_recorded = is_worth_summarising(cx, function, arguments)
-    run = partial(run_or_repeat, cx, function, arguments, follow) if is_recorded else follow
+    run = partial(run_or_repeat, cx, function, arguments, follow)
     # A constructor is abandoned together with its object, since half an object is worse than none.
     if _must_finish(cx, function) or function.name.endswith(".__init__"):
         return run()

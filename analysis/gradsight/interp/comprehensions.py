@@ -49,7 +49,9 @@ def _comprehend(
             cx.assign(generator.target, item)
             return filtered(generator.ifs)
 
-        return iterate(cx, site_of(cx, generator.iter), generator, source or cx.eval(generator.iter), body)
+        return iterate(
+            cx, site_of(cx, generator.iter), generator, node, source or cx.eval(generator.iter), body
+        )
 
     outer, site = cx.activation, cx.site
     scope = Scope(cx.heap.epoch, home.scope.file, home.scope)

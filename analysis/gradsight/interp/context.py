@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol, cast
@@ -13,8 +12,8 @@ from gradsight.domain.points import Frame, PathCondition, Site
 from gradsight.domain.values import Class, Function, Scope, Value
 from gradsight.interp.budget import Budget
 from gradsight.interp.inlining import InliningPolicy
-from gradsight.interp.summaries.reads import NameReads
-from gradsight.interp.summaries.summary import Summary
+from gradsight.interp.summaries.inputs import NameReads
+from gradsight.interp.summaries.summary import CallHistory
 from gradsight.resolve.imports import ImportResolver
 from gradsight.results.crashes import CrashHandler
 from gradsight.semantics.host import Host
@@ -104,9 +103,8 @@ class Program:
     defined: dict[ast.AST, tuple[Function | Class, Value]] = field(default_factory=dict)  # with decorators
     symbols: dict[tuple[str, Value, Value], Value] = field(default_factory=dict)
     loops: dict[tuple[ast.AST, bool | None, int | None], LoopHistory] = field(default_factory=dict)
-    # Of each `forward` and module, by what the call was given.
-    summaries: dict[object, dict[object, list[Summary]]] = field(default_factory=dict)
-    wasted_summaries: Counter[object] = field(default_factory=Counter)  # at a call, since it last reused one
+    parameter_paths: dict[object, dict[int, frozenset[ast.AST]]] = field(default_factory=dict)
+    calls: dict[Function, CallHistory] = field(default_factory=dict)
 
 
 class Context(Host, Protocol):

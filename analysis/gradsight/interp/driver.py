@@ -41,7 +41,7 @@ from gradsight.interp.context import (
     Stopped,
     site_of,
 )
-from gradsight.interp.summaries.reads import NameReads
+from gradsight.interp.summaries.inputs import NameReads
 from gradsight.interp.traits import uses_torch
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.cancellation import Cancelled

@@ -41,6 +41,7 @@ from gradsight.interp.loop_data import (
     widen_variables,
 )
 from gradsight.interp.loop_outcomes import has_come_to, outcome_of
+from gradsight.interp.parameter_loops import ParameterLoop
 from gradsight.interp.paths import enter_condition, gather, settle
 from gradsight.interp.widening import (
     allow_single_pass,
@@ -66,6 +67,8 @@ _BUILDING_STEPS: Final = 4000  # the same in a constructor, where each pass make
 _MOST_TRAINING_PASSES: Final = 4
 _LONG_PASS_STEPS: Final = 3000
 
+Clause = ast.For | ast.AsyncFor | ast.comprehension
+
 
 class _Loop:
     def __init__(
@@ -80,6 +83,7 @@ class _Loop:
         self.outer = cx.loop, cx.path_condition
         self.key = node, mode_of(cx).records, length
         self.executed: set[ast.AST] = set()  # by its passes
+        self.last_executed: set[ast.AST] = set()
         self.found_code = False  # the last pass ran a statement that no earlier one had
 
     @property
@@ -101,6 +105,7 @@ class _Loop:
         except PathEnded:
             return False
         finally:
+            self.last_executed = program.executed
             new = program.executed - self.executed
             self.found_code = bool(new)
             self.executed |= new
@@ -237,11 +242,24 @@ class _Loop:
             Joiner(cx).states(start)
         self.note_outcome(entry)
 
-    def over(self, series: Series) -> bool:
+    def run_item(self, series: Series, parameters: ParameterLoop | None) -> bool:
+        index = self.passes
+        item = series.at(index) if self.history is None else series.beyond(0)
+        if parameters is None or index + 1 >= series.distinct:  # the last leaves its values in the variables
+            return self.run_pass(item)
+        alive = parameters.run_pass(
+            index, item, lambda: frozenset(self.last_executed) if self.run_pass(item) else None
+        )
+        self.passes = index + 1
+        return alive
+
+    def over(self, series: Series, target: ast.expr, code: ast.AST) -> bool:
         cx, length = self.cx, series.length
         if series.repeats and (length is None or length > 2):
             self.start_general()
-        is_general = self.history is not None
+        parameters = (
+            ParameterLoop.over(cx, series, target, code, self.dead_names) if series.distinct > 1 else None
+        )
         start, pending = cx.heap.snapshot(), cx.activation.pending
         while length is None or self.passes < length:
             if self.passes == 1 and self.has_settled(start):
@@ -260,7 +278,7 @@ class _Loop:
                 else:
                     widen(cx, start)
                 break
-            if not self.run_pass(series.beyond(0) if is_general else series.at(self.passes)):
+            if not self.run_item(series, parameters):
                 if length is not None or cx.activation.pending > pending:
                     return False
                 cx.heap.restore(start)  # every pass raises, so the program can only go on without one
@@ -285,12 +303,15 @@ def _in_loop(cx: Context, run: Callable[[], bool], orelse: list[ast.stmt]) -> bo
     return alive
 
 
-def iterate(cx: Context, site: Site, node: ast.AST, source: Value, body: Callable[[Value], bool]) -> bool:
+def iterate(
+    cx: Context, site: Site, node: Clause, code: ast.AST, source: Value, body: Callable[[Value], bool]
+) -> bool:
+    """`code` is the loop, or the comprehension that the clause is part of."""
     cx.site = site
     series = cx.series(source)
 
     def run() -> bool:
-        alive = _Loop(cx, site, node, body, series.length).over(series)
+        alive = _Loop(cx, site, node, body, series.length).over(series, node.target, code)
         if alive:
             cx.site = site
             use_up(cx, source)
@@ -304,7 +325,7 @@ def run_for(cx: Context, node: ast.For | ast.AsyncFor) -> bool:
         cx.assign(node.target, item)
         return cx.run(node.body)
 
-    return iterate(cx, site_of(cx, node), node, cx.eval(node.iter), body)
+    return iterate(cx, site_of(cx, node), node, node, cx.eval(node.iter), body)
 
 
 def _has_break(body: Iterable[ast.AST]) -> bool:

@@ -1,1 +1,1 @@
-"""Repeats a forward pass by copying its part of the graph, where running it again would show nothing new."""
+"""Repeats a call by copying what it made and changed, where running it again would show nothing new."""

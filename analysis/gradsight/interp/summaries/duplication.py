@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Set
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import fields
+from enum import Enum
+from typing import Any, Final, NamedTuple, TypeVar
 
+from gradsight.domain.events import Event
 from gradsight.domain.graph import Node
+from gradsight.domain.heap import Cell
+from gradsight.domain.joins import add_mirror
 from gradsight.domain.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, Site, TimeRange
 from gradsight.domain.tensors import UNKNOWN_GRAD, Meta, Storage, Tensor, View
 from gradsight.domain.values import (
-    REST,
+    Bound,
+    Class,
     Const,
+    Device,
     Dict,
     External,
+    Function,
+    Instance,
     Items,
     List,
     PossiblyUnbound,
     Tuple,
     Union,
     Unknown,
-    Value,
 )
+from gradsight.semantics.escapes import RESULTS
+from gradsight.semantics.operators.signature import Layer
+from gradsight.trace.gradients import GradState
 from gradsight.trace.paths import ancestry
 
+_SHARED: Final = (Const, int, str, External, Meta, Site, Enum, Layer)
 T = TypeVar("T")
 
 
@@ -38,10 +48,11 @@ class Beginning(NamedTuple):
 
 
 class Duplicator:
-    """Older objects must be arguments, which `copies` maps to today's, or among `shared`."""
+    """Older objects must be among `copies`, which maps each to today's."""
 
-    def __init__(self, then: Beginning, now: Beginning, copies: dict[Any, Any], shared: Set[object]) -> None:
-        self.then, self.now, self.copies, self.shared = then, now, copies, shared
+    def __init__(self, then: Beginning, now: Beginning, copies: dict[Any, Any]) -> None:
+        self.then, self.now, self.copies = then, now, copies
+        self.is_live = now is not then  # else it makes the pristine copy, which no live object may refer to
         self.shift = now.at.time - then.at.time
         self.nodes: list[Node] = []  # the copies, inputs first
         copies[then.at.frame] = now.at.frame
@@ -60,11 +71,21 @@ class Duplicator:
 
     def _frame(self, frame: Frame) -> Frame:
         if frame not in self.copies:
-            if frame.parent is None:
-                raise NotReusable
+            if frame.parent is None:  # of a module that the call was the first to import
+                return frame
             parent, started = self._frame(frame.parent), frame.started + self.shift
             call = self.now.at.site if frame.parent is self.then.at.frame else frame.call
-            self.copies[frame] = replace(frame, call=call, parent=parent, started=started)
+            receiver = self.copies.get(frame.receiver, frame.receiver)
+            self.copies[frame] = Frame(
+                frame.name,
+                call,
+                parent,
+                frame.definition,
+                receiver,
+                started,
+                frame.framework,
+                frame.is_installed,
+            )
         duplicate: Frame = self.copies[frame]
         return duplicate
 
@@ -100,36 +121,37 @@ class Duplicator:
     def node(self, node: Node) -> Node:
         copies = self.copies
         if node not in copies:
-            if node in self.shared:
-                return node
-            made = ancestry(
-                [node], lambda _, source, live: source not in copies and source not in self.shared
-            )
+            made = ancestry([node], lambda _, source, live: source not in copies)
             self.copy_nodes(sorted(made, key=lambda earlier: earlier.at.time))
         duplicate: Node = copies[node]
         return duplicate
 
     def copy_nodes(self, nodes: list[Node]) -> None:
-        """Inputs come first. A copy keeps its owner, a tensor that nothing can get at any more."""
+        """Inputs come first. A copy of a temporary's node keeps its owner, which nothing can get at."""
         copies, find, epoch = self.copies, self.copies.get, self.now.epoch
         for node in nodes:
             if node.at.time <= self.then.at.time or node.slots:
-                raise NotReusable
-            inputs = tuple(map(find, node.inputs, node.inputs))
-            copies[node] = node.repeated(epoch, self.point(node.at), inputs)
-            self.nodes.append(copies[node])
+                if node.inputs or node.requires_grad:
+                    raise NotReusable
+                copies[node] = node  # such as that of a setting which was once taken for a tensor
+                continue
+            duplicate = copies[node] = node.repeated(
+                epoch, self.point(node.at), tuple(map(find, node.inputs, node.inputs))
+            )
+            duplicate.owner = find(node.owner, node.owner)
+            self.nodes.append(duplicate)
         for node in nodes:
             if node.saved:
                 copies[node].saved = tuple([(self.of(storage), self.node(n)) for storage, n in node.saved])
 
+    def event(self, event: Event) -> Event:
+        return type(event)(*(self.of(getattr(event, field.name)) for field in fields(event)))
+
     def of(self, original: T) -> T:
-        if (
-            original is None
-            or original is UNKNOWN_GRAD
-            or isinstance(original, Const | External | int | str | Meta | Site)
-        ):
+        if original is None or isinstance(original, _SHARED):
             return original
-        duplicate: T = self._duplicate(original)
+        known = self.copies.get(original) if isinstance(original, Cell) else None
+        duplicate: T = known or self._duplicate(original)
         return duplicate
 
     def _duplicate(self, original: Any) -> Any:
@@ -138,6 +160,8 @@ class Duplicator:
                 return self.node(original)
             case ProgramPoint():
                 return self.point(original)
+            case GradState():
+                return UNKNOWN_GRAD  # a join has it from its options, whose gradients are not compared
             case TimeRange(earliest, latest, at, label):
                 return TimeRange(
                     earliest and earliest + self.shift, latest + self.shift, self.point(at), label
@@ -146,52 +170,59 @@ class Duplicator:
                 return tuple(map(self.of, original))
             case Items():
                 return original._replace(values=tuple(map(self.of, original.values)))
-            case Value() | Storage() if original in self.copies or original in self.shared:
-                return self.copies.get(original, original)
             case PossiblyUnbound():
                 return PossiblyUnbound(self.of(original.value))
             case Tuple():
                 return Tuple(self.of(original.items), original.fields, original.cls)
             case Union():
                 return Union(tuple(map(self.of, original.options)))
-            case Tensor() | Storage() | Unknown() | List() | Dict() if original.epoch >= self.then.epoch:
+            case Bound():
+                return Bound(self.of(original.function), self.of(original.receiver))
+            case Device():
+                return Device(self.of(original.name))
+            case Class() | Function() if original.epoch < self.then.epoch:
+                return original
+            case Tensor() | Storage() | Unknown() | List() | Dict() | Instance() if self._is_new(original):
                 return self._cell(original)
         raise NotReusable
 
-    def _cell(self, original: Tensor | Storage | Unknown | List | Dict) -> Any:
+    def _is_new(self, cell: Cell) -> bool:
+        """A part of an unknown value is made when it is first read, but has the epoch of the whole."""
+        if type(cell) is Tensor and cell.created.at.time > self.then.at.time:
+            return True
+        return cell.epoch >= self.then.epoch or type(cell) is Unknown or type(cell) is Storage
+
+    def _cell(self, original: Tensor | Storage | Unknown | List | Dict | Instance) -> Any:
         cell = Storage(0) if type(original) is Storage else copy.copy(original)
         self.copies[original], cell.epoch = cell, self.now.epoch
-        if type(original) is Dict and not all(
-            key is REST or type(key) in (str, int) for key in original.slots
+        if type(original) is Dict and (
+            original.instance or any(isinstance(key, Cell) for key in original.slots)
         ):
             raise NotReusable
-        cell.slots = {key: self.of(held) for key, held in original.slots.items()}
-        if type(original) is Storage and (original.grad_of or original.data_of):
-            raise NotReusable
-        if type(cell) is Tensor:
+        cell.slots = {key: self.of(held) for key, held in original.slots.items() if key is not RESULTS}
+        if type(original) is Storage and type(cell) is Storage:
+            cell.grad_of, cell.data_of = self.of(original.grad_of), self.of(original.data_of)
+        elif type(cell) is Tensor:
             self._link_tensor(cell)
         elif type(cell) is Unknown:
-            cell.node, cell.tensor, cell.inside = (
-                self.of(cell.node),
-                self.of(cell.tensor),
-                self.of(cell.inside),
-            )
-            cell.attribute = cell.negates = None
+            cell.node, cell.tensor, cell.inside = self.of((cell.node, cell.tensor, cell.inside))
+            cell.module = self.of(cell.module)
+            cell.attribute, cell.negates = self.of(cell.attribute), None
         elif type(cell) is List:
             cell.created += self.shift
+        elif type(cell) is Instance:
+            cell.at, cell.holder = self.point(cell.at), self.of(cell.holder)
         return cell
 
     def _link_tensor(self, tensor: Tensor) -> None:
-        related = (*tensor.options, *([tensor.view.base] if tensor.view else []))
-        if any(other.epoch < self.then.epoch or other in self.shared for other in related):
+        if tensor.is_parameter:
             raise NotReusable
         tensor.created, tensor.storage = self.node(tensor.created), self.of(tensor.storage)
         tensor.options, tensor.mirrors, tensor.choice = tuple(map(self.of, tensor.options)), (), None
-        for option in tensor.options:
-            option.mirrors += (tensor,)
+        for option in tensor.options if self.is_live else ():
+            add_mirror(option, tensor)
         if view := tensor.view:
             tensor.view = View(self.of(view.base), view.certain, view.kind, self.point(view.at))
         for node in (tensor.node, tensor.created):
-            if node.at.time <= self.now.at.time or node in self.shared:
-                raise NotReusable
-            node.owner = tensor
+            if node.at.time > self.now.at.time:
+                node.owner = tensor

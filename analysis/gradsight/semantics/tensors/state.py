@@ -128,16 +128,27 @@ def provenance(cx: Host, value: Value) -> Node | None:
     return None
 
 
+def _write_node(cx: Host, tensor: Tensor, node: Node, is_rebased: bool) -> None:
+    cx.heap.write(tensor, NODE, node)
+    if tensor.view is None:
+        cx.heap.write(tensor, REBASED, TimeRange.of(node.at, certain=is_rebased))
+
+
+def set_node_weakly(cx: Host, tensor: Tensor, node: Node) -> None:
+    """It may be the tensor that has got this node."""
+    merged = Joiner(cx).nodes(tensor.node, node)
+    merged.owner = tensor
+    _write_node(cx, tensor, merged, False)
+
+
 def set_node(cx: Host, tensor: Tensor, node: Node, certain: bool = True) -> None:
     node.owner, node.scalar = tensor, tensor.meta.scalar
-    for target, exact in ((tensor, certain), *((relative, False) for relative in tensor.relatives())):
-        merged = node
-        if not exact:
-            merged = Joiner(cx).nodes(target.node, node)
-            merged.owner = target
-        cx.heap.write(target, NODE, merged)
-        if target.view is None:
-            cx.heap.write(target, REBASED, TimeRange.of(merged.at, certain=exact and not node.is_leaf))
+    if certain:
+        _write_node(cx, tensor, node, not node.is_leaf)
+    else:
+        set_node_weakly(cx, tensor, node)
+    for relative in tensor.relatives():
+        set_node_weakly(cx, relative, node)
 
 
 def set_meta(cx: Host, tensor: Tensor, meta: Meta) -> None:

@@ -1,0 +1,130 @@
+"""Loops over a model's parameters, as for a gradient norm, a moving average or a custom optimizer.
+
+A pass that touches only its own tensors and some totals is run once for each kind of item, and its effects
+are repeated for the others. Where the code may tell like items apart, the loop's first run takes them all.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection
+from typing import Final
+
+from gradsight.domain.tensors import Tensor
+from gradsight.domain.values import Const, PossiblyUnbound, Series, Tuple, Value, present
+from gradsight.interp.context import Context
+from gradsight.interp.parameter_effects import PassEffects
+from gradsight.semantics.tensors.state import grad_of
+
+_LEAST_ITEMS: Final = 12
+_LOOKUPS: Final = frozenset({"get", "index", "pop", "setdefault", "data_ptr"})
+
+Path = frozenset[ast.AST]  # the statements that a pass ran
+
+
+def _parts(item: Value) -> list[Value]:
+    item = present(item)
+    return [part for one in item.items.values for part in _parts(one)] if type(item) is Tuple else [item]
+
+
+def _used_parts(target: ast.expr, item: Value, read: Collection[str]) -> list[Value]:
+    item = present(item)
+    if type(target) is ast.Tuple and type(item) is Tuple and len(target.elts) == len(item.items.values):
+        pairs = zip(target.elts, item.items.values, strict=True)
+        return [part for pair in pairs for part in _used_parts(*pair, read)]
+    return [] if type(target) is ast.Name and target.id not in read else _parts(item)
+
+
+def _tests_identity(node: ast.AST) -> bool:
+    match node:
+        case ast.Compare(left=ast.Constant()) | ast.Compare(comparators=[ast.Constant()]):
+            return False
+        case ast.Compare(ops=[ast.In() | ast.NotIn() | ast.Is() | ast.IsNot()]) | ast.Name(id="id" | "next"):
+            return True
+    return False
+
+
+def _looks_up(node: ast.AST) -> bool:
+    is_indexed = type(node) is ast.Subscript and type(node.slice) is not ast.Constant
+    return is_indexed or (type(node) is ast.Attribute and node.attr in _LOOKUPS)
+
+
+def _has_idle_arm(executed: Path) -> bool:
+    arms = (arm for one in executed if type(one) is ast.If for arm in (one.body, one.orelse))
+    return any(arm and arm[0] not in executed for arm in arms)
+
+
+class ParameterLoop:
+    def __init__(
+        self, cx: Context, target: ast.expr, code: ast.AST, key: object, dead: Collection[str]
+    ) -> None:
+        self.cx, self.target, self.code, self.dead = cx, target, code, dead
+        self.read = {
+            node.id for node in ast.walk(code) if type(node) is ast.Name and type(node.ctx) is ast.Load
+        }
+        self.paths = cx.program.parameter_paths.setdefault(key, {})  # of each item, when it was last met
+        self.executed: Path = Path().union(*set(self.paths.values()))  # in earlier runs
+        self.is_first_run = not self.paths
+        self.passes: dict[object, tuple[Path, PassEffects] | None] = {}  # by the kind of item
+        self.verdicts: dict[Path, bool] = {}
+
+    @staticmethod
+    def over(
+        cx: Context, series: Series, target: ast.expr, code: ast.AST, dead: Collection[str]
+    ) -> ParameterLoop | None:
+        """`code` is the loop, or the whole comprehension."""
+        if series.distinct < _LEAST_ITEMS or (cx.observer is not None and cx.observer.needs_every_pass):
+            return None
+        first = next((one for one in _parts(series.at(0)) if type(one) is Tensor and one.is_parameter), None)
+        return ParameterLoop(cx, target, code, (target, first, series.distinct), dead) if first else None
+
+    def _kind(self, index: int, item: Value, parts: list[Value]) -> object:
+        kind: list[object] = [
+            type(item) is PossiblyUnbound,
+            self.is_first_run or self.paths.get(index, index),
+        ]
+        for part in parts:
+            if type(part) is Tensor and not (part.options or part.is_group):
+                grad, node = grad_of(self.cx, part), part.node
+                kind += node.requires_grad, node.is_leaf, grad.flags, id(grad.filled), part.escaped
+                kind.append(part.meta[:2] if self.is_first_run else None)
+            else:
+                kind.append(part if self.is_first_run or type(part) is not Const else None)
+        return tuple(kind)
+
+    def _stands_for_others(self, path: Path, parts: list[Value]) -> bool:
+        if path not in self.verdicts:
+            nodes = [node for code in (self.code, *path) for node in ast.walk(code)]
+            tells_apart = any(type(part) is Const for part in parts) or any(map(_tests_identity, nodes))
+            if self.is_first_run:
+                self.verdicts[path] = not (tells_apart or any(map(_looks_up, nodes)))
+            else:  # the earlier paths have sorted the items, unless some code is still to be reached
+                self.verdicts[path] = not tells_apart or (
+                    path <= self.executed and not _has_idle_arm(self.executed)
+                )
+        return self.verdicts[path]
+
+    def run_pass(self, index: int, item: Value, run: Callable[[], Path | None]) -> bool:
+        """`run` gives None if no path goes on after it."""
+        cx, log = self.cx, self.cx.log
+        parts = _used_parts(self.target, item, self.read)
+        kind, own = self._kind(index, item, parts), [part for part in parts if type(part) is Tensor]
+        if (known := self.passes.get(kind)) is not None:
+            self.paths[index] = known[0]
+            known[1].repeat(cx, own)
+            return True
+        start, exits, escaped = cx.heap.checkpoint(), cx.activation.pending, len(log.escaped_nodes)
+        counts = {type_: len(events) for type_, events in log.events.items()}
+        if (path := run()) is None:
+            return False
+        self.paths[index] = path
+        if kind not in self.passes:
+            self.passes[kind] = None
+            has_lost = self.is_first_run and len(log.escaped_nodes) > escaped
+            if cx.activation.pending == exits and not has_lost and self._stands_for_others(path, parts):
+                events = [
+                    event for type_, logged in log.events.items() for event in logged[counts.get(type_, 0) :]
+                ]
+                if (effects := PassEffects.since(cx, start, own, events, self.dead)) is not None:
+                    self.passes[kind] = path, effects
+        return True
