@@ -72,11 +72,9 @@ class Heap:
         position, epoch = since
         if position == len(self.trail):
             return {}
-        earlier: Changes = {}
-        for cell, key, old in self.trail[position:]:
-            if cell.epoch < epoch:
-                earlier.setdefault((cell, key), old)
-        return {at: old for at, old in earlier.items() if at[0].slots.get(at[1], ABSENT) is not old}
+        latest_first = reversed(self.trail[position:])
+        earlier = {(cell, key): old for cell, key, old in latest_first if cell.epoch < epoch}
+        return {at: old for at, old in reversed(earlier.items()) if at[0].slots.get(at[1], ABSENT) is not old}
 
     def restore(self, snapshot: Snapshot) -> None:
         if snapshot.position < len(self.trail):

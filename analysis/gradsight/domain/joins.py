@@ -124,7 +124,7 @@ class Joiner:
         self.condition = condition  # true on the left
         self.arms = arms  # a leaf that was made at such a time exists on one side only
         self.joined: dict[tuple[Value, Value], Value] = {}
-        self._grads: tuple[Grad, Grad, Grad] | None = None  # the last two, and their join
+        self._grads: dict[tuple[int, int], tuple[Grad, Grad, Grad]] = {}  # by the identities of two
 
     def states(self, left: Snapshot) -> None:
         """Merges an earlier state into the present one."""
@@ -161,9 +161,10 @@ class Joiner:
 
     def _grad(self, left: Grad, right: Grad) -> Grad:
         """A model's parameters mostly share one state, and go on sharing it."""
-        if self._grads is None or self._grads[0] is not left or self._grads[1] is not right:
-            self._grads = left, right, left.join(right)
-        return self._grads[2]
+        pair = id(left), id(right)
+        if pair not in self._grads:
+            self._grads[pair] = left, right, left.join(right)
+        return self._grads[pair][2]
 
     def slots(self, left: Any, right: Any) -> Any:
         if isinstance(left, Items) or isinstance(right, Items):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Final
 
 from gradsight.domain.joins import Machine
@@ -22,8 +22,10 @@ def _parts(value: Value) -> Iterable[Value]:
     return value.options if type(value) is Union else (value.value,) if type(value) is PossiblyUnbound else ()
 
 
-def is_too_large(machine: Machine, values: Iterable[Value]) -> bool:
+def is_too_large(machine: Machine, values: Collection[Value]) -> bool:
     """Whether the containers nest too deeply, or have too many parts with a shared one counted each time."""
+    if _NESTING.isdisjoint(map(type, values)):
+        return False
     pending = [(value, 1) for value in values if type(value) in _NESTING]
     size = depth = 0
     while pending and size <= _LARGEST_TREE and depth <= _DEEPEST_TREE:

@@ -22,6 +22,8 @@ HOOKS: Final = "hooks"
 WRITTEN: Final = "written"  # of a storage: a Stamp of the last in-place write
 REBASED: Final = "rebased"  # of a base: a Stamp of the last change of node that its views share
 
+_MAY_BE_ONE: Final = frozenset({None, 1})
+
 
 class Meta(NamedTuple):
     dtype: str | None  # "floating" or "integer" when only the kind is known
@@ -34,7 +36,7 @@ class Meta(NamedTuple):
         """Whether it has exactly one element."""
         if self.shape is None:
             return None
-        if any(size is not None and size != 1 for size in self.shape):
+        if not _MAY_BE_ONE.issuperset(self.shape):
             return False
         return None if None in self.shape else True
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from enum import Enum
 from functools import cache
 from types import MappingProxyType
@@ -17,7 +17,17 @@ from gradsight.source.spans import Span
 from gradsight.trace import events
 from gradsight.trace import observations as observed
 from gradsight.trace.gradients import GradState
-from gradsight.trace.graph import Assumption, Class, Conversion, Method, Node, Object, Origin, Tensor
+from gradsight.trace.graph import (
+    Assumption,
+    Class,
+    Conversion,
+    Method,
+    Node,
+    Object,
+    Origin,
+    Tensor,
+    operator_of,
+)
 from gradsight.trace.points import Frame, LoopPass, Mode, PathCondition, ProgramPoint, TimeRange
 from gradsight.trace.trace import Trace
 
@@ -168,7 +178,7 @@ class _Freezer:
     def _grad(self, grad: GradState[Any]) -> Any:
         if id(grad) not in self._records:
             points = {name: self.of(getattr(grad, name)) for name in ("filled", "stepped", "cleared")}
-            self._records[id(grad)] = replace(grad, **points)
+            self._records[id(grad)] = grad.changed(**points)
         return self._records[id(grad)]
 
     def _node(self, node: graph.Node) -> Fields:
@@ -178,6 +188,7 @@ class _Freezer:
         return {
             "origin": node.origin,
             "label": node.label,
+            "operator": operator_of(node.label),
             "at": self.point(node.at),
             "requires_grad": node.requires_grad,
             "is_leaf": node.is_leaf,

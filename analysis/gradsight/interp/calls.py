@@ -84,7 +84,8 @@ def eval_call(cx: Context, node: ast.Call) -> Value:
         and (origin := callee.inside.source)
     ):
         cx.log.unknown_calls.setdefault(node.func.attr, origin)
-    return with_source(call(cx, callee, arguments), site, callee)
+    result = call(cx, callee, arguments)
+    return with_source(result, site, callee) if type(result) is Unknown else result
 
 
 def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
@@ -92,11 +93,12 @@ def call(cx: Context, callee: Value, arguments: Arguments) -> Value:
         arguments = arguments.with_positional([callee.receiver, *arguments.positional])
         callee = callee.function
     if type(callee) is External:
-        if callee.name.startswith(DYNAMIC_IMPORTS):
-            return import_dynamically(cx, callee.name, arguments)
-        if not callee.name.startswith(_CONTAINER_METHODS) and is_too_large(cx, arguments.values()):
-            return opaque_result(cx, "it comes from a value that is too large to follow", arguments.values())
-        return _super(cx, arguments) if callee.name == "super" else call_external(cx, callee.name, arguments)
+        name = callee.name
+        if name.startswith(DYNAMIC_IMPORTS):
+            return import_dynamically(cx, name, arguments)
+        if not name.startswith(_CONTAINER_METHODS) and is_too_large(cx, values := arguments.values()):
+            return opaque_result(cx, "it comes from a value that is too large to follow", values)
+        return _super(cx, arguments) if name == "super" else call_external(cx, name, arguments)
     if type(callee) is Function:
         return call_function(cx, callee, arguments)
     if type(callee) is Unknown:

@@ -131,10 +131,12 @@ PLACE: Final = ("place",)  # in the scope of a model's function: the user's code
 
 def site_of(cx: Context, node: ast.expr | ast.stmt) -> Site:
     scope = cx.activation.scope
+    if not scope.file.is_model:
+        return tuple.__new__(Site, (scope.file, node))  # twice as fast as the constructor
     while scope.file.is_model and scope.parent is not None:
         if PLACE in scope.slots:
             return cast(Site, scope.slots[PLACE])
         scope = scope.parent
     if scope.file.is_installed:  # its top level, which runs when the user's code first needs it
         return cx.site
-    return tuple.__new__(Site, (scope.file, node))  # twice as fast as the constructor
+    return Site(scope.file, node)

@@ -177,7 +177,12 @@ class Interpreter:
             self._check_budget()
 
     def eval(self, node: ast.expr) -> Value:
-        if not self.activation.watched:
+        activation = self.activation
+        if not activation.watched:
+            # Two in five expressions are a local variable that needs no closer look.
+            local: Value | None = activation.scope.slots.get(node.id) if type(node) is ast.Name else None
+            if local is not None and type(local) not in scopes.NEED_A_LOOK:
+                return local
             return _EXPRESSIONS[type(node)](self, node)
         value = _EXPRESSIONS[type(node)](self, node)
         if self.observer is not None and self.observer.sees_expressions:

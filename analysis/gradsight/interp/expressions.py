@@ -6,7 +6,7 @@ import ast
 from typing import Final
 
 from gradsight.domain.unknowns import with_source
-from gradsight.domain.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Value
+from gradsight.domain.values import NO_ITEMS, NONE, Const, Dict, Items, Kind, Slice, Tuple, Unknown, Value
 from gradsight.interp import attributes, containers, operators
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.truth import negation
@@ -105,13 +105,15 @@ def eval_slice(cx: Context, node: ast.Slice) -> Value:
 def eval_attribute(cx: Context, node: ast.Attribute) -> Value:
     owner = cx.eval(node.value)
     site = cx.site = site_of(cx, node)
-    return with_source(attributes.load(cx, owner, node.attr), site, owner)
+    value = attributes.load(cx, owner, node.attr)
+    return with_source(value, site, owner) if type(value) is Unknown else value
 
 
 def eval_subscript(cx: Context, node: ast.Subscript) -> Value:
     owner, index = cx.eval(node.value), cx.eval(node.slice)
     site = cx.site = site_of(cx, node)
-    return with_source(containers.subscript(cx, owner, index), site, owner)
+    item = containers.subscript(cx, owner, index)
+    return with_source(item, site, owner) if type(item) is Unknown else item
 
 
 def eval_binary(cx: Context, node: ast.BinOp) -> Value:

@@ -129,6 +129,11 @@ class _Loop:
         cx.site = self.site
         return gather(cx, activation.continues, NONE if alive else None) is not None
 
+    def trains_in_inner_loop(self) -> bool:
+        """If so, that loop's passes have shown how gradients meet."""
+        backwards = self.cx.log.of(Backward)[self.backwards :]
+        return any(event.at.loop and event.at.loop.loop_started > self.started for event in backwards)
+
     def is_experiment(self) -> bool:
         """Whether a long pass has built the model that it trained, as for each of several seeds or folds."""
         if self.cost < _LONG_PASS_STEPS:
@@ -228,7 +233,7 @@ class _Loop:
             carried = carried_changes(cx, start, self.dead_names)
             changes = unstable(carried)
             has_news = attempt == 0 and not is_long and any(starmap(brings_news, carried))
-            if is_long and only_gradients_blur(changes):
+            if (is_long or self.trains_in_inner_loop()) and only_gradients_blur(changes):
                 break
             if not has_news and only_add_data(cx, changes):  # as when nothing is unstable
                 break

@@ -49,7 +49,7 @@ from gradsight.source.file import SourceFile
 from gradsight.source.usage import usage_of
 
 MOST_STARS: Final = 24  # searching more would load a whole library for one name
-_NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor, Unknown})
+NEED_A_LOOK: Final = frozenset({PossiblyUnbound, Union, Tensor, Unknown})
 _LARGEST_EAGER_TABLE: Final = 24  # nodes of its syntax tree
 _LARGEST_IMPORTED_TABLE: Final = 300  # likewise; only a program builds a larger one
 _IMPORT_STEPS: Final = 20_000
@@ -257,8 +257,7 @@ def load_name(cx: Context, name: str) -> Value:
 
 
 def eval_name(cx: Context, node: ast.Name) -> Value:
-    value: Value | None = cx.activation.scope.slots.get(node.id)
-    return value if value is not None and type(value) not in _NEED_A_LOOK else load_name(cx, node.id)
+    return load_name(cx, node.id)
 
 
 def store_name(cx: Context, name: str, value: Value) -> None:

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.editing.variables import value_behind
 from gradsight.rules.syntax import Code
+from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Event, Grad, GradsUsed, Step
 from gradsight.trace.graph import Object
@@ -59,8 +60,13 @@ def judged_grads(event: GradsUsed) -> list[Grad]:
 
 
 def is_periodic(code: Code, condition: PathCondition) -> bool:
-    test = code.at(condition.span)
-    return test.statement.is_a(ast.If) and takes_remainder(test)
+    return _is_periodic(code.file(condition.span), condition.span)
+
+
+@cached_on_file
+def _is_periodic(file: SourceFile, span: Span) -> bool:
+    test = SyntaxNode.at(file, span)
+    return test is not None and test.statement.is_a(ast.If) and takes_remainder(test)
 
 
 def takes_remainder(test: SyntaxNode) -> bool:

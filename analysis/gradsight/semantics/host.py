@@ -69,7 +69,8 @@ class Arguments:
         return self.keywords.get(name)
 
     def with_positional(self, positional: Sequence[Value]) -> Arguments:
-        changed = Arguments(positional, self.keywords)
+        changed = Arguments.__new__(Arguments)  # as most calls of a method make two copies
+        changed.positional, changed.keywords = list(positional), self.keywords
         changed.more_positional = self.more_positional
         changed.more_keywords, changed.more_are_data = self.more_keywords, self.more_are_data
         return changed

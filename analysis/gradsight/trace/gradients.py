@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from gradsight.trace.tri import Tri, both, either
@@ -14,6 +14,8 @@ class Timed(Protocol):
 
 
 P = TypeVar("P", bound=Timed)  # a program point, in the producer's own form
+
+_FLAGS = ("present", "fresh", "applied", "doubled", "scaled", "tracked", "read", "discarded")
 
 
 def _later(left: P | None, right: P | None) -> P | None:
@@ -40,12 +42,16 @@ class GradState(Generic[P]):
     def unknown() -> GradState[P]:
         return GradState(None, None, None, None, None, None, None, None)
 
+    def changed(self, **fields: object) -> GradState[P]:
+        """As `dataclasses.replace`, which takes five times as long, for each parameter of a model."""
+        state = object.__new__(GradState)
+        vars(state).update(vars(self), **fields)
+        return state
+
     @property
     def flags(self) -> tuple[Tri, ...]:
-        return (
-            *(self.present, self.fresh, self.applied, self.doubled),
-            *(self.scaled, self.tracked, self.read, self.discarded),
-        )
+        life = self.present, self.fresh, self.applied, self.doubled
+        return (*life, self.scaled, self.tracked, self.read, self.discarded)
 
     def after_backward(self, at: P, scaled: Tri, creates_graph: Tri) -> GradState[P]:
         doubled = either(self.doubled, self.applied)
@@ -55,7 +61,7 @@ class GradState(Generic[P]):
         )
 
     def after_step(self, at: P) -> GradState[P]:
-        return replace(self, fresh=False, applied=either(self.applied, self.fresh), stepped=at, scaled=False)
+        return self.changed(fresh=False, applied=either(self.applied, self.fresh), stepped=at, scaled=False)
 
     def after_clear(self, at: P | None, to_none: Tri) -> GradState[P]:
         """`to_none` is False where zeros stay behind."""
@@ -64,14 +70,14 @@ class GradState(Generic[P]):
         return GradState(present, discarded=discarded, filled=self.filled, stepped=self.stepped, cleared=at)
 
     def after_unscale(self) -> GradState[P]:
-        return replace(self, scaled=False)
+        return self.changed(scaled=False)
 
     def after_read(self) -> GradState[P]:
-        return replace(self, read=True)
+        return self.changed(read=True)
 
     def after_write(self) -> GradState[P]:
         """It was changed in place, which may have decayed or unscaled it."""
-        return replace(self, applied=both(self.applied, None), scaled=None)
+        return self.changed(applied=both(self.applied, None), scaled=None)
 
     def after_assignment(self, at: P, present: Tri) -> GradState[P]:
         return GradState(present, None, None, None, None, None, None, None, cleared=at)
@@ -80,14 +86,15 @@ class GradState(Generic[P]):
         """Code that is not followed may have run one."""
         if self.present is not False and self.fresh is not False:
             return self
-        return replace(self, present=either(self.present, None), fresh=either(self.fresh, None))
+        return self.changed(present=either(self.present, None), fresh=either(self.fresh, None))
 
     def join(self, other: GradState[P]) -> GradState[P]:
         """What holds on both paths."""
-        a, b, c, d, e, f, g, h = [one if one is two else None for one, two in zip(self.flags, other.flags)]
-        points = (
-            _later(self.filled, other.filled),
-            _later(self.stepped, other.stepped),
-            _later(self.cleared, other.cleared),
+        own, others = vars(self), vars(other)
+        return self.changed(
+            filled=_later(self.filled, other.filled),
+            stepped=_later(self.stepped, other.stepped),
+            cleared=_later(self.cleared, other.cleared),
+            time=min(self.time, other.time),
+            **{flag: None for flag in _FLAGS if own[flag] is not others[flag]},
         )
-        return GradState(a, b, c, d, e, f, g, h, *points, min(self.time, other.time))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Final, NamedTuple
 
 from gradsight.source.spans import Span
@@ -92,7 +92,7 @@ class Node:
     source: Span | None = None  # where the unknown value that it stems from entered the program
     assumes: tuple[Assumption, ...] = ()  # all that its flags rest on
 
-    @property
+    @cached_property
     def operator(self) -> str:
         return operator_of(self.label)
 

@@ -40,8 +40,11 @@ def to_json(trace: Trace) -> str:
             return {type(value).__name__: [plain(item) for item in value]}
         return value
 
-    # The table grows while it is written.
-    rows = [[type(one).__name__, {key: plain(value) for key, value in vars(one).items()}] for one in records]
+    def row(record: Any) -> list[Any]:
+        names = (field.name for field in dataclasses.fields(record))
+        return [type(record).__name__, {name: plain(getattr(record, name)) for name in names}]
+
+    rows = [row(record) for record in records]  # the table grows while it is written
     return json.dumps(rows, separators=(",", ":"))
 
 

@@ -88,9 +88,9 @@ def _is_unread(owner: Cell, key: object, held: object, attributes: set[str]) -> 
     """Such as a count of steps on the model. Layers and parameters can be reached without their names."""
     if type(key) is not str or key in attributes or not isinstance(held, Value):
         return type(held) is Site
-    if type(owner) is not Instance or not is_module(owner) or "__dict__" in attributes:
+    if not is_module(owner) or "__dict__" in attributes:
         return False
-    return not any(
+    return type(held) is Const or not any(
         is_module(one) or (type(one) is Tensor and one.is_parameter is not False)
         for one in options_of(present(held))
     )
@@ -196,14 +196,18 @@ class _Match:
         parts = now.parts
         for key, held in then.parts.items():
             new = parts.pop(key, ABSENT)
-            if type(held) is Const and held is new:
+            if held is new and type(held) in _PLAIN:
                 continue
             if key == MARKS:
                 if not (held <= new and new - held <= _MARKS_OF_USE):
                     return False
             elif not self.pair(held, new):
                 return False
-        return all(self._is_spare(old, key, held) for key, held in parts.items())
+        for key, held in parts.items():
+            is_setting = type(held) is Const and type(key) is str and key not in self.attributes
+            if not ((is_setting and key in old.slots) or self._is_spare(old, key, held)):
+                return False
+        return True
 
     def _is_spare(self, owner: Cell, key: object, held: object) -> bool:
         """Of a part that only today's object has. An unknown one makes its attributes when they are read."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from gradsight.semantics.operators.signature import Argument, Blank, Operand, Shape, Slice
 
@@ -26,16 +26,14 @@ def operands_in(values: Iterable[Argument]) -> list[Operand]:
     return found
 
 
-def types_in(values: Iterable[Argument]) -> tuple[object, ...]:
+def types_in(values: Collection[Argument]) -> tuple[object, ...]:
     """Part of a cache key: it tells apart what compares equal, such as 1, 1.0 and True."""
-    return tuple(
-        [
-            (type(value), types_in(value))
-            if isinstance(value, tuple) and type(value) in (tuple, Slice)
-            else type(value)
-            for value in values
-        ]
-    )
+    types = tuple(map(type, values))
+    if tuple not in types and Slice not in types:
+        return types
+    return *types, *[
+        types_in(one) for one in values if isinstance(one, tuple) and type(one) in (tuple, Slice)
+    ]
 
 
 def is_opaque(value: Argument) -> bool:

@@ -69,7 +69,7 @@ def predict(
     name: str, args: tuple[Argument, ...], kwargs: Keywords, default_dtype: str | None
 ) -> Prediction | None:
     """None when the name is not known, or the arguments fit nothing that torch was seen to accept."""
-    return _predict(name, args, kwargs, default_dtype, types_in((args, kwargs)))
+    return _predict(name, args, kwargs, default_dtype, (types_in(args), kwargs and types_in(kwargs)))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -155,6 +155,8 @@ def _constants(arguments: Arguments | None) -> tuple[object, ...]:
     if arguments is None:
         return ()
     positional = [value.value if isinstance(value, Const) else NONE for value in arguments.positional]
+    if not arguments.keywords:
+        return tuple(positional)
     named = [(name, value.value) for name, value in arguments.keywords.items() if isinstance(value, Const)]
     return (*positional, *named)
 

@@ -53,7 +53,9 @@ class Operands:
     def encode_call(
         self, arguments: Arguments
     ) -> tuple[tuple[Argument, ...], tuple[tuple[str, Argument], ...]]:
-        positional = tuple([self.encode(value) for value in arguments.positional])
+        positional = tuple(map(self.encode, arguments.positional))
+        if not arguments.keywords:
+            return positional, ()
         return positional, tuple([(name, self.encode(value)) for name, value in arguments.keywords.items()])
 
     def encode(self, value: Value, certain: Tri = True) -> Argument:
@@ -77,14 +79,9 @@ class Operands:
     def operand(self, tensor: Tensor, certain: Tri = True) -> Operand:
         self.values.append(tensor)
         self.certain.append(certain)
-        tracked = both(both(node_of(self.cx, tensor).requires_grad, self.records), certain)
-        meta = tensor.meta
-        return Operand(
-            tracked,
-            meta.dtype or ("floating" if tensor.node.requires_grad else None),
-            meta.shape,
-            meta.contiguous,
-        )
+        flag, meta = node_of(self.cx, tensor).requires_grad, tensor.meta
+        tracked = flag if self.records and certain else both(both(flag, self.records), certain)
+        return Operand(tracked, meta.dtype or ("floating" if flag else None), meta.shape, meta.contiguous)
 
     def _unknown(self, value: Unknown, certain: Tri) -> Argument:
         if value.kind is not Kind.ANY and value.kind is not Kind.BATCH:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Final
 
 from gradsight.domain.graph import Node
@@ -35,7 +34,7 @@ from gradsight.semantics.host import (
     mode_of,
 )
 from gradsight.trace.graph import Cut, Origin
-from gradsight.trace.tri import Tri, both, negate
+from gradsight.trace.tri import Tri, both
 
 CPU: Final = Const("cpu")
 CUDA: Final = Const("cuda")
@@ -183,7 +182,7 @@ def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], 
         old = grad_of(cx, target)
         if (id(old), exact) not in changed:
             new = change(old)
-            changed[id(old), exact] = old, replace(new if exact else old.join(new), time=cx.clock)
+            changed[id(old), exact] = old, (new if exact else old.join(new)).changed(time=cx.clock)
         cx.heap.write(target, GRAD, changed[id(old), exact][1])
 
 
@@ -193,7 +192,7 @@ def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certai
 
 def leaf_if_untracked(requires_grad: Tri) -> Tri:
     """A computed tensor is a leaf exactly when it does not require grad."""
-    return negate(requires_grad)
+    return None if requires_grad is None else not requires_grad
 
 
 def cut_node(cx: Host, label: str, cut: Cut, sources: Sequence[Node], requires_grad: Tri = False) -> Node:
