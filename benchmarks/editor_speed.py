@@ -183,8 +183,10 @@ def project(bench: Bench) -> Iterator[Figure]:
         hover = statistics.median(_time_hover(session, True) for _ in range(rounds))
         times = [_time_diagnostics(session) for _ in range(rounds)]
         edited, both = map(statistics.median, zip(*times, strict=True))
+        started = time.perf_counter()
         session.edit(IN_FORWARD, "self.project(pooled).tanh().mul_(2)")
         caught = any(found.get("code") == "inplace-on-saved" for found in session.diagnostics())
+        bug = time.perf_counter() - started
     print(f"A project of {count_lines(bench.folder):,} lines, with {' and '.join(PROJECT_FILES)} open")
     for name, value in {
         "cold check": cold,
@@ -192,11 +194,13 @@ def project(bench: Bench) -> Iterator[Figure]:
         "edit to hover, jedi-language-server": jedi,
         "edit to the model's diagnostics": edited,
         "edit to both files' diagnostics": both,
+        "typing a bug to its diagnostic": bug,
     }.items():
         print(f"  {name:40}{value * 1000:10.1f} ms", flush=True)
     yield Figure("project: edit to hover / cold check", hover / cold, 0.1)
     yield Figure("project: edit to the model's diagnostics / cold check", edited / cold, 0.1)
     yield Figure("project: edit to both files' diagnostics / cold check", both / cold, 0.1)
+    yield Figure("project: typing a bug to its diagnostic / cold check", bug / cold, 0.1)
     yield Figure("project: edit to hover / jedi-language-server's", hover / jedi, 1)
     yield Figure("project: a bug typed into `forward`, missed", not caught, 0)
 

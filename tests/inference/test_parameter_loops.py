@@ -41,10 +41,19 @@ SKIPPED = [
     ("odd.requires_grad = False", EACH + "total += p.grad.norm().item()" + STEP),
     ("", "for a, p in zip(average.parameters(), model.parameters()):\n    a.data.lerp_(p.data, 0.1)" + STEP),
     ("", EACH + "state[p].mul_(0.9).add_(p.grad); p.data.sub_(state[p]); p.grad = None"),
-    ("", "optimizer.step()\n" + NAMED + "if name != '6.weight': p.grad = None"),
-    ("", "optimizer.step()\n" + EACH + "if p is not odd: p.grad = None"),
+    ("", "optimizer.step()\nfor p in [q for q in model.parameters() if q.dim() > 1]: p.grad = None"),
+    ("", "optimizer.step()\nfor p in [q for q in model.parameters() if q.grad is not None]: p.grad = None"),
+    ("shadow = average.state_dict()", NAMED + "shadow[name].lerp_(p.data, 0.1)" + STEP),
 ]
 TAKEN_ONE_BY_ONE = [
+    ("", "optimizer.step()\n" + NAMED + "if name != '6.weight': p.grad = None"),
+    ("", "optimizer.step()\n" + EACH + "if p is not odd: p.grad = None"),
+    ("is_odd = lambda p: p is odd", "optimizer.step()\n" + EACH + "if not is_odd(p): p.grad = None"),
+    ("", "for part in '26':\n  for n, p in model.named_parameters():\n    if part in n: p.grad = None"),
+    (
+        "",
+        "for part in '26':\n  for p in [q for n, q in model.named_parameters() if part in n]: p.grad = None",
+    ),
     ("odd.requires_grad = False", NAMED + "if epoch > 2 and '6' in name: p.requires_grad = True" + STEP),
     ("", EACH + "norms.append(p.grad)\noptimizer.step()\nfor g in norms: g.zero_()"),
     ("", EACH + "total = total + p.norm()\ntotal.backward()" + STEP),

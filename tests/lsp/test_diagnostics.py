@@ -180,3 +180,29 @@ def test_a_caller_that_appears_among_data_files_counts(editor, project):
     unwatched.write_text(TRAIN)
     editor.close(editor.open(unwatched, TRAIN))
     editor.diagnostics(model, NON_LEAF_RULE)
+
+
+# Its first run is long. The second mistake shows only in the run without the option's default.
+TWO_RUNS = (
+    "import argparse, torch\n"
+    "parser = argparse.ArgumentParser()\n"
+    "parser.add_argument('--twice', action='store_true')\n"
+    "args = parser.parse_args()\n" + "n = 0\n" * 1000 + "weight = torch.ones(2, requires_grad=True)\n"
+    "weight += 1\n"
+    "if args.twice:\n"
+    "    torch.ones(2, requires_grad=True).exp().numpy()\n"
+)
+
+
+def test_a_new_finding_of_a_long_program_shows_before_its_other_runs_end(editor, project):
+    def published(version):
+        sent = (each for each in editor.sent(PUBLISH) if each.get("version") == version)
+        return [[found["code"] for found in each["diagnostics"]] for each in sent]
+
+    both = ["inplace-on-leaf", "needs-detach"]
+    uri = editor.open(project / "a.py", TWO_RUNS)
+    editor.diagnostics(uri, *both)
+    assert published(1) == [both[:1], both]
+    editor.replace(uri, "weight += 1", "weight += 2")
+    editor.diagnostics(uri, *both)
+    assert published(2) == [both]

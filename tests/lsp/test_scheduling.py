@@ -20,7 +20,7 @@ class Scene:
         self.path = documents.open(types.TextDocumentItem((folder / "a.py").as_uri(), "python", 1, "x = 1\n"))
         self.analyses = Analyses(self, documents, self)
 
-    def submit(self, state, request, *, urgent=False):
+    def submit(self, state, request, *, urgent=False, on_early=None):
         future = Future()
         self.requests.put_nowait((request.func.__name__, future))
         return future

@@ -339,7 +339,6 @@ class EventLog:
         default_factory=dict
     )  # with what they skip
     interruption: Ending | None = None  # where the analysis first gave up
-    derived: dict[object, object] = field(default_factory=dict)  # what several rules compute alike
 
     def add(self, event: Event) -> None:
         self.events.setdefault(type(event), []).append(event)

@@ -32,8 +32,10 @@ from gradsight.views.facts import explanations
 from gradsight.views.inferred_parameters import inferred_rows
 from gradsight.views.parameters import backward_reaches
 
-ReportHandler = Callable[[EntryReport], None]
+# Is given what `first_run_only` would report, and the findings that are worth showing before the rest.
+FirstRunHandler = Callable[[EntryReport, tuple[Finding, ...]], None]
 
+_LONG_RUN_STEPS: Final = 1000
 _NO_SEARCH: Final = "the search for fixes stopped before this one, as the file has too many findings"
 
 
@@ -101,6 +103,12 @@ def _first_run_report(runner: Runner, run: Run, rows: list[EntryExplanation]) ->
     return EntryReport(runner.file.path, (), runner.reads, tuple(rows), lookups=runner.installed.lookups())
 
 
+def _early_findings(run: Run, findings: dict[Finding, Violation]) -> tuple[Finding, ...]:
+    """Without their fixes. There are none if the other runs will not take long."""
+    is_long_wait = run.steps >= _LONG_RUN_STEPS and not run.sees_every_path
+    return tuple(distinct_findings(findings)) if is_long_wait else ()
+
+
 def _first_run(runner: Runner, options: EngineOptions) -> EntryReport:
     observer = FactObserver(options.focus, True, None)
     run, rows = next(runner.runs(observer)), []
@@ -116,7 +124,7 @@ def _entry_steps(trace: Trace, code: Code, entry: EntryKind) -> Iterator[EntrySt
 
 
 def _analyse(
-    runner: Runner, sources: SourceStore, options: EngineOptions, on_first_run: ReportHandler | None
+    runner: Runner, sources: SourceStore, options: EngineOptions, on_first_run: FirstRunHandler | None
 ) -> EntryReport:
     expressions = options.detail >= Detail.EXPRESSIONS
     observer = (
@@ -133,7 +141,7 @@ def _analyse(
     selected: set[Option] = set()
     code = Code(sources)
     for run in runner.runs(observer):
-        log, entry, top_level, sees_every_path, selectors, novelty = run
+        log, entry, top_level, sees_every_path, selectors, novelty, _ = run
         tested |= log.options_tested if novelty is None else set()
         selected |= selectors
         if observer is not None:
@@ -163,7 +171,7 @@ def _analyse(
                 if expressions and entry is EntryKind.PROGRAM:
                     parameters = inferred_rows(trace, code)
                     if on_first_run is not None:
-                        on_first_run(_first_run_report(runner, run, rows))
+                        on_first_run(_first_run_report(runner, run, rows), _early_findings(run, findings))
     return EntryReport(
         runner.file.path,
         completed_findings(findings, sources, runner.on_crash),
@@ -185,12 +193,12 @@ def analyse_entry(
     options: EngineOptions,
     cancelled: Callable[[], bool] | None = None,
     on_crash: CrashHandler = reraise,
-    on_first_run: ReportHandler | None = None,
+    on_first_run: FirstRunHandler | None = None,
 ) -> EntryReport:
     """Raises `gradsight.results.cancellation.Cancelled` soon after `cancelled` turns true.
 
     The report lacks what belongs to each part whose crash `on_crash` takes without raising.
-    At `Detail.EXPRESSIONS`, `on_first_run` may be given on the way what `first_run_only` would report.
+    At `Detail.EXPRESSIONS`, `on_first_run` may be called on the way.
     """
     runner = Runner(path, sources, options, cancelled, on_crash)
 

@@ -39,6 +39,7 @@ class Run(NamedTuple):
     sees_every_path: bool  # False when another run covers the options that this one fixes
     selectors: frozenset[Option] = frozenset()  # no later run confirms a fact for all their values
     novelty: Novelty | None = None  # of a run that gives a selector another value
+    steps: int = 0  # of a top level with its options' defaults
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
@@ -115,9 +116,8 @@ class Runner:
                 tested = set(log.options_tested)
                 log.options_tested |= defaults.selectors
             kind = EntryKind.PROGRAM if top_level else EntryKind.NO_CALLER
-            yield Run(
-                log, kind, top_level, tested is None, frozenset(defaults.selectors if top_level else ())
-            )
+            selectors = frozenset(defaults.selectors if top_level else ())
+            yield Run(log, kind, top_level, tested is None, selectors, steps=program.policy.top_level_steps)
             if tested is not None:
                 break  # the second run reaches more, and takes the definitions that are left
         pinned = defaults.selectors

@@ -20,7 +20,7 @@ from gradsight.source.usage import usage_of
 from gradsight.trace.options import Option
 
 MOST_VARIANTS: Final = 6  # each costs a run of the whole program, or for a config file two
-VARIANT_STEPS: Final = 30_000  # no other starts once they have taken so many together
+VARIANT_STEPS: Final = 20_000  # no other starts once they have taken so many together
 
 
 class Variant(NamedTuple):

@@ -158,6 +158,7 @@ def _run_body(
             for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
                 cx.observer.see(cx, Site(scope.file, parameter), scope.slots[parameter.arg], False)
         if isinstance(node, ast.Lambda):
+            cx.program.executed.add(node)
             return cx.eval(node.body)
         alive = cx.run(node.body)
         if not scope.captured:

@@ -11,8 +11,22 @@ from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT, Cell, Checkpoint
 from gradsight.domain.points import Mode, TimeRange
 from gradsight.domain.tensors import GRAD, GRAD_VALUE, WRITTEN, Grad, Tensor
-from gradsight.domain.values import REST, Const, Dict, Items, Kind, Unknown, Value, options_of, present
+from gradsight.domain.values import (
+    ITEMS,
+    REST,
+    Const,
+    Dict,
+    Items,
+    Kind,
+    List,
+    PossiblyUnbound,
+    Unknown,
+    Value,
+    options_of,
+    present,
+)
 from gradsight.interp.context import Context
+from gradsight.semantics.sequences import bounded
 from gradsight.semantics.tensors.state import is_unlisted, provenance, update_grad
 from gradsight.semantics.tensors.writing import note_set_by_hand
 from gradsight.trace.paths import differentiated
@@ -45,6 +59,7 @@ class PassEffects:
     stamps: list[tuple[int, TimeRange]] = field(default_factory=list)
     set_by_hand: list[int] = field(default_factory=list)
     events: list[tuple[int, GradRead | Step]] = field(default_factory=list)
+    kept: list[tuple[List, int, bool]] = field(default_factory=list)  # in a list; whether on every path
     grown: list[tuple[Cell, Any]] = field(default_factory=list)  # the slots that it added to collections
 
     @staticmethod
@@ -88,14 +103,28 @@ class PassEffects:
                 has_stepped or not differentiated([new], new.at.loop.started if new.at.loop else 0)
             )
         if type(new) is Items and type(old) is Items:
-            self.grown.append((cell, key))
-            added = new.values[len(old.values) :]
-            return bool(added) and all(_is_summary(cx, item) for item in added)
+            return self._add_items(cx, cell, old, new, own)
         if type(cell) is Dict and old is ABSENT:
             self.grown.append((cell, key))
         if type(new) is Mode:
             return new == old
         return type(new) is TimeRange or type(cell) is Unknown or key == GRAD_VALUE or _is_summary(cx, new)
+
+    def _add_items(self, cx: Context, cell: Cell, old: Items, new: Items, own: list[Tensor]) -> bool:
+        added = new.values[len(old.values) :]
+        if new.values[: len(old.values)] != old.values:
+            return False
+        if (
+            len(added) == 1
+            and type(cell) is List
+            and cell.kind == "list"
+            and type(tensor := present(added[0])) is Tensor
+            and tensor in own
+        ):
+            self.kept.append((cell, own.index(tensor), tensor is added[0]))
+            return new.closed is old.closed
+        self.grown.append((cell, ITEMS))
+        return bool(added) and all(_is_summary(cx, item) for item in added)
 
     def repeat(self, cx: Context, own: list[Tensor]) -> None:
         for place, event in self.events:
@@ -117,6 +146,9 @@ class PassEffects:
             cx.heap.write(own[place].storage, WRITTEN, stamp)
         for place in self.set_by_hand:
             note_set_by_hand(cx, own[place])
+        for kept, place, is_certain in self.kept:
+            added = Items.of([own[place] if is_certain else PossiblyUnbound(own[place])])
+            cx.heap.write(kept, ITEMS, bounded(cx, kept.items.plus(added)))
         while self.grown:
             cell, key = self.grown.pop()
             if type(held := cell.slots.get(key)) is Items:

@@ -1,7 +1,8 @@
 """Loops over a model's parameters, as for a gradient norm, a moving average or a custom optimizer.
 
 A pass that touches only its own tensors and some totals is run once for each kind of item, and its effects
-are repeated for the others. Where the code may tell like items apart, the loop's first run takes them all.
+are repeated for the others. Where it looks each item up, as in `state[p]`, the loop's first run takes them
+all, and the paths that they took then tell their kinds apart.
 """
 
 from __future__ import annotations
@@ -11,10 +12,11 @@ from collections.abc import Callable, Collection
 from typing import Final
 
 from gradsight.domain.tensors import Tensor
-from gradsight.domain.values import Const, PossiblyUnbound, Series, Tuple, Value, present
+from gradsight.domain.values import PossiblyUnbound, Series, Tuple, Value, present
 from gradsight.interp.context import Context
 from gradsight.interp.parameter_effects import PassEffects
 from gradsight.semantics.tensors.state import grad_of
+from gradsight.source.file import SourceFile, cached_on_file
 
 _LEAST_ITEMS: Final = 12
 _LOOKUPS: Final = frozenset({"get", "index", "pop", "setdefault", "data_ptr"})
@@ -27,12 +29,20 @@ def _parts(item: Value) -> list[Value]:
     return [part for one in item.items.values for part in _parts(one)] if type(item) is Tuple else [item]
 
 
-def _used_parts(target: ast.expr, item: Value, read: Collection[str]) -> list[Value]:
+def _named_parts(target: ast.expr, item: Value) -> list[tuple[str, Value]]:
     item = present(item)
     if type(target) is ast.Tuple and type(item) is Tuple and len(target.elts) == len(item.items.values):
         pairs = zip(target.elts, item.items.values, strict=True)
-        return [part for pair in pairs for part in _used_parts(*pair, read)]
-    return [] if type(target) is ast.Name and target.id not in read else _parts(item)
+        return [part for pair in pairs for part in _named_parts(*pair)]
+    return [(getattr(target, "id", ""), part) for part in _parts(item)]
+
+
+@cached_on_file
+def _read_beyond_keys(file: SourceFile, code: ast.AST) -> set[str]:
+    """The names that it reads other than in a subscript. The empty name stands for any other target."""
+    keys = {part for node in ast.walk(code) if type(node) is ast.Subscript for part in ast.walk(node.slice)}
+    names = (node for node in ast.walk(code) if type(node) is ast.Name and type(node.ctx) is ast.Load)
+    return {name.id for name in names if name not in keys} | {""}
 
 
 def _tests_identity(node: ast.AST) -> bool:
@@ -49,21 +59,13 @@ def _looks_up(node: ast.AST) -> bool:
     return is_indexed or (type(node) is ast.Attribute and node.attr in _LOOKUPS)
 
 
-def _has_idle_arm(executed: Path) -> bool:
-    arms = (arm for one in executed if type(one) is ast.If for arm in (one.body, one.orelse))
-    return any(arm and arm[0] not in executed for arm in arms)
-
-
 class ParameterLoop:
     def __init__(
         self, cx: Context, target: ast.expr, code: ast.AST, key: object, dead: Collection[str]
     ) -> None:
         self.cx, self.target, self.code, self.dead = cx, target, code, dead
-        self.read = {
-            node.id for node in ast.walk(code) if type(node) is ast.Name and type(node.ctx) is ast.Load
-        }
+        self.read = _read_beyond_keys(cx.activation.scope.file, code)
         self.paths = cx.program.parameter_paths.setdefault(key, {})  # of each item, when it was last met
-        self.executed: Path = Path().union(*set(self.paths.values()))  # in earlier runs
         self.is_first_run = not self.paths
         self.passes: dict[object, tuple[Path, PassEffects] | None] = {}  # by the kind of item
         self.verdicts: dict[Path, bool] = {}
@@ -78,37 +80,39 @@ class ParameterLoop:
         first = next((one for one in _parts(series.at(0)) if type(one) is Tensor and one.is_parameter), None)
         return ParameterLoop(cx, target, code, (target, first, series.distinct), dead) if first else None
 
-    def _kind(self, index: int, item: Value, parts: list[Value]) -> object:
+    def _kind(self, index: int, item: Value, parts: list[tuple[str, Value]]) -> object:
         kind: list[object] = [
             type(item) is PossiblyUnbound,
             self.is_first_run or self.paths.get(index, index),
         ]
-        for part in parts:
+        for name, part in parts:
             if type(part) is Tensor and not (part.options or part.is_group):
                 grad, node = grad_of(self.cx, part), part.node
-                kind += node.requires_grad, node.is_leaf, grad.flags, id(grad.filled), part.escaped
-                kind.append(part.meta[:2] if self.is_first_run else None)
-            else:
-                kind.append(part if self.is_first_run or type(part) is not Const else None)
+                kind += (
+                    node.requires_grad,
+                    node.is_leaf,
+                    grad.flags,
+                    id(grad.filled),
+                    part.escaped,
+                    part.meta[:2],
+                )
+            elif name in self.read or type(part) is Tensor:
+                kind.append(part)
         return tuple(kind)
 
-    def _stands_for_others(self, path: Path, parts: list[Value]) -> bool:
+    def _stands_for_others(self, path: Path) -> bool:
         if path not in self.verdicts:
             nodes = [node for code in (self.code, *path) for node in ast.walk(code)]
-            tells_apart = any(type(part) is Const for part in parts) or any(map(_tests_identity, nodes))
-            if self.is_first_run:
-                self.verdicts[path] = not (tells_apart or any(map(_looks_up, nodes)))
-            else:  # the earlier paths have sorted the items, unless some code is still to be reached
-                self.verdicts[path] = not tells_apart or (
-                    path <= self.executed and not _has_idle_arm(self.executed)
-                )
+            is_sorted = not self.is_first_run and isinstance(self.code, ast.stmt)
+            may_differ = any(map(_tests_identity, nodes)) or (not is_sorted and any(map(_looks_up, nodes)))
+            self.verdicts[path] = not may_differ
         return self.verdicts[path]
 
     def run_pass(self, index: int, item: Value, run: Callable[[], Path | None]) -> bool:
         """`run` gives None if no path goes on after it."""
         cx, log = self.cx, self.cx.log
-        parts = _used_parts(self.target, item, self.read)
-        kind, own = self._kind(index, item, parts), [part for part in parts if type(part) is Tensor]
+        parts = _named_parts(self.target, item)
+        kind, own = self._kind(index, item, parts), [part for _, part in parts if type(part) is Tensor]
         if (known := self.passes.get(kind)) is not None:
             self.paths[index] = known[0]
             known[1].repeat(cx, own)
@@ -121,7 +125,7 @@ class ParameterLoop:
         if kind not in self.passes:
             self.passes[kind] = None
             has_lost = self.is_first_run and len(log.escaped_nodes) > escaped
-            if cx.activation.pending == exits and not has_lost and self._stands_for_others(path, parts):
+            if cx.activation.pending == exits and not has_lost and self._stands_for_others(path):
                 events = [
                     event for type_, logged in log.events.items() for event in logged[counts.get(type_, 0) :]
                 ]

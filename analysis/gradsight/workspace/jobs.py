@@ -92,8 +92,9 @@ def run_job(
     cancelled: Callable[[], bool] | None,
     raise_crashes: bool,
     keep: Callable[[Job, Result], None] | None = None,
+    on_early: Callable[[Result], None] | None = None,
 ) -> Result | Failure:
-    """`keep` gets the result of the job's first run as soon as there is one, for hovers in the meantime."""
+    """While the job's other runs go on, `keep` gets the result of its first, and `on_early` any findings."""
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
     from gradsight.source.editing import edited_files
 
@@ -105,9 +106,11 @@ def run_job(
         if part not in crashes:
             crashes[part] = _failure(job.path, error, part)
 
-    def on_first_run(report: EntryReport) -> None:
+    def on_first_run(report: EntryReport, findings: tuple[Finding, ...]) -> None:
         if keep is not None and not crashes and (so_far := current_reads.get()) is not None:
             keep(job.first_run(), Context().run(_result, job, report, [], so_far, sources))
+        if on_early is not None and findings:
+            Context().run(on_early, Result(EntryReport(job.path, findings), (), ()))
 
     # The editor's worker answers urgent requests while it is polled, and their reads are not this job's.
     poll = cancelled and partial(Context().run, cancelled)

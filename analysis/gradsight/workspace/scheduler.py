@@ -42,6 +42,7 @@ class Scheduler:
     sources: SourceStore
     memory: MemoryCache
     cancelled: Callable[[], bool] | None
+    on_early: Callable[[Result], None] | None = None  # see `run_job`
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Result | Failure]:
         """Each job's outcome, in no particular order."""
@@ -102,7 +103,12 @@ class Scheduler:
             return
         for job in jobs:
             self._poll()
-            yield job, run_job(job, self.sources, self.cancelled, self.options.raise_crashes, self._keep)
+            yield (
+                job,
+                run_job(
+                    job, self.sources, self.cancelled, self.options.raise_crashes, self._keep, self.on_early
+                ),
+            )
 
 
 def _stored_in(job: Job) -> str | None:

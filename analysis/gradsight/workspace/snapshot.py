@@ -69,7 +69,9 @@ class Workspace:
         sources: SourceStore | None = None,
         memory: MemoryCache | None = None,
         cancelled: Callable[[], bool] | None = None,
+        send_early: Callable[[object], None] = lambda answer: None,
     ) -> None:
+        self.send_early = send_early  # in a worker: gives the client a first answer to the running request
         self.options = options or Options()
         self._memory = memory or MemoryCache()
         self.sources = sources or self._memory.sources()
@@ -121,8 +123,12 @@ class Workspace:
         paths: Iterable[str],
         detail: Detail = Detail.FINDINGS,
         progress: Callable[[int, int], None] | None = None,
+        on_early: Callable[[Sequence[Finding]], None] | None = None,
     ) -> Analysis:
-        """Gives findings at every `detail`. `progress` gets the number of entry files done, and the total."""
+        """Gives findings at every `detail`. `progress` gets the number of entry files done, and the total.
+
+        At `Detail.EXPRESSIONS`, `on_early` gets the findings so far when a long program's first run has some.
+        """
         paths = [os.fspath(path) for path in paths]
         files = self.discover(paths)
         named = frozenset(files)
@@ -130,7 +136,12 @@ class Workspace:
         jobs = [self._job(path, detail, named) for path in entries]
         results: list[Result] = []
         failures: list[Failure] = []
-        scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled)
+
+        def show(early: Result) -> None:
+            if on_early is not None:
+                on_early(self._merged(files, [*results, early], [], is_complete=False).findings)
+
+        scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled, show)
         for done, outcome in enumerate(scheduler.run(jobs), 1):
             if isinstance(outcome, Result):
                 results.append(outcome)
@@ -141,7 +152,7 @@ class Workspace:
                 progress(done, len(jobs))
         results.sort(key=lambda result: result.report.path)
         failures.sort(key=lambda failure: failure.path)
-        return self._merged(files, results, failures)
+        return self._merged(files, results, failures, is_complete=not failures)
 
     def vetted(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Without the fixes after which the check would still report the finding, or a new one."""
@@ -207,7 +218,9 @@ class Workspace:
         write_baseline(path, findings, checked, Excerpts(self.sources))
         return len(findings)
 
-    def _merged(self, files: list[str], results: list[Result], failures: list[Failure]) -> Analysis:
+    def _merged(
+        self, files: list[str], results: list[Result], failures: list[Failure], is_complete: bool = True
+    ) -> Analysis:
         named = frozenset(files)
         reports = [result.report for result in results]
         policy = self._edit_policy(files)
@@ -216,7 +229,7 @@ class Workspace:
             return bool(self.options.open_documents) and policy.objection(path) is None
 
         selector = Selector(named, self._configuration, self.sources, is_own)
-        selection = selector.select(results, not failures, self.options.apply_baseline)
+        selection = selector.select(results, is_complete, self.options.apply_baseline)
         return Analysis(
             tuple(files),
             tuple(map(policy.applied_to, selection.findings)),

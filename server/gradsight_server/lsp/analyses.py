@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from contextlib import suppress
@@ -37,10 +38,16 @@ _POLL_SECONDS = 0.1
 class _Revision:
     snapshot: Snapshot
     reports: dict[str, asyncio.Task[FileReport | None]] = field(default_factory=dict)
+    early: dict[str, asyncio.Future[FileReport]] = field(default_factory=dict)  # with a new finding
     hover_seconds: dict[str, float] = field(default_factory=dict)  # that a file's last quick hover took
 
     def has_report(self, path: str) -> bool:
         return path in self.reports and self.reports[path].done()
+
+
+def _counted(report: FileReport) -> Counter[tuple[str, str]]:
+    """Without their places, which an edit moves."""
+    return Counter((finding.rule, finding.message) for finding in report.results.findings)
 
 
 class Analyses:
@@ -52,6 +59,7 @@ class Analyses:
         self._revision: _Revision | None = None
         self._awaited: set[futures.Future[Any]] = set()
         self._quiet_from = 0.0
+        self._found: dict[str, Counter[tuple[str, str]]] = {}  # in each file's last report
         self._appeared: set[str] = set()  # until the worker has answered a request that names them
 
     def notice(self, paths: Iterable[str]) -> None:
@@ -86,12 +94,15 @@ class Analyses:
     async def start_early(self, path: str) -> None:
         """Analyses a file that is being edited, from shortly before the pause counts as one."""
         await asyncio.sleep(self._quiet_from - _HEAD_START_SECONDS - time.monotonic())
-        await self.report(path, urgent=True)
+        await self.report(path, urgent=True, even_early=True)
 
-    async def report(self, path: str, *, urgent: bool, even_closed: bool = False) -> FileReport | None:
+    async def report(
+        self, path: str, *, urgent: bool, even_closed: bool = False, even_early: bool = False
+    ) -> FileReport | None:
         """The report on the text as it is when this returns; `None` if the file is not open then.
 
         An urgent caller does not wait for a pause in the typing. `even_closed` reads a script from disk.
+        `even_early` also takes a report of only some findings, if one of them is new and the rest is slow.
         """
         while True:
             if not urgent:
@@ -103,10 +114,13 @@ class Analyses:
             if file is None:
                 return None
             if path not in revision.reports:
-                work = self._build(revision.snapshot, file, partial(requests.analyse_file, path))
-                revision.reports[path] = asyncio.create_task(work)
-            # Shielded, since others may wait for the same report when this caller is cancelled.
-            report = await asyncio.shield(revision.reports[path])
+                revision.early[path] = asyncio.get_running_loop().create_future()
+                revision.reports[path] = asyncio.create_task(self._analyse(revision, file))
+            # `wait` cancels nothing when this caller is cancelled, so others may wait for the same report.
+            whole, early = revision.reports[path], revision.early[path]
+            answers: list[asyncio.Future[Any]] = [whole, early] if even_early else [whole]
+            await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
+            report = whole.result() if whole.done() else early.result()
             if revision is self._revision:
                 return report
 
@@ -163,23 +177,48 @@ class Analyses:
             self._revision = _Revision(snapshot)
         return self._revision
 
+    async def _analyse(self, revision: _Revision, file: OpenFile) -> FileReport | None:
+        def offer(report: FileReport) -> None:
+            is_news = _counted(report) - self._found.get(file.path, Counter())
+            if is_news and not revision.early[file.path].done():
+                revision.early[file.path].set_result(report)
+
+        request = partial(requests.analyse_file, file.path)
+        if report := await self._build(revision.snapshot, file, request, on_early=offer):
+            self._found[file.path] = _counted(report)
+        return report
+
     async def _build(
-        self, snapshot: Snapshot, file: OpenFile, request: Request[FileResults], urgent: bool = False
+        self,
+        snapshot: Snapshot,
+        file: OpenFile,
+        request: Request[FileResults],
+        urgent: bool = False,
+        on_early: Callable[[FileReport], None] = lambda report: None,
     ) -> FileReport | None:
-        preferences = await self._preferences.of(file)
+        preferences, loop = await self._preferences.of(file), asyncio.get_running_loop()
+
+        def pass_on(early: FileResults) -> None:
+            loop.call_soon_threadsafe(on_early, FileReport(file, snapshot, preferences, early))
+
         try:
-            results = await self._submit(snapshot, preferences, request, urgent)
+            results = await self._submit(snapshot, preferences, request, urgent, pass_on)
         except WorkerFailed as error:
             logger.error("The analysis of %s failed: %s", file.path, error)
             results = FileResults(problem=requests.failure_notice(file.path, str(error)))
         return None if results is None else FileReport(file, snapshot, preferences, results)
 
     async def _submit(
-        self, snapshot: Snapshot, preferences: Preferences, request: Request[T], urgent: bool = False
+        self,
+        snapshot: Snapshot,
+        preferences: Preferences,
+        request: Request[T],
+        urgent: bool = False,
+        on_early: Callable[[T], None] | None = None,
     ) -> T | None:
         if self._revision is None or self._revision.snapshot is not snapshot:
             return None
-        future = self._worker.submit(snapshot.state(preferences), request, urgent=urgent)
+        future = self._worker.submit(snapshot.state(preferences), request, urgent=urgent, on_early=on_early)
         self._awaited.add(future)
         try:
             answer = await asyncio.wrap_future(future)

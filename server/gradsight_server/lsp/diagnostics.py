@@ -117,7 +117,7 @@ class Publisher:
         asked = self._session.documents.get(params.text_document.uri)
         found = None
         if asked and not asked.cell:
-            report = await self._session.analyses.report(asked.path, urgent=False)
+            report = await self._session.analyses.report(asked.path, urgent=False, even_early=True)
             found = diagnostics(report.file.documents[0], report) if report else None
         return types.RelatedFullDocumentDiagnosticReport(found or [])
 
@@ -127,11 +127,8 @@ class Publisher:
             await session.analyses.start_early(first)
         await session.analyses.settled()
         for path in sorted(session.documents.files(), key=lambda path: path != first):
-            if report := await session.analyses.report(path, urgent=False):
-                for document in report.file.documents.values():
-                    # Clients pull only for the cells in view, so those of a notebook are always pushed.
-                    if document.cell or not self.client_pulls:
-                        self._push(document, diagnostics(document, report))
+            for even_early in (True, False):
+                self._push_file(await session.analyses.report(path, urgent=False, even_early=even_early))
         for wanted, ask in (
             (self.client_pulls, session.server.workspace_diagnostic_refresh),
             (
@@ -147,6 +144,12 @@ class Publisher:
                 ask(None)
         if session.has_flow_panel:
             session.server.protocol.notify(DID_ANALYSE, {})
+
+    def _push_file(self, report: FileReport | None) -> None:
+        for document in report.file.documents.values() if report else ():
+            # Clients pull only for the cells in view, so those of a notebook are always pushed.
+            if report and (document.cell or not self.client_pulls):
+                self._push(document, diagnostics(document, report))
 
     def _push(self, document: Document, found: list[types.Diagnostic]) -> None:
         if self._published.get(document.uri) != (document.version, found):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gradsight.results.explanations import BackwardReach, Explanation
@@ -62,23 +62,29 @@ def failure_notice(path: str, cause: str) -> str:
     return f"gradsight failed on {os.path.basename(path)} ({cause}); the server's log has the details"
 
 
+def _shown(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if finding.rule != SYNTAX_ERROR.name)
+
+
 def analyse_file(path: str, workspace: Workspace) -> FileResults:
+    def send_early(findings: Sequence[Finding]) -> None:
+        workspace.send_early(_with_last_run(FileResults(settings, _shown(findings)), path, workspace))
+
     try:
         settings = workspace.settings(path)
-        analysis = workspace.analyse([path], Detail.EXPRESSIONS)
+        analysis = workspace.analyse([path], Detail.EXPRESSIONS, on_early=send_early)
     except UsageError as error:
         return FileResults(problem=f"this file is not checked: {error}")
     problem = None
     for failure in analysis.failures:
         logger.error("The analysis of %s failed\n%s", failure.path, failure.traceback or failure.message)
         problem = failure_notice(failure.path, failure.message)
-    findings = tuple(finding for finding in analysis.findings if finding.rule != SYNTAX_ERROR.name)
     programs = sorted(
         analysis.programs, key=lambda one: (one.path != settings.probe.script, one.path != path)
     )
     results = FileResults(
         settings,
-        findings,
+        _shown(analysis.findings),
         analysis.explanations,
         analysis.backwards,
         (),

@@ -50,6 +50,7 @@ def settle(future: Future[Any], outcome: object) -> None:
 class _Pending(NamedTuple):
     message: Message
     future: Future[Any]
+    on_early: Callable[[Any], object] | None
 
 
 class _Process:
@@ -101,14 +102,24 @@ class Worker:
         with self._lock:
             self._started()
 
-    def submit(self, state: WorkspaceState, request: Request[T], *, urgent: bool = False) -> Future[T]:
-        """Cancelling or settling the future stops the work. It, or this call, may raise `WorkerFailed`."""
+    def submit(
+        self,
+        state: WorkspaceState,
+        request: Request[T],
+        *,
+        urgent: bool = False,
+        on_early: Callable[[Any], object] | None = None,
+    ) -> Future[T]:
+        """Cancelling or settling the future stops the work. It, or this call, may raise `WorkerFailed`.
+
+        `on_early` gets, in another thread, what the request gives to `Workspace.send_early`.
+        """
         kind = Kind.URGENT_REQUEST if urgent else Kind.REQUEST
         message = Message(kind, next(self._numbers), pickle.dumps((state, request)))
         future: Future[T] = Future()
         with self._lock:
             process = self._started()
-            self._waiting[message.number] = _Pending(message, future)
+            self._waiting[message.number] = _Pending(message, future, on_early)
             process.send(message)
         future.add_done_callback(lambda _: self._cancel(message.number))
         return future
@@ -137,6 +148,10 @@ class Worker:
         kind, number, body = message
         outcome = pickle.loads(body) if body else None
         with self._lock:
+            if kind is Kind.EARLY:
+                if (pending := self._waiting.get(number)) and pending.on_early:
+                    pending.on_early(outcome)
+                return
             if kind is Kind.STARTED:
                 process.running.add(number)
                 if number not in self._waiting:  # the cancellation is on its way

@@ -26,6 +26,7 @@ class Kind(Enum):
     CANCEL = "cancel"
     STARTED = "started"
     CANCELLED = "cancelled"
+    EARLY = "early"  # a first answer, which the result will replace
     RESULT = "result"
     FAILURE = "failure"
 

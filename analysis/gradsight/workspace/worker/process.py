@@ -36,7 +36,9 @@ class _Workspaces:
         self._opened: set[str] = set()
         self._latest: tuple[int, SourceStore] | None = None
 
-    def of(self, state: WorkspaceState, cancelled: Callable[[], bool]) -> Workspace:
+    def of(
+        self, state: WorkspaceState, cancelled: Callable[[], bool], send_early: Callable[[object], None]
+    ) -> Workspace:
         if self._latest is None or self._latest[0] != state.revision:
             if len(self._opened - state.unsaved.keys()) > _MOST_CLOSED_FILES_KEPT:
                 self._memory, self._opened = MemoryCache(), set()
@@ -45,7 +47,7 @@ class _Workspaces:
             self._latest = state.revision, self._memory.sources(state.unsaved)
             if self._collector:
                 self._collector.catch_up()
-        return Workspace(state.options, self._latest[1], self._memory, cancelled)
+        return Workspace(state.options, self._latest[1], self._memory, cancelled, send_early)
 
 
 class _RequestQueue:
@@ -85,12 +87,18 @@ class _RequestQueue:
                 self._handle(self._urgent.popleft())
             return message.number not in self._wanted
 
+        def send_early(answer: object) -> None:
+            send(self._output, Message(Kind.EARLY, message.number, pickle.dumps(answer)))
+
         if is_cancelled():
             return
         send(self._output, Message(Kind.STARTED, message.number))
         try:
             state, request = pickle.loads(message.body)
-            kind, body = Kind.RESULT, pickle.dumps(request(self._workspaces.of(state, is_cancelled)))
+            kind, body = (
+                Kind.RESULT,
+                pickle.dumps(request(self._workspaces.of(state, is_cancelled, send_early))),
+            )
         except Cancelled:
             kind, body = Kind.CANCELLED, b""
         except Exception as error:
