@@ -142,6 +142,7 @@ class Interpreter:
         self.handlers: tuple[str, ...] = ()
         self.name_reads: NameReads | None = None
         self.dropped: object = None
+        self.long_joins: dict[tuple[Value, ...], tuple[object, Value | None]] = {}
         self.site = Site(file, ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
         watched = observer is not None and observer.watches(file)
         self.activation = Activation(scopes.module_scope(self, file, "__main__"), Frame(""), watched=watched)

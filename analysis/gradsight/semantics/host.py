@@ -101,6 +101,7 @@ class Host(Machine, Protocol):
     clock: int
     assignment_began: int  # the time at which the assignment being made started to compute its value
     dropped: object  # the expression of the statement being run, if its value is not used
+    long_joins: dict[tuple[Value, ...], tuple[object, Value | None]]  # each after the state of its items
     installed: InstalledTypes
     cuda: Value  # what `torch.cuda.is_available()` gives
     options: RunOptions

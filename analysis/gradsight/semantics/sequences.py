@@ -98,8 +98,20 @@ def _is_untracked(value: Value) -> bool:
     return type(value) is Tensor and value.node.requires_grad is False and not value.is_parameter
 
 
+def _joined(cx: Host, values: tuple[Value, ...]) -> Value | None:
+    """A loop that indexes a long list in each pass gets one join, for as long as no item changes."""
+    if len(values) <= LONGEST_LISTED or cx.loop is None:
+        return join_all(cx, values)
+    state = cx.loop.loop_started, [provenance(cx, present(value)) for value in values]
+    then, joined = cx.long_joins.get(values, (None, None))
+    if then != state:
+        joined = join_all(cx, values)
+        cx.long_joins[values] = state, joined
+    return joined and another(cx, joined)
+
+
 def some_item(cx: Host, items: Items, start: int = 0) -> Value:
-    joined = join_all(cx, items.values[start:] or items.values[-1:])
+    joined = _joined(cx, items.values[start:] or items.values[-1:])
     if joined is None:
         return unknown(cx, "it comes from a sequence whose items are not known")
     if type(joined) is Union:  # an untracked option gets a join of its own, which says that it was picked

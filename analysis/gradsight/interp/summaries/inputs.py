@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from gradsight.domain.graph import Node
 from gradsight.domain.heap import ABSENT, Cell
@@ -35,7 +35,7 @@ from gradsight.domain.values import (
     options_of,
     present,
 )
-from gradsight.interp.summaries.states import MARKS, Slots, State, is_unchanged, state_of
+from gradsight.interp.summaries.states import MARKS, Slots, State, is_unchanged, state_of, version_of
 from gradsight.semantics.host import Host
 from gradsight.semantics.nn.registration import is_module
 from gradsight.trace.labels import HANDED
@@ -104,34 +104,49 @@ def _is_like_part(made: object, held: object) -> bool:
     return made is None or (type(made) is type(held) and type(made) in (Bound, Device))
 
 
+def _cells_in(values: Iterable[object]) -> list[Cell]:
+    pending, cells = list(values), []
+    for value in pending:
+        if isinstance(value, Cell):
+            cells.append(value)
+        elif type(value) not in _PLAIN:
+            pending += _members(value) or ()
+    return cells
+
+
+class _Input(NamedTuple):
+    state: State
+    version: object
+    cells: list[Cell]  # among its parts
+
+
 class Inputs:
     def __init__(self, cx: Host, given: tuple[Any, ...]) -> None:
         """Made before the call, since it may use an unknown argument as a tensor, which no journal notes."""
         self.roots = given
         self.names = NameReads()
         self.held: list[Value | None] = []  # by each variable; an imported name has no slot
-        self.states: dict[Cell, State] = {}
-        self.objects: set[Any] = set()  # those with states, and their nodes and storages
+        self.cells: dict[Cell, _Input] = {}
+        self.objects: set[Cell] = set()  # those, and their nodes and storages
         self._collect(cx, given, None)
 
+    def _add(self, cx: Host, cell: Cell, earlier: Slots | None) -> None:
+        form, parts = state_of(cx, cell, earlier)
+        attributes = self.names.attributes
+        read = {key: held for key, held in parts.items() if not _is_unread(cell, key, held, attributes)}
+        version = None if earlier else version_of(cell)
+        self.cells[cell] = _Input(State(form, read), version, _cells_in(read.values()))
+
     def _collect(self, cx: Host, roots: Iterable[object], earlier: dict[Cell, Slots] | None) -> None:
-        pending, seen, attributes = list(roots), set(), self.names.attributes
-        for value in pending:
-            if type(value) in _PLAIN:
-                continue
-            if not isinstance(value, Cell):
-                pending += _members(value) or ()
-            elif value not in seen and (earlier is not None or type(value) is not Instance):
-                seen.add(value)
-                if type(value) is Node or type(value) is Storage:
-                    continue
-                if value not in self.states:
-                    form, parts = state_of(cx, value, earlier and earlier.get(value))
-                    read = {
-                        k: held for k, held in parts.items() if not _is_unread(value, k, held, attributes)
-                    }
-                    self.states[value] = State(form, read)
-                pending += self.states[value].parts.values()
+        """Before the call it stops at instances, since it is not known yet which attributes count."""
+        pending, seen = _cells_in(roots), set()
+        for cell in pending:
+            if cell not in seen and (earlier is not None or type(cell) is not Instance):
+                seen.add(cell)
+                if type(cell) is not Node and type(cell) is not Storage:
+                    if cell not in self.cells:
+                        self._add(cx, cell, earlier and earlier.get(cell))
+                    pending += self.cells[cell].cells
         self.objects |= seen
 
     def complete(self, cx: Host, earlier: dict[Cell, Slots], began: int) -> None:
@@ -144,7 +159,7 @@ class Inputs:
     def stand_ins(self, earlier: dict[Cell, Slots]) -> dict[Any, Any]:
         """Each stands for itself, and a join for those of its options that were not compared."""
         found = {one: one for one in self.objects}
-        for join, state in self.states.items():
+        for join, (state, _, _) in self.cells.items():
             for option in join.candidates() if type(join) is Tensor and join.options else ():
                 found.setdefault(option, join)
                 found.setdefault(option.storage, state.parts["storage"])
@@ -160,7 +175,12 @@ class Inputs:
             if not (match.pair(held, scope.slots.get(name)) and (held or match.pair(value, value))):
                 return None
         for old in match.waiting:
-            if not match.has_state(old, self.states[old], state_of(cx, match.copies[old])):
+            (state, version, cells), new = self.cells[old], match.copies[old]
+            if new is old and version is not None and version == version_of(old):
+                is_like = match.pair_with_themselves(cells)
+            else:
+                is_like = match.has_state(old, state, state_of(cx, new))
+            if not is_like:
                 return None
         changeable = [new for new in match.copies.values() if type(new) not in (Unknown, Node)]
         return match.copies if len(set(changeable)) == len(changeable) else None
@@ -190,6 +210,16 @@ class _Match:
             self.waiting.append(old)
         return True
 
+    def pair_with_themselves(self, cells: list[Cell]) -> bool:
+        for cell in cells:
+            if cell not in self.copies:
+                self.copies[cell] = cell
+                if type(cell) is not Node and type(cell) is not Storage:
+                    self.waiting.append(cell)
+            elif self.copies[cell] is not cell:
+                return False
+        return True
+
     def has_state(self, old: Cell, then: State, now: State) -> bool:
         if then.form != now.form:
             return False
@@ -203,11 +233,12 @@ class _Match:
                     return False
             elif not self.pair(held, new):
                 return False
-        for key, held in parts.items():
-            is_setting = type(held) is Const and type(key) is str and key not in self.attributes
-            if not ((is_setting and key in old.slots) or self._is_spare(old, key, held)):
-                return False
-        return True
+        has_settings = is_module(old) and "__dict__" not in self.attributes  # the commonest spare parts
+        return all(
+            (has_settings and type(held) is Const and type(key) is str and key not in self.attributes)
+            or self._is_spare(old, key, held)
+            for key, held in parts.items()
+        )
 
     def _is_spare(self, owner: Cell, key: object, held: object) -> bool:
         """Of a part that only today's object has. An unknown one makes its attributes when they are read."""

@@ -66,7 +66,7 @@ class Recording:
     def __init__(self, cx: Context, given: tuple[Any, ...]) -> None:
         self.cx = cx
         self.inputs = Inputs(cx, given)
-        self.unknowns = [one for one in self.inputs.states if type(one) is Unknown]
+        self.unknowns = [one for one in self.inputs.cells if type(one) is Unknown]
         self.plain = [one for one in self.unknowns if one.tensor is None]
         self.start = cx.heap.checkpoint()
         self.beginning = Beginning(cx.now(), self.start.snapshot.epoch)
@@ -109,7 +109,7 @@ class Recording:
     def _has_learnt_roles(self) -> bool:
         """Whether it has found an unknown argument to be a module or the like, which no journal notes."""
         for value in self.unknowns:
-            before = self.inputs.states[value].parts
+            before = self.inputs.cells[value].state.parts
             if any(
                 type(key) is tuple and key not in before and key not in (TRUTH, RESULTS)
                 for key in value.slots

@@ -15,7 +15,7 @@ from gradsight.semantics.tensors.state import node_of
 Slots = dict[Any, Any]
 
 # A read of `.grad` is an event, and a call that has one is not repeated.
-_UNREAD_OF_TENSOR: Final = (GRAD, GRAD_VALUE, REBASED, META)
+_GRADIENT: Final = frozenset({GRAD, GRAD_VALUE})
 
 
 class Annotation(NamedTuple):
@@ -51,7 +51,7 @@ def _stands_for_options(join: Tensor, node: Node) -> bool:
 
 def _tensor_state(tensor: Tensor, parts: Slots, escaped: bool) -> State:
     node, meta, view = parts[NODE], parts[META], tensor.view
-    for key in _UNREAD_OF_TENSOR:
+    for key in (*_GRADIENT, REBASED, META):
         parts.pop(key, None)
     parts["storage"] = tensor.storage
     if view is not None:
@@ -106,3 +106,12 @@ def state_of(cx: Host, cell: Cell, earlier: Slots | None = None) -> State:
         parts = {name: held for name, held in parts.items() if type(held) is not Function}
         parts[Class] = cell.mro[1:]
     return State(cell, parts)
+
+
+def version_of(cell: Cell) -> object:
+    """Of a layer or a parameter: quick to get, and equal only while its state is the same. Else None."""
+    if type(cell) is Instance:
+        return cell.slots.copy(), cell.escaped, cell.marks
+    if type(cell) is Tensor and cell.is_parameter and cell.view is None:
+        return {key: held for key, held in cell.slots.items() if key not in _GRADIENT}, cell.escaped
+    return None

@@ -36,7 +36,7 @@ def _read(cx: Host, tensor: Tensor) -> Value:
         value = Tensor(cx.heap.epoch, made, tensor.meta._replace(contiguous=None))
         value.storage.grad_of, value.inference = tensor, False
         cx.heap.write(tensor, GRAD_VALUE, (value, cx.clock))
-    if grad.read is False or tensor.options or tensor.mirrors:
+    if grad.read is False or tensor.options:
         update_grad(cx, tensor, Grad.after_read)
     return value if grad.present else Union((MissingGrad(read), value))
 
