@@ -8,7 +8,6 @@ from collections.abc import Callable
 from gradsight.domain.events import Discarded
 from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
-    ITEMS,
     NO_ITEMS,
     Dict,
     Items,
@@ -22,8 +21,8 @@ from gradsight.interp.context import Activation, Context, site_of
 from gradsight.interp.loops import iterate
 from gradsight.semantics.host import mode_of, new_list
 from gradsight.semantics.python import dicts
+from gradsight.semantics.python.lists import replace_items, with_new
 from gradsight.semantics.sequences import (
-    bounded,
     listed,
     new_iterator,
 )
@@ -78,7 +77,7 @@ def eval_comprehension(cx: Context, node: Comprehension) -> Value:
 
         def emit() -> None:
             value = cx.eval(node.elt)
-            cx.heap.write(result, ITEMS, bounded(cx, result.items.plus(Items((value,), True, 1))))
+            replace_items(cx, result, with_new(result, Items((value,), True, 1)))
 
         _comprehend(cx, node, home, first, emit)
         return result

@@ -11,6 +11,7 @@ from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
     NONE,
+    SCALAR_KINDS,
     Const,
     Dict,
     Items,
@@ -116,11 +117,33 @@ for _name in ("__len__", "__iter__", "__contains__", "__getitem__", "copy", "ind
     FUNCTIONS[f"list.{_name}"] = FUNCTIONS[f"tuple.{_name}"] = _sequence(_name)
 
 
-def _with_new(cx: Host, target: List, added: Items) -> Items:
+def _as_member(value: Value) -> tuple[object, bool]:
+    """What tells it from the other members of a set, and whether all that have the same are one member."""
+    if type(value) is Unknown and value.kind in SCALAR_KINDS:
+        return value.kind, False
+    if type(value) is Tuple and value.items.exact:
+        parts = list(map(_as_member, value.items.values))
+        return tuple(key for key, _ in parts), all(is_exact for _, is_exact in parts)
+    return value, True
+
+
+def _united(items: Items, added: Items) -> Items:
+    """Of like members that are not known, such as the shapes of a model's weights, one stands for all."""
+    known = {_as_member(present(value))[0] for value in items.values}
+    fresh, closed = [], added.closed
+    for value in added.values:
+        key, is_exact = _as_member(present(value))
+        if key not in known:
+            known.add(key)
+            fresh.append(value)
+        elif not is_exact:
+            closed = False
+    return items.plus(Items.of(fresh, closed))
+
+
+def with_new(target: List, added: Items) -> Items:
     if target.kind == "set":
-        known = {present(value) for value in target.items.values}
-        fresh = [value for value in added.values if present(value) not in known]
-        return target.items.plus(Items.of(dict.fromkeys(fresh), added.closed))
+        return _united(target.items, added)
     items = target.items.plus(added)
     # Old items fall out of a deque, so none is certain to be there.
     return doubtful(items)._replace(closed=False) if target.kind == "deque" else items
@@ -140,13 +163,13 @@ def append(cx: Host, target: List, arguments: Arguments) -> Value:
             node = provenance(cx, part)
             if node is not None and node.requires_grad is not False and node.is_leaf is not True:
                 cx.log.add(Accumulation(cx.now(), node, None, None, target))
-    replace_items(cx, target, _with_new(cx, target, Items.of([value])))
+    replace_items(cx, target, with_new(target, Items.of([value])))
     return NONE
 
 
 @method(List, _MUTABLE, "extend", "update", "__iadd__")
 def _extend(cx: Host, target: List, arguments: Arguments) -> Value:
-    replace_items(cx, target, _with_new(cx, target, items_of(cx, required(arguments, 0))))
+    replace_items(cx, target, with_new(target, items_of(cx, required(arguments, 0))))
     return target
 
 
@@ -208,7 +231,7 @@ FUNCTIONS["random.shuffle"] = lambda cx, arguments: (
 
 @method(List, _MUTABLE, "union")
 def _union(cx: Host, target: List, arguments: Arguments) -> Value:
-    return new_list(cx, _with_new(cx, target, items_of(cx, required(arguments, 0))), target.kind)
+    return new_list(cx, with_new(target, items_of(cx, required(arguments, 0))), target.kind)
 
 
 @method(List, _MUTABLE, "difference", "intersection")
@@ -251,7 +274,7 @@ FUNCTIONS["tuple"] = lambda cx, arguments: Tuple(_source(cx, arguments))
 @function("set", "frozenset")
 def new_set(cx: Host, arguments: Arguments) -> Value:
     made = new_list(cx, NO_ITEMS, "set")
-    made.slots[ITEMS] = _with_new(cx, made, _source(cx, arguments))
+    made.slots[ITEMS] = with_new(made, _source(cx, arguments))
     return made
 
 
