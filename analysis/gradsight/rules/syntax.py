@@ -22,6 +22,7 @@ def _attributes(file: SourceFile) -> dict[str, list[SyntaxNode]]:
 class Code:
     def __init__(self, sources: SourceStore) -> None:
         self._sources = sources
+        self._found: dict[Span, SyntaxNode] = {}
 
     def file(self, span: Span) -> SourceFile:
         return self._sources.read(span.path)
@@ -35,7 +36,9 @@ class Code:
 
     def at(self, span: Span) -> SyntaxNode:
         """The smallest statement or expression that covers the span."""
-        return SyntaxNode.at(self.file(span), span) or SyntaxNode.top(self.file(span))
+        if span not in self._found:
+            self._found[span] = SyntaxNode.at(self.file(span), span) or SyntaxNode.top(self.file(span))
+        return self._found[span]
 
     def definition(self, header: Span) -> SyntaxNode:
         start = self.at(header._replace(end_line=header.line, end_column=header.column + 1))
