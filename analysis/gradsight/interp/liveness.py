@@ -9,7 +9,6 @@ from typing import Final
 from gradsight.source.file import SourceFile, cached_on_file, trait
 from gradsight.source.usage import free_names, usage_of
 
-_CLOSURES: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
 _JUMPS: Final = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
@@ -69,7 +68,7 @@ class _Reads:
 
 @trait
 def _captured_names(file: SourceFile, scope: ast.AST) -> list[str]:
-    closures = (node for node in ast.walk(scope) if isinstance(node, _CLOSURES) and node is not scope)
+    closures = usage_of(file, scope).closures
     return sorted({name for closure in closures for name in free_names(file, closure)})
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from gradsight.source.file import SourceFile, cached_on_file, trait
+
+_CLOSURES: Final = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp})
 
 
 class Usage(NamedTuple):
@@ -19,6 +21,7 @@ class Usage(NamedTuple):
     calls: set[str]  # the last name of each callee: "backward" for `loss.backward()`
     bare_calls: set[str]  # the same, of the calls that have no arguments
     kinds: set[type]  # of its nodes
+    closures: list[ast.AST]  # the functions, lambdas and generator expressions inside it
     size: int  # about the number of its nodes
 
     def mentions(self, name: str) -> bool:
@@ -33,7 +36,7 @@ def last_name(node: ast.expr | None) -> str:
 
 @cached_on_file
 def usage_of(file: SourceFile, root: ast.AST) -> Usage:
-    usage = Usage({}, set(), {}, set(), [], set(), set(), set(), 0)
+    usage = Usage({}, set(), {}, set(), [], set(), set(), set(), [], 0)
     names, bound, attributes = usage.names, usage.bound, usage.attributes
     pending: list[Any] = [root]
     for node in pending:  # three times as fast as `ast.walk`
@@ -63,6 +66,8 @@ def usage_of(file: SourceFile, root: ast.AST) -> Usage:
         elif kind is ast.Global or kind is ast.Nonlocal:
             usage.outer.update(dict.fromkeys(node.names))
         elif kind is not ast.Constant and isinstance(node, ast.AST):
+            if kind in _CLOSURES and node is not root:
+                usage.closures.append(node)
             for field in node._fields:
                 if isinstance(child := getattr(node, field, None), list):
                     pending += child
