@@ -124,3 +124,12 @@ def test_a_loop_that_runs_again_allows_for_its_later_passes(body):
     source = f"{HEAD}def run(source):\n{indent(body, '    ')}\nrun(torch.ones(2))\nresult = run(weight)\n"
     facts = next(row.facts for row in analyse(source).explanations if row.text == "result")
     assert facts.requires_grad is not False
+
+
+def test_a_stack_of_unknown_depth_gives_no_size_that_depends_on_the_depth():
+    source = """
+    stack = torch.nn.Sequential(*[torch.nn.MaxPool2d(2) for _ in range(count)])
+    result = stack(torch.ones(1, 3, 64, 64))
+    """
+    rows = analyse(HEAD + dedent(source)).explanations
+    assert next(row.facts.shape for row in rows if row.text == "result") == (1, 3, None, None)

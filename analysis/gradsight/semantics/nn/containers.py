@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Final
 
 from gradsight.domain.events import Store
-from gradsight.domain.tensors import Tensor
+from gradsight.domain.joins import join_meta
+from gradsight.domain.tensors import UNKNOWN_META, Tensor
 from gradsight.domain.values import (
     ITEMS,
     NO_ITEMS,
@@ -41,6 +42,7 @@ from gradsight.semantics.nn.symbolic import as_module
 from gradsight.semantics.registry import MODULE, NotModelled, declare_class, function, method, required
 from gradsight.semantics.sequences import items_of
 from gradsight.semantics.tensors.constructors import PARAMETER
+from gradsight.semantics.tensors.state import set_meta
 
 SEQUENTIAL: Final = declare_class("torch.nn.Sequential", MODULE)
 _LISTS: Final = (
@@ -200,12 +202,18 @@ def _run_in_order(cx: Host, container: Instance, arguments: Arguments) -> Value:
     members = container.slots.get(MEMBERS)
     if type(members) is not List:
         raise NotModelled
-    value = required(arguments, 0, "input")
+    first = value = required(arguments, 0, "input")
     for stage in members.items.values:
         if type(stage) is PossiblyUnbound:
             value = cx.alternatives([lambda s=stage, v=value: invoke(cx, s.value, v), lambda v=value: v])  # type: ignore[misc]
         else:
             value = invoke(cx, stage, value)
+    if not members.items.closed and type(value) is Tensor and value is not first:
+        # More stages like these would go on changing the sizes that they have changed.
+        before = first.meta if type(first) is Tensor else UNKNOWN_META
+        sizes = join_meta(before, value.meta).shape
+        rank_only = value.meta.shape and (None,) * len(value.meta.shape)
+        set_meta(cx, value, value.meta._replace(shape=sizes or rank_only))
     return value
 
 
