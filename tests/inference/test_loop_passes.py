@@ -92,6 +92,19 @@ def test_a_bug_between_passes_is_found_where_only_a_later_run_of_the_loop_has_it
     assert not analyse(source.replace("in (0, 1)", "in (0,)")).findings
 
 
+def test_a_graph_that_only_a_later_run_of_the_loop_shares_is_freed_twice():
+    source = """
+    optimizer = torch.optim.SGD([weight])
+    for stage in (0, 1):
+        shared = [weight.exp().detach(), weight.exp()][stage]
+        for row in rows:
+            optimizer.zero_grad()
+            (shared * weight).sum().backward()
+            optimizer.step()
+    """
+    assert [finding.rule for finding in analyse(HEAD + dedent(source)).findings] == ["backward-twice"]
+
+
 def test_a_counter_that_is_stored_costs_no_further_pass(monkeypatch):
     source = """
     class State: pass

@@ -28,19 +28,16 @@ from gradsight.domain.values import (
     present,
 )
 from gradsight.interp.branches import condition
-from gradsight.interp.context import Context, Exit, LoopHistory, site_of
+from gradsight.interp.context import Context, Exit, site_of
 from gradsight.interp.liveness import dead_names, target_names
 from gradsight.interp.loop_data import (
     are_plain,
-    blur_data,
-    changed_variables,
     drop_like_items,
     forget_progress,
     moves_only_data,
     only_add_data,
-    widen_variables,
 )
-from gradsight.interp.loop_outcomes import has_come_to, outcome_of
+from gradsight.interp.loop_history import EarlierRuns
 from gradsight.interp.parameter_loops import ParameterLoop
 from gradsight.interp.paths import enter_condition, gather, settle
 from gradsight.interp.widening import (
@@ -53,10 +50,8 @@ from gradsight.interp.widening import (
     unstable,
     widen,
 )
-from gradsight.semantics.host import PathEnded, mode_of
-from gradsight.semantics.sequences import (
-    use_up,
-)
+from gradsight.semantics.host import PathEnded
+from gradsight.semantics.sequences import use_up
 from gradsight.source.usage import usage_of
 from gradsight.trace.events import EndingKind
 
@@ -77,11 +72,10 @@ class _Loop:
         self.cx, self.site, self.node, self.body = cx, site, node, body
         self.started = cx.now().time
         self.passes = 0
-        self.history: LoopHistory | None = None  # if it has one, even the first pass stands for any
+        self.earlier = EarlierRuns(cx, site, node, length, lambda: self.dead_names)
         self.cost = 0
         self.backwards = len(cx.log.of(Backward))
         self.outer = cx.loop, cx.path_condition
-        self.key = node, mode_of(cx).records, length
         self.executed: set[ast.AST] = set()  # by its passes
         self.last_executed: set[ast.AST] = set()
         self.found_code = False  # the last pass ran a statement that no earlier one had
@@ -156,7 +150,7 @@ class _Loop:
 
     def unrolls(self, series: Series, start: Snapshot) -> bool:
         done, length = self.passes, series.length
-        if done == 0 or self.cx.budget.exhausted or self.history is not None:
+        if done == 0 or self.cx.budget.exhausted or self.earlier.history is not None:
             return done == 0
         if done == 1 and self.only_repeats(series, start):
             return False
@@ -177,52 +171,13 @@ class _Loop:
             allowed = self.cx.budget.remainder
         return not trains and length <= _LONGEST_UNROLLED and (length - done) * self.cost <= allowed
 
-    @property
-    def place(self) -> tuple[Site | None, ...]:
-        return self.site, *(frame.call for frame in self.cx.activation.frame.chain())
-
-    def start_general(self) -> None:
-        """Widens at once what earlier runs of the loop saw change, if they were here or only moved data."""
-        history = self.cx.program.loops.get(self.key)
-        if history is not None and (history.moves_only_data or self.place in history.outcomes):
-            widen_variables(self.cx, history.varying)
-            self.history = history
-
-    def ends_as_before(self, entry: Snapshot) -> bool:
-        """Whether it has come to where an earlier run in this place ended. If so, its data is widened."""
-        outcomes = self.history.outcomes.get(self.place) if self.history else None
-        if not outcomes:
-            return False
-        changes = carried_changes(self.cx, entry, self.dead_names)
-        if not any(has_come_to(self.cx, outcome, self.executed, changes) for outcome in outcomes):
-            return False
-        blur_data(self.cx, unstable(changes))
-        return True
-
-    def note_outcome(self, entry: Snapshot) -> None:
-        cx = self.cx
-        history = cx.program.loops.setdefault(self.key, LoopHistory())
-        history.moves_only_data = history.moves_only_data and moves_only_data(cx, entry)
-        history.varying |= changed_variables(cx, entry).difference(self.dead_names)
-        variables = usage_of(cx.activation.scope.file, self.node).bound
-        history.outcomes.setdefault(self.place, []).append(
-            outcome_of(cx, variables, self.executed, carried_changes(cx, entry, self.dead_names))
-        )
-
-    def has_settled(self, start: Snapshot) -> bool:
-        """After a first pass that was general. A graph needs a second, as one pass may use another's."""
-        if self.history is None or not self.history.moves_only_data:
-            return False
-        changes = unstable(carried_changes(self.cx, start, self.dead_names))
-        return only_add_data(self.cx, changes) and moves_only_data(self.cx, start)
-
     def generalise(self, start: Snapshot, item: Callable[[], Value]) -> None:
         """Runs passes that each stand for all later ones."""
         cx, entry = self.cx, start
         transitions: set[object] = set()
         for attempt in range(_MOST_GENERAL_PASSES):
             widen(cx, start, self.targets)
-            if self.ends_as_before(entry):
+            if self.earlier.ends_alike(entry, self.executed):
                 return
             start = cx.heap.snapshot()
             if not self.run_pass(item()):
@@ -233,23 +188,23 @@ class _Loop:
             carried = carried_changes(cx, start, self.dead_names)
             changes = unstable(carried)
             has_news = attempt == 0 and not is_long and any(starmap(brings_news, carried))
-            if (is_long or self.trains_in_inner_loop()) and only_gradients_blur(changes):
+            if only_gradients_blur(changes) and (is_long or (not has_news and self.trains_in_inner_loop())):
                 break
             if not has_news and only_add_data(cx, changes):  # as when nothing is unstable
                 break
-            earlier, transitions = transitions, transitions_of(changes)
-            if attempt > 0 and not self.found_code and (transitions <= earlier or are_plain(cx, changes)):
+            last, transitions = transitions, transitions_of(changes)
+            if attempt > 0 and not self.found_code and (transitions <= last or are_plain(cx, changes)):
                 forget_progress(cx, start, changes)
                 break
             if attempt + 1 == _MOST_GENERAL_PASSES or cx.budget.exhausted:
                 havoc_unstable(cx, start)
                 break
             Joiner(cx).states(start)
-        self.note_outcome(entry)
+        self.earlier.add(entry, self.executed)
 
     def run_item(self, series: Series, parameters: ParameterLoop | None) -> bool:
         index = self.passes
-        item = series.at(index) if self.history is None else series.beyond(0)
+        item = series.at(index) if self.earlier.history is None else series.beyond(0)
         if parameters is None or index + 1 >= series.distinct:  # the last leaves its values in the variables
             return self.run_pass(item)
         alive = parameters.run_pass(
@@ -261,13 +216,13 @@ class _Loop:
     def over(self, series: Series, target: ast.expr, code: ast.AST) -> bool:
         cx, length = self.cx, series.length
         if series.repeats and (length is None or length > 2):
-            self.start_general()
+            self.earlier.start_general()
         parameters = (
             ParameterLoop.over(cx, series, target, code, self.dead_names) if series.distinct > 1 else None
         )
         start, pending = cx.heap.snapshot(), cx.activation.pending
         while length is None or self.passes < length:
-            if self.passes == 1 and self.has_settled(start):
+            if self.passes == 1 and self.earlier.has_settled(start):
                 break
             if self.passes >= max(series.distinct, 1) and self.is_experiment():
                 widen(cx, start)
@@ -350,11 +305,11 @@ def run_while(cx: Context, node: ast.While) -> bool:
         loop = _Loop(cx, site_of(cx, node), node, lambda _: holds() is not False and cx.run(node.body))
         if holds() is False:
             return True
-        loop.start_general()
+        loop.earlier.start_general()
         start = cx.heap.snapshot()
         if not loop.run_pass(NONE):
             return False
-        if holds() is not False and not loop.has_settled(start):
+        if holds() is not False and not loop.earlier.has_settled(start):
             loop.generalise(start, lambda: NONE)
         # A condition that still holds may stop holding through something that is not followed.
         if not (type(node.test) is ast.Constant and node.test.value):
