@@ -30,8 +30,7 @@ _IDLE_SECONDS = 0.05
 class _Workspaces:
     """Builds the workspace for each request, and reuses parses and results across revisions."""
 
-    def __init__(self, collector: IdleCollector | None) -> None:
-        self._collector = collector
+    def __init__(self) -> None:
         self._memory = MemoryCache()
         self._opened: set[str] = set()
         self._latest: tuple[int, SourceStore] | None = None
@@ -45,15 +44,13 @@ class _Workspaces:
             self._opened.update(state.unsaved)
             self._memory.notice(state.appeared)
             self._latest = state.revision, self._memory.sources(state.unsaved)
-            if self._collector:
-                self._collector.catch_up()
         return Workspace(state.options, self._latest[1], self._memory, cancelled, send_early)
 
 
 class _RequestQueue:
     def __init__(self, output: IO[bytes], collector: IdleCollector | None) -> None:
         self._output, self._collector = output, collector
-        self._workspaces = _Workspaces(collector)
+        self._workspaces = _Workspaces()
         self._wanted: set[int] = set()
         self._urgent: deque[Message] = deque()
         self._others: deque[Message] = deque()
@@ -77,8 +74,14 @@ class _RequestQueue:
                 self._collector.collect()
             self._arrival.wait()
             self._arrival.clear()
-            while waiting := self._urgent or self._others:
-                self._handle(waiting.popleft())
+            while self._urgent or self._others:
+                # What is left of it is cleared after a hover's answer, or before any other work.
+                if self._urgent:
+                    self._handle(self._urgent.popleft())
+                if self._collector and not self._urgent:
+                    self._collector.catch_up()
+                if self._others and not self._urgent:
+                    self._handle(self._others.popleft())
 
     def _handle(self, message: Message) -> None:
         def is_cancelled() -> bool:
