@@ -35,7 +35,7 @@ from gradsight.trace.graph import Origin
 LONGEST_LISTED: Final = 64
 LONGEST_KEPT: Final = 2048
 ITEM_SLOTS: Final = ("item slots",)  # of an unknown value: the slots that each of its items has
-POSITION: Final = "position"  # of an iterator; None when unknown
+POSITION: Final = ("position",)  # of an iterator; None when unknown
 CONSUMED: Final = "consumed"
 
 
