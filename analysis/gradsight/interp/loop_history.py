@@ -58,7 +58,7 @@ def _carriers(changes: Iterable[Change]) -> set[object]:
     return {
         Dict if type(cell) is Dict else key
         for cell, key, _ in changes
-        if key == FREED or _is_tracked(cell.slots.get(key))
+        if (type(cell) is Node and key == FREED) or _is_tracked(cell.slots.get(key))
     }
 
 
