@@ -343,6 +343,13 @@ class EventLog:
     def add(self, event: Event) -> None:
         self.events.setdefault(type(event), []).append(event)
 
+    def counts(self) -> dict[type[Event], int]:
+        return {kind: len(logged) for kind, logged in self.events.items()}
+
+    def since(self, counts: dict[type[Event], int]) -> list[Event]:
+        """The events that were added after `counts` was taken."""
+        return [event for kind, logged in self.events.items() for event in logged[counts.get(kind, 0) :]]
+
     def mark_escaped(self, nodes: Iterable[Node]) -> None:
         listed = list(nodes)
         self.escaped_nodes.update(listed)

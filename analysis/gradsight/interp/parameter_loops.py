@@ -118,7 +118,7 @@ class ParameterLoop:
             known[1].repeat(cx, own)
             return True
         start, exits, escaped = cx.heap.checkpoint(), cx.activation.pending, len(log.escaped_nodes)
-        counts = {type_: len(events) for type_, events in log.events.items()}
+        counts = log.counts()
         if (path := run()) is None:
             return False
         self.paths[index] = path
@@ -126,9 +126,6 @@ class ParameterLoop:
             self.passes[kind] = None
             has_lost = self.is_first_run and len(log.escaped_nodes) > escaped
             if cx.activation.pending == exits and not has_lost and self._stands_for_others(path):
-                events = [
-                    event for type_, logged in log.events.items() for event in logged[counts.get(type_, 0) :]
-                ]
-                if (effects := PassEffects.since(cx, start, own, events, self.dead)) is not None:
+                if (effects := PassEffects.since(cx, start, own, log.since(counts), self.dead)) is not None:
                     self.passes[kind] = path, effects
         return True

@@ -127,8 +127,11 @@ class Publisher:
             await session.analyses.start_early(first)
         await session.analyses.settled()
         for path in sorted(session.documents.files(), key=lambda path: path != first):
-            for even_early in (True, False):
-                self._push_file(await session.analyses.report(path, urgent=False, even_early=even_early))
+            if first_report := await session.analyses.report(path, urgent=False, even_early=True):
+                self._push_file(first_report)
+            report = await session.analyses.report(path, urgent=False)
+            if report and report is not first_report:
+                self._push_file(report)
         for wanted, ask in (
             (self.client_pulls, session.server.workspace_diagnostic_refresh),
             (
@@ -145,10 +148,10 @@ class Publisher:
         if session.has_flow_panel:
             session.server.protocol.notify(DID_ANALYSE, {})
 
-    def _push_file(self, report: FileReport | None) -> None:
-        for document in report.file.documents.values() if report else ():
+    def _push_file(self, report: FileReport) -> None:
+        for document in report.file.documents.values():
             # Clients pull only for the cells in view, so those of a notebook are always pushed.
-            if report and (document.cell or not self.client_pulls):
+            if document.cell or not self.client_pulls:
                 self._push(document, diagnostics(document, report))
 
     def _push(self, document: Document, found: list[types.Diagnostic]) -> None:

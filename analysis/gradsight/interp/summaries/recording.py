@@ -70,7 +70,7 @@ class Recording:
         self.plain = [one for one in self.unknowns if one.tensor is None]
         self.start = cx.heap.checkpoint()
         self.beginning = Beginning(cx.now(), self.start.snapshot.epoch)
-        self.counts = {kind: len(logged) for kind, logged in cx.log.events.items()}
+        self.counts = cx.log.counts()
         self.parameters = len(cx.log.parameters)
         self.escaped: set[Node] = set()
         self.unknown_calls: dict[str, Site] = {}
@@ -99,9 +99,8 @@ class Recording:
 
     def _events(self) -> list[Event]:
         """Without those of a module that it was the first to import."""
-        caller, logged = self.beginning.at.frame, self.cx.log.events
-        new = [event for kind in logged for event in logged[kind][self.counts.get(kind, 0) :]]
-        own = [event for event in new if caller in event.at.frame.chain()]
+        caller = self.beginning.at.frame
+        own = [event for event in self.cx.log.since(self.counts) if caller in event.at.frame.chain()]
         if not all(isinstance(event, _REPEATABLE) for event in own):
             raise NotReusable
         return own
