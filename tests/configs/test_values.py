@@ -7,6 +7,7 @@ import pytest
 from gradsight.domain.values import Const, Dict, List, Tuple, Unknown
 from gradsight.engine.reports import EngineOptions
 from gradsight.engine.runs import Runner, on_deep_stack
+from gradsight.interp.entries import run_entries
 from gradsight.resolve.launch import Launch
 from gradsight.source.store import SourceStore
 from tests.configs.cases import CASES
@@ -27,7 +28,8 @@ def seen_in(folder, args=()):
     options = EngineOptions((str(folder),), sys.prefix, launch=Launch((str(folder),), None, args))
     runner = Runner(path, SourceStore(), options, None)
     program = runner.new_program()
-    on_deep_stack(lambda: next(runner.entries(program, runner.run_options(follows_defaults=True))))
+    interpreter = runner.interpreter(program, runner.run_options(follows_defaults=True), None)
+    on_deep_stack(lambda: next(run_entries(interpreter)))
     return _plain(program.modules[path].slots["seen"])
 
 

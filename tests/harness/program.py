@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradsight.engine.entry import analyse_entry
+from gradsight.engine.joining import join_runs
 from gradsight.engine.merging import merge_explanations, merge_findings
-from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.engine.reports import Detail, EngineOptions, EntryReport
 from gradsight.resolve.launch import Launch
 from gradsight.results.explanations import Explanation, TensorFacts
 from gradsight.results.findings import Finding, Severity
@@ -86,8 +87,14 @@ def analyse(
             launch=Launch((str(folder),)),
         )
         sources = SourceStore()
-        reports = [analyse_entry(path, sources, options) for path in paths]
+        reports = [analyse_whole(path, sources, options) for path in paths]
     return Analysis(files, folder, merge_findings(reports), merge_explanations(reports))
+
+
+def analyse_whole(path: str, sources: SourceStore, options: EngineOptions) -> EntryReport:
+    first = analyse_entry(path, sources, options)
+    later = [analyse_entry(path, sources, options._replace(later_run=run)) for run in first.continuation.runs]
+    return join_runs(first, later)
 
 
 @contextmanager

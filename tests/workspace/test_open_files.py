@@ -94,14 +94,17 @@ def test_one_first_run_of_each_program_answers_the_hovers_on_every_line(tmp_path
 def test_a_hover_uses_the_first_run_of_an_analysis_that_is_still_under_way(tmp_path, runs):
     path, hovers = str(tmp_path / "train.py"), []
     unused = "def unused(x):\n" + "    x = x * 2\n" * 200
-    sources, memory = SourceStore({path: FILES["train.py"] + unused}), MemoryCache()
+    option = "import sys\nprint(len(sys.argv))\n"
+    sources, memory = SourceStore({path: FILES["train.py"] + option + unused}), MemoryCache()
 
     def hover_meanwhile():
-        if runs and not hovers:
+        if len(runs) == 2 and not hovers:
             hovers.extend(Workspace(sources=sources, memory=memory).quick_hover(path, 0, 3))
 
     whole = Workspace(sources=sources, memory=memory, cancelled=hover_meanwhile).analyse(
         [path], Detail.EXPRESSIONS
     )
-    assert runs == ["train.py"]
-    assert hovers == [row for row in whole.explanations if row.span.line == 3] != []
+    assert runs == ["train.py"] * 2  # with the option's default, and without it
+    assert [row.span for row in hovers] == [row.span for row in whole.explanations if row.span.line == 3]
+    (loss,) = (row.facts for row in hovers if row.text == "loss")
+    assert loss.requires_grad and loss.assumes  # the default, until the later run confirms the fact

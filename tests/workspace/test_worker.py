@@ -9,6 +9,7 @@ import pytest
 
 from gradsight.engine.reports import EngineOptions
 from gradsight.project.settings import Options
+from gradsight.workspace.agenda import Agenda
 from gradsight.workspace.jobs import Failure, Job
 from gradsight.workspace.pool import run_in_pool
 from gradsight.workspace.worker import client
@@ -80,7 +81,9 @@ class Fatal:
 def test_a_death_in_the_pool_costs_only_its_own_job(tmp_path):
     texts = {str(tmp_path / f"{name}.py"): BUG for name in "abc"}
     first, *others = texts
-    jobs = [Job(first, Fatal()), *(Job(path, EngineOptions()) for path in others)]
-    outcomes = {job.path: outcome for job, outcome in run_in_pool(jobs, texts, 1, None)}
+    agenda = Agenda(lambda job: None)
+    for path in texts:
+        agenda.add(Job(path, EngineOptions(python=Fatal() if path == first else None)))
+    outcomes = {job.path: outcome for job, outcome in run_in_pool(agenda, lambda job: job, texts, 1, None)}
     assert outcomes[first] == Failure(first, "its analysis process ended with status 7")
     assert [len(outcomes[path].report.findings) for path in others] == [1, 1]

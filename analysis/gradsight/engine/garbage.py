@@ -1,7 +1,7 @@
 """When Python's cycle collector runs.
 
 An analysis leaves its heap as cyclic garbage, and to find that takes a fifth as long as to make it. So a
-process collects only to bound its memory, and most end before they need to.
+process collects only to bound its memory. Most end before they need to, and the pool replaces its workers.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import gc
 import sys
 from typing import Final
 
-_OBJECTS_PER_COLLECTION: Final = 3_000_000  # about 300 MB
+_OBJECTS_PER_COLLECTION: Final = 5_000_000  # about 500 MB
+_OBJECTS_OF_A_LONG_JOB: Final = 1_000_000
 _COLLECTIONS_PER_GENERATION: Final = 2  # the job that a collection interrupts becomes old garbage
 _LEAST_BLOCKS_TO_COLLECT: Final = 1_000_000  # about 80 MB
 _MOST_OBJECTS_UNCOLLECTED: Final = 200_000
@@ -18,6 +19,11 @@ _MOST_OBJECTS_UNCOLLECTED: Final = 200_000
 
 def collect_rarely() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_GENERATION, _COLLECTIONS_PER_GENERATION)
+
+
+def is_due_for_collection() -> bool:
+    """Whether the next job may set one off."""
+    return gc.get_count()[0] > _OBJECTS_PER_COLLECTION - _OBJECTS_OF_A_LONG_JOB
 
 
 class IdleCollector:

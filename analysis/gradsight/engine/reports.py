@@ -1,4 +1,4 @@
-"""What one entry file gives. It is plain data: the unit of caching and of parallel work."""
+"""What an entry file gives, or one of its runs. It is plain data, to be cached and sent between processes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from gradsight.resolve.description import Lookups
 from gradsight.resolve.launch import Launch
+from gradsight.results.absence import Absence
 from gradsight.results.coverage import Callee, PossibleCaller
 from gradsight.results.explanations import BackwardReach, EntryExplanation, EntryKind
 from gradsight.results.findings import Finding
 from gradsight.results.runs import ParameterRow
 from gradsight.source.spans import Span
+from gradsight.trace.options import Option
 
 
 class Detail(IntEnum):
@@ -20,6 +22,14 @@ class Detail(IntEnum):
     FINDINGS = 0
     ASSIGNMENTS = 1  # for `explain`
     EXPRESSIONS = 2  # for hovers and lenses
+
+
+class LaterRun(NamedTuple):
+    """A run with the options unknown. This is all that it needs of the first, so it is a job of its own."""
+
+    pinned: tuple[Option, ...]  # selectors, which keep their defaults
+    given_up: tuple[str, ...]  # calls into installed code that are not worth another try
+    takes_the_rest: bool  # the definitions that it does not reach, and the selectors' other values
 
 
 class EngineOptions(NamedTuple):
@@ -34,6 +44,7 @@ class EngineOptions(NamedTuple):
     stands_alone: bool = False  # no file imports the hovered one, so its own text shows all its callers
     first_run_only: bool = False  # only explanations, and only of the top level with its options' defaults
     launch: Launch = Launch()
+    later_run: LaterRun | None = None  # in place of the run with the options' defaults
 
 
 class EntryStep(NamedTuple):
@@ -43,6 +54,23 @@ class EntryStep(NamedTuple):
     entry: EntryKind
     followed: bool
     callee: Callee | None = None  # the entry point, where it has no caller
+
+
+class Claim(NamedTuple):
+    """A finding that stands only if the run with the options unknown shows the same absences."""
+
+    finding: Finding
+    absences: frozenset[Absence]
+
+
+class Continuation(NamedTuple):
+    """What a run with the options' defaults leaves to later ones."""
+
+    runs: tuple[LaterRun, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    options: frozenset[Option] = frozenset()  # whose defaults decided something
+    selects: bool = False  # some are selectors, for whose other values no run confirms a fact
+    is_long: bool = False
 
 
 class EntryReport(NamedTuple):
@@ -56,3 +84,5 @@ class EntryReport(NamedTuple):
     callers: tuple[PossibleCaller, ...] = ()  # those of its top level
     has_relative_imports: bool = False  # so it runs only with `-m`
     parameters: tuple[ParameterRow, ...] = ()  # of its top level, with its options' defaults
+    continuation: Continuation = Continuation()
+    absences: frozenset[Absence] = frozenset()  # that a later run has shown

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Final, NamedTuple, TypeVar
 
-from gradsight.domain.events import EventLog
+from gradsight.domain.events import Backward, EventLog
 from gradsight.engine.garbage import collect_rarely
-from gradsight.engine.reports import EngineOptions
+from gradsight.engine.reports import EngineOptions, LaterRun
 from gradsight.engine.variants import VARIANT_STEPS, Coverage, Novelty, Variant
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
@@ -27,8 +27,11 @@ from gradsight.source.store import SourceStore
 from gradsight.trace.options import Option
 
 T = TypeVar("T")
+Foreseen = Callable[[tuple[LaterRun, ...]], None]  # is told which later runs will probably be needed
+
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
+_STEPS_TO_FORESEE: Final = 8000  # by then, or by its first backward, a program has used its selectors
 _STARTING: Final = threading.Lock()
 
 
@@ -37,9 +40,7 @@ class Run(NamedTuple):
     entry: EntryKind
     top_level: bool
     sees_every_path: bool  # False when another run covers the options that this one fixes
-    selectors: frozenset[Option] = frozenset()  # no later run confirms a fact for all their values
     novelty: Novelty | None = None  # of a run that gives a selector another value
-    steps: int = 0  # of a top level with its options' defaults
 
 
 def on_deep_stack(work: Callable[[], T]) -> T:
@@ -83,6 +84,11 @@ class Runner:
             path, options.source_roots, sources.exists, self.installed.is_installed
         )
         self.configs = ConfigFiles(path, options.launch, sources)
+        # What the run with the defaults finds out:
+        self.later: tuple[LaterRun, ...] = ()
+        self.tested: set[Option] = set()
+        self.selects = False
+        self.steps = 0
 
     @property
     def reads(self) -> frozenset[str]:
@@ -94,49 +100,77 @@ class Runner:
         policy = InliningPolicy(self.file, self.sources.exists(marker))
         return Program(self.sources, self.resolver, policy, self.on_crash, stop)
 
-    def entries(
-        self, program: Program, options: RunOptions, observer: Observer | None = None
-    ) -> Iterator[tuple[EventLog, bool]]:
+    def interpreter(self, program: Program, options: RunOptions, observer: Observer | None) -> Interpreter:
         cuda = self.options.cuda
-        return run_entries(
-            Interpreter(self.file, program, self.installed, observer, self.cancelled, cuda, options)
-        )
+        return Interpreter(self.file, program, self.installed, observer, self.cancelled, cuda, options)
 
     def run_options(self, follows_defaults: bool, pinned: Iterable[Option] = ()) -> RunOptions:
         return RunOptions(self.configs, self.options.launch.args, follows_defaults, frozenset(pinned))
 
     def runs(self, observer: Observer | None = None, stop: Stop | None = None) -> Iterator[Run]:
         """Each entry point's facts. They must be used before the next is asked for, which changes objects."""
+        yield from self.first_runs(observer, stop)
+        for later in self.later:
+            yield from self.later_runs(later, observer, stop)
+
+    def first_runs(
+        self, observer: Observer | None, stop: Stop | None = None, on_foreseen: Foreseen | None = None
+    ) -> Iterator[Run]:
+        """Up to the first entry point that uses an option, after which `later` tells what is left."""
         coverage, program, defaults = Coverage(), self.new_program(stop), self.run_options(True)
-        tested: set[Option] | None = None
-        for log, top_level in self.entries(program, defaults, observer):
+        interpreter = self.interpreter(program, defaults, observer)
+        if on_foreseen is not None:
+            self._foresee(interpreter, on_foreseen)
+        for log, top_level in run_entries(interpreter):
             if top_level:
                 coverage.add(defaults, program.executed)
+                self.selects, self.steps = bool(defaults.selectors), program.policy.top_level_steps
             if log.options:
-                tested = set(log.options_tested)
+                self.later = self._later_runs_of(interpreter)
                 log.options_tested |= defaults.selectors
-            kind = EntryKind.PROGRAM if top_level else EntryKind.NO_CALLER
-            selectors = frozenset(defaults.selectors if top_level else ())
-            yield Run(log, kind, top_level, tested is None, selectors, steps=program.policy.top_level_steps)
-            if tested is not None:
-                break  # the second run reaches more, and takes the definitions that are left
-        pinned = defaults.selectors
-        if tested is not None:
-            yield from self._without_defaults(pinned, coverage, observer, stop)
-            if not tested.isdisjoint(pinned):  # their other values take other branches
-                yield next(self._without_defaults(pinned - tested, Coverage(), observer, stop))
-        for variant in coverage.variants():
-            if coverage.variant_steps < VARIANT_STEPS:
-                yield from self._variant(variant, pinned, coverage, observer, stop)
+                self.tested = log.options_tested
+            yield Run(log, EntryKind.PROGRAM if top_level else EntryKind.NO_CALLER, top_level, not self.later)
+            if self.later:
+                return  # the next run reaches more, and takes the definitions that are left
+        yield from self._variants(coverage, defaults.selectors, observer, stop)
 
-    def _without_defaults(
-        self, pinned: set[Option], coverage: Coverage, observer: Observer | None, stop: Stop | None
+    def _later_runs_of(self, interpreter: Interpreter) -> tuple[LaterRun, ...]:
+        pinned, tested = interpreter.options.selectors, interpreter.log.options_tested
+        main = LaterRun(tuple(sorted(pinned)), self.installed.calls_given_up, takes_the_rest=True)
+        if tested.isdisjoint(pinned):
+            return (main,)
+        # The other values of such selectors take other branches.
+        return main, main._replace(pinned=tuple(sorted(pinned - tested)), takes_the_rest=False)
+
+    def _foresee(self, interpreter: Interpreter, on_foreseen: Foreseen) -> None:
+        def poll() -> bool:
+            log = interpreter.log
+            if log.options and (log.of(Backward) or interpreter.budget.spent > _STEPS_TO_FORESEE):
+                interpreter.cancelled = self.cancelled
+                on_foreseen(self._later_runs_of(interpreter))
+            return self.cancelled is not None and self.cancelled()
+
+        interpreter.cancelled = poll
+
+    def later_runs(
+        self, later: LaterRun, observer: Observer | None, stop: Stop | None = None
     ) -> Iterator[Run]:
-        program, options = self.new_program(stop), self.run_options(False, pinned)
-        for log, top_level in self.entries(program, options, observer):
+        self.installed.steps, self.installed.given_up = 0, set(later.given_up)
+        coverage, program, options = Coverage(), self.new_program(stop), self.run_options(False, later.pinned)
+        for log, top_level in run_entries(self.interpreter(program, options, observer)):
             if top_level:
                 coverage.add(options, program.executed)
             yield Run(log, EntryKind.OTHER_OPTIONS if top_level else EntryKind.NO_CALLER, top_level, True)
+            if not later.takes_the_rest:
+                return
+        yield from self._variants(coverage, set(later.pinned), observer, stop)
+
+    def _variants(
+        self, coverage: Coverage, pinned: set[Option], observer: Observer | None, stop: Stop | None
+    ) -> Iterator[Run]:
+        for variant in coverage.variants():
+            if coverage.variant_steps < VARIANT_STEPS:
+                yield from self._variant(variant, pinned, coverage, observer, stop)
 
     def _variant(
         self,
@@ -150,7 +184,7 @@ class Runner:
         for follows_defaults in (True, False) if variant.is_file else (False,):
             program, options = self.new_program(stop), self.run_options(follows_defaults, pinned)
             options.assigned = {variant.option: variant.value}
-            log, _ = next(self.entries(program, options, observer))
+            log, _ = next(run_entries(self.interpreter(program, options, observer)))
             coverage.variant_steps += program.policy.top_level_steps
             novelty = Novelty(variant, program.executed, coverage.executed)
             yield Run(log, EntryKind.OTHER_OPTIONS, True, not follows_defaults, novelty=novelty)

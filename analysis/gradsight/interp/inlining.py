@@ -32,7 +32,7 @@ _STEPS_FROM_OUTSIDE: Final = 300  # the same for any other entry point
 _MOST_IMPORTED_STATEMENTS: Final = 4000  # in the modules that run before a name from them is used
 _STEPS_OF_SIDE_EFFECTS: Final = 20_000
 INSTALLED_STEPS: Final = 12_000  # for one call into an installed package; its caller is not charged
-_STEPS_OF_ALL_INSTALLED: Final = 30_000  # in all the runs of one entry file
+_STEPS_OF_ALL_INSTALLED: Final = 30_000  # in one job
 
 
 @dataclass(slots=True)

@@ -126,7 +126,7 @@ def follow_name(cx: Context, name: str, arguments: Arguments) -> Value | None:
     if found is None:
         return None
     (definition, scope), given = found, _with_definitions(cx, arguments)
-    return _try(cx, last, (name, cx.site), scope, None, given, partial(cx.call, definition))
+    return _try(cx, last, f"{name} in {cx.site.text}", scope, None, given, partial(cx.call, definition))
 
 
 def _with_definitions(cx: Context, arguments: Arguments) -> Arguments:

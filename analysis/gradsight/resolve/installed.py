@@ -42,6 +42,11 @@ class InstalledTypes:
         self.steps = 0  # spent in installed code
         self.given_up: set[object] = set()  # calls that were undone, and that no later run tries again
 
+    @property
+    def calls_given_up(self) -> tuple[str, ...]:
+        """Those that another run would know again."""
+        return tuple(sorted(key for key in self.given_up if isinstance(key, str)))
+
     def is_installed(self, name: str) -> bool:
         """Whether the environment has this top-level package or module."""
         if name not in self._present:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from gradsight.results.absence import Absence
 from gradsight.results.findings import Fix, Severity
 from gradsight.results.witness import Witness
-from gradsight.rules.absence import Absence
 from gradsight.rules.editing.expressions import Edits, joined
 from gradsight.rules.syntax import Code
 from gradsight.source.spans import Span
@@ -45,7 +45,9 @@ class Violation(NamedTuple):
     is_hint: bool = False
     on_cuda: bool = False
     claims_absence: bool = False  # it says that something never happens, so it needs every path
-    absence: Absence | None = None  # that claim alone, which a run that sees every path can confirm
+    absence: frozenset[Absence] = (
+        frozenset()
+    )  # that claim alone, which a run that sees every path can confirm
     doubt: str = ""  # why the program singles out no fix
     fixes: Iterable[Fix | None] = ()  # from a generator, so that only the findings shown pay for them
     witness: Witness | None = None  # what a run must show after a fix; by default, that the error is gone

@@ -7,8 +7,9 @@ from gradsight.workspace.jobs import Job, Result
 
 
 def _slot(job: Job) -> str:
-    """A file has one result, and one more for each fix that is tried on it."""
-    return f"{job.path}{job.trial or ''}"
+    """A file has a result for each of its runs, and as many for each fix that is tried on it."""
+    later = job.options.later_run
+    return f"{job.path}{job.trial or ''}{later.takes_the_rest if later else ''}"
 
 
 def load_result(folder: str, job: Job) -> Result | None:

@@ -1,4 +1,4 @@
-"""The analysis of one entry file: the unit that is cached and spread over processes."""
+"""The analysis of an entry file, or of a later run of it: the unit of caching and of parallel work."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from contextvars import Context
 from functools import partial
 from typing import NamedTuple
 
-from gradsight.engine.reports import EngineOptions, EntryReport
+from gradsight.engine.reports import EngineOptions, EntryReport, LaterRun
 from gradsight.project.file_rules import syntax_finding, unchecked_finding, unreadable_finding
 from gradsight.results.findings import Finding
 from gradsight.source.errors import UnreadableSource
-from gradsight.source.reads import TEXT, Read, Reads, current_reads, recorded
+from gradsight.source.reads import TEXT, Read, Reads, recorded
 from gradsight.source.spans import Edit
 from gradsight.source.store import SourceStore
 
@@ -29,6 +29,9 @@ class Job(NamedTuple):
 
     def first_run(self) -> Job:
         return self._replace(options=self.options._replace(first_run_only=True))
+
+    def for_run(self, run: LaterRun | None) -> Job:
+        return self._replace(options=self.options._replace(later_run=run))
 
 
 class Result(NamedTuple):
@@ -55,6 +58,9 @@ class Failure(NamedTuple):
     partial: Result | None = None  # what the parts that did not crash found; it is never cached
 
 
+Outcome = Result | Failure
+
+
 def _failure(path: str, error: Exception, part: str = "") -> Failure:
     summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
     details = "".join(traceback.format_exception(error, limit=-30))
@@ -70,7 +76,8 @@ def _result(
         whole_files = tuple((path, sources.digest(path)) for path in sorted({job.path, *report.reads}))
         return Result(report, tuple(problems), whole_files, trial=job.trial)
     # Where an edit goes depends on the comments and blank lines around it.
-    edited = [edit.span.path for finding in report.findings for fix in finding.fixes for edit in fix.edits]
+    findings = (*report.findings, *(claim.finding for claim in report.continuation.claims))
+    edited = [edit.span.path for finding in findings for fix in finding.fixes for edit in fix.edits]
     hovered = job.options.focus if job.options.hover_line else ()
     whole = (*edited, *hovered, *(problem.primary.span.path for problem in problems))
     by_path: dict[str, Reads] = {path: {Read(path, TEXT)} for path in whole}
@@ -91,10 +98,8 @@ def run_job(
     sources: SourceStore,
     cancelled: Callable[[], bool] | None,
     raise_crashes: bool,
-    keep: Callable[[Job, Result], None] | None = None,
-    on_early: Callable[[Result], None] | None = None,
-) -> Result | Failure:
-    """While the job's other runs go on, `keep` gets the result of its first, and `on_early` any findings."""
+    on_foreseen: Callable[[tuple[LaterRun, ...]], None] | None = None,
+) -> Outcome:
     from gradsight.engine.entry import analyse_entry  # slow to import, and a cached run never needs it
     from gradsight.source.editing import edited_files
 
@@ -105,12 +110,6 @@ def run_job(
             raise error
         if part not in crashes:
             crashes[part] = _failure(job.path, error, part)
-
-    def on_first_run(report: EntryReport, findings: tuple[Finding, ...]) -> None:
-        if keep is not None and not crashes and (so_far := current_reads.get()) is not None:
-            keep(job.first_run(), Context().run(_result, job, report, [], so_far, sources))
-        if on_early is not None and findings:
-            Context().run(on_early, Result(EntryReport(job.path, findings), (), ()))
 
     # The editor's worker answers urgent requests while it is polled, and their reads are not this job's.
     poll = cancelled and partial(Context().run, cancelled)
@@ -123,7 +122,7 @@ def run_job(
             reads: Reads = {Read(job.path, TEXT)}
         else:
             report, reads = recorded(
-                analyse_entry, job.path, edited, job.options, poll, on_crash, on_first_run
+                analyse_entry, job.path, edited, job.options, poll, on_crash, on_foreseen
             )
             problems = [syntax_finding(problem) for problem in source.syntax_errors]
             problems += map(unchecked_finding, source.unchecked)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, NamedTuple
 
+from gradsight.engine.garbage import is_due_for_collection
+from gradsight.engine.reports import LaterRun
 from gradsight.project.settings import Options
 from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import Unsaved
-from gradsight.workspace.jobs import Failure, Job, Result, run_job
+from gradsight.workspace.agenda import Agenda
+from gradsight.workspace.jobs import Failure, Job, Outcome, run_job
 from gradsight.workspace.worker.client import Worker, WorkerFailed
 from gradsight.workspace.worker.messages import WorkspaceState
 
@@ -21,36 +25,75 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.1
 
 
-def run_in_pool(
-    jobs: Sequence[Job], unsaved: Mapping[str, Unsaved], size: int, cancelled: Callable[[], bool] | None
-) -> Iterator[tuple[Job, Result | Failure]]:
-    """Starts the jobs in order, and gives each outcome as it comes."""
-    state, waiting = WorkspaceState(0, unsaved, Options()), list(reversed(jobs))
-    running: dict[Future[Result | Failure], tuple[Worker, Job]] = {}
+class _Answer(NamedTuple):
+    outcome: Outcome
+    is_full: bool  # the worker would soon have to collect its garbage, and a new one costs less
 
-    def start_next(worker: Worker) -> None:
-        if waiting:
-            job = waiting.pop()
-            running[worker.submit(state, partial(_run, job))] = worker, job
-        else:
-            worker.close()  # now, as it takes a while to free its memory
+
+class _Foreseen(NamedTuple):
+    job: Job
+    runs: tuple[LaterRun, ...]
+
+
+class _Ended(NamedTuple):
+    job: Job
+    worker: Worker
+    future: Future[_Answer]
+
+
+def _run(job: Job, workspace: Workspace) -> _Answer:
+    outcome = run_job(job, workspace.sources, None, False, workspace.send_early)
+    return _Answer(outcome, is_due_for_collection())
+
+
+def _answer_of(ended: _Ended) -> _Answer:
+    try:
+        return ended.future.result()
+    except WorkerFailed as error:
+        return _Answer(Failure(ended.job.path, str(error)), False)
+
+
+def run_in_pool(
+    agenda: Agenda,
+    widened: Callable[[Job], Job],
+    unsaved: Mapping[str, Unsaved],
+    size: int,
+    cancelled: Callable[[], bool] | None,
+) -> Iterator[tuple[Job, Outcome]]:
+    """Works the agenda off, and gives each job's outcome as it comes."""
+    state = WorkspaceState(0, unsaved, Options())
+    news: SimpleQueue[_Foreseen | _Ended] = SimpleQueue()
+
+    def start(worker: Worker, job: Job) -> None:
+        future = worker.submit(
+            state, partial(_run, widened(job)), on_early=lambda runs: news.put(_Foreseen(job, runs))
+        )
+        future.add_done_callback(lambda done: news.put(_Ended(job, worker, done)))
+
+    def employ_idle() -> None:
+        while idle and (job := agenda.next_for_pool()):
+            start(idle.pop(), job)
+        while idle and not agenda.may_grow:
+            idle.pop().close()  # now, as it takes a while to free its memory
 
     with ExitStack() as workers:
-        for _ in range(size):
-            start_next(workers.enter_context(closing(Worker(is_long_lived=False))))
-        while running:
-            finished = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
+        idle = [workers.enter_context(closing(Worker(is_long_lived=False))) for _ in range(size)]
+        employ_idle()
+        while not agenda.is_done:
+            item = None
+            with suppress(Empty):
+                item = news.get(timeout=_POLL_SECONDS)
             if cancelled and cancelled():
                 raise Cancelled
-            for future in finished:
-                worker, job = running.pop(future)
-                start_next(worker)  # first, since the caller may take long to store the outcome
-                try:
-                    outcome = future.result()
-                except WorkerFailed as error:
-                    outcome = Failure(job.path, str(error))
-                yield job, outcome
-
-
-def _run(job: Job, workspace: Workspace) -> Result | Failure:
-    return run_job(job, workspace.sources, None, raise_crashes=False)
+            if isinstance(item, _Foreseen):
+                agenda.foresee(*item)
+                employ_idle()
+            elif item is not None:
+                outcome, is_full = _answer_of(item)
+                if is_full:
+                    item.worker.close()
+                idle.append(workers.enter_context(closing(Worker(False))) if is_full else item.worker)
+                agenda.finish(item.job, outcome)
+                employ_idle()  # first, since the caller may take long to store the outcome
+                if not agenda.is_wrong_guess(item.job):
+                    yield item.job, outcome

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from gradsight.engine.reports import Detail
 from gradsight.project.settings import Options
@@ -12,8 +14,9 @@ from gradsight.resolve.environment import find_environment
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import SourceStore
+from gradsight.workspace.agenda import Agenda, joined, later_jobs
 from gradsight.workspace.disk_cache import load_result, store_result
-from gradsight.workspace.jobs import Failure, Job, Result, run_job
+from gradsight.workspace.jobs import Job, Outcome, Result, run_job
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.reuse import brought_up_to_date
 from gradsight.workspace.workload import plan_work
@@ -42,28 +45,29 @@ class Scheduler:
     sources: SourceStore
     memory: MemoryCache
     cancelled: Callable[[], bool] | None
-    on_early: Callable[[Result], None] | None = None  # see `run_job`
+    # Is given the first runs so far while long later ones are to come, and whether those are all.
+    on_early: Callable[[list[Result], bool], None] | None = None
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Result | Failure]:
-        """Each job's outcome, in no particular order."""
-        environments = _Environments()
-        missing = []
+    def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+        """Each job's outcome, with those of its later runs, in no particular order."""
+        agenda = Agenda(partial(self._known, environments=_Environments()))
         for job in jobs:
             self._poll()
-            if result := self._known(job, environments):
-                yield result
-            else:
-                missing.append(self._widened(job))
-        for job, outcome in self._compute(missing):
+            agenda.add(job)
+            yield from agenda.finished()
+        for job, outcome in self._compute(agenda):
             if isinstance(outcome, Result):
-                self._keep(job, outcome)
+                self._keep(self._widened(job), outcome)
             elif self.options.raise_crashes:
                 raise RuntimeError(f"{outcome.path}: {outcome.message}\n{outcome.traceback}")
-            yield outcome
+            yield from agenda.finished()
 
-    def known(self, job: Job) -> Result | None:
-        """The job's result, if it takes no analysis."""
-        return self._known(job, _Environments())
+    def known(self, job: Job, even_in_part: bool = False) -> Result | None:
+        """The job's result, if it takes no analysis. `even_in_part` does without its later runs."""
+        environments = _Environments()
+        first = self._known(job, environments)
+        later = [self._known(each, environments) for each in later_jobs(job, first)] if first else []
+        return joined(first, later) if first and (even_in_part or all(later)) else None
 
     def _widened(self, job: Job) -> Job:
         """An editor will ask about each open file, and one run of a program can explain them all."""
@@ -94,21 +98,27 @@ class Scheduler:
         folder = _stored_in(job)
         return if_current(self.memory.get(job)) or if_current(load_result(folder, job) if folder else None)
 
-    def _compute(self, jobs: list[Job]) -> Iterator[tuple[Job, Result | Failure]]:
-        ordered, workers = plan_work(jobs, self.options.jobs)
+    def _compute(self, agenda: Agenda) -> Iterator[tuple[Job, Outcome]]:
+        ordered, workers = plan_work([*agenda.first, *agenda.later], self.options.jobs)
         if workers > 1:
             from gradsight.workspace.pool import run_in_pool  # subprocess is slow to import
 
-            yield from run_in_pool(ordered, self.sources.unsaved, workers, self.cancelled)
+            agenda.first = deque(job for job in ordered if job.options.later_run is None)
+            yield from run_in_pool(agenda, self._widened, self.sources.unsaved, workers, self.cancelled)
             return
-        for job in jobs:
-            self._poll()
-            yield (
-                job,
-                run_job(
-                    job, self.sources, self.cancelled, self.options.raise_crashes, self._keep, self.on_early
-                ),
-            )
+        for queue in (agenda.first, agenda.later):
+            while queue:
+                self._poll()
+                job = queue.popleft()
+                outcome = run_job(
+                    self._widened(job), self.sources, self.cancelled, self.options.raise_crashes
+                )
+                agenda.finish(job, outcome)
+                yield job, outcome
+                if queue is agenda.first and self.on_early is not None:
+                    waiting = agenda.waiting_results()
+                    if any(result.report.continuation.is_long for result in waiting):
+                        self.on_early(waiting, not queue)
 
 
 def _stored_in(job: Job) -> str | None:

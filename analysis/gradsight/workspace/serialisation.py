@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
@@ -10,7 +11,9 @@ from cattrs.preconf.json import make_converter
 
 T = TypeVar("T")
 
-_converter = make_converter(detailed_validation=False, unstruct_collection_overrides={frozenset: sorted})
+_converter = make_converter(
+    detailed_validation=False, unstruct_collection_overrides={frozenset: partial(sorted, key=str)}
+)
 
 
 def to_json(value: object) -> str:

@@ -123,11 +123,11 @@ class Workspace:
         paths: Iterable[str],
         detail: Detail = Detail.FINDINGS,
         progress: Callable[[int, int], None] | None = None,
-        on_early: Callable[[Sequence[Finding]], None] | None = None,
+        on_early: Callable[[Sequence[Finding], bool], None] | None = None,
     ) -> Analysis:
         """Gives findings at every `detail`. `progress` gets the number of entry files done, and the total.
 
-        At `Detail.EXPRESSIONS`, `on_early` gets the findings so far when a long program's first run has some.
+        Before long later runs, `on_early` gets the findings so far, and whether every first run has ended.
         """
         paths = [os.fspath(path) for path in paths]
         files = self.discover(paths)
@@ -137,11 +137,12 @@ class Workspace:
         results: list[Result] = []
         failures: list[Failure] = []
 
-        def show(early: Result) -> None:
-            if on_early is not None:
-                on_early(self._merged(files, [*results, early], [], is_complete=False).findings)
+        def show(first_runs: list[Result], has_all: bool) -> None:
+            so_far = [*results, *first_runs]
+            if on_early is not None and (has_all or any(result.report.findings for result in so_far)):
+                on_early(self._merged(files, so_far, [], is_complete=False).findings, has_all)
 
-        scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled, show)
+        scheduler = Scheduler(self.options, self.sources, self._memory, self._cancelled, on_early and show)
         for done, outcome in enumerate(scheduler.run(jobs), 1):
             if isinstance(outcome, Result):
                 results.append(outcome)

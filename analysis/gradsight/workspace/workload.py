@@ -12,6 +12,7 @@ import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from gradsight.engine.reports import Detail
 from gradsight.source.content import is_notebook, read_bytes
 from gradsight.source.errors import UnreadableSource
 from gradsight.workspace.jobs import Job
@@ -45,7 +46,10 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
     guesses = {job.path: _guess(job.path) for job in jobs}
     most = _MOST_PASSES * sum(guess.own for guess in guesses.values())
     costs = {path: guess.own + min(guess.followed, most) for path, guess in guesses.items()}
-    total, longest = sum(costs.values()), max(costs.values())
+    # A script that trains mostly has a later run too. An editor would rather have the first one soon.
+    later = (costs[job.path] for job in jobs if job.options.detail is Detail.FINDINGS)
+    later_runs = [cost for cost in later if cost >= _TRAINING_COST // 2]
+    total, longest = sum(costs.values()) + sum(later_runs), max(costs.values())
     # However many workers there are, the run lasts as long as its longest job.
     useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
     # The short jobs keep their order, since neighbours import the same files.

@@ -38,7 +38,7 @@ _POLL_SECONDS = 0.1
 class _Revision:
     snapshot: Snapshot
     reports: dict[str, asyncio.Task[FileReport | None]] = field(default_factory=dict)
-    early: dict[str, asyncio.Future[FileReport]] = field(default_factory=dict)  # with a new finding
+    early: dict[str, asyncio.Future[FileReport]] = field(default_factory=dict)  # whose findings have changed
     hover_seconds: dict[str, float] = field(default_factory=dict)  # that a file's last quick hover took
 
     def has_report(self, path: str) -> bool:
@@ -60,6 +60,7 @@ class Analyses:
         self._awaited: set[futures.Future[Any]] = set()
         self._quiet_from = 0.0
         self._found: dict[str, Counter[tuple[str, str]]] = {}  # in each file's last report
+        self._found_first: dict[str, Counter[tuple[str, str]]] = {}  # the same, by the first runs alone
         self._appeared: set[str] = set()  # until the worker has answered a request that names them
 
     def notice(self, paths: Iterable[str]) -> None:
@@ -102,7 +103,7 @@ class Analyses:
         """The report on the text as it is when this returns; `None` if the file is not open then.
 
         An urgent caller does not wait for a pause in the typing. `even_closed` reads a script from disk.
-        `even_early` also takes a report of only some findings, if one of them is new and the rest is slow.
+        `even_early` also takes a report of only some findings, if those have changed and the rest is slow.
         """
         while True:
             if not urgent:
@@ -179,7 +180,11 @@ class Analyses:
 
     async def _analyse(self, revision: _Revision, file: OpenFile) -> FileReport | None:
         def offer(report: FileReport) -> None:
-            is_news = _counted(report) - self._found.get(file.path, Counter())
+            found = _counted(report)
+            is_news = bool(found - self._found.get(file.path, Counter()))
+            if report.results.has_every_first_run:
+                is_news |= found != self._found_first.get(file.path, found)
+                self._found_first[file.path] = found
             if is_news and not revision.early[file.path].done():
                 revision.early[file.path].set_result(report)
 

@@ -56,6 +56,7 @@ class FileResults(NamedTuple):
     reads: frozenset[str] = frozenset()  # files that were read or looked for, and folders that were listed
     programs: tuple[Program, ...] = ()  # that run the file and train, best first
     run: RunFacts | None = None
+    has_every_first_run: bool = True  # early results may lack some
 
 
 def failure_notice(path: str, cause: str) -> str:
@@ -67,8 +68,9 @@ def _shown(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def analyse_file(path: str, workspace: Workspace) -> FileResults:
-    def send_early(findings: Sequence[Finding]) -> None:
-        workspace.send_early(_with_last_run(FileResults(settings, _shown(findings)), path, workspace))
+    def send_early(findings: Sequence[Finding], has_all: bool) -> None:
+        results = FileResults(settings, _shown(findings), has_every_first_run=has_all)
+        workspace.send_early(_with_last_run(results, path, workspace))
 
     try:
         settings = workspace.settings(path)

@@ -117,7 +117,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
                 span=found.cause[0],
                 is_hint=not found.is_slip,
                 claims_absence=True,
-                absence=never_reached(part.parameters) if found.is_slip else None,
+                absence=never_reached(part.parameters) if found.is_slip else frozenset(),
                 fixes=_fixes(code.at(found.cause[0])),
                 witness=FreeOf(Fault.IDLE),
             )
