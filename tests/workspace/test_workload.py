@@ -25,8 +25,9 @@ def planned(tmp_path, monkeypatch):
     return planned
 
 
-def test_a_short_script_goes_before_a_long_library_and_gains_nothing_from_a_pool(planned):
-    assert planned({"a.py": LIBRARY, "b.py": LOOP}) == (["b.py", "a.py"], 1)
+@pytest.mark.parametrize("text", [LOOP, "def train(loss):\n    loss.backward()\n"])
+def test_a_short_file_that_trains_goes_before_a_long_library_and_gains_nothing_from_a_pool(planned, text):
+    assert planned({"a.py": LIBRARY, "b.py": text}) == (["b.py", "a.py"], 1)
 
 
 def test_each_script_gets_a_worker_up_to_the_number_of_cores_or_the_one_asked_for(planned):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Final, NamedTuple
 
+from gradsight.domain.points import Site
 from gradsight.domain.values import Class, Function, Value
 from gradsight.results.findings import Finding
 from gradsight.rules.reporting import Violation
@@ -57,10 +58,12 @@ class Coverage:
         self.executed: set[ast.AST] = set()
         self.variant_steps = 0
         self._offers: dict[Option, Offer] = {}
+        self._called: set[Site | None] = set()
         self._files_that_select: set[str] = set()
 
     def add(self, options: RunOptions, executed: set[ast.AST]) -> None:
         self.executed |= executed
+        self._called |= options.called
         self._offers = options.offers | self._offers
         self._files_that_select |= {option.file for option in options.code_selectors}
 
@@ -68,6 +71,7 @@ class Coverage:
         if offer.has_default and offer.files is not None and offer.files.isdisjoint(self._files_that_select):
             return []  # such a file only holds settings, and one run has taken those as unknown
         variants = []
+        only_lists = offer.lookup is not None and offer.lookup not in self._called  # as a dump of settings
         known = {
             _outline(each)
             for each in offer.values.values()
@@ -81,7 +85,9 @@ class Coverage:
             own = _own_statements(selected)
             # Code that has run has another role, as a block or a teacher. So may what two selectors offer.
             has_role = (
-                not self.executed.isdisjoint(own) if offer.has_default else any(offered[s] > 1 for s in own)
+                not self.executed.isdisjoint(own)
+                if offer.has_default or only_lists
+                else any(offered[s] > 1 for s in own)
             )
             if not has_role:
                 variants.append(Variant(option, value, selected, offer.files is not None))

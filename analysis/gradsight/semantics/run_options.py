@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from gradsight.domain.points import Site
 from gradsight.domain.values import Value
 from gradsight.resolve.config_files import ConfigFiles
 from gradsight.trace.options import Option
@@ -22,6 +23,7 @@ class Offer(NamedTuple):
     values: Mapping[str, Value | None]  # each with the class, function or module that it selects
     has_default: bool
     files: frozenset[str] | None = None  # of a selector of config files: those that it selects now
+    lookup: Site | None = None  # in a module, if only that stands for the selector
 
 
 @dataclass(slots=True)
@@ -36,4 +38,5 @@ class RunOptions:
     selectors: set[Option] = field(default_factory=set)  # those whose default was used as a name
     code_selectors: set[Option] = field(default_factory=set)  # those that name code of the workspace
     offers: dict[Option, Offer] = field(default_factory=dict)
+    called: set[Site | None] = field(default_factory=set)  # the sources of the unknown values that it called
     written: set[str] = field(default_factory=set)  # the files that the program has opened for writing

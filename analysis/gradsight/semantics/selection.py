@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Final
 
+from gradsight.domain.points import Site
 from gradsight.domain.values import (
     Class,
     Const,
@@ -77,11 +78,13 @@ def _are_alike(chosen: Value, other: Value) -> bool:
     return type(chosen) is type(other)
 
 
-def _offer(cx: Host, option: Option, members: Mapping[str, Value], has_default: bool) -> None:
+def _offer(
+    cx: Host, option: Option, members: Mapping[str, Value], has_default: bool, lookup: Site | None = None
+) -> None:
     allowed = cx.options.choices.get(option, members)
     values = {name: value for name, value in members.items() if name in allowed and is_code(value)}
     if values:
-        cx.options.offers.setdefault(option, Offer(values, has_default))
+        cx.options.offers.setdefault(option, Offer(values, has_default, lookup=lookup))
 
 
 def note_lookup(cx: Host, name: Value, found: Value, members: Members, is_registry: bool) -> None:
@@ -106,11 +109,12 @@ def name_to_try(cx: Host, name: Value, members: Members, is_registry: bool) -> V
         return name
     option = option_behind(name)
     takes_any_code = option is not None and (is_registry or option in cx.options.choices)
+    lookup = cx.site if option is None and not is_registry else None
     if option is None:  # it comes from the environment, say, so the lookup itself stands for an option
         option = Option(cx.site.text, os.path.basename(cx.site.file.path))
     if option in cx.options.assigned:
         return Const(cx.options.assigned[option])
     if option not in cx.options.offers:
         offered = {key: value for key, value in members().items() if takes_any_code or _is_model_class(value)}
-        _offer(cx, option, offered, has_default=False)
+        _offer(cx, option, offered, has_default=False, lookup=lookup)
     return name

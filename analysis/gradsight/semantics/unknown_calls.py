@@ -322,6 +322,7 @@ def _called_module(cx: Host, callee: Unknown, arguments: Arguments) -> Instance 
 
 
 def call_unknown(cx: Host, callee: Unknown, arguments: Arguments) -> Value:
+    cx.options.called.add(callee.source)
     if (module := _called_module(cx, callee, arguments)) is not None:
         return cx.call(module, arguments)
     owner, name = callee.attribute or (None, "")

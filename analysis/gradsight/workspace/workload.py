@@ -19,6 +19,7 @@ from gradsight.workspace.jobs import Job
 
 _SCRIPT_COST: Final = 20_000
 _TRAINING_COST: Final = 200_000
+_LOOP_COST: Final = 100_000  # of a function or a class that trains, which is followed as a script is
 _NOTEBOOK_BYTES: Final = 5_000
 _MOST_PASSES: Final = 3  # of a script through all the code, so in a small project each job is short
 _COST_OF_A_WORKER: Final = 40_000  # with less to do, a process costs more than it saves
@@ -26,6 +27,7 @@ _MOST_WORKERS: Final = 16  # each parses the shared modules again
 _LONG_JOB_SHARE: Final = 1 / 50
 
 _STARTS_WORK: Final = re.compile(rb"\n(?:if __name__|for |while |(?:\w+\.)?(?:fit|main|train)\()")
+_HOLDS_A_LOOP: Final = re.compile(rb"\.backward\(|def training_step")
 _TRAINS: Final = re.compile(rb"backward|train|\.fit\(")
 
 
@@ -47,8 +49,8 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
     most = _MOST_PASSES * sum(guess.own for guess in guesses.values())
     costs = {path: guess.own + min(guess.followed, most) for path, guess in guesses.items()}
     # A script that trains mostly has a later run too. An editor would rather have the first one soon.
-    later = (costs[job.path] for job in jobs if job.options.detail is Detail.FINDINGS)
-    later_runs = [cost for cost in later if cost >= _TRAINING_COST // 2]
+    trainers = (job for job in jobs if guesses[job.path].followed == _TRAINING_COST)
+    later_runs = [costs[job.path] for job in trainers if job.options.detail is Detail.FINDINGS]
     total, longest = sum(costs.values()) + sum(later_runs), max(costs.values())
     # However many workers there are, the run lasts as long as its longest job.
     useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
@@ -66,7 +68,7 @@ def _guess(path: str) -> _Guess:
     except UnreadableSource:
         data = b""
     if not _STARTS_WORK.search(data):
-        return _Guess(1 + len(data), 0)
+        return _Guess(1 + len(data), _LOOP_COST if _HOLDS_A_LOOP.search(data) else 0)
     return _Guess(len(data), _TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
 
 
