@@ -78,3 +78,60 @@ def test_a_package_runs_for_a_submodule_only_if_it_binds_that_name():
 @pytest.mark.parametrize(("length", "flag"), [(20, True), (400, None)])
 def test_a_very_long_table_of_another_module_is_unknown(length, flag):
     assert in_library("options.TABLE[7]", options=f"TABLE = {dict.fromkeys(range(length), True)}")[1] is flag
+
+
+FILLED = """\
+from .checks import has_kernels
+TABLE = {"on": False}
+ALIAS = TABLE
+ALIAS["on"] = True
+if has_kernels():
+    TABLE["kernels"] = 1
+FIRST = False
+EARLY = FIRST
+FIRST = True
+class Settings:
+    on = False
+for each in (Settings,):
+    each.on = True
+OTHER = False
+"""
+
+
+@pytest.mark.parametrize("use", ["TABLE['on']", "EARLY", "FIRST", "Settings.on", "OTHER"])
+def test_what_fills_or_rebinds_a_name_runs_in_order_when_that_is_used(use):
+    real = {"has_kernels": bool}
+    exec(FILLED.partition("\n")[2], real)
+    parsed, flag = in_library(f"options.{use}", options=FILLED)
+    assert flag is eval(use, real)
+    assert ("checks" in parsed) is use.startswith("TABLE")
+
+
+def test_what_changes_another_module_runs_at_once():
+    options = "from . import checks\nchecks.ON = True\nOTHER = False\n"
+    assert in_library("options.OTHER or options.checks.ON", options=options, checks="ON = False")[1] is True
+
+
+DECORATED = """\
+from .checks import inverted, kept
+class Base:
+    @inverted
+    def off(self):
+        return False
+    @kept
+    def held(self):
+        return True
+    def plain(self):
+        return False
+"""
+DECORATORS = """\
+from functools import cached_property as kept
+def inverted(method):
+    return lambda self: not method(self)
+"""
+
+
+@pytest.mark.parametrize(("use", "flag"), [("plain()", False), ("off()", True), ("held is True", True)])
+def test_the_decorators_of_a_base_class_run_when_their_method_is_used(use, flag):
+    parsed, found = in_library(f"options.Base().{use}", options=DECORATED, checks=DECORATORS)
+    assert (found, "checks" in parsed) == (flag, use != "plain()")

@@ -323,6 +323,13 @@ def external(name: str) -> External:
     return External(name)
 
 
+class Deferred(NamedTuple):
+    """Statements of a module that run together, when one of the names that they define is first used."""
+
+    statements: list[ast.stmt]
+    names: tuple[str, ...]
+
+
 class Scope(Cell):
     __slots__ = (
         "born",
@@ -346,7 +353,7 @@ class Scope(Cell):
         self.outer_names: dict[str, Scope] | None = None  # declared `global` or `nonlocal`
         self.imports: dict[str, Callable[[], Value | None]] | None = None  # resolved when first used
         self.stars: tuple[Value, ...] = ()  # modules imported with `*`
-        self.waiting: dict[str, ast.stmt] | None = None  # statements that run when their name is first used
+        self.waiting: dict[str, Deferred] | None = None
 
     def binds(self, name: str) -> bool:
         return name in self.slots or name in (self.imports or ()) or name in (self.waiting or ())
@@ -396,8 +403,8 @@ class Descriptor(Value):
     __slots__ = ("function", "kind", "setter")
 
     def __init__(self, kind: str, function: Value, setter: Value | None = None) -> None:
-        self.kind = kind  # "property", "cached_property", "staticmethod" or "classmethod"
-        self.function = function
+        self.kind = kind  # "property", "cached_property", "staticmethod", "classmethod" or "waiting"
+        self.function = function  # of a waiting one, it gives the member itself
         self.setter = setter
 
 

@@ -100,6 +100,8 @@ def class_member(ancestors: tuple[Class | External, ...], name: str) -> Value | 
 def _bind(cx: Context, member: Value, receiver: Value, cls: Class, name: str) -> Value:
     """A class attribute, as seen through an instance or through the class itself."""
     through_class = type(receiver) is Class
+    if type(member) is Descriptor and member.kind == "waiting":
+        member = invoke(cx, member.function)
     if type(member) is Descriptor:
         if member.kind == "staticmethod":
             return member.function

@@ -19,13 +19,15 @@ from gradsight.domain.values import (
     Scope,
     Unknown,
     Value,
+    Wrapper,
     external,
     options_of,
 )
 from gradsight.interp.context import Activation, Context, site_of
 from gradsight.interp.installed_code import with_definition
+from gradsight.interp.module_outline import methods_that_can_wait
 from gradsight.interp.registries import note_code_left_out, open_registries
-from gradsight.interp.scopes import store_name
+from gradsight.interp.scopes import as_if_at_import, can_import, store_name
 from gradsight.interp.traits import looks_like_module
 from gradsight.semantics.dispatch import ancestry_of, is_modelled, modelled_ancestors
 from gradsight.semantics.host import Arguments, PathEnded, invoke, unknown
@@ -80,9 +82,32 @@ def _is_foreign(decorator: Value) -> bool:
     return type(decorator) is External and not is_modelled(decorator.name)
 
 
+def _can_wait(cx: Context, method: ast.stmt) -> bool:
+    """A library's file uses few of its base classes' methods, and their decorators import much."""
+    file, policy = cx.activation.scope.file, cx.program.policy
+    is_needed = policy.is_program or file is policy.entry or file.is_model or cx.activation.watched
+    return not is_needed and method in methods_that_can_wait(file)
+
+
+def _decorated_when_used(decorators: list[ast.expr], method: Function) -> Descriptor:
+    made: list[Value] = []
+
+    def decorated(cx: Context, _: Arguments) -> Value:
+        if not made and can_import(cx):
+            made.append(unknown(cx, "its decorator is not followed"))  # for a decorator that uses the method
+            as_if_at_import(cx, method.scope.file, lambda: made.append(_decorated(cx, decorators, method)))
+        return made[-1] if made else unknown(cx, "its decorator is not followed")
+
+    return Descriptor("waiting", Wrapper(decorated, (method,)))
+
+
 def run_function_definition(cx: Context, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     function = make_function(cx, node)
-    value = _decorated(cx, node.decorator_list, function) if node.decorator_list else function
+    value: Value = function
+    if node.decorator_list and _can_wait(cx, node):
+        value = _decorated_when_used(node.decorator_list, function)
+    elif node.decorator_list:
+        value = _decorated(cx, node.decorator_list, function)
     cx.program.defined[node] = function, value
     store_name(cx, node.name, value)
     return True

@@ -14,7 +14,7 @@ from typing import Final
 
 from gradsight.domain.events import Ending, NotFollowed
 from gradsight.domain.points import Mode, Site
-from gradsight.domain.values import Definition, Dict, Instance
+from gradsight.domain.values import Dict, Instance
 from gradsight.interp.budget import OutOfSteps
 from gradsight.interp.context import Context, site_of
 from gradsight.interp.registries import note_code_left_out
@@ -25,7 +25,7 @@ from gradsight.semantics.host import MODE, unknown
 from gradsight.semantics.optim.unlisted import havoc_unlisted
 from gradsight.semantics.python.builtins import exit_kind
 from gradsight.source.file import SourceFile, cached_on_file
-from gradsight.source.usage import last_name
+from gradsight.source.usage import last_name, own_nodes
 from gradsight.trace.events import EndingKind
 
 ANY_ERROR: Final = "*"  # among the handlers: a block that expects whatever is raised in it
@@ -68,17 +68,8 @@ def _is_worth_checking(file: SourceFile, statement: ast.stmt) -> bool:
     return False
 
 
-def _own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
-    """Without the insides of the functions and classes that it defines."""
-    pending: list[ast.AST] = [statement]
-    for node in pending:
-        yield node
-        if not isinstance(node, Definition | ast.ClassDef):
-            pending += ast.iter_child_nodes(node)
-
-
 def _can_return(statement: ast.stmt) -> bool:
-    return any(type(node) is ast.Return for node in _own_nodes(statement))
+    return any(type(node) is ast.Return for node in own_nodes(statement))
 
 
 def _havoc(cx: Context, statement: ast.stmt, mode: Mode) -> None:
@@ -89,7 +80,7 @@ def _havoc(cx: Context, statement: ast.stmt, mode: Mode) -> None:
     havoc(cx, [load_name(cx, name) for name in names], _REASON)
     havoc_unlisted(cx)
     note_code_left_out(cx)
-    for node in _own_nodes(statement):
+    for node in own_nodes(statement):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             store_name(cx, node.name, unknown(cx, _REASON))
         elif type(getattr(node, "ctx", None)) is not ast.Store:

@@ -18,6 +18,7 @@ from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     Class,
     Const,
+    Deferred,
     External,
     PossiblyUnbound,
     Scope,
@@ -32,7 +33,6 @@ from gradsight.interp.budget import Budget
 from gradsight.interp.context import Activation, Context
 from gradsight.interp.module_outline import (
     binds_by_name,
-    bound_names,
     defines_subclass_hook,
     may_define,
     outline_of,
@@ -110,9 +110,18 @@ def _run_installed_module(cx: Context, scope: Scope, module: str) -> None:
     outline = outline_of(scope.file, False)
     modelled = {name for name in outline.waiting if stands_for_source(f"{module}.{name}")}
     scope.slots.update({name: external(f"{module}.{name}") for name in modelled})
-    scope.waiting = {name: statement for name, statement in outline.waiting.items() if name not in modelled}
+    scope.waiting = {name: deferred for name, deferred in outline.waiting.items() if name not in modelled}
     cx.run([statement for statement in outline.eager if not _is_registration(statement)])
     open_registries(cx, scope)
+
+
+def _is_subclass(statement: ast.stmt) -> bool:
+    return type(statement) is ast.ClassDef and bool(statement.bases or statement.keywords)
+
+
+def _take(scope: Scope, deferred: Deferred) -> list[str]:
+    """Its names wait no longer. Gives those that did."""
+    return [name for name in deferred.names if scope.waiting and scope.waiting.pop(name, None)]
 
 
 def _run_module(cx: Context, scope: Scope) -> None:
@@ -123,10 +132,10 @@ def _run_module(cx: Context, scope: Scope) -> None:
         note_code_left_out(cx)
     elif cx.program.has_subclass_hooks or defines_subclass_hook(scope.file):
         cx.program.has_subclass_hooks = True  # so defining a class may register it
-        for name, statement in outline.waiting.items():
-            if type(statement) is ast.ClassDef and name in scope.waiting:
-                if statement.bases or statement.keywords:
-                    cx.run([scope.waiting.pop(name)])
+        for name, (statements, _) in outline.waiting.items():
+            if name in scope.waiting and any(map(_is_subclass, statements)):
+                _take(scope, scope.waiting[name])
+                cx.run(statements)
     if cx.program.left_code_out:
         open_registries(cx, scope)
 
@@ -141,16 +150,17 @@ def run_top_level(cx: Context) -> None:
     scope, body = cx.activation.scope, cx.activation.scope.file.tree.body
     can_wait = not (cx.program.policy.is_program or cx.activation.watched)
     if tables := [s for s in body if can_wait and _is_long_table(scope.file, s, _LARGEST_EAGER_TABLE)]:
-        scope.waiting = {name: s for name, s in outline_of(scope.file, False).waiting.items() if s in tables}
-        body = [statement for statement in body if statement not in scope.waiting.values()]
+        waiting, are_tables = outline_of(scope.file, False).waiting, set(tables).issuperset
+        scope.waiting = {name: one for name, one in waiting.items() if are_tables(one.statements)}
+        later = {statement for deferred in scope.waiting.values() for statement in deferred.statements}
+        body = [statement for statement in body if statement not in later]
     cx.run(body)
 
 
-def _run_waiting(cx: Context, scope: Scope, statement: ast.stmt) -> None:
-    assert scope.waiting is not None
-    names = [name for name in bound_names(statement) if scope.waiting.pop(name, None)]
-    assigned_since = {name: scope.slots[name] for name in names if name in scope.slots}
-    as_if_at_import(cx, scope.file, lambda: cx.run([statement]))
+def _run_waiting(cx: Context, scope: Scope, deferred: Deferred) -> None:
+    names = _take(scope, deferred)
+    assigned_since = {name: scope.slots[name] for name in deferred.names if name in scope.slots}
+    as_if_at_import(cx, scope.file, lambda: cx.run(deferred.statements))
     is_incomplete = cx.program.left_code_out and scope.file is not cx.program.policy.entry
     if is_incomplete or scope.file.is_installed:
         for name in names:
@@ -160,22 +170,27 @@ def _run_waiting(cx: Context, scope: Scope, statement: ast.stmt) -> None:
 
 def _define_now(cx: Context, scope: Scope, name: str) -> None:
     assert scope.waiting is not None
-    statement, policy = scope.waiting[name], cx.program.policy
+    deferred, policy = scope.waiting[name], cx.program.policy
+    statement = deferred.statements[0] if len(deferred.statements) == 1 else None
     builds_tables = policy.is_program or scope.file is policy.entry
     if isinstance(statement, ast.ImportFrom):
         alias = next(alias for alias in statement.names if (alias.asname or alias.name) == name)
         del scope.waiting[name]
         bind_alias(cx, scope, statement, alias)
-    elif not builds_tables and _is_long_table(scope.file, statement, _LARGEST_IMPORTED_TABLE):
+    elif statement and not builds_tables and _is_long_table(scope.file, statement, _LARGEST_IMPORTED_TABLE):
         del scope.waiting[name]
         scope.slots[name] = unknown(cx, f"`{name}` is too long a table to build for each file of a package")
-    elif cx.heap.epoch >= _DEEPEST_IMPORT:
-        _run_waiting(cx, scope, statement)
+    elif can_import(cx):
+        _run_waiting(cx, scope, deferred)
+
+
+def can_import(cx: Context) -> bool:
+    return cx.heap.epoch >= _DEEPEST_IMPORT
 
 
 def scope_of(cx: Context, found: FoundModule) -> Scope | None:
     """Runs the module when it is first needed."""
-    if found.path is None or cx.heap.epoch < _DEEPEST_IMPORT:
+    if found.path is None or not can_import(cx):
         return None
     if found.path not in cx.program.modules:
         if cx.program.policy.import_steps > _STEPS_OF_ALL_IMPORTS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
 from gradsight.source.file import SourceFile, cached_on_file, trait
@@ -87,6 +88,15 @@ def free_names(file: SourceFile, function: ast.AST) -> list[str]:
 @trait
 def outer_names(file: SourceFile, function: ast.AST) -> list[str]:
     return list(usage_of(file, function).outer)
+
+
+def own_nodes(statement: ast.AST) -> Iterator[ast.AST]:
+    """Without the insides of the functions and classes that it defines."""
+    pending = [statement]
+    for node in pending:
+        yield node
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+            pending += ast.iter_child_nodes(node)
 
 
 def parts_of(definition: ast.AST) -> list[ast.AST]:
