@@ -27,6 +27,16 @@ class Plain(nn.Module):
     def forward(self, x):
         return self.head(self.body(x))
 
+class Deep(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([Plain() for _ in range(8)])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
 class Faulty(nn.Module):
     def __init__(self):
         super().__init__()
@@ -114,6 +124,13 @@ def test_what_installed_code_does_wrong_by_itself_is_not_reported(analyse):
 def test_an_error_that_the_users_argument_causes_is_placed_at_the_call(analyse):
     report, _ = analyse("x.requires_grad_()\nzoo.Clipping()(x)\n")
     assert [(found.rule, found.primary.span.line) for found in report.findings] == [("inplace-on-leaf", 4)]
+
+
+def test_a_call_that_is_repeated_from_a_summary_is_placed_at_its_own_line(analyse):
+    calls = "".join(f"    {name} = model(x)\n" for name in "abcd")
+    report, _ = analyse(f"model = zoo.Deep()\nwith torch.no_grad():\n{calls}d.sum().backward()\n")
+    (finding,) = report.findings
+    assert {label.span.line for label in finding.related} == {4, 8}
 
 
 def test_a_forward_that_loses_sight_is_undone_and_the_fact_names_its_assumption(analyse):

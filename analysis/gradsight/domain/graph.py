@@ -92,7 +92,6 @@ class Node(Cell):
             self.constants,
         )
         node.scalar, node.owner, node.name = self.scalar, self.owner, self.name
-        node.source = self.source
         return node
 
     def edges(self) -> Iterator[tuple[Node, Tri]]:

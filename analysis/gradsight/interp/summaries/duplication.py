@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import fields
 from enum import Enum
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar, cast
 
 from gradsight.domain.events import Event
 from gradsight.domain.graph import Node
@@ -34,7 +34,7 @@ from gradsight.semantics.operators.signature import Layer
 from gradsight.trace.gradients import GradState
 from gradsight.trace.paths import ancestry
 
-_SHARED: Final = (Const, int, str, External, Meta, Site, Enum, Layer)
+_SHARED: Final = (Const, int, str, External, Meta, Enum, Layer)
 T = TypeVar("T")
 
 
@@ -62,11 +62,16 @@ class Duplicator:
             id(then.at.mode): now.at.mode,
         }
 
+    def site(self, site: T) -> T:
+        """All that installed code does is placed at the user's call."""
+        return cast(T, self.now.at.site) if site is self.then.at.site else site
+
     def point(self, at: ProgramPoint) -> ProgramPoint:
         find = self._contexts.get
         mode, loop = find(id(at.mode)) or self._mode(at.mode), find(id(at.loop)) or self._pass(at.loop)
         path_condition = find(id(at.path_condition)) or self._guard(at.path_condition)
-        fields = at.site, self._frame(at.frame), at.time + self.shift, mode, path_condition, loop, at.catching
+        site, frame = self.site(at.site), self.copies.get(at.frame) or self._frame(at.frame)
+        fields = site, frame, at.time + self.shift, mode, path_condition, loop, at.catching
         return tuple.__new__(ProgramPoint, fields)
 
     def _frame(self, frame: Frame) -> Frame:
@@ -94,7 +99,9 @@ class Duplicator:
             inside = mode.since > self.then.at.time
             then, now = self.then.at.mode, self.now.at.mode
             duplicate = mode._replace(since=mode.since + self.shift if inside else now.since)
-            if not inside and mode.site == then.site:
+            if inside:
+                duplicate = duplicate._replace(site=self.site(mode.site))
+            elif mode.site == then.site:
                 duplicate = duplicate._replace(site=now.site, label=now.label)
             self._contexts[id(mode)] = duplicate
         known: Mode = self._contexts[id(mode)]
@@ -103,7 +110,7 @@ class Duplicator:
     def _guard(self, path_condition: PathCondition | None) -> PathCondition | None:
         if id(path_condition) not in self._contexts and path_condition is not None:
             self._contexts[id(path_condition)] = PathCondition(
-                path_condition.site,
+                self.site(path_condition.site),
                 self._frame(path_condition.frame),
                 path_condition.time + self.shift,
                 self._guard(path_condition.parent),
@@ -114,7 +121,7 @@ class Duplicator:
         if id(loop) not in self._contexts and loop is not None:
             times = loop.loop_started + self.shift, loop.started + self.shift
             self._contexts[id(loop)] = LoopPass(
-                loop.site, self._frame(loop.frame), *times, loop.number, self._pass(loop.parent)
+                self.site(loop.site), self._frame(loop.frame), *times, loop.number, self._pass(loop.parent)
             )
         return loop and self._contexts[id(loop)]
 
@@ -139,6 +146,7 @@ class Duplicator:
                 epoch, self.point(node.at), tuple(map(find, node.inputs, node.inputs))
             )
             duplicate.owner = find(node.owner, node.owner)
+            duplicate.source = node.source and self.site(node.source)
             self.nodes.append(duplicate)
         for node in nodes:
             if node.saved:
@@ -160,6 +168,8 @@ class Duplicator:
                 return self.node(original)
             case ProgramPoint():
                 return self.point(original)
+            case Site():
+                return self.site(original)
             case GradState():
                 return UNKNOWN_GRAD  # a join has it from its options, whose gradients are not compared
             case TimeRange(earliest, latest, at, label):
@@ -206,12 +216,13 @@ class Duplicator:
             self._link_tensor(cell)
         elif type(cell) is Unknown:
             cell.node, cell.tensor, cell.inside = self.of((cell.node, cell.tensor, cell.inside))
-            cell.module = self.of(cell.module)
+            cell.module, cell.source = self.of(cell.module), self.site(cell.source)
             cell.attribute, cell.negates = self.of(cell.attribute), None
         elif type(cell) is List:
             cell.created += self.shift
         elif type(cell) is Instance:
             cell.at, cell.holder = self.point(cell.at), self.of(cell.holder)
+            cell.source = self.site(cell.source)
         return cell
 
     def _link_tensor(self, tensor: Tensor) -> None:
