@@ -1,12 +1,15 @@
 """Following installed code, and typing what is not followed, in a small package of the test's own."""
 
 import os
+import shutil
 
 import pytest
 
 from gradsight.engine.entry import analyse_entry
 from gradsight.engine.merging import merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
+from gradsight.interp import installed_code
+from gradsight.resolve import undone_calls
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.source.store import SourceStore
 
@@ -170,3 +173,48 @@ def test_a_result_holds_only_while_the_followed_files_are_unchanged(analyse, pre
     assert InstalledTypes(str(prefix), str(prefix), None).confirms(lookups)
     next(prefix.rglob("parts.py")).write_text(LIBRARY + "\n")
     assert not InstalledTypes(str(prefix), str(prefix), None).confirms(lookups)
+
+
+BUILDER = """
+def build(endless) -> nn.Module:
+    return Endless() if endless else Plain()
+"""
+
+
+@pytest.fixture
+def tries(prefix, tmp_path, monkeypatch):
+    """Analyses a program as a new process would, and gives its report and the number of calls it tried."""
+    shutil.copytree(prefix, tmp_path / "env")
+    (parts,) = (tmp_path / "env").rglob("parts.py")
+    parts.write_text(LIBRARY + BUILDER)
+    calls, attempt = [], installed_code.attempt
+    monkeypatch.setattr(installed_code, "attempt", lambda *given: calls.append(1) or attempt(*given))
+
+    def run(source):
+        calls.clear()
+        undone_calls._known.clear()
+        path, cache = str(tmp_path / "main.py"), str(tmp_path / "cache")
+        options = EngineOptions((), str(tmp_path / "env"), True, cache, Detail.EXPRESSIONS, frozenset([path]))
+        return analyse_entry(path, SourceStore({path: START + source}), options), len(calls)
+
+    run.parts = parts
+    return run
+
+
+def test_a_call_that_was_undone_is_not_tried_again_until_the_package_changes(tries):
+    source = "model = zoo.build(True)\nwith torch.no_grad():\n    out = model(x)\nout.sum().backward()\n"
+    (first, count), (second, again) = tries(source), tries(source)
+    assert first.findings and (count, again) == (1, 0)
+    assert second._replace(lookups=None) == first._replace(lookups=None)
+    assert str(tries.parts) in dict(second.lookups.sources)
+    tries.parts.write_text(tries.parts.read_text().replace("Endless() if endless else ", ""))
+    assert tries(source)[1] == 2  # the constructor, and now its `forward` too
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["zoo.build(False)", "zoo.build(bool(input()))", "zoo.build(x)", "zoo.Plain()\nzoo.build(True)"],
+)
+def test_a_call_with_other_arguments_or_after_another_one_is_tried(tries, other):
+    tries("zoo.build(True)")
+    assert tries(other)[1] == other.count("zoo.")

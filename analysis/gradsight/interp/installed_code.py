@@ -29,6 +29,7 @@ from gradsight.interp.budget import AllowanceSpent, Budget
 from gradsight.interp.context import Activation, Context
 from gradsight.interp.inlining import INSTALLED_STEPS
 from gradsight.interp.scopes import module_attribute, scope_of
+from gradsight.interp.summaries.call_keys import describe_call
 from gradsight.interp.traits import does_nothing_but_fill, only_initialises
 from gradsight.interp.unfollowed import opaque_call
 from gradsight.semantics.dispatch import may_follow
@@ -89,6 +90,7 @@ def _try(
     if key in cx.installed.given_up or not _is_affordable(cx):
         return None
     escaped = set(cx.log.escaped_nodes)
+    tested, selectors = set(cx.log.options_tested), set(cx.options.selectors)
     # A wrapper around a symbolic module cannot be known better than that module is.
     knows_all_given = all(
         _is_known(value) for value in given.values() if is_module(value) and value is not receiver
@@ -115,6 +117,7 @@ def _try(
         cx.budget, cx.activation = budget, outer
     if result is None:
         cx.installed.given_up.add(key)
+        cx.log.options_tested, cx.options.selectors = tested, selectors
     return result
 
 
@@ -126,7 +129,17 @@ def follow_name(cx: Context, name: str, arguments: Arguments) -> Value | None:
     if found is None:
         return None
     (definition, scope), given = found, _with_definitions(cx, arguments)
-    return _try(cx, last, f"{name} in {cx.site.text}", scope, None, given, partial(cx.call, definition))
+    installed, key, began = cx.installed, f"{name} in {cx.site.text}", cx.clock
+    # An earlier call may have changed the package's settings.
+    call = None if installed.steps or key in installed.given_up else describe_call(cx, name, given)
+    if call and (undone := installed.undone_before(call)):
+        installed.steps, cx.clock = undone.steps, began + undone.duration
+        installed.given_up.add(key)
+        return None
+    result = _try(cx, last, key, scope, None, given, partial(cx.call, definition))
+    if call and result is None:
+        installed.note_undone(call, installed.steps, cx.clock - began)
+    return result
 
 
 def _with_definitions(cx: Context, arguments: Arguments) -> Arguments:

@@ -15,6 +15,7 @@ from gradsight.resolve.description import Installed, Lookups
 from gradsight.resolve.environment import find_environment, package_folders
 from gradsight.resolve.modules import FoundModule, installed_module
 from gradsight.resolve.stamps import Stamps, stamp_of
+from gradsight.resolve.undone_calls import UndoneCall, recall, remember
 from gradsight.resolve.versions import installed_version
 
 if TYPE_CHECKING:
@@ -89,6 +90,16 @@ class InstalledTypes:
 
         self._sources.is_file(path)
         return parse_installed(path, self._sources[path])
+
+    def undone_before(self, call: str) -> UndoneCall | None:
+        """With these versions of the packages."""
+        found = recall(f"{self._packages} {call}", self._cache_folder)
+        self._sources.update(found.sources if found else {})
+        return found
+
+    def note_undone(self, call: str, steps: int, duration: int) -> None:
+        undone = UndoneCall(steps, duration, dict(self._sources))
+        remember(f"{self._packages} {call}", undone, self._cache_folder)
 
     def lookups(self) -> Lookups | None:
         """All that has been answered so far. None if nothing needed the environment."""
