@@ -88,6 +88,7 @@ class _Freezer:
         self._nodes: dict[graph.Node, Node] = {}
         self._assuming: dict[Node, Assumption] = {}
         self._spans: dict[object, Span] = {}
+        self._waiting_nodes: list[graph.Node] = []  # most records are nodes, so they have a loop of their own
         self._waiting: list[tuple[Any, Any, Callable[[Any], Fields]]] = []
         self._at: points.ProgramPoint | None = None  # of the event that is being frozen
         self._converters: dict[type, Callable[[Any], Any]] = {
@@ -118,15 +119,21 @@ class _Freezer:
         return record
 
     def finish(self) -> None:
-        while self._waiting:
-            original, record, describe = self._waiting.pop()
-            _set(record, "__dict__", describe(original))
+        nodes, others = self._waiting_nodes, self._waiting
+        while nodes or others:
+            while nodes:
+                node = nodes.pop()
+                _set(self._nodes[node], "__dict__", self._node(node))
+            while others:
+                original, record, describe = others.pop()
+                _set(record, "__dict__", describe(original))
         if self._assuming:
             since = min(node.at.time for node in self._assuming)
             later = (node for node in self._nodes.values() if node.at.time >= since)
-            for node in sorted(later, key=lambda node: node.at.time):
-                own = (self._assuming[node],) if node in self._assuming else ()
-                vars(node)["assumes"] = tuple(dict.fromkeys(_inherited_assumptions(node) + own))
+            for frozen in sorted(later, key=lambda node: node.at.time):
+                own = (self._assuming[frozen],) if frozen in self._assuming else ()
+                if own or any(source.assumes for source in frozen.inputs):
+                    vars(frozen)["assumes"] = tuple(dict.fromkeys(_inherited_assumptions(frozen) + own))
 
     def of(self, value: Any) -> Any:
         if (convert := self._converters.get(type(value))) is not None:
@@ -154,7 +161,7 @@ class _Freezer:
         record = self._nodes.get(node)
         if record is None:
             record = self._nodes[node] = _new(Node)
-            self._waiting.append((node, record, self._node))
+            self._waiting_nodes.append(node)
         return record
 
     def point(self, at: points.ProgramPoint) -> ProgramPoint:
@@ -182,7 +189,10 @@ class _Freezer:
         return self._records[id(grad)]
 
     def _node(self, node: graph.Node) -> Fields:
-        keywords = getattr(node.at.site.node, "keywords", None)
+        site, owner, constants, find = node.at.site.node, node.owner, node.constants, self._records.get
+        keywords = site.keywords if type(site) is ast.Call else None
+        if constants:  # the repetitions of a call share them
+            constants = find(id(constants)) or self._records.setdefault(id(constants), _constants(constants))
         if node.assumption:
             self._assuming[self.node(node)] = Assumption(node.assumption, self.span(node.at.site))
         return {
@@ -198,10 +208,10 @@ class _Freezer:
             "cut": node.cut,
             "zero_gradient": node.zero_gradient,
             "conversion": node.conversion,
-            "constants": node.constants and _constants(node.constants),
-            "keywords": tuple(keyword.arg or "" for keyword in keywords) if keywords else (),
+            "constants": constants,
+            "keywords": tuple([keyword.arg or "" for keyword in keywords]) if keywords else (),
             "scalar": node.scalar,
-            "owner": node.owner and self._record(node.owner, Tensor, self._tensor),
+            "owner": owner and (find(id(owner)) or self._record(owner, Tensor, self._tensor)),
             "name": node.name,
             "source": node.source and self.span(node.source),
         }

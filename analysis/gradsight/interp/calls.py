@@ -45,7 +45,7 @@ from gradsight.interp.imports import DYNAMIC_IMPORTS, import_dynamically
 from gradsight.interp.installed_code import call_installed
 from gradsight.interp.paths import for_each_option, gather
 from gradsight.interp.summaries.reuse import run_or_repeat
-from gradsight.interp.traits import is_generator, trains
+from gradsight.interp.traits import is_generator, trains, uses_torch
 from gradsight.interp.unfollowed import (
     DEEPEST_CALL,
     exceeded_limit,
@@ -152,6 +152,7 @@ def _run_body(
         frame, scope.slots[PLACE] = outer.frame, site
     watched = cx.observer is not None and cx.observer.watches(scope.file, node)
     activation = cx.activation = Activation(scope, frame, function, watched, on_yield=on_yield)
+    activation.is_without_torch = not uses_torch(scope.file)
     cx.program.reached[node] = None
     try:
         if watched and cx.observer is not None and cx.observer.sees_expressions:

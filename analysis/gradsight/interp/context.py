@@ -39,6 +39,7 @@ class Activation:
     breaks: list[Exit] = field(default_factory=list)
     continues: list[Exit] = field(default_factory=list)
     on_yield: Callable[[Value], None] | None = None
+    is_without_torch: bool = False  # a function of a file that never uses it
     handlers: tuple[str, ...] = ()  # the exceptions that its own innermost `try` catches
 
     @property

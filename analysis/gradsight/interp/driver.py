@@ -42,7 +42,6 @@ from gradsight.interp.context import (
     site_of,
 )
 from gradsight.interp.summaries.inputs import NameReads
-from gradsight.interp.traits import uses_torch
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.cancellation import Cancelled
 from gradsight.semantics.escapes import havoc_reachable
@@ -193,7 +192,7 @@ class Interpreter:
     def run(self, body: list[ast.stmt]) -> bool:
         if not body:
             return True
-        if self.activation.function is not None and not uses_torch(self.activation.scope.file):
+        if self.activation.is_without_torch:
             self.program.policy.steps_without_torch += len(body)
         budget, stop = self.budget, self.program.stop
         heap, world, executed = self.heap, self.world.slots, self.program.executed

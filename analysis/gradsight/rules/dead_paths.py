@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
-from gradsight.rules.evidence import reached_tensors, trained_by
+from gradsight.rules.evidence import loss_history, reached_tensors, trained_by
 from gradsight.rules.stop_gradients import Constants, Role, constant_operands, scored_samples
 from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, OptimizerGiven
@@ -72,16 +72,10 @@ def _edited_code(cut: Node) -> tuple[Span, Calls]:
 
 
 @derived
-def _history(trace: Trace) -> list[Node]:
-    """All that any loss is computed from, through cuts too."""
-    return list(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
-
-
-@derived
 def _callers(trace: Trace) -> dict[Span, set[Calls]]:
     """For each place that cuts something on its way to a loss, the different ways in which it is called."""
     callers: dict[Span, set[Calls]] = {}
-    for site, calls in map(_edited_code, filter(_is_cut, _history(trace))):
+    for site, calls in map(_edited_code, filter(_is_cut, loss_history(trace))):
         callers.setdefault(site, set()).add(calls)
     return callers
 
@@ -160,7 +154,7 @@ def dead_paths(trace: Trace, backward: Backward, root: Node, lost: Collection[Te
         trained = descendants((s for s in sources if not s.is_leaf or s.owner in wanted), history)
     near = list(ancestry([root], _is_above_cuts))
     constants = constant_operands(near, learned, {node for node in near if node.requires_grad is not False})
-    roles = _roles(root, constants, scored_samples(_history(trace)).intersection(near))
+    roles = _roles(root, constants, scored_samples(loss_history(trace)).intersection(near))
     meant = {
         cut: role or Role.UNTRAINED
         for cut, role in roles.items()

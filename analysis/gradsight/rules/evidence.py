@@ -58,6 +58,12 @@ def may_be_ruled_out(at: ProgramPoint, since: int) -> bool:
 
 
 @derived
+def loss_history(trace: Trace) -> list[Node]:
+    """All that any loss is computed from, through cuts too."""
+    return list(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
+
+
+@derived
 def reached_nodes(trace: Trace) -> set[Node]:
     return {node for backward in trace.of(Backward) for node in backward.reach}
 

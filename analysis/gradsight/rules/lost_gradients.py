@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from gradsight.rules.evidence import loss_history
 from gradsight.rules.reporting import Cause
 from gradsight.rules.wording import cut_reason
-from gradsight.trace.events import Backward
 from gradsight.trace.graph import Cut, Node, Tensor
 from gradsight.trace.measurements import GraphCut, ParameterSummary
 from gradsight.trace.paths import ancestry
@@ -19,7 +19,7 @@ def _last_uses(trace: Trace) -> dict[Tensor, Node | None]:
 @derived
 def _cuts_above(trace: Trace) -> dict[Tensor, Node]:
     """For each leaf, a cut of a value computed from it: one that a loss uses, else the last of a step."""
-    history = ancestry(root for backward in trace.of(Backward) for root in backward.roots)
+    history = loss_history(trace)
     others = sorted((event.node for event in trace.of(GraphCut)), key=lambda node: -node.at.time)
     found: dict[Tensor, Node] = {}
     seen: set[Node] = set()

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 from gradsight.rules.editing import variables
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.evidence import between
+from gradsight.rules.evidence import between, loss_history
 from gradsight.rules.reporting import Cause
 from gradsight.rules.stop_gradients import is_loss_function
 from gradsight.rules.syntax import Code
@@ -97,7 +97,7 @@ def explain(trace: Trace, code: Code, part: Part) -> Explanation:
 @derived
 def _unused_losses(trace: Trace) -> dict[Tensor, Node]:
     """For each tensor, a loss that is computed from it ahead of a backward, which does not go through it."""
-    used = set(ancestry(root for backward in trace.of(Backward) for root in backward.roots))
+    used = set(loss_history(trace))
     found: dict[Tensor, Node] = {}
     for loss in (event.node for event in trace.of(Operation)):
         if (

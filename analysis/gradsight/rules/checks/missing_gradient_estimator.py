@@ -55,7 +55,7 @@ from gradsight.rules.cuts import lost_parameters
 from gradsight.rules.editing.cuts import mendings
 from gradsight.rules.editing.expressions import replace
 from gradsight.rules.editing.variables import definition, read
-from gradsight.rules.evidence import read_tensors, trained_by
+from gradsight.rules.evidence import loss_history, read_tensors, trained_by
 from gradsight.rules.exact_values import numbers
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.stop_gradients import comparison_at, producers
@@ -83,6 +83,8 @@ _QUANTISED: Final = (
 
 @rule(Family.CUT, Severity.WARNING)
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
+    if not any(map(_is_candidate, loss_history(trace))):
+        return
     for backward in trace.of(Backward):
         # What gradients would reach if these two kinds of cut let them through.
         near = list(ancestry(backward.roots, lambda node, *_: node.cut is None or _is_candidate(node)))

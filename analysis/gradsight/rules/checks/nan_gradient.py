@@ -68,6 +68,8 @@ _POLES: Final = {
 _SMALL: Final = 1e-3
 _SMALL_BEFORE_ROOT: Final = 0.05  # where curves such as sRGB turn linear
 _USES_VALUES: Final = frozenset({"pow", "square", "mul", "mse_loss"})
+_MASKS: Final = frozenset({"where", "masked_fill", "nan_to_num"})
+_GUARDS: Final = frozenset({"max", "maximum", "clamp", "clamp_min", "add"})
 _MASKED: Final = "this is differentiated even where it is not chosen"
 
 
@@ -87,7 +89,10 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
         if node.inputs and node.requires_grad is not False:
             has_values = not values.keys().isdisjoint(node.inputs)
             hazard = (_at_a_pole(node, values) or _scaled_infinity(node, values)) if has_values else None
-            hazard = hazard or _masked(node) or _late_guard(node)
+            if hazard is None and node.operator in _MASKS:
+                hazard = _masked(node)
+            elif hazard is None and node.operator in _GUARDS:
+                hazard = _late_guard(node)
             if hazard and _is_differentiated(trace, node):
                 singular, is_masked = hazard.singular, node.operator in ("where", "masked_fill")
                 yield Violation(
@@ -153,8 +158,6 @@ def _scaled_infinity(node: Node, values: Mapping[Node, Values]) -> _Hazard | Non
 
 def _masked(node: Node) -> _Hazard | None:
     """An operation that replaces bad values. Their gradient is still computed, and zero times NaN is NaN."""
-    if node.operator not in ("where", "masked_fill", "nan_to_num"):
-        return None
     name = operator_name(node)
     if branch := _unguarded_branch(node) or _cleaned_result(node):
         message = f"{name} hides the bad values of {operator_name(branch)}, but their gradient is NaN"
@@ -228,17 +231,17 @@ def _uses_masked_nans(where: Node) -> Node | None:
     return None
 
 
+def _keeps_from_zero(guard: Node) -> bool:
+    if guard.operator in ("max", "maximum"):
+        return len(guard.inputs) == 2
+    return 0 < min(numbers(guard), default=0) <= _SMALL
+
+
 def _late_guard(guard: Node) -> _Hazard | None:
     """As in `x.square().sum().sqrt().clamp(min=eps)`: the program expects zeros, and guards too late."""
-    name = guard.operator
-    if not (
-        len(guard.inputs) == 2
-        if name in ("max", "maximum")
-        else name in ("clamp", "clamp_min", "add") and 0 < min(numbers(guard), default=0) <= _SMALL
-    ):
-        return None
     for root in guard.inputs:
-        if root.operator == "sqrt" or (root.operator == "pow" and numbers(root) == [0.5]):
+        is_root = root.operator == "sqrt" or (root.operator == "pow" and numbers(root) == [0.5])
+        if is_root and _keeps_from_zero(guard):
             squares = list(producers(root.inputs[0], also=("sum", "mean"))) if root.inputs else []
             if squares and all(
                 one.operator in ("square", "var") or (one.operator == "pow" and numbers(one) == [2])

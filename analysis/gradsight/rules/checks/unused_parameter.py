@@ -71,14 +71,13 @@ from gradsight.rules.absence import never_reached
 from gradsight.rules.cuts import untracked_losses
 from gradsight.rules.editing.expressions import wrap
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.evidence import is_fully_observed, reached_tensors, stepped_tensors
+from gradsight.rules.evidence import is_fully_observed, loss_history, reached_tensors, stepped_tensors
 from gradsight.rules.reductions import reductions
 from gradsight.rules.reporting import Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.unreached import explain, parts_of
-from gradsight.trace.events import Backward, Step, Store
+from gradsight.trace.events import Step, Store
 from gradsight.trace.labels import CONTAINERS
-from gradsight.trace.paths import ancestry
 from gradsight.trace.trace import Trace
 
 
@@ -87,8 +86,7 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     reached, stepped = reached_tensors(trace), stepped_tensors(trace)
     if trace.partial or reached.isdisjoint(stepped) or untracked_losses(trace):
         return
-    roots = (root for backward in trace.of(Backward) for root in backward.roots)
-    explained = {node.owner for node in ancestry(roots)}  # the rules about cuts judge these
+    explained = {node.owner for node in loss_history(trace)}  # the rules about cuts judge these
     explained |= {tensor for store in trace.of(Store) for tensor in store.replaced}
     awaited = (w for w, _, following in reductions(trace) if following and w.finds_unused is False)
     explained |= {tensor for wrapped in awaited for tensor in wrapped.parameters}  # DDP raises for these

@@ -10,7 +10,7 @@ from gradsight.rules.editing.calls import own_frames, side_by_side, spelling_of
 from gradsight.rules.editing.expressions import replace
 from gradsight.rules.editing.nodes import LOOPS, VARIABLES, SyntaxNode
 from gradsight.rules.editing.statements import move
-from gradsight.rules.evidence import next_steps
+from gradsight.rules.evidence import loss_history, next_steps
 from gradsight.rules.fixed_networks import is_kept_fixed
 from gradsight.rules.reporting import Fixes, fix
 from gradsight.rules.syntax import Code
@@ -57,7 +57,7 @@ def _is_out_of_place(trace: Trace, given: OptimizerGiven, model: Object) -> bool
         return True
     wanted = [tensor for tensor in trace.parameters if model in tensor.holders()]
     sizes = [Counter((tensor.name, tensor.shape) for tensor in side) for side in (held, wanted)]
-    history = ancestry(root for backward in trace.of(Backward) for root in backward.roots)
+    history = loss_history(trace)
     is_copy = sizes[0] == sizes[1] and not _is_in_series(trace, set(held), set(wanted))
     return is_copy or {node.owner for node in history}.isdisjoint(held)
 
