@@ -170,6 +170,16 @@ def _time_diagnostics(session: Session) -> tuple[float, float]:
     return first, time.perf_counter() - started
 
 
+def _time_bug(session: Session, ending: str) -> tuple[float, bool]:
+    """Until the first diagnostics after the edit, and whether those report an in-place write."""
+    started = time.perf_counter()
+    session.edit(IN_FORWARD, f"self.project(pooled).tanh(){ending}")
+    is_reported = any(found.get("code") == "inplace-on-saved" for found in session.diagnostics())
+    elapsed = time.perf_counter() - started
+    session.caught_up()
+    return elapsed, is_reported
+
+
 def project(bench: Bench) -> Iterator[Figure]:
     write_project(bench.folder)
     rounds = min(bench.rounds, PROJECT_ROUNDS)
@@ -183,10 +193,8 @@ def project(bench: Bench) -> Iterator[Figure]:
         hover = statistics.median(_time_hover(session, True) for _ in range(rounds))
         times = [_time_diagnostics(session) for _ in range(rounds)]
         edited, both = map(statistics.median, zip(*times, strict=True))
-        started = time.perf_counter()
-        session.edit(IN_FORWARD, "self.project(pooled).tanh().mul_(2)")
-        caught = any(found.get("code") == "inplace-on-saved" for found in session.diagnostics())
-        bug = time.perf_counter() - started
+        bug, caught = _time_bug(session, ".mul_(2)")
+        mended, stayed = _time_bug(session, ".mul(2)")
     print(f"A project of {count_lines(bench.folder):,} lines, with {' and '.join(PROJECT_FILES)} open")
     for name, value in {
         "cold check": cold,
@@ -195,14 +203,17 @@ def project(bench: Bench) -> Iterator[Figure]:
         "edit to the model's diagnostics": edited,
         "edit to both files' diagnostics": both,
         "typing a bug to its diagnostic": bug,
+        "mending it, until that goes": mended,
     }.items():
         print(f"  {name:40}{value * 1000:10.1f} ms", flush=True)
     yield Figure("project: edit to hover / cold check", hover / cold, 0.1)
     yield Figure("project: edit to the model's diagnostics / cold check", edited / cold, 0.1)
     yield Figure("project: edit to both files' diagnostics / cold check", both / cold, 0.1)
     yield Figure("project: typing a bug to its diagnostic / cold check", bug / cold, 0.1)
+    yield Figure("project: mending it, until that goes / cold check", mended / cold, 0.1)
     yield Figure("project: edit to hover / jedi-language-server's", hover / jedi, 1)
     yield Figure("project: a bug typed into `forward`, missed", not caught, 0)
+    yield Figure("project: that bug, still reported once it is mended", stayed, 0)
 
 
 def _write_data(folder: Path, in_each: int) -> None:
