@@ -120,7 +120,8 @@ def started(*guesses):
     agenda = Agenda(lambda job: None)
     agenda.add(FIRST)
     assert agenda.next_for_pool() == FIRST
-    agenda.foresee(FIRST, guesses)
+    for guess in guesses:
+        agenda.add(FIRST.for_run(guess))
     return agenda
 
 
@@ -143,10 +144,11 @@ def test_a_wrong_guess_counts_for_nothing():
     assert [result.report.reads for result in agenda.finished()] == [{"b.py"}]
 
 
-def test_a_guess_waits_for_all_certain_work():
+def test_a_wrong_guess_that_has_not_started_is_dropped():
     agenda, other = started(WRONG), Job("b.py", EngineOptions())
     agenda.add(other)
-    assert [agenda.next_for_pool(), agenda.next_for_pool()] == [other, FIRST.for_run(WRONG)]
+    agenda.finish(FIRST, result_with(RIGHT))
+    assert list(iter(agenda.next_for_pool, None)) == [FIRST.for_run(RIGHT), other]
 
 
 def test_a_later_run_that_fails_leaves_the_first_one_as_a_partial_result():

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gradsight.engine.joining import join_runs
-from gradsight.engine.reports import LaterRun
 from gradsight.workspace.jobs import Failure, Job, Outcome, Result
 
 
@@ -37,7 +36,6 @@ class Agenda:
         self._known = known
         self.first: deque[Job] = deque()
         self.later: deque[Job] = deque()
-        self._foreseen: deque[Job] = deque()  # later runs that a first one will probably ask for
         self._taken: set[Job] = set()
         self._outcomes: dict[Job, Outcome] = {}
         self._unfinished: set[Job] = set()  # one for each entry file
@@ -56,6 +54,7 @@ class Agenda:
         return first in self._outcomes and job not in (first, *later_jobs(first, self._outcomes[first]))
 
     def add(self, job: Job) -> None:
+        """A later run may be added as a guess, before the first has ended."""
         if job.options.later_run is None:
             self._unfinished.add(job)
         if job in self._taken:
@@ -66,14 +65,10 @@ class Agenda:
         else:
             (self.later if job.options.later_run else self.first).append(job)
 
-    def foresee(self, job: Job, runs: Iterable[LaterRun]) -> None:
-        self._foreseen.extend(map(job.for_run, runs))
-
     def next_for_pool(self) -> Job | None:
-        """Later runs are long, so they go first. A guess is only for a worker that would be idle."""
-        while self._foreseen and not (self.later or self.first):
-            if not self.is_wrong_guess(guess := self._foreseen.popleft()):
-                self.add(guess)
+        """Later runs are long, so they go first."""
+        while self.later and self.is_wrong_guess(self.later[0]):
+            self.later.popleft()
         return (self.later or self.first).popleft() if self.later or self.first else None
 
     def finish(self, job: Job, outcome: Outcome) -> None:

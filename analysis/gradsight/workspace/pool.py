@@ -86,7 +86,8 @@ def run_in_pool(
             if cancelled and cancelled():
                 raise Cancelled
             if isinstance(item, _Foreseen):
-                agenda.foresee(*item)
+                for run in item.runs:
+                    agenda.add(item.job.for_run(run))
                 employ_idle()
             elif item is not None:
                 outcome, is_full = _answer_of(item)
