@@ -5,10 +5,11 @@ from textwrap import dedent, indent
 
 import pytest
 
-from gradsight.interp import loops
+from gradsight.interp import calls, loops
 from gradsight.interp.liveness import dead_names
 from gradsight.source.file import parse_source
 from tests.harness.program import analyse
+from tests.inference.test_reuse import outcome
 
 HEAD = """\
 import torch
@@ -146,3 +147,40 @@ def test_a_stack_of_unknown_depth_gives_no_size_that_depends_on_the_depth():
     """
     rows = analyse(HEAD + dedent(source)).explanations
     assert next(row.facts.shape for row in rows if row.text == "result") == (1, 3, None, None)
+
+
+RECORDS = """\
+seen = []
+def batches():
+    for row in rows:
+        for side in "abc":
+            batch = {{"x": torch.ones(2), side: row}}
+            {made}
+            if flag(row):
+                yield batch
+optimizer = torch.optim.SGD([weight])
+for batch in batches():
+    x = batch["x"]
+    {used}
+    optimizer.zero_grad(); loss = (batch["x"] * weight).sum(); loss.backward(); optimizer.step()
+last = seen[-1]["x"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("made", "used", "is_merged"),
+    [
+        ("pass", "pass", True),
+        ("pass", "batch['x'] = x * weight", True),
+        ("pass", "x.requires_grad_()", True),
+        ("pass", "if 'c' in batch: (x * weight).numpy()", True),
+        ("if side == 'b': batch['x'] = weight * 2", "pass", False),
+        ("seen.append(batch)", "batch['x'] = x * weight", False),
+    ],
+)
+def test_a_generators_records_of_data_are_merged_without_a_change(made, used, is_merged, monkeypatch):
+    source = RECORDS.format(made=made, used=used)
+    merged, passes = outcome(HEAD + source), count_passes(source, monkeypatch)
+    monkeypatch.setattr(calls, "merge_records", lambda *given: None)
+    assert outcome(HEAD + source) == merged
+    assert (count_passes(source, monkeypatch) > passes) is is_merged

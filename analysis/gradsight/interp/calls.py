@@ -55,6 +55,7 @@ from gradsight.interp.unfollowed import (
     result_over_budget,
     result_without_following,
 )
+from gradsight.interp.yielded_records import merge_records
 from gradsight.semantics.autograd.custom import note_direct_call
 from gradsight.semantics.dispatch import call_external
 from gradsight.semantics.escapes import opaque_result, reachable
@@ -191,7 +192,7 @@ def _generator(cx: Context, function: Function, scope: Scope, receiver: Value | 
             drive(keep)
             return produced
 
-        began = cx.clock
+        began, before = cx.clock, cx.heap.snapshot()
         if scope.file.is_model or _must_finish(cx, function):
             run()
         elif within_allowance(cx, function.name, function.site, False, run) is None:
@@ -203,6 +204,7 @@ def _generator(cx: Context, function: Function, scope: Scope, receiver: Value | 
             (n for n in made if n.at.time > began), lambda _, source, live: source.at.time > began
         ):
             node.saved = ()
+        merge_records(cx, produced, before)
         return listed(cx, produced.items)
 
     generator = new_iterator(cx, start)

@@ -36,7 +36,7 @@ from gradsight.trace.gradients import GradState
 _MOST_PARTS: Final = 2000  # more are not looked at, and count as holding a graph
 
 
-def _hold_no_graph(cx: Context, held: Iterable[object]) -> bool:
+def hold_no_graph(cx: Context, held: Iterable[object]) -> bool:
     """Whether no module is among them, and nothing that may depend on a tensor that requires grad."""
     pending: list[Any] = list(held)
     seen = set()
@@ -73,7 +73,7 @@ def _hold_no_graph(cx: Context, held: Iterable[object]) -> bool:
 
 def moves_only_data(cx: Context, before: Snapshot) -> bool:
     """Whether nothing that has been stored since then has to do with gradients."""
-    return _hold_no_graph(cx, (cell.slots.get(key) for cell, key in cx.heap.changes(before)))
+    return hold_no_graph(cx, (cell.slots.get(key) for cell, key in cx.heap.changes(before)))
 
 
 def _flags(value: Value) -> set[object]:
@@ -92,7 +92,7 @@ def are_plain(cx: Context, changes: list[Change]) -> bool:
             return False
         if isinstance(old, Value) and isinstance(new, Value) and _flags(new) - _flags(old):
             return False
-    return _hold_no_graph(cx, (cell.slots.get(key) for cell, key, _ in changes))
+    return hold_no_graph(cx, (cell.slots.get(key) for cell, key, _ in changes))
 
 
 def only_add_data(cx: Context, changes: list[Change]) -> bool:
@@ -125,7 +125,7 @@ def drop_like_items(cx: Context, before: Snapshot) -> None:
         new = cell.slots.get(key)
         if type(old) is Items and type(new) is Items and not new.closed and len(new.values) > new.fixed + 2:
             *tail, last = new.values[new.fixed :]
-            kept = {_outline(one) if _hold_no_graph(cx, [one]) else one: one for one in tail}.values()
+            kept = {_outline(one) if hold_no_graph(cx, [one]) else one: one for one in tail}.values()
             if len(kept) < len(tail):
                 cx.heap.write(cell, key, new._replace(values=(*new.values[: new.fixed], *kept, last)))
 
