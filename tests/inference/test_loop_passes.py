@@ -184,3 +184,8 @@ def test_a_generators_records_of_data_are_merged_without_a_change(made, used, is
     monkeypatch.setattr(calls, "merge_records", lambda *given: None)
     assert outcome(HEAD + source) == merged
     assert (count_passes(source, monkeypatch) > passes) is is_merged
+
+
+def test_the_counter_of_an_inner_loop_calls_for_no_further_pass(monkeypatch):
+    loop = "for a in rows:\n    if flag(a):\n        for j, row in enumerate(rows): pass\n        print({})\n"
+    assert count_passes(loop.format("j"), monkeypatch) == count_passes(loop.format("0"), monkeypatch)

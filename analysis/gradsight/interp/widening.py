@@ -249,6 +249,10 @@ def widen(cx: Context, before: Snapshot, targets: Collection[str] = ()) -> None:
             cx.heap.write(cell, key, counter(cx, None))
         elif old is ABSENT and type(new) is Const and type(new.value) is float and type(cell) is not Scope:
             cx.heap.write(cell, key, unknown(cx, kind=Kind.FLOAT))
+        elif (
+            old is ABSENT and type(new) is PossiblyUnbound and type(new.value) is Unknown and new.value.least
+        ):
+            cx.heap.write(cell, key, PossiblyUnbound(counter(cx, 0)))  # an inner loop's, which starts again
         elif isinstance(old, Value) and isinstance(new, Value):
             if (wider := _widened(cx, present(old), present(new))) is not present(new):
                 cx.heap.write(cell, key, PossiblyUnbound(wider) if type(new) is PossiblyUnbound else wider)
