@@ -6,7 +6,8 @@ from textwrap import dedent, indent
 import pytest
 
 from gradsight.interp import calls, loops
-from gradsight.interp.liveness import dead_names
+from gradsight.interp.liveness import dead_names, temporaries
+from gradsight.results.explanations import GradPresence
 from gradsight.source.file import parse_source
 from tests.harness.program import analyse
 from tests.inference.test_reuse import outcome
@@ -37,6 +38,40 @@ def test_a_variable_is_dead_only_if_no_pass_can_read_its_last_value(body, dead):
     file = parse_source("a.py", f"def read(): return captured\nfor i in rows:\n{indent(body, '    ')}\n")
     loop = next(node for node in file.tree.body if isinstance(node, ast.For))
     assert dead_names(file, loop, file.tree) == {"i", *dead.split()}
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ("pass", "a i"),
+        ("return a", "i"),
+        ("a += 1", "i"),
+        ("else: print(i)", "a"),
+        ("nonlocal a", "i"),
+        ("return lambda: i", "a"),
+        ("return locals()", ""),
+    ],
+)
+def test_a_temporary_is_a_dead_variable_that_nothing_reads_after_the_loop(after, expected):
+    loop = "for i in rows:\n        if i: continue\n        a = i; b = b + a"
+    file = parse_source("a.py", f"def f():\n    {loop}\n    {after}\n")
+    (function,) = file.tree.body
+    assert temporaries(file, function.body[0], function) == expected.split()
+
+
+def test_a_pass_does_not_join_its_temporaries_with_those_of_the_others():
+    source = """\
+        def step(parameters):
+            for p in parameters:
+                if flag(): continue
+                own = p
+                own.data.add_(1)
+        parameters = [torch.ones(2, requires_grad=True) for _ in range(20)]
+        step(parameters)
+        first = parameters[0]
+    """
+    (first,) = (row.facts for row in analyse(HEAD + dedent(source)).explanations if row.text == "first")
+    assert first.grad is GradPresence.NONE  # a join of so many would give their gradients up
 
 
 def count_passes(source, monkeypatch):

@@ -80,3 +80,19 @@ def dead_names(file: SourceFile, loop: ast.For | ast.AsyncFor | ast.While, scope
     reads.read([loop.test] if isinstance(loop, ast.While) else [], targets)
     reads.block(loop.body, targets)
     return targets | usage_of(file, loop).bound.difference(reads.live, _captured_names(file, scope))
+
+
+@cached_on_file
+def temporaries(file: SourceFile, loop: ast.For | ast.AsyncFor | ast.While, function: ast.AST) -> list[str]:
+    """The dead variables that the function reads nowhere but in the loop's body."""
+    usage, inside = usage_of(file, function), set(loop.body)
+    if not usage.calls.isdisjoint(("locals", "vars", "eval", "exec")):
+        return []
+    pending, read = [function], set(usage.outer)
+    for node in pending:
+        if type(node) is ast.AugAssign:
+            read.update(target_names(node.target))
+        elif type(node) is ast.Name and type(node.ctx) is not ast.Store:
+            read.add(node.id)
+        pending += (child for child in ast.iter_child_nodes(node) if child not in inside)
+    return sorted(dead_names(file, loop, function).difference(read, _captured_names(file, function)))

@@ -14,7 +14,7 @@ from itertools import starmap
 from typing import Final
 
 from gradsight.domain.events import Backward, Ending, Step
-from gradsight.domain.heap import Snapshot
+from gradsight.domain.heap import ABSENT, Snapshot
 from gradsight.domain.joins import Joiner
 from gradsight.domain.points import LoopPass, Site
 from gradsight.domain.tensors import Tensor
@@ -29,7 +29,7 @@ from gradsight.domain.values import (
 )
 from gradsight.interp.branches import condition
 from gradsight.interp.context import Context, Exit, site_of
-from gradsight.interp.liveness import dead_names, target_names
+from gradsight.interp.liveness import dead_names, target_names, temporaries
 from gradsight.interp.loop_data import (
     are_plain,
     drop_like_items,
@@ -91,6 +91,14 @@ class _Loop:
             return self.targets
         return dead_names(scope.file, node, function.node if function else scope.file.tree)
 
+    def drop_temporaries(self) -> None:
+        """Else a branch would join them with the last pass's, and those joins would grow with each pass."""
+        node, scope, function = self.node, self.cx.activation.scope, self.cx.activation.function
+        if function is not None and isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            for name in temporaries(scope.file, node, function.node):
+                if name in scope.slots:
+                    self.cx.heap.write(scope, name, ABSENT)
+
     def run_body(self, item: Value) -> bool:
         program = self.cx.program
         outer, program.executed = program.executed, set()
@@ -114,6 +122,8 @@ class _Loop:
         cx.loop = LoopPass(
             self.site, activation.frame, self.started, cx.now().time, self.passes, self.outer[0]
         )
+        if self.passes:
+            self.drop_temporaries()
         self.passes += 1
         if type(item) is PossiblyUnbound:
             activation.continues.append(Exit(cx.heap.snapshot(), NONE))

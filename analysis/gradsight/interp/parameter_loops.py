@@ -45,6 +45,11 @@ def _read_beyond_keys(file: SourceFile, code: ast.AST) -> set[str]:
     return {name.id for name in names if name not in keys} | {""}
 
 
+@cached_on_file
+def _nodes_in(file: SourceFile, code: ast.AST) -> frozenset[ast.AST]:
+    return frozenset(ast.walk(code))
+
+
 def _tests_identity(node: ast.AST) -> bool:
     match node:
         case ast.Compare(left=ast.Constant()) | ast.Compare(comparators=[ast.Constant()]):
@@ -102,7 +107,8 @@ class ParameterLoop:
 
     def _stands_for_others(self, path: Path) -> bool:
         if path not in self.verdicts:
-            nodes = [node for code in (self.code, *path) for node in ast.walk(code)]
+            own = _nodes_in(self.cx.activation.scope.file, self.code)
+            nodes = own.union(*map(ast.walk, path - own))
             is_sorted = not self.is_first_run and isinstance(self.code, ast.stmt)
             may_differ = any(map(_tests_identity, nodes)) or (not is_sorted and any(map(_looks_up, nodes)))
             self.verdicts[path] = not may_differ

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from gradsight.results.absence import Absence, Effect
-from gradsight.rules.evidence import is_fully_observed, reached_tensors, read_tensors
+from gradsight.rules.evidence import is_fully_observed, possible_tensors, reached_tensors, read_tensors
 from gradsight.trace.events import Backward, OptimizerGiven
 from gradsight.trace.graph import Tensor
 from gradsight.trace.trace import Trace
@@ -43,7 +43,7 @@ def absences_in(trace: Trace) -> frozenset[Absence]:
     """Of a run that sees every path. Parameters that are made in the same places count as one."""
     found: set[Absence] = set()
     for effect, tensors in _affected(trace) if trace.of(Backward) and not trace.partial else ():
-        possible = {option for tensor in tensors for option in tensor.candidates()}
+        possible = possible_tensors(tensors)
         spared = {one for one in trace.parameters if is_fully_observed(one) and one not in possible}
         others = (one for one in trace.parameters if spared and one not in spared)
         found |= _never(effect, spared).difference(_absence(effect, one) for one in others)

@@ -85,7 +85,19 @@ def reached_tensors(trace: Trace) -> set[Tensor]:
 @derived
 def read_tensors(trace: Trace) -> set[Tensor]:
     """Those whose `.grad` the program looks at."""
-    return {tensor for read in trace.of(GradRead) for tensor in read.tensor.candidates()}
+    return possible_tensors(read.tensor for read in trace.of(GradRead))
+
+
+def possible_tensors(tensors: Iterable[Tensor]) -> set[Tensor]:
+    """These, and every tensor that one of them may be. Joins share most of their options."""
+    pending = list(tensors)
+    found = set(pending)
+    for tensor in pending:
+        for option in tensor.options:
+            if option not in found:
+                found.add(option)
+                pending.append(option)
+    return found
 
 
 def is_fully_observed(tensor: Tensor) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from gradsight.rules.reporting import Cause
@@ -12,7 +13,7 @@ from gradsight.source.spans import Span
 from gradsight.trace.events import Backward, Clear, Handed, NotFollowed, OptimizerGiven, Step
 from gradsight.trace.graph import Node, Origin, Tensor
 from gradsight.trace.labels import MODELLED
-from gradsight.trace.paths import descendants
+from gradsight.trace.paths import ancestry, descendants
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace, derived
 
@@ -61,14 +62,28 @@ def _unknown_parameter(trace: Trace, code: Code, tensor: Tensor, node: Node) -> 
     return node_cause(code, node) if node.origin is Origin.UNKNOWN and node.label else None
 
 
-def _unknown_on_the_way(backward: Backward, held: Sequence[Tensor]) -> Node | None:
+def _unknown_nodes(backward: Backward) -> list[Node]:
+    return [node for node in backward.reach if node.origin is Origin.UNKNOWN and node.inputs]
+
+
+def _in_doubt(backward: Backward) -> set[Tensor | None]:
+    """The tensors that it may not reach, as code that is not followed lies on the way."""
+    behind = ancestry(_unknown_nodes(backward), lambda _, source, live: source in backward.reach)
+    return {node.owner for node in behind} - {node.owner for node, sure in backward.reach.items() if sure}
+
+
+@derived
+def _doubts(trace: Trace) -> Callable[[Backward], set[Tensor | None]]:
+    """An update by hand has a step for each parameter, and all ask about the same backward."""
+    return cache(_in_doubt)
+
+
+def _unknown_on_the_way(trace: Trace, backward: Backward, held: Sequence[Tensor]) -> Node | None:
     """Code that is not followed between the loss and a parameter that the backward may not reach."""
-    unknown = [node for node in backward.reach if node.origin is Origin.UNKNOWN and node.inputs]
-    if not unknown:
+    if not (doubtful := _doubts(trace)(backward).intersection(held)):
         return None
-    doubtful = set(held) - {node.owner for node, sure in backward.reach.items() if sure}
     computed = descendants((node for node in backward.reach if node.owner in doubtful), backward.reach)
-    return next((node for node in unknown if node in computed), None)
+    return next(node for node in _unknown_nodes(backward) if node in computed)
 
 
 @derived
@@ -81,7 +96,7 @@ def _unknown_gradient(trace: Trace, code: Code, step: Step) -> Cause | None:
     trained = [(tensor, grad) for tensor, node, grad in step.grads if node.requires_grad is not False]
     times = {grad.filled.time for _, grad in trained if grad.filled}
     for backward in filter(None, map(_backwards_by_time(trace).get, sorted(times))):
-        if node := _unknown_on_the_way(backward, [tensor for tensor, _ in trained]):
+        if node := _unknown_on_the_way(trace, backward, [tensor for tensor, _ in trained]):
             return node_cause(code, node)
     if times or all(grad.present is not None for _, grad in trained):
         return None

@@ -75,7 +75,7 @@ from gradsight.rules.editing.configs import set_flag
 from gradsight.rules.editing.cuts import rejoining
 from gradsight.rules.editing.names import imported_name
 from gradsight.rules.editing.nodes import SyntaxNode
-from gradsight.rules.evidence import between
+from gradsight.rules.evidence import between, possible_tensors
 from gradsight.rules.reductions import reductions
 from gradsight.rules.reporting import Cause, Family, Fixes, Violation, fix, rule
 from gradsight.rules.syntax import Code
@@ -94,7 +94,8 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
     for wrapped, backwards, following in reductions(trace):
         if wrapped.finds_unused is not False or following is None or is_partial:
             continue
-        reached = {t for b in backwards for node in b.reach if node.owner for t in node.owner.candidates()}
+        owners = {node.owner for backward in backwards for node in backward.reach if node.owner}
+        reached = possible_tensors(owners)
         unreached = [t for t in wrapped.parameters if t not in reached and not (t.escaped or t.is_group)]
         if reached.isdisjoint(wrapped.parameters):
             continue  # the reduction never starts

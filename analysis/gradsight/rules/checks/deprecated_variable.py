@@ -32,6 +32,7 @@ from gradsight.results.findings import Severity
 from gradsight.rules.editing.nodes import SyntaxNode
 from gradsight.rules.reporting import Family, Violation, rule
 from gradsight.rules.syntax import Code
+from gradsight.source.file import SourceFile, cached_on_file
 from gradsight.source.spans import Span
 from gradsight.trace.events import Operation
 from gradsight.trace.trace import Trace
@@ -52,5 +53,11 @@ def check(trace: Trace, code: Code) -> Iterator[Violation]:
 
 
 def _is_first_use(code: Code, span: Span) -> bool:
-    name, calls = code.at(span).name, SyntaxNode.top(code.file(span)).walk(ast.Call, into_functions=True)
-    return not any(call.name in (name, "Variable") and call.span < span for call in calls)
+    first = _first_calls(code.file(span))
+    return not any(first.get(name, span) < span for name in (code.at(span).name, "Variable"))
+
+
+@cached_on_file
+def _first_calls(file: SourceFile) -> dict[str, Span]:
+    calls = sorted(SyntaxNode.top(file).walk(ast.Call, into_functions=True), key=lambda call: call.span)
+    return {call.name: call.span for call in reversed(calls)}

@@ -177,13 +177,14 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
 def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], Grad]) -> None:
     """Changes each gradient, weakly where it is not certain that the tensor is meant."""
     related = {relative: None for tensor in targets for relative in tensor.relatives()}
-    changed: dict[tuple[int, Tri], tuple[Grad, Grad]] = {}  # a model's parameters share a few states
+    changed: dict[object, tuple[Grad | None, Grad]] = {}  # a model's parameters share a few states
     for target, exact in (related | targets).items():
-        old = grad_of(cx, target)
-        if (id(old), exact) not in changed:
+        stored, old = target.slots.get(GRAD), grad_of(cx, target)
+        key = id(stored), old.present, old.fresh, target.escaped, exact
+        if key not in changed:
             new = change(old)
-            changed[id(old), exact] = old, (new if exact else old.join(new)).changed(time=cx.clock)
-        cx.heap.write(target, GRAD, changed[id(old), exact][1])
+            changed[key] = stored, (new if exact else old.join(new)).changed(time=cx.clock)
+        cx.heap.write(target, GRAD, changed[key][1])
 
 
 def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certain: Tri = True) -> None:
