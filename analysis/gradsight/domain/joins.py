@@ -355,7 +355,8 @@ def _one_of_many(machine: Machine, tensors: list[Tensor]) -> Tensor:
     joined = Tensor(epoch, node, reduce(join_meta, dict.fromkeys(tensor.meta for tensor in tensors)))
     joined.is_parameter = agreed(tensor.is_parameter for tensor in tensors)
     joined.inference = agreed(tensor.inference for tensor in tensors)
-    joined.name, joined.holder, joined.escaped = tensors[0].name, tensors[0].holder, True
+    joined.name, joined.holder = tensors[0].name, tensors[0].holder
+    joined.escaped = joined.is_parameter is not False or any(tensor.escaped for tensor in tensors)
     joined.optimizers = tuple(dict.fromkeys(one for tensor in tensors for one in tensor.optimizers))
     for tensor in tensors:
         if not tensor.escaped and tensor.node.requires_grad is not False:
@@ -367,13 +368,20 @@ def _is_plain_parameter(value: Value) -> TypeGuard[Tensor]:
     return type(value) is Tensor and value.is_parameter is True and not value.options
 
 
+def _is_plain_data(value: Value) -> TypeGuard[Tensor]:
+    """Such as the copies of a model's parameters in a moving average."""
+    return (
+        type(value) is Tensor and value.node.requires_grad is False and not (value.is_parameter or value.view)
+    )
+
+
 def join_all(machine: Machine, values: Iterable[Value]) -> Value | None:
     listed = list(map(present, values))
     if len(listed) > _LONGEST_EXACT_TABLE:
         listed = [_blurred(machine, value) for value in {_outline(v): v for v in listed}.values()]
-        if len(parameters := list(filter(_is_plain_parameter, listed))) > _LONGEST_EXACT_TABLE:
-            others = (value for value in listed if not _is_plain_parameter(value))
-            listed = [_one_of_many(machine, parameters), *others]
+        for is_alike in (_is_plain_parameter, _is_plain_data):
+            if len(alike := [value for value in listed if is_alike(value)]) > _LONGEST_EXACT_TABLE:
+                listed = [_one_of_many(machine, alike), *(value for value in listed if not is_alike(value))]
     joiner = Joiner(machine)
     result: Value | None = None
     for value in listed:
