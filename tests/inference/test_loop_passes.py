@@ -229,5 +229,5 @@ def test_the_counter_of_an_inner_loop_calls_for_no_further_pass(monkeypatch):
 @pytest.mark.parametrize(("odd", "flag"), [("torch.ones(2)", False), ("weight * 2", None)])
 def test_any_entry_of_a_long_table_of_tensors_may_be_picked(odd, flag):
     table = ", ".join(f"{key}: {odd if key == 30 else 'torch.ones(2)'}" for key in range(60))
-    rows = analyse(f"{HEAD}table = {{{table}}}\npicked = table[count]\n").explanations
+    rows = analyse(f"{HEAD}table = {{{table}}}\npicked = table[count()]\n").explanations
     assert [row.facts.requires_grad for row in rows if row.text == "picked"] == [flag]
