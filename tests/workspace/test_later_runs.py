@@ -108,6 +108,17 @@ def test_the_first_run_foresees_the_later_ones_once_it_trains(tmp_path, ending, 
     assert (guesses[0] == result.report.continuation.runs) is is_right
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_the_findings_of_the_first_runs_come_before_long_later_ones(tmp_path, jobs):
+    ending = "size = 0\n" * 1000 + "net.body.weight += 1\nif args.penalise: out.numpy()\n"
+    Project(tmp_path).write(FILES | {"train.py": FILES["train.py"] + ending + LATE_SELECTOR})
+    early = []
+    whole = Workspace(Options(jobs=jobs)).analyse([tmp_path], on_early=lambda *given: early.append(given))
+    findings, has_all = early[-1]
+    assert has_all and [finding.rule for finding in findings] == ["inplace-on-leaf"]
+    assert {"inplace-on-leaf", "needs-detach"} <= {finding.rule for finding in whole.findings}
+
+
 FIRST = Job("a.py", EngineOptions())
 RIGHT, WRONG = LaterRun((Option("--arch"),), (), True), LaterRun((), (), True)
 

@@ -9,6 +9,7 @@ import pytest
 
 from gradsight.engine.reports import EngineOptions
 from gradsight.project.settings import Options
+from gradsight.workspace import pool
 from gradsight.workspace.agenda import Agenda
 from gradsight.workspace.jobs import Failure, Job
 from gradsight.workspace.pool import run_in_pool
@@ -87,3 +88,20 @@ def test_a_death_in_the_pool_costs_only_its_own_job(tmp_path):
     outcomes = {job.path: outcome for job, outcome in run_in_pool(agenda, lambda job: job, texts, 1, None)}
     assert outcomes[first] == Failure(first, "its analysis process ended with status 7")
     assert [len(outcomes[path].report.findings) for path in others] == [1, 1]
+
+
+class Filling:
+    """Fills the process that unpickles it, as a long series of jobs would."""
+
+    def __reduce__(self):
+        return exec, ("import gradsight.engine.garbage as garbage; garbage._OBJECTS_PER_WORKER = -1",)
+
+
+def test_the_pool_replaces_a_worker_that_is_full(tmp_path, monkeypatch):
+    texts, agenda, made = {str(tmp_path / f"{name}.py"): BUG for name in "abc"}, Agenda(lambda job: None), []
+    monkeypatch.setattr(pool, "Worker", lambda **given: made.append(1) or Worker(**given))
+    for number, path in enumerate(texts):
+        agenda.add(Job(path, EngineOptions(python=Filling() if number == 0 else None)))
+    outcomes = [outcome for _, outcome in run_in_pool(agenda, lambda job: job, texts, 1, None)]
+    assert [len(outcome.report.findings) for outcome in outcomes] == [1, 1, 1]
+    assert len(made) == 2

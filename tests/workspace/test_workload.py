@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gradsight.engine.reports import EngineOptions
+from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.workspace import workload
 from gradsight.workspace.jobs import Job
 
@@ -15,10 +15,12 @@ LIBRARY = "def helper(): pass\n" * 500
 
 @pytest.fixture
 def planned(tmp_path, monkeypatch):
-    def planned(files, workers=None):
+    def planned(files, workers=None, detail=Detail.FINDINGS):
         for name, text in files.items():
             (tmp_path / name).write_text(text)
-        plan = workload.plan_work([Job(str(tmp_path / name), EngineOptions()) for name in files], workers)
+        plan = workload.plan_work(
+            [Job(str(tmp_path / name), EngineOptions(detail=detail)) for name in files], workers
+        )
         return [Path(job.path).name for job in plan.jobs], plan.workers
 
     monkeypatch.setattr(workload, "_cores", lambda: 8)
@@ -40,3 +42,10 @@ def test_each_script_gets_a_worker_up_to_the_number_of_cores_or_the_one_asked_fo
 @pytest.mark.parametrize("text", ["", LOOP])
 def test_a_tiny_project_needs_no_pool(planned, text):
     assert planned({"a.py": text, "b.py": text}) == (["a.py", "b.py"], 1)
+
+
+@pytest.mark.parametrize("other", ["", "def train(loss):\n    loss.backward()\n"])
+def test_a_script_that_trains_gets_a_pool_for_its_later_run_but_not_in_an_editor(planned, other):
+    files = {"train.py": LOOP, "library.py": LIBRARY * 2, "other.py": other}
+    assert planned(files)[1] > 1
+    assert planned(files, detail=Detail.EXPRESSIONS)[1] == 1

@@ -10,20 +10,24 @@ import gc
 import sys
 from typing import Final
 
-_OBJECTS_PER_COLLECTION: Final = 5_000_000  # about 500 MB
+_OBJECTS_PER_COLLECTION: Final = 3_000_000  # about 300 MB
+_OBJECTS_PER_WORKER: Final = 4_000_000
 _OBJECTS_OF_A_LONG_JOB: Final = 1_000_000
 _COLLECTIONS_PER_GENERATION: Final = 2  # the job that a collection interrupts becomes old garbage
 _LEAST_BLOCKS_TO_COLLECT: Final = 1_000_000  # about 80 MB
 _MOST_OBJECTS_UNCOLLECTED: Final = 200_000
 
 
-def collect_rarely() -> None:
-    gc.set_threshold(_OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_GENERATION, _COLLECTIONS_PER_GENERATION)
+def collect_rarely(is_replaceable: bool = False) -> None:
+    """A pool's worker is replaced between jobs, so it collects only in a very long one."""
+    objects = _OBJECTS_PER_WORKER + _OBJECTS_OF_A_LONG_JOB if is_replaceable else _OBJECTS_PER_COLLECTION
+    objects = max(objects, gc.get_threshold()[0])
+    gc.set_threshold(objects, _COLLECTIONS_PER_GENERATION, _COLLECTIONS_PER_GENERATION)
 
 
-def is_due_for_collection() -> bool:
-    """Whether the next job may set one off."""
-    return gc.get_count()[0] > _OBJECTS_PER_COLLECTION - _OBJECTS_OF_A_LONG_JOB
+def is_full() -> bool:
+    """Whether a new worker would cost less than this one's garbage."""
+    return gc.get_count()[0] > _OBJECTS_PER_WORKER
 
 
 class IdleCollector:

@@ -46,7 +46,7 @@ class Agenda:
         return not self._unfinished
 
     @property
-    def may_grow(self) -> bool:
+    def awaits_first_runs(self) -> bool:
         return not self._unfinished <= self._outcomes.keys()
 
     def is_wrong_guess(self, job: Job) -> bool:

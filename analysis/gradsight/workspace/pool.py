@@ -9,7 +9,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
-from gradsight.engine.garbage import is_due_for_collection
+from gradsight.engine.garbage import is_full
 from gradsight.engine.reports import LaterRun
 from gradsight.project.settings import Options
 from gradsight.results.cancellation import Cancelled
@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.1
 
 class _Answer(NamedTuple):
     outcome: Outcome
-    is_full: bool  # the worker would soon have to collect its garbage, and a new one costs less
+    was_last: bool  # the worker is full of garbage
 
 
 class _Foreseen(NamedTuple):
@@ -43,7 +43,7 @@ class _Ended(NamedTuple):
 
 def _run(job: Job, workspace: Workspace) -> _Answer:
     outcome = run_job(job, workspace.sources, None, False, workspace.send_early)
-    return _Answer(outcome, is_due_for_collection())
+    return _Answer(outcome, is_full())
 
 
 def _answer_of(ended: _Ended) -> _Answer:
@@ -73,11 +73,14 @@ def run_in_pool(
     def employ_idle() -> None:
         while idle and (job := agenda.next_for_pool()):
             start(idle.pop(), job)
-        while idle and not agenda.may_grow:
+        while idle and not agenda.awaits_first_runs:
             idle.pop().close()  # now, as it takes a while to free its memory
 
+    def new_worker() -> Worker:
+        return workers.enter_context(closing(Worker(is_long_lived=False)))
+
     with ExitStack() as workers:
-        idle = [workers.enter_context(closing(Worker(is_long_lived=False))) for _ in range(size)]
+        idle = [new_worker() for _ in range(size)]
         employ_idle()
         while not agenda.is_done:
             item = None
@@ -90,10 +93,10 @@ def run_in_pool(
                     agenda.add(item.job.for_run(run))
                 employ_idle()
             elif item is not None:
-                outcome, is_full = _answer_of(item)
-                if is_full:
+                outcome, was_last = _answer_of(item)
+                if was_last:
                     item.worker.close()
-                idle.append(workers.enter_context(closing(Worker(False))) if is_full else item.worker)
+                idle.append(new_worker() if was_last else item.worker)
                 agenda.finish(item.job, outcome)
                 employ_idle()  # first, since the caller may take long to store the outcome
                 if not agenda.is_wrong_guess(item.job):

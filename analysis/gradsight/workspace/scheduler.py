@@ -61,6 +61,10 @@ class Scheduler:
             elif self.options.raise_crashes:
                 raise RuntimeError(f"{outcome.path}: {outcome.message}\n{outcome.traceback}")
             yield from agenda.finished()
+            if self.on_early is not None and job.options.later_run is None:
+                waiting = agenda.waiting_results()
+                if any(result.report.continuation.is_long for result in waiting):
+                    self.on_early(waiting, not agenda.awaits_first_runs)
 
     def known(self, job: Job, even_in_part: bool = False) -> Result | None:
         """The job's result, if it takes no analysis. `even_in_part` does without its later runs."""
@@ -115,10 +119,6 @@ class Scheduler:
                 )
                 agenda.finish(job, outcome)
                 yield job, outcome
-                if queue is agenda.first and self.on_early is not None:
-                    waiting = agenda.waiting_results()
-                    if any(result.report.continuation.is_long for result in waiting):
-                        self.on_early(waiting, not queue)
 
 
 def _stored_in(job: Job) -> str | None:

@@ -18,8 +18,8 @@ from gradsight.source.errors import UnreadableSource
 from gradsight.workspace.jobs import Job
 
 _SCRIPT_COST: Final = 20_000
-_TRAINING_COST: Final = 200_000
-_LOOP_COST: Final = 100_000  # of a function or a class that trains, which is followed as a script is
+_TRAINING_COST: Final = 200_000  # and mostly as much again for a later run
+_LOOP_COST: Final = 100_000
 _NOTEBOOK_BYTES: Final = 5_000
 _MOST_PASSES: Final = 3  # of a script through all the code, so in a small project each job is short
 _COST_OF_A_WORKER: Final = 40_000  # with less to do, a process costs more than it saves
@@ -34,6 +34,7 @@ _TRAINS: Final = re.compile(rb"backward|train|\.fit\(")
 class _Guess(NamedTuple):
     own: int  # for the file's own code
     followed: int  # for the program that it starts
+    loop: int = 0  # for a training loop that it only defines
 
 
 class Plan(NamedTuple):
@@ -47,10 +48,11 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
         return Plan(list(jobs), 1)
     guesses = {job.path: _guess(job.path) for job in jobs}
     most = _MOST_PASSES * sum(guess.own for guess in guesses.values())
-    costs = {path: guess.own + min(guess.followed, most) for path, guess in guesses.items()}
-    # A script that trains mostly has a later run too. An editor would rather have the first one soon.
-    trainers = (job for job in jobs if guesses[job.path].followed == _TRAINING_COST)
-    later_runs = [costs[job.path] for job in trainers if job.options.detail is Detail.FINDINGS]
+    # An editor would rather have its first findings soon than wait for a pool to start.
+    wants_all = jobs[0].options.detail is Detail.FINDINGS
+    followed = {path: guess.followed or wants_all * guess.loop for path, guess in guesses.items()}
+    costs = {path: guess.own + min(followed[path], most) for path, guess in guesses.items()}
+    later_runs = (costs[path] for path in costs if wants_all and followed[path] == _TRAINING_COST)
     total, longest = sum(costs.values()) + sum(later_runs), max(costs.values())
     # However many workers there are, the run lasts as long as its longest job.
     useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
@@ -68,7 +70,7 @@ def _guess(path: str) -> _Guess:
     except UnreadableSource:
         data = b""
     if not _STARTS_WORK.search(data):
-        return _Guess(1 + len(data), _LOOP_COST if _HOLDS_A_LOOP.search(data) else 0)
+        return _Guess(1 + len(data), 0, _LOOP_COST if _HOLDS_A_LOOP.search(data) else 0)
     return _Guess(len(data), _TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
 
 

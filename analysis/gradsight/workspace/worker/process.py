@@ -117,6 +117,6 @@ def serve(is_long_lived: bool) -> NoReturn:
     importlib.import_module("gradsight.engine.entry")  # now, rather than for the first request
 
     gc.freeze()
-    collect_rarely()
+    collect_rarely(is_replaceable=not is_long_lived)
     gc.enable()
     queue.work()
