@@ -99,7 +99,7 @@ class Filling:
 
 def test_the_pool_replaces_a_worker_that_is_full(tmp_path, monkeypatch):
     texts, agenda, made = {str(tmp_path / f"{name}.py"): BUG for name in "abc"}, Agenda(lambda job: None), []
-    monkeypatch.setattr(pool, "Worker", lambda **given: made.append(1) or Worker(**given))
+    monkeypatch.setattr(pool, "Worker", lambda **given: made.append(1) or client.Worker(**given))
     for number, path in enumerate(texts):
         agenda.add(Job(path, EngineOptions(python=Filling() if number == 0 else None)))
     outcomes = [outcome for _, outcome in run_in_pool(agenda, lambda job: job, texts, 1, None)]
