@@ -94,11 +94,16 @@ class Settings:
     on = False
 for each in (Settings,):
     each.on = True
+SET = {}
+def set_up():
+    SET["on"] = False
+set_up()
+SET["on"] = True
 OTHER = False
 """
 
 
-@pytest.mark.parametrize("use", ["TABLE['on']", "EARLY", "FIRST", "Settings.on", "OTHER"])
+@pytest.mark.parametrize("use", ["TABLE['on']", "EARLY", "FIRST", "Settings.on", "SET['on']", "OTHER"])
 def test_what_fills_or_rebinds_a_name_runs_in_order_when_that_is_used(use):
     real = {"has_kernels": bool}
     exec(FILLED.partition("\n")[2], real)

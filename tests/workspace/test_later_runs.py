@@ -136,6 +136,13 @@ def started(*guesses):
     return agenda
 
 
+def test_a_job_that_is_asked_for_twice_ends_once():
+    agenda = Agenda(lambda job: result_with())
+    agenda.add(FIRST)
+    agenda.add(FIRST)
+    assert agenda.is_done and list(agenda.finished()) == [result_with()]
+
+
 def test_a_right_guess_is_not_run_twice():
     agenda = started(RIGHT)
     agenda.finish(agenda.next_for_pool(), result_with(reads=["b.py"]))

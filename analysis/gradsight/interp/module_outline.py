@@ -114,7 +114,8 @@ def _ties(body: list[ast.stmt], effects: list[_Effects], own: set[str]) -> list[
     for index, names in enumerate(ties):
         for name in names:
             writers.setdefault(name, []).append(index)
-    if all(len(indices) == 1 for indices in writers.values()):
+    changing = [name for name, indices in writers.items() if len(indices) > 1]
+    if not changing:
         return ties
     reads = [_names_read(statement) & own for statement in body]
     # What is put into an object may as well go into those that it was made from.
@@ -125,6 +126,8 @@ def _ties(body: list[ast.stmt], effects: list[_Effects], own: set[str]) -> list[
             filled += reads[index].difference(filled)
     for index, names in enumerate(reads):
         ties[index] |= {name for name in names if writers[name][-1] > index}
+        if names and effects[index].does_more:  # the file's functions may read any name
+            ties[index] |= {name for name in changing if writers[name][0] < index < writers[name][-1]}
     return ties
 
 
@@ -179,12 +182,11 @@ def methods_that_can_wait(file: SourceFile) -> set[ast.stmt]:
         members = {name for statement in cls.body for name in bound_names(statement)}
         used = {s: set().union(*map(_names_read, getattr(s, "decorator_list", [s]))) for s in cls.body}
         used_in_class = set().union(*used.values())
-        for method, names in used.items():
-            if type(method) is ast.FunctionDef and not (
-                method.name.startswith("__") or method.name in used_in_class
-            ):
-                if names.isdisjoint(members) and not all(hasattr(builtins, name) for name in names):
-                    found.add(method)
+        for method in (statement for statement in cls.body if type(statement) is ast.FunctionDef):
+            is_needed = method.name.startswith("__") or method.name in used_in_class
+            is_cheap = all(hasattr(builtins, name) for name in used[method])
+            if not (is_needed or is_cheap or used[method] & members):
+                found.add(method)
     return found
 
 

@@ -55,11 +55,11 @@ class Agenda:
 
     def add(self, job: Job) -> None:
         """A later run may be added as a guess, before the first has ended."""
-        if job.options.later_run is None:
-            self._unfinished.add(job)
         if job in self._taken:
             return
         self._taken.add(job)
+        if job.options.later_run is None:
+            self._unfinished.add(job)
         if result := self._known(job):
             self.finish(job, result)
         else:
