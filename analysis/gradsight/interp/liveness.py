@@ -83,16 +83,22 @@ def dead_names(file: SourceFile, loop: ast.For | ast.AsyncFor | ast.While, scope
 
 
 @cached_on_file
+def _places_read(file: SourceFile, function: ast.AST) -> dict[str, list[tuple[int, int]]]:
+    places: dict[str, list[tuple[int, int]]] = {}
+    for node in ast.walk(function):
+        name = node.target if type(node) is ast.AugAssign else node
+        if type(name) is ast.Name and (name is not node or type(name.ctx) is not ast.Store):
+            places.setdefault(name.id, []).append((name.lineno, name.col_offset))
+    return places
+
+
+@cached_on_file
 def temporaries(file: SourceFile, loop: ast.For | ast.AsyncFor | ast.While, function: ast.AST) -> list[str]:
     """The dead variables that the function reads nowhere but in the loop's body."""
-    usage, inside = usage_of(file, function), set(loop.body)
+    usage, places = usage_of(file, function), _places_read(file, function)
     if not usage.calls.isdisjoint(("locals", "vars", "eval", "exec")):
         return []
-    pending, read = [function], set(usage.outer)
-    for node in pending:
-        if type(node) is ast.AugAssign:
-            read.update(target_names(node.target))
-        elif type(node) is ast.Name and type(node.ctx) is not ast.Store:
-            read.add(node.id)
-        pending += (child for child in ast.iter_child_nodes(node) if child not in inside)
-    return sorted(dead_names(file, loop, function).difference(read, _captured_names(file, function)))
+    first, last = loop.body[0], loop.body[-1]
+    start, end = (first.lineno, first.col_offset), (last.end_lineno or 0, last.end_col_offset or 0)
+    names = dead_names(file, loop, function).difference(usage.outer, _captured_names(file, function))
+    return sorted(name for name in names if all(start <= place < end for place in places.get(name, ())))
