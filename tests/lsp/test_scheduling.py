@@ -1,6 +1,7 @@
 """What the server asks of its worker, which here answers only when a test says so."""
 
 import asyncio
+import itertools
 from concurrent.futures import Future
 
 from lsprotocol import types
@@ -18,9 +19,12 @@ class Scene:
 
     def __init__(self, folder):
         self.requests = asyncio.Queue()
-        documents = Documents()
-        self.path = documents.open(types.TextDocumentItem((folder / "a.py").as_uri(), "python", 1, "x = 1\n"))
-        self.analyses = Analyses(self, documents, self)
+        self.documents, self.uri = Documents(), (folder / "a.py").as_uri()
+        self.path = self.write("x = 1\n")
+        self.analyses = Analyses(self, self.documents, self)
+
+    def write(self, text):
+        return self.documents.open(types.TextDocumentItem(self.uri, "python", 1, text))
 
     def submit(self, state, request, *, urgent=False, on_early=None):
         future = Future()
@@ -69,28 +73,50 @@ def test_a_second_hover_does_not_wait_for_a_long_analysis(tmp_path):
     asyncio.run(play())
 
 
-def test_early_findings_show_only_if_they_have_changed(tmp_path):
-    def results(rules, has_all=True):
-        place = Label(Span("a.py", 0, 1, 1, 1, 2), "")
-        findings = tuple(Finding(rule, Severity.ERROR, "", place, "") for rule in rules)
-        return FileResults(findings=findings, has_every_first_run=has_all)
+def results(rules, has_all=True, path="closed.py"):
+    """A finding for each letter, on lines of their own."""
+    places = (Label(Span(path, 0, line, 1, line, 2), "") for line in itertools.count(1))
+    findings = (Finding(rule, Severity.ERROR, "", next(places), "") for rule in rules)
+    return FileResults(findings=tuple(findings), has_every_first_run=has_all)
 
-    async def shown_first(scene, early, whole):
-        scene.analyses.invalidate(debounce=False)
-        first = asyncio.create_task(scene.analyses.report(scene.path, urgent=True, even_early=True))
-        request = await scene.next_request("analyse_file")
-        request.answer_early(early)
-        for _ in range(10):
-            await asyncio.sleep(0)
+
+async def shown_first(scene, early, whole):
+    """If `whole` is None, an edit cuts the analysis short."""
+    scene.analyses.invalidate(debounce=False)
+    first = asyncio.create_task(scene.analyses.report(scene.path, urgent=True, even_early=True))
+    request = await scene.next_request("analyse_file")
+    request.answer_early(early)
+    for _ in range(10):
+        await asyncio.sleep(0)
+    if whole is not None:
         request.set_result(whole)
         await scene.analyses.report(scene.path, urgent=True)
-        return "".join(finding.rule for finding in (await first).results.findings)
+    return (await first).results.findings
 
+
+def test_early_findings_show_only_if_they_have_changed_and_those_of_later_runs_stay(tmp_path):
     async def play():
         scene = Scene(tmp_path)
-        assert await shown_first(scene, results("a"), results("az")) == "a"
-        assert await shown_first(scene, results("a"), results("az")) == "az"
-        assert await shown_first(scene, results("", has_all=False), results("az")) == "az"
-        assert await shown_first(scene, results(""), results("z")) == ""
+        for early, whole, expected in [
+            (results("a"), results("az"), "a"),
+            (results("a"), results("ay"), "ay"),
+            (results("", has_all=False), results("az"), "az"),
+            (results(""), None, "z"),
+            (results("b"), results("bz"), "bz"),
+            (results("c", has_all=False), results("bc"), "cbz"),
+        ]:
+            assert "".join(finding.rule for finding in await shown_first(scene, early, whole)) == expected
+
+    asyncio.run(play())
+
+
+def test_a_finding_of_a_later_run_moves_with_its_line_and_goes_if_that_changes(tmp_path):
+    async def play():
+        scene = Scene(tmp_path)
+        scene.write("x = 1\ny = 2\n")
+        await shown_first(scene, results(""), results("xy", path=scene.path))
+        scene.write("new = 0\n\nx = 1\ny = 3\n")
+        shown = await shown_first(scene, results("n", path=scene.path), None)
+        assert [(finding.rule, finding.primary.span.line) for finding in shown] == [("n", 1), ("x", 3)]
 
     asyncio.run(play())

@@ -119,6 +119,26 @@ def test_the_findings_of_the_first_runs_come_before_long_later_ones(tmp_path, jo
     assert {"inplace-on-leaf", "needs-detach"} <= {finding.rule for finding in whole.findings}
 
 
+def test_the_long_later_runs_of_a_lone_script_leave_this_process_and_give_the_same(tmp_path, monkeypatch):
+    ending = "size = 0\n" * 2000 + "if args.report == 'show': parts.REPORTS[args.report](loss)\n"
+    Project(tmp_path).write(FILES | {"train.py": FILES["train.py"] + ending})
+    are_later = []
+
+    def analyse(jobs):
+        are_later.clear()
+        return Workspace(Options(jobs=jobs)).analyse([tmp_path / "train.py"], Detail.EXPRESSIONS)
+
+    def spy(job, *rest):
+        are_later.append(job.options.later_run is not None)
+        return run_job(job, *rest)
+
+    monkeypatch.setattr(scheduler, "run_job", spy)
+    alone = analyse(1)
+    assert are_later == [False, True, True]
+    assert analyse(2) == alone
+    assert are_later == [False]
+
+
 FIRST = Job("a.py", EngineOptions())
 RIGHT, WRONG = LaterRun((Option("--arch"),), (), True), LaterRun((), (), True)
 

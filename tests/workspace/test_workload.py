@@ -49,3 +49,21 @@ def test_a_script_that_trains_gets_a_pool_for_its_later_run_but_not_in_an_editor
     files = {"train.py": LOOP, "library.py": LIBRARY * 2, "other.py": other}
     assert planned(files)[1] > 1
     assert planned(files, detail=Detail.EXPRESSIONS)[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "workers", "expected"),
+    [
+        ([], None, 0),
+        ([9000], None, 1),
+        ([500, 9000], None, 1),
+        ([3000, 9000, 9000], None, 3),
+        ([9000] * 3, 1, 1),
+    ],
+)
+def test_long_later_runs_get_a_pool_once_their_first_runs_have_ended(monkeypatch, steps, workers, expected):
+    monkeypatch.setattr(workload, "_cores", lambda: 8)
+    costs = {Job(f"{number}.py", EngineOptions()): each for number, each in enumerate(steps)}
+    plan = workload.plan_later_runs(costs, workers)
+    assert plan.workers == expected
+    assert [costs[job] for job in plan.jobs] == sorted(steps, reverse=True)

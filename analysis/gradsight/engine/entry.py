@@ -34,7 +34,6 @@ from gradsight.views.facts import explanations
 from gradsight.views.inferred_parameters import inferred_rows
 from gradsight.views.parameters import backward_reaches
 
-_LONG_RUN_STEPS: Final = 1000
 _NO_SEARCH: Final = "the search for fixes stopped before this one, as the file has too many findings"
 
 
@@ -63,8 +62,7 @@ def _continuation(runner: Runner, claimed: dict[Finding, Violation]) -> Continua
             Claim(_completed(finding, violation, runner.sources, runner.on_crash), violation.absence)
             for finding, violation in claimed.items()
         )
-    is_long = runner.steps >= _LONG_RUN_STEPS
-    return Continuation(runner.later, claims, frozenset(runner.tested), runner.selects, is_long)
+    return Continuation(runner.later, claims, frozenset(runner.tested), runner.selects, runner.steps)
 
 
 def _quick_hover(runner: Runner, options: EngineOptions, place: tuple[int, int]) -> EntryReport:

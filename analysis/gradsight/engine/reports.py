@@ -70,7 +70,7 @@ class Continuation(NamedTuple):
     claims: tuple[Claim, ...] = ()
     options: frozenset[Option] = frozenset()  # whose defaults decided something
     selects: bool = False  # some are selectors, for whose other values no run confirms a fact
-    is_long: bool = False
+    steps: int = 0  # that this run took; a later one takes as many or more
 
 
 class EntryReport(NamedTuple):

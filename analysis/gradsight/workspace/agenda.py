@@ -87,6 +87,10 @@ class Agenda:
         while self._finished:
             yield self._finished.popleft()
 
+    def first_run_steps(self, job: Job) -> int:
+        result = _result_of(self._outcomes[job.for_run(None)])
+        return result.report.continuation.steps if result else 0
+
     def waiting_results(self) -> list[Result]:
         """Of the first runs whose later ones have not all ended."""
         outcomes = (self._outcomes.get(job) for job in self._unfinished)

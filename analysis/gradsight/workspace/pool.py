@@ -22,7 +22,7 @@ from gradsight.workspace.worker.messages import WorkspaceState
 if TYPE_CHECKING:
     from gradsight.workspace.snapshot import Workspace
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.01  # the editor's hovers are answered in these polls
 
 
 class _Answer(NamedTuple):

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Final
 
 from gradsight.engine.reports import Detail
 from gradsight.project.settings import Options
@@ -19,7 +20,9 @@ from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Job, Outcome, Result, run_job
 from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.reuse import brought_up_to_date
-from gradsight.workspace.workload import plan_work
+from gradsight.workspace.workload import plan_later_runs, plan_work
+
+_LONG_RUN_STEPS: Final = 1000
 
 
 class _Environments:
@@ -63,7 +66,7 @@ class Scheduler:
             yield from agenda.finished()
             if self.on_early is not None and job.options.later_run is None:
                 waiting = agenda.waiting_results()
-                if any(result.report.continuation.is_long for result in waiting):
+                if any(result.report.continuation.steps >= _LONG_RUN_STEPS for result in waiting):
                     self.on_early(waiting, not agenda.awaits_first_runs)
 
     def known(self, job: Job, even_in_part: bool = False) -> Result | None:
@@ -105,20 +108,26 @@ class Scheduler:
     def _compute(self, agenda: Agenda) -> Iterator[tuple[Job, Outcome]]:
         ordered, workers = plan_work([*agenda.first, *agenda.later], self.options.jobs)
         if workers > 1:
+            agenda.first = deque(job for job in ordered if job.options.later_run is None)
+        else:
+            yield from self._run_here(agenda, agenda.first)
+            steps = {job: agenda.first_run_steps(job) for job in agenda.later}
+            ordered, workers = plan_later_runs(steps, self.options.jobs)
+            agenda.later = deque(ordered)
+        if workers > 1:
             from gradsight.workspace.pool import run_in_pool  # subprocess is slow to import
 
-            agenda.first = deque(job for job in ordered if job.options.later_run is None)
             yield from run_in_pool(agenda, self._widened, self.sources.unsaved, workers, self.cancelled)
-            return
-        for queue in (agenda.first, agenda.later):
-            while queue:
-                self._poll()
-                job = queue.popleft()
-                outcome = run_job(
-                    self._widened(job), self.sources, self.cancelled, self.options.raise_crashes
-                )
-                agenda.finish(job, outcome)
-                yield job, outcome
+        else:
+            yield from self._run_here(agenda, agenda.later)
+
+    def _run_here(self, agenda: Agenda, queue: deque[Job]) -> Iterator[tuple[Job, Outcome]]:
+        while queue:
+            self._poll()
+            job = queue.popleft()
+            outcome = run_job(self._widened(job), self.sources, self.cancelled, self.options.raise_crashes)
+            agenda.finish(job, outcome)
+            yield job, outcome
 
 
 def _stored_in(job: Job) -> str | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from gradsight.engine.reports import Detail
@@ -23,6 +23,7 @@ _LOOP_COST: Final = 100_000
 _NOTEBOOK_BYTES: Final = 5_000
 _MOST_PASSES: Final = 3  # of a script through all the code, so in a small project each job is short
 _COST_OF_A_WORKER: Final = 40_000  # with less to do, a process costs more than it saves
+_STEPS_OF_A_WORKER: Final = 2000  # the same, in the steps of a first run
 _MOST_WORKERS: Final = 16  # each parses the shared modules again
 _LONG_JOB_SHARE: Final = 1 / 50
 
@@ -60,6 +61,14 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
     long_costs = {path: cost for path, cost in costs.items() if cost > total * _LONG_JOB_SHARE}
     ordered = sorted(jobs, key=lambda job: -long_costs.get(job.path, 0))
     return Plan(ordered, min(workers or min(useful, _cores(), _MOST_WORKERS), len(jobs)))
+
+
+def plan_later_runs(steps: Mapping[Job, int], workers: int | None) -> Plan:
+    """Each has the steps of its first run, which tell more than a guess from the text."""
+    ordered = sorted(steps, key=lambda job: -steps[job])
+    total, longest = sum(steps.values()), max(steps.values(), default=0)
+    useful = 1 + (total - longest) // _STEPS_OF_A_WORKER
+    return Plan(ordered, min(useful, workers or min(_cores(), _MOST_WORKERS), len(ordered)))
 
 
 def _guess(path: str) -> _Guess:

@@ -6,7 +6,7 @@ import asyncio
 import itertools
 import logging
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from contextlib import suppress
@@ -20,6 +20,7 @@ from gradsight.workspace.files import SourceStore
 from gradsight.workspace.worker.client import Request, Worker, WorkerFailed, settle
 from gradsight_server.lsp import requests
 from gradsight_server.lsp.documents import Documents, OpenFile
+from gradsight_server.lsp.early_findings import EarlyFindings
 from gradsight_server.lsp.locations import Locations
 from gradsight_server.lsp.preferences import Preferences, PreferenceStore
 from gradsight_server.lsp.reports import FileReport, Snapshot
@@ -45,11 +46,6 @@ class _Revision:
         return path in self.reports and self.reports[path].done()
 
 
-def _counted(report: FileReport) -> Counter[tuple[str, str]]:
-    """Without their places, which an edit moves."""
-    return Counter((finding.rule, finding.message) for finding in report.results.findings)
-
-
 class Analyses:
     def __init__(self, worker: Worker, documents: Documents, preferences: PreferenceStore) -> None:
         self._worker = worker
@@ -59,8 +55,7 @@ class Analyses:
         self._revision: _Revision | None = None
         self._awaited: set[futures.Future[Any]] = set()
         self._quiet_from = 0.0
-        self._found: dict[str, Counter[tuple[str, str]]] = {}  # in each file's last report
-        self._found_first: dict[str, Counter[tuple[str, str]]] = {}  # the same, by the first runs alone
+        self._early_findings: defaultdict[str, EarlyFindings] = defaultdict(EarlyFindings)
         self._appeared: set[str] = set()  # until the worker has answered a request that names them
 
     def notice(self, paths: Iterable[str]) -> None:
@@ -103,7 +98,7 @@ class Analyses:
         """The report on the text as it is when this returns; `None` if the file is not open then.
 
         An urgent caller does not wait for a pause in the typing. `even_closed` reads a script from disk.
-        `even_early` also takes a report of only some findings, if those have changed and the rest is slow.
+        `even_early` also takes a report from before the later runs, if its findings have changed.
         """
         while True:
             if not urgent:
@@ -179,18 +174,16 @@ class Analyses:
         return self._revision
 
     async def _analyse(self, revision: _Revision, file: OpenFile) -> FileReport | None:
+        findings, early = self._early_findings[file.path], revision.early[file.path]
+
         def offer(report: FileReport) -> None:
-            found = _counted(report)
-            is_news = bool(found - self._found.get(file.path, Counter()))
-            if report.results.has_every_first_run:
-                is_news |= found != self._found_first.get(file.path, found)
-                self._found_first[file.path] = found
-            if is_news and not revision.early[file.path].done():
-                revision.early[file.path].set_result(report)
+            if (completed := findings.completed(report)) and not early.done():
+                findings.note_shown(completed)
+                early.set_result(completed)
 
         request = partial(requests.analyse_file, file.path)
         if report := await self._build(revision.snapshot, file, request, on_early=offer):
-            self._found[file.path] = _counted(report)
+            findings.note_whole(report)
         return report
 
     async def _build(
