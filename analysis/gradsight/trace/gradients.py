@@ -53,6 +53,11 @@ class GradState(Generic[P]):
         life = self.present, self.fresh, self.applied, self.doubled
         return (*life, self.scaled, self.tracked, self.read, self.discarded)
 
+    @property
+    def life(self) -> object:
+        """Equal for states that differ only in their time, for as long as their points are kept."""
+        return self.flags, id(self.filled), id(self.stepped), id(self.cleared)
+
     def after_backward(self, at: P, scaled: Tri, creates_graph: Tri) -> GradState[P]:
         doubled = either(self.doubled, self.applied)
         tracked = both(either(creates_graph, both(self.present, self.tracked)), None)

@@ -177,13 +177,13 @@ def grad_of(cx: Host, tensor: Tensor) -> Grad:
 def update_grads(cx: Host, targets: dict[Tensor, Tri], change: Callable[[Grad], Grad]) -> None:
     """Changes each gradient, weakly where it is not certain that the tensor is meant."""
     related = {relative: None for tensor in targets for relative in tensor.relatives()}
-    changed: dict[object, tuple[Grad | None, Grad]] = {}  # a model's parameters share a few states
+    changed: dict[object, tuple[Grad, Grad]] = {}  # a model's parameters share a few states
     for target, exact in (related | targets).items():
-        stored, old = target.slots.get(GRAD), grad_of(cx, target)
-        key = id(stored), old.present, old.fresh, target.escaped, exact
+        old = grad_of(cx, target)
+        key = old.life, exact
         if key not in changed:
             new = change(old)
-            changed[key] = stored, (new if exact else old.join(new)).changed(time=cx.clock)
+            changed[key] = old, (new if exact else old.join(new)).changed(time=cx.clock)
         cx.heap.write(target, GRAD, changed[key][1])
 
 
