@@ -93,8 +93,7 @@ def analyse(
 
 def analyse_whole(path: str, sources: SourceStore, options: EngineOptions) -> EntryReport:
     first = analyse_entry(path, sources, options)
-    later = [analyse_entry(path, sources, options._replace(later_run=run)) for run in first.continuation.runs]
-    return join_runs(first, later)
+    return join_runs(first, lambda run: analyse_entry(path, sources, options._replace(later_run=run)))
 
 
 @contextmanager

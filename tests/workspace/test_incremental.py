@@ -22,6 +22,7 @@ from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import Project
 from tests.workspace.random_edits import compare_after_edits
 from tests.workspace.test_later_runs import FILES as WITH_OPTIONS
+from tests.workspace.test_variant_jobs import FILES as WITH_VARIANTS
 
 FILES = {
     "gradsight.toml": "",
@@ -215,5 +216,6 @@ def test_incremental_and_fresh_results_are_the_same_after_random_edits(tmp_path)
     for seed, name in enumerate(["node-trainer", "mood-classifier-finetune"]):
         shutil.copytree(Path(__file__).parents[1] / "programs" / name / "bug", tmp_path / name)
         carried += compare_after_edits(tmp_path / name, seed, 8)
-    carried += compare_after_edits(Project(tmp_path / "options").write(WITH_OPTIONS).root, 0, 25)
+    for name, files in {"options": WITH_OPTIONS, "variants": WITH_VARIANTS}.items():
+        carried += compare_after_edits(Project(tmp_path / name).write(files).root, 0, 25)
     assert carried["add_layout"] > 10 and carried["insert"] + carried["change"] > 10

@@ -150,7 +150,7 @@ def result_with(*runs, reads=()):
 def started(*guesses):
     agenda = Agenda(lambda job: None)
     agenda.add(FIRST)
-    assert agenda.next_for_pool() == FIRST
+    assert agenda.next_job() == FIRST
     for guess in guesses:
         agenda.add(FIRST.for_run(guess))
     return agenda
@@ -165,20 +165,20 @@ def test_a_job_that_is_asked_for_twice_ends_once():
 
 def test_a_right_guess_is_not_run_twice():
     agenda = started(RIGHT)
-    agenda.finish(agenda.next_for_pool(), result_with(reads=["b.py"]))
+    agenda.finish(agenda.next_job(), result_with(reads=["b.py"]))
     assert not list(agenda.finished())
     agenda.finish(FIRST, result_with(RIGHT))
-    assert agenda.next_for_pool() is None
+    assert agenda.next_job() is None
     assert [result.report.reads for result in agenda.finished()] == [{"b.py"}]
 
 
 def test_a_wrong_guess_counts_for_nothing():
     agenda = started(WRONG)
-    guess = agenda.next_for_pool()
+    guess = agenda.next_job()
     agenda.finish(FIRST, result_with(RIGHT))
     agenda.finish(guess, Failure("a.py", "it crashed"))
     assert agenda.is_wrong_guess(guess) and not agenda.is_done
-    agenda.finish(agenda.next_for_pool(), result_with(reads=["b.py"]))
+    agenda.finish(agenda.next_job(), result_with(reads=["b.py"]))
     assert [result.report.reads for result in agenda.finished()] == [{"b.py"}]
 
 
@@ -186,11 +186,11 @@ def test_a_wrong_guess_that_has_not_started_is_dropped():
     agenda, other = started(WRONG), Job("b.py", EngineOptions())
     agenda.add(other)
     agenda.finish(FIRST, result_with(RIGHT))
-    assert list(iter(agenda.next_for_pool, None)) == [FIRST.for_run(RIGHT), other]
+    assert list(iter(agenda.next_job, None)) == [FIRST.for_run(RIGHT), other]
 
 
 def test_a_later_run_that_fails_leaves_the_first_one_as_a_partial_result():
     agenda = started()
     agenda.finish(FIRST, result_with(RIGHT, reads=["b.py"]))
-    agenda.finish(agenda.next_for_pool(), Failure("a.py", "it crashed"))
+    agenda.finish(agenda.next_job(), Failure("a.py", "it crashed"))
     assert list(agenda.finished()) == [Failure("a.py", "it crashed", partial=result_with(reads=["b.py"]))]

@@ -54,7 +54,6 @@ def test_a_script_that_trains_gets_a_pool_for_its_later_run_but_not_in_an_editor
 @pytest.mark.parametrize(
     ("steps", "workers", "expected"),
     [
-        ([], None, 0),
         ([9000], None, 1),
         ([500, 9000], None, 1),
         ([3000, 9000, 9000], None, 3),

@@ -151,7 +151,7 @@ def _analyse(runner: Runner, options: EngineOptions, on_foreseen: Foreseen | Non
         has_relative_imports=any(
             type(each) is ast.ImportFrom and each.level for each in runner.file.tree.body
         ),
-        continuation=_continuation(runner, claimed) if runner.later else Continuation(),
+        continuation=_continuation(runner, claimed) if runner.later or later else Continuation(),
         absences=absences,
     )
 

@@ -1,13 +1,29 @@
-"""Joins the report of a script's run with its options' defaults, and those of its later runs."""
+"""Says which later runs count, and joins their reports with that of the run with the options' defaults."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Final
 
 from gradsight.engine.merging import distinct_findings
-from gradsight.engine.reports import Continuation, EntryReport
+from gradsight.engine.reports import Continuation, EntryReport, LaterRun
 from gradsight.results.explanations import EntryExplanation, EntryKind, TensorFacts
 from gradsight.trace.options import Option, option_assumptions
+
+VARIANT_STEPS: Final = 20_000  # no further variant counts once they have taken so many together
+
+ReportOf = Callable[[LaterRun], EntryReport | None]
+
+
+def runs_after(report: EntryReport, report_of: ReportOf) -> Iterator[tuple[LaterRun, EntryReport | None]]:
+    """A variant that has no report yet is expected to take as long as the run that planned it."""
+    spent = 0
+    for run in report.continuation.runs:
+        if spent < VARIANT_STEPS:
+            later = report_of(run)
+            yield run, later
+            spent += (later or report).continuation.steps if run.variant else 0
+            yield from runs_after(later, report_of) if later else ()
 
 
 def with_option_defaults(
@@ -35,19 +51,24 @@ def with_option_defaults(
     return tuple(result)
 
 
-def join_runs(first: EntryReport, later: Sequence[EntryReport]) -> EntryReport:
-    """`later` are in the order of `first.continuation.runs`, and may lack some."""
+def join_runs(first: EntryReport, report_of: ReportOf) -> EntryReport:
+    """Some later runs may lack a report."""
     runs, claims, options, selects, _ = first.continuation
     if not runs:
         return first
+    counted = list(runs_after(first, report_of))
+    later = [report for _, report in counted if report]
     reports, absences = [first, *later], frozenset().union(*(report.absences for report in later))
     confirmed = [claim.finding for claim in claims if claim.absences <= absences]
     rows = [row for report in reports for row in report.explanations]
+    if runs[0].variant is None:  # else the first run has used no default
+        is_unconfirmed = selects or not all(report for _, report in counted)
+        rows = list(with_option_defaults(rows, options, is_unconfirmed))
     backwards = {row.span: row for report in reversed(reports) for row in report.backwards}
     return first._replace(
         findings=tuple(distinct_findings([*(f for report in reports for f in report.findings), *confirmed])),
         reads=first.reads.union(*(report.reads for report in later)),
-        explanations=with_option_defaults(rows, options, unconfirmed=selects or len(later) < len(runs)),
+        explanations=tuple(rows),
         backwards=tuple(backwards.values()),
         steps=tuple(dict.fromkeys(step for report in reports for step in report.steps)),
         callers=tuple(dict.fromkeys(caller for report in reports for caller in report.callers)),

@@ -24,12 +24,26 @@ class Detail(IntEnum):
     EXPRESSIONS = 2  # for hovers and lenses
 
 
+Skipped = tuple[tuple[str, tuple[int, ...]], ...]  # in each body that has run; see `executed.py`
+
+
+class Variant(NamedTuple):
+    """Another value for a selector."""
+
+    option: Option
+    value: str
+    is_file: bool
+    functions: tuple[str, ...]  # the methods of the class that the value names, or its function
+    skipped: Skipped  # by the run that found the value on offer
+
+
 class LaterRun(NamedTuple):
-    """A run with the options unknown. This is all that it needs of the first, so it is a job of its own."""
+    """A run with the options unknown. This is all that it needs of others, so it is a job of its own."""
 
     pinned: tuple[Option, ...]  # selectors, which keep their defaults
     given_up: tuple[str, ...]  # calls into installed code that are not worth another try
-    takes_the_rest: bool  # the definitions that it does not reach, and the selectors' other values
+    takes_the_rest: bool  # it runs the definitions that it does not reach, and plans the variants
+    variant: Variant | None = None
 
 
 class EngineOptions(NamedTuple):
@@ -64,13 +78,13 @@ class Claim(NamedTuple):
 
 
 class Continuation(NamedTuple):
-    """What a run with the options' defaults leaves to later ones."""
+    """What a run leaves to later ones."""
 
     runs: tuple[LaterRun, ...] = ()
     claims: tuple[Claim, ...] = ()
     options: frozenset[Option] = frozenset()  # whose defaults decided something
     selects: bool = False  # some are selectors, for whose other values no run confirms a fact
-    steps: int = 0  # that this run took; a later one takes as many or more
+    steps: int = 0  # that its program took
 
 
 class EntryReport(NamedTuple):

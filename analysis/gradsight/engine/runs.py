@@ -11,8 +11,9 @@ from typing import Final, NamedTuple, TypeVar
 
 from gradsight.domain.events import Backward, EventLog
 from gradsight.engine.garbage import collect_rarely
-from gradsight.engine.reports import EngineOptions, LaterRun
-from gradsight.engine.variants import VARIANT_STEPS, Coverage, Novelty, Variant
+from gradsight.engine.joining import VARIANT_STEPS
+from gradsight.engine.reports import EngineOptions, LaterRun, Variant
+from gradsight.engine.variants import MOST_VARIANTS, Novelty, plan_variants
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
 from gradsight.interp.entries import run_entries
@@ -84,7 +85,7 @@ class Runner:
             path, options.source_roots, sources.exists, self.installed.is_installed
         )
         self.configs = ConfigFiles(path, options.launch, sources)
-        # What the run with the defaults finds out:
+        # What its last run has found out:
         self.later: tuple[LaterRun, ...] = ()
         self.tested: set[Option] = set()
         self.selects = False
@@ -110,29 +111,38 @@ class Runner:
     def runs(self, observer: Observer | None = None, stop: Stop | None = None) -> Iterator[Run]:
         """Each entry point's facts. They must be used before the next is asked for, which changes objects."""
         yield from self.first_runs(observer, stop)
+        yield from self._all_later_runs(observer, stop)
+
+    def _all_later_runs(self, observer: Observer | None, stop: Stop | None) -> Iterator[Run]:
+        spent = 0
         for later in self.later:
-            yield from self.later_runs(later, observer, stop)
+            if spent < VARIANT_STEPS:
+                yield from self.later_runs(later, observer, stop)
+                spent += self.steps if later.variant else 0
+                yield from self._all_later_runs(observer, stop)
 
     def first_runs(
         self, observer: Observer | None, stop: Stop | None = None, on_foreseen: Foreseen | None = None
     ) -> Iterator[Run]:
         """Up to the first entry point that uses an option, after which `later` tells what is left."""
-        coverage, program, defaults = Coverage(), self.new_program(stop), self.run_options(True)
+        program, defaults = self.new_program(stop), self.run_options(True)
         interpreter = self.interpreter(program, defaults, observer)
         if on_foreseen is not None:
             self._foresee(interpreter, on_foreseen)
         for log, top_level in run_entries(interpreter):
             if top_level:
-                coverage.add(defaults, program.executed)
                 self.selects, self.steps = bool(defaults.selectors), program.policy.top_level_steps
-            if log.options:
+                self.later = () if log.options else self._variants(defaults, program)
+            uses_options = bool(log.options)
+            if uses_options:
                 self.later = self._later_runs_of(interpreter)
                 log.options_tested |= defaults.selectors
                 self.tested = log.options_tested
-            yield Run(log, EntryKind.PROGRAM if top_level else EntryKind.NO_CALLER, top_level, not self.later)
-            if self.later:
+            yield Run(
+                log, EntryKind.PROGRAM if top_level else EntryKind.NO_CALLER, top_level, not uses_options
+            )
+            if uses_options:
                 return  # the next run reaches more, and takes the definitions that are left
-        yield from self._variants(coverage, defaults.selectors, observer, stop)
 
     def _later_runs_of(self, interpreter: Interpreter) -> tuple[LaterRun, ...]:
         pinned, tested = interpreter.options.selectors, interpreter.log.options_tested
@@ -156,38 +166,36 @@ class Runner:
         self, later: LaterRun, observer: Observer | None, stop: Stop | None = None
     ) -> Iterator[Run]:
         self.installed.steps, self.installed.given_up = 0, set(later.given_up)
-        coverage, program, options = Coverage(), self.new_program(stop), self.run_options(False, later.pinned)
+        self.later, self.steps = (), 0
+        if later.variant is not None:
+            yield from self._variant_runs(later.variant, set(later.pinned), observer, stop)
+            return
+        program, options = self.new_program(stop), self.run_options(False, later.pinned)
         for log, top_level in run_entries(self.interpreter(program, options, observer)):
-            if top_level:
-                coverage.add(options, program.executed)
+            if top_level and later.takes_the_rest:
+                self.later, self.steps = self._variants(options, program), program.policy.top_level_steps
             yield Run(log, EntryKind.OTHER_OPTIONS if top_level else EntryKind.NO_CALLER, top_level, True)
             if not later.takes_the_rest:
                 return
-        yield from self._variants(coverage, set(later.pinned), observer, stop)
 
-    def _variants(
-        self, coverage: Coverage, pinned: set[Option], observer: Observer | None, stop: Stop | None
-    ) -> Iterator[Run]:
-        for variant in coverage.variants():
-            if coverage.variant_steps < VARIANT_STEPS:
-                yield from self._variant(variant, pinned, coverage, observer, stop)
+    def _variants(self, options: RunOptions, program: Program) -> tuple[LaterRun, ...]:
+        pinned = tuple(sorted(options.selectors if options.follows_defaults else options.pinned))
+        given_up = self.installed.calls_given_up
+        return tuple(LaterRun(pinned, given_up, False, one) for one in plan_variants(options, program))
 
-    def _variant(
-        self,
-        variant: Variant,
-        pinned: set[Option],
-        coverage: Coverage,
-        observer: Observer | None,
-        stop: Stop | None,
+    def _variant_runs(
+        self, variant: Variant, pinned: set[Option], observer: Observer | None, stop: Stop | None
     ) -> Iterator[Run]:
         """Another config file has selectors of its own, which a run with its defaults finds first."""
         for follows_defaults in (True, False) if variant.is_file else (False,):
             program, options = self.new_program(stop), self.run_options(follows_defaults, pinned)
             options.assigned = {variant.option: variant.value}
+            program.policy.installed_steps //= MOST_VARIANTS
+            self.installed.steps = 0
             log, _ = next(run_entries(self.interpreter(program, options, observer)))
-            coverage.variant_steps += program.policy.top_level_steps
-            novelty = Novelty(variant, program.executed, coverage.executed)
+            self.steps += program.policy.top_level_steps
+            novelty = Novelty.of(variant, program)
             yield Run(log, EntryKind.OTHER_OPTIONS, True, not follows_defaults, novelty=novelty)
-            if program.executed <= coverage.executed:
+            if not novelty.statements:
                 return
             pinned = pinned | options.selectors

@@ -48,6 +48,7 @@ class InliningPolicy:
     top_level_steps: int = 0  # once it has run
     import_steps: int = 0  # which no entry point's budget counts
     imported_statements: int = 0
+    installed_steps: int = _STEPS_OF_ALL_INSTALLED  # after which no further call into such code starts
 
     def begin(self, node: ast.AST) -> None:
         """Starts an entry point: a definition, or the file's top level."""
@@ -85,7 +86,7 @@ class InliningPolicy:
             self.costs[definition] += steps
 
     def affords_installed_code(self, caller: SourceFile, spent: int) -> bool:
-        return (self.is_program or caller is self.entry) and spent < _STEPS_OF_ALL_INSTALLED
+        return (self.is_program or caller is self.entry) and spent < self.installed_steps
 
     def affords_code_without_torch(self) -> bool:
         most = _STEPS_WITHOUT_TORCH if self.is_program and uses_torch(self.entry) else _STEPS_FROM_OUTSIDE

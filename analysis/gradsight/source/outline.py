@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, Final, NamedTuple
 
 from gradsight.source.reads import BODY, Body, Read
@@ -28,6 +28,17 @@ def _statements(block: list[Any], is_closed: Callable[[Any], bool]) -> list[Any]
     return pending
 
 
+def own_statements(owner: Any) -> list[ast.stmt]:
+    """Those of a tree or a function at any depth, but not those of the functions in it."""
+    found = _statements(owner.body, lambda node: type(node) in _FUNCTIONS)
+    return [node for node in found if isinstance(node, ast.stmt)]
+
+
+def has_run(node: Any, executed: Container[ast.AST]) -> bool:
+    """Whether it is a function that was called. That does not rest on its body, so this is no read."""
+    return type(node) in _FUNCTIONS and list.__getitem__(node.body, 0) in executed
+
+
 def _starts_line(node: ast.stmt, lines: list[str]) -> bool:
     return not lines[node.lineno - 1][: node.col_offset].strip()
 
@@ -44,8 +55,7 @@ def divide(path: str, tree: ast.Module, lines: list[str]) -> dict[ast.AST, int]:
 
     Their docstrings are emptied, so that nothing can depend on the words in them.
     """
-    outside = _statements(tree.body, lambda node: type(node) in _FUNCTIONS)
-    found = (node for node in outside if type(node) in _DEFINITIONS)
+    found = (node for node in own_statements(tree) if type(node) in _DEFINITIONS)
     numbers: dict[Any, int] = {node: number for number, node in enumerate((tree, *found))}
     for definition, number in numbers.items():
         if docstring := _docstring(definition):

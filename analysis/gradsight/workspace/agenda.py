@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from gradsight.engine.joining import join_runs
+from gradsight.engine.joining import join_runs, runs_after
+from gradsight.engine.reports import EntryReport, LaterRun
 from gradsight.workspace.jobs import Failure, Job, Outcome, Result
 
 
-def _result_of(outcome: Outcome) -> Result | None:
-    return outcome if isinstance(outcome, Result) else outcome.partial
+def _result_of(outcome: Outcome | None) -> Result | None:
+    return outcome.partial if isinstance(outcome, Failure) else outcome
 
 
-def later_jobs(job: Job, outcome: Outcome) -> list[Job]:
-    result = _result_of(outcome)
-    return list(map(job.for_run, result.report.continuation.runs)) if result else []
+class Runs:
+    """Those of one entry file, as far as they have ended. The first goes by None."""
 
+    def __init__(self, outcome_of: Callable[[LaterRun | None], Outcome | None]) -> None:
+        self._outcome_of = outcome_of
 
-def joined(first: Result, later: Iterable[Result | None]) -> Result:
-    return first._replace(report=join_runs(first.report, [one.report for one in later if one]))
+    def report_of(self, run: LaterRun | None) -> EntryReport | None:
+        result = _result_of(self._outcome_of(run))
+        return result and result.report
 
+    def needed(self) -> list[LaterRun | None]:
+        first = self.report_of(None)
+        return [None, *(run for run, _ in runs_after(first, self.report_of))] if first else [None]
 
-def _whole(outcomes: Sequence[Outcome]) -> Outcome:
-    first, *later = map(_result_of, outcomes)
-    result = first and joined(first, later)
-    failure = next((outcome for outcome in outcomes if isinstance(outcome, Failure)), None)
-    return failure._replace(partial=result) if failure else result or outcomes[0]
+    def have_ended(self) -> bool:
+        return all(map(self._outcome_of, self.needed()))
+
+    def joined(self) -> Outcome | None:
+        outcomes = list(map(self._outcome_of, self.needed()))
+        first = _result_of(outcomes[0])
+        result = first and first._replace(report=join_runs(first.report, self.report_of))
+        failure = next((outcome for outcome in outcomes if isinstance(outcome, Failure)), None)
+        return failure._replace(partial=result) if failure else result
 
 
 class Agenda:
@@ -46,15 +56,26 @@ class Agenda:
         return not self._unfinished
 
     @property
+    def may_grow(self) -> bool:
+        """Whether a run that has not ended may call for several others."""
+        return self.awaits_first_runs or any(
+            run and run.takes_the_rest and job.for_run(run) not in self._outcomes
+            for job in self._unfinished
+            for run in self._runs(job).needed()
+        )
+
+    @property
     def awaits_first_runs(self) -> bool:
         return not self._unfinished <= self._outcomes.keys()
 
+    def _runs(self, job: Job) -> Runs:
+        return Runs(lambda run: self._outcomes.get(job.for_run(run)))
+
     def is_wrong_guess(self, job: Job) -> bool:
-        first = job.for_run(None)
-        return first in self._outcomes and job not in (first, *later_jobs(first, self._outcomes[first]))
+        return job.for_run(None) in self._outcomes and job.options.later_run not in self._runs(job).needed()
 
     def add(self, job: Job) -> None:
-        """A later run may be added as a guess, before the first has ended."""
+        """A later run may be added as a guess, before it is known to be needed."""
         if job in self._taken:
             return
         self._taken.add(job)
@@ -65,22 +86,20 @@ class Agenda:
         else:
             (self.later if job.options.later_run else self.first).append(job)
 
-    def next_for_pool(self) -> Job | None:
+    def next_job(self) -> Job | None:
         """Later runs are long, so they go first."""
         while self.later and self.is_wrong_guess(self.later[0]):
-            self.later.popleft()
+            self._taken.remove(self.later.popleft())  # a variant may be needed after all
         return (self.later or self.first).popleft() if self.later or self.first else None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         self._outcomes[job] = outcome
-        for later in later_jobs(job, outcome):
-            self.add(later)
-        first = job.for_run(None)
-        if first in self._unfinished and first in self._outcomes:
-            parts = [first, *later_jobs(first, self._outcomes[first])]
-            if all(part in self._outcomes for part in parts):
-                self._unfinished.remove(first)
-                self._finished.append(_whole([self._outcomes[part] for part in parts]))
+        first, runs = job.for_run(None), self._runs(job)
+        for run in runs.needed():
+            self.add(job.for_run(run))
+        if first in self._unfinished and runs.have_ended() and (whole := runs.joined()):
+            self._unfinished.remove(first)
+            self._finished.append(whole)
 
     def finished(self) -> Iterator[Outcome]:
         """The entry files that have become complete since the last call."""
@@ -88,8 +107,8 @@ class Agenda:
             yield self._finished.popleft()
 
     def first_run_steps(self, job: Job) -> int:
-        result = _result_of(self._outcomes[job.for_run(None)])
-        return result.report.continuation.steps if result else 0
+        first = self._runs(job).report_of(None)
+        return first.continuation.steps if first else 0
 
     def waiting_results(self) -> list[Result]:
         """Of the first runs whose later ones have not all ended."""

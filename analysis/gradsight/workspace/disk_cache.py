@@ -9,7 +9,8 @@ from gradsight.workspace.jobs import Job, Result
 def _slot(job: Job) -> str:
     """A file has a result for each of its runs, and as many for each fix that is tried on it."""
     later = job.options.later_run
-    return f"{job.path}{job.trial or ''}{later.takes_the_rest if later else ''}"
+    run = later and (later.variant[:2] if later.variant else later.takes_the_rest)
+    return f"{job.path} {job.trial} {run}"
 
 
 def load_result(folder: str, job: Job) -> Result | None:

@@ -71,9 +71,9 @@ def run_in_pool(
         future.add_done_callback(lambda done: news.put(_Ended(job, worker, done)))
 
     def employ_idle() -> None:
-        while idle and (job := agenda.next_for_pool()):
+        while idle and (job := agenda.next_job()):
             start(idle.pop(), job)
-        while idle and not agenda.awaits_first_runs:
+        while idle and not agenda.may_grow:
             idle.pop().close()  # now, as it takes a while to free its memory
 
     def new_worker() -> Worker:

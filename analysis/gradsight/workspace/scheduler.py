@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Final
 
 from gradsight.engine.reports import Detail
@@ -15,7 +15,7 @@ from gradsight.resolve.environment import find_environment
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.cancellation import Cancelled
 from gradsight.source.store import SourceStore
-from gradsight.workspace.agenda import Agenda, joined, later_jobs
+from gradsight.workspace.agenda import Agenda, Runs
 from gradsight.workspace.disk_cache import load_result, store_result
 from gradsight.workspace.jobs import Job, Outcome, Result, run_job
 from gradsight.workspace.memory_cache import MemoryCache
@@ -69,12 +69,11 @@ class Scheduler:
                 if any(result.report.continuation.steps >= _LONG_RUN_STEPS for result in waiting):
                     self.on_early(waiting, not agenda.awaits_first_runs)
 
-    def known(self, job: Job, even_in_part: bool = False) -> Result | None:
+    def known(self, job: Job, even_in_part: bool = False) -> Outcome | None:
         """The job's result, if it takes no analysis. `even_in_part` does without its later runs."""
         environments = _Environments()
-        first = self._known(job, environments)
-        later = [self._known(each, environments) for each in later_jobs(job, first)] if first else []
-        return joined(first, later) if first and (even_in_part or all(later)) else None
+        runs = Runs(cache(lambda run: self._known(job.for_run(run), environments)))
+        return runs.joined() if even_in_part or runs.have_ended() else None
 
     def _widened(self, job: Job) -> Job:
         """An editor will ask about each open file, and one run of a program can explain them all."""
@@ -109,25 +108,19 @@ class Scheduler:
         ordered, workers = plan_work([*agenda.first, *agenda.later], self.options.jobs)
         if workers > 1:
             agenda.first = deque(job for job in ordered if job.options.later_run is None)
-        else:
-            yield from self._run_here(agenda, agenda.first)
-            steps = {job: agenda.first_run_steps(job) for job in agenda.later}
-            ordered, workers = plan_later_runs(steps, self.options.jobs)
-            agenda.later = deque(ordered)
+        while workers == 1 and (job := agenda.first.popleft() if agenda.first else agenda.next_job()):
+            self._poll()
+            outcome = run_job(self._widened(job), self.sources, self.cancelled, self.options.raise_crashes)
+            agenda.finish(job, outcome)
+            yield job, outcome
+            if agenda.later and not agenda.first:
+                steps = {later: agenda.first_run_steps(later) for later in agenda.later}
+                ordered, workers = plan_later_runs(steps, self.options.jobs)
+                agenda.later = deque(ordered)
         if workers > 1:
             from gradsight.workspace.pool import run_in_pool  # subprocess is slow to import
 
             yield from run_in_pool(agenda, self._widened, self.sources.unsaved, workers, self.cancelled)
-        else:
-            yield from self._run_here(agenda, agenda.later)
-
-    def _run_here(self, agenda: Agenda, queue: deque[Job]) -> Iterator[tuple[Job, Outcome]]:
-        while queue:
-            self._poll()
-            job = queue.popleft()
-            outcome = run_job(self._widened(job), self.sources, self.cancelled, self.options.raise_crashes)
-            agenda.finish(job, outcome)
-            yield job, outcome
 
 
 def _stored_in(job: Job) -> str | None:

@@ -66,7 +66,7 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
 def plan_later_runs(steps: Mapping[Job, int], workers: int | None) -> Plan:
     """Each has the steps of its first run, which tell more than a guess from the text."""
     ordered = sorted(steps, key=lambda job: -steps[job])
-    total, longest = sum(steps.values()), max(steps.values(), default=0)
+    total, longest = sum(steps.values()), max(steps.values())
     useful = 1 + (total - longest) // _STEPS_OF_A_WORKER
     return Plan(ordered, min(useful, workers or min(_cores(), _MOST_WORKERS), len(ordered)))
 

@@ -63,7 +63,11 @@ def _may_repeat(cx: Context, function: Function, arguments: Arguments) -> bool:
     """Other functions are so rarely called twice in one state that the comparisons would cost more."""
     if cx.observer is not None and cx.observer.needs_every_pass:
         return False
-    return function.name.endswith((".forward", ".__getitem__")) and cx.program.policy.is_program and not arguments.open
+    return (
+        function.name.endswith((".forward", ".__getitem__"))
+        and cx.program.policy.is_program
+        and not arguments.open
+    )
 
 
 def run_or_repeat(cx: Context, function: Function, arguments: Arguments, call: Callable[[], Value]) -> Value:
