@@ -66,3 +66,9 @@ def test_long_later_runs_get_a_pool_once_their_first_runs_have_ended(monkeypatch
     plan = workload.plan_later_runs(costs, workers)
     assert plan.workers == expected
     assert [costs[job] for job in plan.jobs] == sorted(steps, reverse=True)
+
+
+@pytest.mark.parametrize(("count", "expected"), [(10, 1), (50, 8)])
+def test_an_editor_gives_first_runs_to_a_pool_only_if_they_are_many(planned, count, expected):
+    scripts = {f"script{number}.py": SCRIPT for number in range(count)}
+    assert planned(scripts, detail=Detail.EXPRESSIONS)[1] == expected

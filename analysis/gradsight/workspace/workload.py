@@ -25,6 +25,7 @@ _MOST_PASSES: Final = 3  # of a script through all the code, so in a small proje
 _COST_OF_A_WORKER: Final = 40_000  # with less to do, a process costs more than it saves
 _STEPS_OF_A_WORKER: Final = 2000  # the same, in the steps of a first run
 _MOST_WORKERS: Final = 16  # each parses the shared modules again
+_MOST_JOBS_IN_AN_EDITOR: Final = 32
 _LONG_JOB_SHARE: Final = 1 / 50
 
 _STARTS_WORK: Final = re.compile(rb"\n(?:if __name__|for |while |(?:\w+\.)?(?:fit|main|train)\()")
@@ -34,8 +35,7 @@ _TRAINS: Final = re.compile(rb"backward|train|\.fit\(")
 
 class _Guess(NamedTuple):
     own: int  # for the file's own code
-    followed: int  # for the program that it starts
-    loop: int = 0  # for a training loop that it only defines
+    followed: int  # for the program that it starts, or a training loop that it only defines
 
 
 class Plan(NamedTuple):
@@ -49,14 +49,13 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
         return Plan(list(jobs), 1)
     guesses = {job.path: _guess(job.path) for job in jobs}
     most = _MOST_PASSES * sum(guess.own for guess in guesses.values())
-    # An editor would rather have its first findings soon than wait for a pool to start.
-    wants_all = jobs[0].options.detail is Detail.FINDINGS
-    followed = {path: guess.followed or wants_all * guess.loop for path, guess in guesses.items()}
-    costs = {path: guess.own + min(followed[path], most) for path, guess in guesses.items()}
-    later_runs = (costs[path] for path in costs if wants_all and followed[path] == _TRAINING_COST)
+    costs = {path: guess.own + min(guess.followed, most) for path, guess in guesses.items()}
+    later_runs = (costs[path] for path, guess in guesses.items() if guess.followed == _TRAINING_COST)
     total, longest = sum(costs.values()) + sum(later_runs), max(costs.values())
     # However many workers there are, the run lasts as long as its longest job.
     useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
+    if jobs[0].options.detail is Detail.EXPRESSIONS and len(jobs) <= _MOST_JOBS_IN_AN_EDITOR:
+        useful = 1  # its own process has the files parsed, and gives the first findings sooner
     # The short jobs keep their order, since neighbours import the same files.
     long_costs = {path: cost for path, cost in costs.items() if cost > total * _LONG_JOB_SHARE}
     ordered = sorted(jobs, key=lambda job: -long_costs.get(job.path, 0))
@@ -79,7 +78,7 @@ def _guess(path: str) -> _Guess:
     except UnreadableSource:
         data = b""
     if not _STARTS_WORK.search(data):
-        return _Guess(1 + len(data), 0, _LOOP_COST if _HOLDS_A_LOOP.search(data) else 0)
+        return _Guess(1 + len(data), _LOOP_COST if _HOLDS_A_LOOP.search(data) else 0)
     return _Guess(len(data), _TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
 
 

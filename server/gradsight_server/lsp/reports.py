@@ -43,6 +43,7 @@ class Snapshot(NamedTuple):
             python=preferences.python,
             fallback_python=preferences.default_python,
             cache=True,
+            jobs=None,
         )
         return WorkspaceState(self.revision, self.sources.unsaved, options, self.appeared)
 
