@@ -106,3 +106,16 @@ def test_the_variants_that_count_depend_on_their_steps_and_not_on_the_order(side
         for job in reversed(started):
             agenda.finish(job, result(VARIANT_STEPS * 2 // 5, read=job.options.later_run.variant.value))
     assert [whole.report.reads for whole in agenda.finished()] == [{"a.py", "b", "c", "d"}]
+
+
+@pytest.mark.parametrize(("planned", "expected"), [(VARIANTS[:1], {"a.py", "b"}), ((), {"a.py"})])
+def test_the_variants_from_before_an_edit_start_early_and_count_if_planned_again(planned, expected):
+    main = LaterRun((), (), True)
+    agenda = Agenda(lambda job: None, last=lambda job: result(1, VARIANTS[:1]))
+    agenda.add(FIRST)
+    agenda.finish(agenda.next_job(), result(1, (main,)))
+    assert list(iter(agenda.next_job, None)) == [FIRST.for_run(main), FIRST.for_run(VARIANTS[0])]
+    agenda.finish(FIRST.for_run(VARIANTS[0]), result(1, read="b"))
+    assert not agenda.is_wrong_guess(FIRST.for_run(VARIANTS[0]))
+    agenda.finish(FIRST.for_run(main), result(1, planned))
+    assert [whole.report.reads for whole in agenda.finished()] == [expected]

@@ -9,6 +9,8 @@ from gradsight.engine.joining import join_runs, runs_after
 from gradsight.engine.reports import EntryReport, LaterRun
 from gradsight.workspace.jobs import Failure, Job, Outcome, Result
 
+Lookup = Callable[[Job], Result | None]
+
 
 def _result_of(outcome: Outcome | None) -> Result | None:
     return outcome.partial if isinstance(outcome, Failure) else outcome
@@ -28,6 +30,10 @@ class Runs:
         first = self.report_of(None)
         return [None, *(run for run, _ in runs_after(first, self.report_of))] if first else [None]
 
+    def awaits_variants(self) -> bool:
+        """Whether the run that plans them has not ended."""
+        return any(not self._outcome_of(run) for run in self.needed() if run is None or run.takes_the_rest)
+
     def have_ended(self) -> bool:
         return all(map(self._outcome_of, self.needed()))
 
@@ -40,10 +46,10 @@ class Runs:
 
 
 class Agenda:
-    """`known` gives a job's result if that takes no analysis."""
+    """`known` gives a job's result if that takes no analysis, and `last` one from before an edit."""
 
-    def __init__(self, known: Callable[[Job], Result | None]) -> None:
-        self._known = known
+    def __init__(self, known: Lookup, last: Lookup = lambda job: None) -> None:
+        self._known, self._last = known, last
         self.first: deque[Job] = deque()
         self.later: deque[Job] = deque()
         self._taken: set[Job] = set()
@@ -58,11 +64,7 @@ class Agenda:
     @property
     def may_grow(self) -> bool:
         """Whether a run that has not ended may call for several others."""
-        return self.awaits_first_runs or any(
-            run and run.takes_the_rest and job.for_run(run) not in self._outcomes
-            for job in self._unfinished
-            for run in self._runs(job).needed()
-        )
+        return self.awaits_first_runs or any(self._runs(job).awaits_variants() for job in self._unfinished)
 
     @property
     def awaits_first_runs(self) -> bool:
@@ -72,19 +74,27 @@ class Agenda:
         return Runs(lambda run: self._outcomes.get(job.for_run(run)))
 
     def is_wrong_guess(self, job: Job) -> bool:
-        return job.for_run(None) in self._outcomes and job.options.later_run not in self._runs(job).needed()
+        run, runs = job.options.later_run, self._runs(job)
+        is_decided = (
+            not runs.awaits_variants() if run and run.variant else job.for_run(None) in self._outcomes
+        )
+        return is_decided and run not in runs.needed()
 
     def add(self, job: Job) -> None:
         """A later run may be added as a guess, before it is known to be needed."""
         if job in self._taken:
             return
         self._taken.add(job)
-        if job.options.later_run is None:
+        run = job.options.later_run
+        if run is None:
             self._unfinished.add(job)
         if result := self._known(job):
             self.finish(job, result)
-        else:
-            (self.later if job.options.later_run else self.first).append(job)
+            return
+        (self.later if run else self.first).append(job)
+        if run and run.takes_the_rest and (last := self._last(job)):  # it will probably plan the same again
+            for variant, _ in runs_after(last.report, lambda _: None):
+                self.add(job.for_run(variant))
 
     def next_job(self) -> Job | None:
         """Later runs are long, so they go first."""

@@ -53,7 +53,7 @@ class Scheduler:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         """Each job's outcome, with those of its later runs, in no particular order."""
-        agenda = Agenda(partial(self._known, environments=_Environments()))
+        agenda = Agenda(partial(self._known, environments=_Environments()), self._last)
         for job in jobs:
             self._poll()
             agenda.add(job)
@@ -103,6 +103,10 @@ class Scheduler:
 
         folder = _stored_in(job)
         return if_current(self.memory.get(job)) or if_current(load_result(folder, job) if folder else None)
+
+    def _last(self, job: Job) -> Result | None:
+        folder = _stored_in(job)
+        return self.memory.get(job) or (load_result(folder, job) if folder else None)
 
     def _compute(self, agenda: Agenda) -> Iterator[tuple[Job, Outcome]]:
         ordered, workers = plan_work([*agenda.first, *agenda.later], self.options.jobs)
