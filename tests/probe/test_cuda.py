@@ -103,3 +103,22 @@ def test_a_fix_is_verified_on_the_device_and_contained(on_gpu):
     assert verdict.summary.startswith("verified on cuda ("), verdict.summary
     assert verdict.summary.endswith("3 of 3 parameters get gradients") and "whole program" in verdict.summary
     assert not (on_gpu.folder / "gain.pt").exists()
+
+
+@pytest.mark.cuda
+def test_the_guard_binds_the_thread_of_a_backward_pass_and_lets_kernels_run(on_gpu):
+    kept = on_gpu.folder / "model.bin"
+    kept.write_text("precious")
+    verdict = on_gpu.runs_whole(f"""
+        import ctypes, os, threading
+        c, threads = ctypes.CDLL(None), []
+        def overwrite(grad):
+            threads.append(threading.get_ident())
+            c.write(c.open({bytes(kept)!r}, os.O_WRONLY), b"x", 1)
+        net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 2)).cuda()
+        out = net(torch.randn(2, 1, 4, 4).pin_memory().cuda())
+        out.register_hook(overwrite)
+        torch.special.i1(out).sum().backward()  # torch compiles this kernel, and tries to store it
+        assert threads and threading.get_ident() not in threads
+    """)
+    assert verdict.summary.startswith("verified on cuda (") and verdict.substitutions == ()
