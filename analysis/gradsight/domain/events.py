@@ -314,6 +314,12 @@ class CallOverBudget(Event):
     of_module: bool
 
 
+@dataclass(slots=True, eq=False, repr=False)
+class ConfigRejected(Event):
+    label: str
+    reason: str
+
+
 E = TypeVar("E", bound=Event)
 
 

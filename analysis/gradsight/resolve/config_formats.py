@@ -31,6 +31,10 @@ class UnreadableConfig(Exception):
     """Its message says why, as a clause: "it is not valid JSON"."""
 
 
+class InvalidConfig(UnreadableConfig):
+    """The fault is in the text, and not in gradsight's limits."""
+
+
 def check_size(root: Any, parts: Callable[[Any], Iterable[Any]]) -> None:
     """Counts a shared part each time that it is used, so that YAML's aliases cannot multiply the work."""
     pending, count = [(root, 0)], 0
@@ -77,8 +81,6 @@ def parse_config(text: str, syntax: Format) -> object:
         data = _parsed(text, syntax)
     except (ValueError, RecursionError) as error:
         place = re.search(r"\bline \d+", str(error))
-        raise UnreadableConfig(
-            f"it is not valid {syntax.value}{f' ({place[0]})' if place else ''}"
-        ) from error
+        raise InvalidConfig(f"it is not valid {syntax.value}{f' ({place[0]})' if place else ''}") from error
     check_size(data, _parts)
     return data

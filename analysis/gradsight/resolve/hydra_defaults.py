@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from gradsight.resolve.config_formats import UnreadableConfig
+from gradsight.resolve.config_formats import InvalidConfig, UnreadableConfig
 
 MISSING: Final = "???"
 _SELF: Final = "_self_"
@@ -53,7 +53,7 @@ def _parsed(entry: object) -> _Default:
         *keywords, target = key.split()
         group, at, package = target.partition("@")
         return _Default(group, entry[key], package if at else None, keywords)
-    raise UnreadableConfig("its defaults list is not valid")
+    raise InvalidConfig("its defaults list is not valid")
 
 
 def _joined(separator: str, *parts: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from gradsight.resolve.config_formats import OPAQUE, UnreadableConfig, check_depth, check_size
+from gradsight.resolve.config_formats import OPAQUE, InvalidConfig, check_depth, check_size
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -59,4 +59,4 @@ def load_yaml(text: str, like_omegaconf: bool) -> object:
     # A scalar that does not fit its explicit tag, as in `!!bool maybe`, raises a built-in error.
     except (yaml.YAMLError, LookupError, AttributeError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise UnreadableConfig(f"it is not valid YAML{f' (line {mark.line + 1})' if mark else ''}") from error
+        raise InvalidConfig(f"it is not valid YAML{f' (line {mark.line + 1})' if mark else ''}") from error

@@ -384,3 +384,11 @@ class CallOverBudget(Event):
     name: str  # "Net" for a constructor, or "Net.forward"
     definition: Span
     of_module: bool  # it builds or runs a module
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConfigRejected(Event):
+    """A config file that the program loads does not parse."""
+
+    label: str
+    reason: str  # "it is not valid YAML (line 2)"

@@ -5,6 +5,7 @@ Without this hint, "no findings" would read as a clean result for code that nobo
 - on a training step whose parameters could not be judged: the model's class is not known, its code is not
   followed, or the model, the optimizer or the loss went through a call that is not followed. The hint points
   to that place, and names the `gradsight run` command that watches the step instead;
+- where the program loads a config file that does not parse;
 - where the analysis stopped: at an exit, an error or an endless loop that has code after it, or in a program
   that takes more steps than the analysis allows.
 
@@ -53,7 +54,7 @@ from gradsight.rules.reporting import Cause, Family, Violation, rule
 from gradsight.rules.syntax import Code
 from gradsight.rules.training_steps import training_steps
 from gradsight.source.spans import Span
-from gradsight.trace.events import CallOverBudget, EndingKind, NotFollowed
+from gradsight.trace.events import CallOverBudget, ConfigRejected, EndingKind, NotFollowed
 from gradsight.trace.points import ProgramPoint
 from gradsight.trace.trace import Trace
 
@@ -108,6 +109,9 @@ def _over_budget(trace: Trace, call: CallOverBudget) -> Violation:
 def check(trace: Trace, code: Code) -> Iterator[Violation]:
     yield from _unfollowed_steps(trace, code)
     yield from (_over_budget(trace, call) for call in trace.of(CallOverBudget))
+    for config in trace.of(ConfigRejected):
+        message = f"{config.label} was not read, so its values are unknown: {config.reason}"
+        yield Violation(config.at, message, "correct the file", is_hint=True)
     for event in trace.of(NotFollowed):
         headline, label, advice = _WORDING[event.kind]
         sites = [*_calls_to(event.at), *([event.unchecked] if event.unchecked else [])]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from typing import Final
 
+from gradsight.domain.events import ConfigRejected
 from gradsight.domain.values import NONE, Instance, Kind, Unknown, Value, Wrapper, options_of
-from gradsight.resolve.config_formats import Format, UnreadableConfig, parse_config
+from gradsight.resolve.config_formats import Format, InvalidConfig, UnreadableConfig, parse_config
 from gradsight.semantics.host import Arguments, Host, as_str, invoke, invoke_method, is_none, unknown
 from gradsight.semantics.plain_calls import report_result
 from gradsight.semantics.python.mappings import map_dicts
@@ -95,6 +96,12 @@ def read_config(cx: Host, path: Value, syntax: Format) -> Value:
 
 
 def unreadable(cx: Host, label: str, error: UnreadableConfig) -> Unknown:
+    if isinstance(error, InvalidConfig):
+        cx.log.add(ConfigRejected(cx.now(), label, str(error)))
+    return _unread_value(cx, label, error)
+
+
+def _unread_value(cx: Host, label: str, error: UnreadableConfig) -> Unknown:
     return unknown(cx, f"it comes from {label}, which was not read: {error}", Kind.PLAIN)
 
 
@@ -113,7 +120,7 @@ def parse_source(cx: Host, source: Value, syntax: Format) -> Value:
     try:
         return config_value(cx, parse_config(text, syntax), Option("", label))
     except UnreadableConfig as error:
-        return unreadable(cx, f"text in {label}", error)
+        return _unread_value(cx, f"text in {label}", error)
 
 
 @function("json.load", "json.loads")

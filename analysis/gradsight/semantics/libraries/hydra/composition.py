@@ -80,7 +80,7 @@ class _Composition:
             text = self.files.text(file)
             data = parse_config(text, Format.OMEGACONF)
         except UnreadableConfig as error:
-            raise UnreadableConfig(f"in {label}, {error}") from error
+            raise type(error)(f"in {label}, {error}") from error
         defaults = data.get("defaults") if isinstance(data, dict) else None
         if isinstance(data, dict):
             data = {key: value for key, value in data.items() if key != "defaults"}
