@@ -7,6 +7,15 @@ from gradsight.workspace.repair import Repairer
 from tests.recorder.runs import Runs
 
 
+@pytest.fixture(autouse=True)
+def gpu(request):
+    if request.node.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no GPU")
+
+
 @pytest.fixture(scope="session")
 def repairer():
     repairer = Repairer(sys.executable, ProbeOptions(device="cpu"))

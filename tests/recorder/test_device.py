@@ -20,14 +20,6 @@ for x in torch.randn(40, 5, 3).cuda():
 """
 
 
-@pytest.fixture(autouse=True)
-def gpu():
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("no GPU")
-
-
 def test_a_sound_loop_with_mixed_precision_trains(runs):
     report = runs.record(NET, MIXED_PRECISION.format(output="net(x)"), device="cuda")
     assert observed(report) == []

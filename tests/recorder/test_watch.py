@@ -47,8 +47,6 @@ def cut(net, x):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_it_judges_a_model_that_has_trained_before(torch, net, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
     optimizer = torch.optim.Adam(net.to(device).parameters())
     train(torch, net, optimizer)
     with gradsight.watch(steps=3) as report:

@@ -1,7 +1,5 @@
 """A script's runs are jobs of their own: each is cached alone, and they may run side by side."""
 
-from pathlib import Path
-
 import pytest
 
 from gradsight.engine.reports import Continuation, Detail, EngineOptions, EntryReport, LaterRun
@@ -11,9 +9,9 @@ from gradsight.trace.options import Option
 from gradsight.workspace import scheduler
 from gradsight.workspace.agenda import Agenda
 from gradsight.workspace.jobs import Failure, Job, Result, run_job
-from gradsight.workspace.memory_cache import MemoryCache
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import Project
+from tests.workspace.reruns import rerun
 
 FILES = {
     "gradsight.toml": "",
@@ -69,24 +67,10 @@ LATE_SELECTOR = "size = 0\n" * 100 + "parts.REPORTS[args.report](loss)\n"
         ("print(loss.item())", "print(loss)", []),
     ],
 )
-def test_an_edit_repeats_only_the_runs_that_read_it(tmp_path, monkeypatch, on_disk, old, new, expected):
-    project, memory, are_later = Project(tmp_path).write(FILES), MemoryCache(), []
-
-    def analyse():
-        options = Options(jobs=1, cache=on_disk)
-        return Workspace(options, memory=None if on_disk else memory).analyse([tmp_path])
-
-    def spy(job, *rest):
-        if Path(job.path).name == "train.py":
-            are_later.append(job.options.later_run is not None)
-        return run_job(job, *rest)
-
-    analyse()
-    project.write({"parts.py": FILES["parts.py"].replace(old, new)})
-    fresh = Workspace(Options(jobs=1)).analyse([tmp_path])
-    monkeypatch.setattr(scheduler, "run_job", spy)
-    assert analyse() == fresh
-    assert are_later == expected
+def test_an_edit_repeats_only_the_runs_that_read_it(tmp_path, on_disk, old, new, expected):
+    edit = {"parts.py": FILES["parts.py"].replace(old, new)}
+    _, _, runs = rerun(Project(tmp_path).write(FILES), edit, on_disk)
+    assert [run is not None for run in runs] == expected
 
 
 @pytest.mark.parametrize("ending", ["", LATE_SELECTOR], ids=["right guess", "wrong guess"])

@@ -1,19 +1,16 @@
 """Each other value of a selector is a job of its own."""
 
-from pathlib import Path
-
 import pytest
 
 from gradsight.engine.joining import VARIANT_STEPS
 from gradsight.engine.reports import Continuation, Detail, EngineOptions, EntryReport, LaterRun, Variant
 from gradsight.project.settings import Options
 from gradsight.trace.options import Option
-from gradsight.workspace import scheduler
 from gradsight.workspace.agenda import Agenda
-from gradsight.workspace.jobs import Job, Result, run_job
-from gradsight.workspace.memory_cache import MemoryCache
+from gradsight.workspace.jobs import Job, Result
 from gradsight.workspace.snapshot import Workspace
 from tests.cli.project import Project
+from tests.workspace.reruns import rerun
 
 MODEL = """\
 class {name}(nn.Module):
@@ -56,26 +53,13 @@ def cut(name):
 
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize(("name", "expected"), [("A", ["first", "main"]), ("B", ["b"]), ("C", ["c"])])
-def test_an_edit_to_one_model_repeats_only_the_runs_with_it(tmp_path, monkeypatch, on_disk, name, expected):
-    project, memory, repeated = Project(tmp_path).write(FILES), MemoryCache(), []
-
-    def analyse():
-        options = Options(jobs=1, cache=on_disk)
-        return Workspace(options, memory=None if on_disk else memory).analyse([tmp_path])
-
-    def spy(job, *rest):
-        if Path(job.path).name == "train.py":
-            later = job.options.later_run
-            repeated.append(later.variant.value if later and later.variant else "main" if later else "first")
-        return run_job(job, *rest)
-
-    assert not analyse().findings
-    project.write(cut(name))
-    fresh = Workspace(Options(jobs=1)).analyse([tmp_path])
-    monkeypatch.setattr(scheduler, "run_job", spy)
-    assert analyse() == fresh
-    assert [finding.rule for finding in fresh.findings] == ["graph-cut"]
-    assert repeated == expected
+def test_an_edit_to_one_model_repeats_only_the_runs_with_it(tmp_path, on_disk, name, expected):
+    before, after, runs = rerun(Project(tmp_path).write(FILES), cut(name), on_disk)
+    assert not before.findings
+    assert [finding.rule for finding in after.findings] == ["graph-cut"]
+    assert [
+        run.variant.value if run and run.variant else "main" if run else "first" for run in runs
+    ] == expected
 
 
 def test_a_pool_gives_the_results_of_one_process(tmp_path):
