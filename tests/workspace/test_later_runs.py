@@ -98,8 +98,9 @@ def test_the_findings_of_the_first_runs_come_before_long_later_ones(tmp_path, jo
     Project(tmp_path).write(FILES | {"train.py": FILES["train.py"] + ending + LATE_SELECTOR})
     early = []
     whole = Workspace(Options(jobs=jobs)).analyse([tmp_path], on_early=lambda *given: early.append(given))
-    findings, has_all = early[-1]
-    assert has_all and [finding.rule for finding in findings] == ["inplace-on-leaf"]
+    findings, has_all = early[0]
+    assert [finding.rule for finding in findings] == ["inplace-on-leaf"]
+    assert has_all or jobs > 1  # in a pool, parts.py may end at any time
     assert {"inplace-on-leaf", "needs-detach"} <= {finding.rule for finding in whole.findings}
 
 
@@ -145,6 +146,15 @@ def test_a_job_that_is_asked_for_twice_ends_once():
     agenda.add(FIRST)
     agenda.add(FIRST)
     assert agenda.is_done and list(agenda.finished()) == [result_with()]
+
+
+def test_the_first_runs_are_awaited_until_the_last_of_them_ends():
+    agenda, other = started(), Job("b.py", EngineOptions())
+    agenda.add(other)
+    agenda.finish(FIRST, result_with(RIGHT))
+    assert agenda.awaits_first_runs
+    agenda.finish(other, result_with())
+    assert not agenda.awaits_first_runs and agenda.waiting_results() == [result_with(RIGHT)]
 
 
 def test_a_right_guess_is_not_run_twice():
