@@ -53,15 +53,16 @@ def with_option_defaults(
 
 def join_runs(first: EntryReport, report_of: ReportOf) -> EntryReport:
     """Some later runs may lack a report."""
-    runs, claims, options, selects, _ = first.continuation
+    runs, _, options, selects, _ = first.continuation
     if not runs:
         return first
     counted = list(runs_after(first, report_of))
     later = [report for _, report in counted if report]
     reports, absences = [first, *later], frozenset().union(*(report.absences for report in later))
+    claims = (claim for report in reports for claim in report.continuation.claims)
     confirmed = [claim.finding for claim in claims if claim.absences <= absences]
     rows = [row for report in reports for row in report.explanations]
-    if runs[0].variant is None:  # else the first run has used no default
+    if any(run.takes_the_rest for run in runs):  # else the first run has used no default
         is_unconfirmed = selects or not all(report for _, report in counted)
         rows = list(with_option_defaults(rows, options, is_unconfirmed))
     backwards = {row.span: row for report in reversed(reports) for row in report.backwards}

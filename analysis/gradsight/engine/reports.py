@@ -37,13 +37,30 @@ class Variant(NamedTuple):
     skipped: Skipped  # by the run that found the value on offer
 
 
+class Progress(NamedTuple):
+    """How far a file's definitions without a caller have got; see `parts.py`."""
+
+    follows_defaults: bool
+    parts: int = 0  # that have ended
+    reached: tuple[tuple[int, ...], ...] = ()
+    exceeded: tuple[tuple[str, int, int], ...] = ()  # a file, a definition in it, and too few steps for that
+    long_runs: int = 0
+    installed_steps: int = 0
+
+
 class LaterRun(NamedTuple):
-    """A run with the options unknown. This is all that it needs of others, so it is a job of its own."""
+    """A run with the options unknown, or a further part of a run. This is all that it needs of others."""
 
     pinned: tuple[Option, ...]  # selectors, which keep their defaults
     given_up: tuple[str, ...]  # calls into installed code that are not worth another try
     takes_the_rest: bool  # it runs the definitions that it does not reach, and plans the variants
     variant: Variant | None = None
+    resumes: Progress | None = None  # it runs only the definitions that are left then
+
+
+def is_first_run(run: LaterRun | None) -> bool:
+    """Whether it is the run with the options' defaults, or a part of that."""
+    return run is None or (run.resumes is not None and run.resumes.follows_defaults)
 
 
 class EngineOptions(NamedTuple):

@@ -12,7 +12,8 @@ from typing import Final, NamedTuple, TypeVar
 from gradsight.domain.events import Backward, EventLog
 from gradsight.engine.garbage import collect_rarely
 from gradsight.engine.joining import VARIANT_STEPS
-from gradsight.engine.reports import EngineOptions, LaterRun, Variant
+from gradsight.engine.parts import Part
+from gradsight.engine.reports import EngineOptions, LaterRun, Progress, Variant
 from gradsight.engine.variants import MOST_VARIANTS, Novelty, plan_variants
 from gradsight.interp.context import Observer, Program, Stop
 from gradsight.interp.driver import Interpreter
@@ -33,6 +34,7 @@ Foreseen = Callable[[tuple[LaterRun, ...]], None]  # is told which later runs wi
 _RECURSION_LIMIT: Final = 12_000
 _STACK_BYTES: Final = 128 << 20
 _STEPS_TO_FORESEE: Final = 8000  # by then, or by its first backward, a program has used its selectors
+_START: Final = Progress(follows_defaults=True)
 _STARTING: Final = threading.Lock()
 
 
@@ -121,21 +123,42 @@ class Runner:
                 spent += self.steps if later.variant else 0
                 yield from self._all_later_runs(observer, stop)
 
+    def _entries(self, interpreter: Interpreter, earlier: Progress) -> Iterator[tuple[EventLog, bool]]:
+        """Those of one part. Only the first part tells of the top level."""
+        part = Part(interpreter, earlier)
+        for log, top_level in run_entries(interpreter, part.selected):
+            if top_level:
+                part.resume()
+            if not (top_level and earlier.parts):
+                yield log, top_level
+            elif interpreter.observer is not None:
+                interpreter.observer.discard_since(0)
+        if progress := part.progress():
+            self.later = (self._resuming(interpreter.options.pinned, progress), *self.later)
+
+    def _resuming(self, pinned: Iterable[Option], progress: Progress) -> LaterRun:
+        return LaterRun(tuple(sorted(pinned)), self.installed.calls_given_up, False, resumes=progress)
+
     def first_runs(
-        self, observer: Observer | None, stop: Stop | None = None, on_foreseen: Foreseen | None = None
+        self,
+        observer: Observer | None,
+        stop: Stop | None = None,
+        on_foreseen: Foreseen | None = None,
+        earlier: Progress = _START,
     ) -> Iterator[Run]:
         """Up to the first entry point that uses an option, after which `later` tells what is left."""
         program, defaults = self.new_program(stop), self.run_options(True)
         interpreter = self.interpreter(program, defaults, observer)
         if on_foreseen is not None:
             self._foresee(interpreter, on_foreseen)
-        for log, top_level in run_entries(interpreter):
+        for log, top_level in self._entries(interpreter, earlier):
             if top_level:
                 self.selects, self.steps = bool(defaults.selectors), program.policy.top_level_steps
                 self.later = () if log.options else self._variants(defaults, program)
             uses_options = bool(log.options)
             if uses_options:
-                self.later = self._later_runs_of(interpreter)
+                again = self._resuming(defaults.selectors, earlier._replace(follows_defaults=False))
+                self.later = (again,) if earlier.parts else self._later_runs_of(interpreter)
                 log.options_tested |= defaults.selectors
                 self.tested = log.options_tested
             yield Run(
@@ -170,12 +193,16 @@ class Runner:
         if later.variant is not None:
             yield from self._variant_runs(later.variant, set(later.pinned), observer, stop)
             return
+        earlier = later.resumes or Progress(follows_defaults=False)
+        if earlier.follows_defaults:
+            yield from self.first_runs(observer, stop, None, earlier)
+            return
         program, options = self.new_program(stop), self.run_options(False, later.pinned)
-        for log, top_level in run_entries(self.interpreter(program, options, observer)):
+        for log, top_level in self._entries(self.interpreter(program, options, observer), earlier):
             if top_level and later.takes_the_rest:
                 self.later, self.steps = self._variants(options, program), program.policy.top_level_steps
             yield Run(log, EntryKind.OTHER_OPTIONS if top_level else EntryKind.NO_CALLER, top_level, True)
-            if not later.takes_the_rest:
+            if top_level and not later.takes_the_rest:
                 return
 
     def _variants(self, options: RunOptions, program: Program) -> tuple[LaterRun, ...]:

@@ -83,7 +83,7 @@ def within_allowance(
     elif steps is not None:
         steps = max(steps, SMALLEST_ALLOWANCE)
         if (result := attempt(cx, steps, run)) is None:
-            policy.exceeded[node] = steps
+            policy.note_exceeded(definition, steps)
     if result is not None:
         policy.count_call(node, budget.spent - spent)
     elif policy.reports_endings:

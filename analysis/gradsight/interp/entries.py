@@ -37,7 +37,7 @@ from gradsight.interp.endings import note_interruption, report_endings
 from gradsight.interp.framework_models import driver_of
 from gradsight.interp.inlining import DEFINITION_STEPS, TOP_LEVEL_STEPS
 from gradsight.interp.scopes import run_top_level
-from gradsight.interp.traits import later_methods, touches_flags, uses_torch
+from gradsight.interp.traits import later_methods, mentioned_definitions, touches_flags, uses_torch
 from gradsight.interp.unfollowed import havoc_mutable_attributes
 from gradsight.semantics.escapes import havoc, havoc_contents, havoc_flag, mark_outliving, reachable
 from gradsight.semantics.frameworks import hook_of, note_result, run_hook
@@ -46,9 +46,9 @@ from gradsight.semantics.nn.activations import is_activation
 from gradsight.semantics.optim.unlisted import havoc_unlisted
 from gradsight.semantics.registry import FUNCTION
 from gradsight.semantics.tensors.state import as_tensor
-from gradsight.source.usage import parts_of, usage_of
 
 D = TypeVar("D", bound=Function | Class)
+Selection = Callable[[list[Function | Class]], Iterator[Function | Class]]  # those that are to run
 _ANNOTATED: Final = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL, "str": Kind.STR}
 
 
@@ -63,6 +63,12 @@ def _guarded(cx: Context, action: Callable[[], object]) -> None:
         note_interruption(cx, error, cx.site)
     finally:
         cx.activation, cx.path_condition, cx.loop, cx.catching, cx.depth = activation, None, None, False, 0
+
+
+def _run_with_steps(cx: Context, steps: int, action: Callable[[], object]) -> None:
+    cx.budget = Budget(steps)
+    _guarded(cx, action)
+    cx.program.policy.definition_steps += cx.budget.spent + cx.budget.wasted
 
 
 def _argument(cx: Context, function: Function, parameter: ast.arg) -> Value:
@@ -108,15 +114,14 @@ def _call(
         return result
 
     cx.program.reached[function.node] = None
-    cx.budget, cx.site = Budget(cx.program.policy.steps_of_definition), function.site
+    steps, cx.site = cx.program.policy.steps_of_definition, function.site
     cx.activation = Activation(function.scope, Frame(""))
     hook = hook_of(instance, function.name.rpartition(".")[2]) if instance else None
     if hook is not None and instance is not None:
-        _guarded(cx, lambda: run_hook(cx, instance, hook, call))
+        _run_with_steps(cx, steps, lambda: run_hook(cx, instance, hook, call))
     else:
-        _guarded(
-            cx, lambda: note_result(cx, call(), instance if function.name.endswith(".forward") else None)
-        )
+        module = instance if function.name.endswith(".forward") else None
+        _run_with_steps(cx, steps, lambda: note_result(cx, call(), module))
     cx.program.policy.long_runs += cx.budget.spent > DEFINITION_STEPS
 
 
@@ -132,9 +137,9 @@ def _construct(cx: Context, cls: Class) -> Instance | None:
         cx.site = cls.site or cx.site
         built.append(cx.call(cls, arguments))
 
-    cx.budget, mode = Budget(DEFINITION_STEPS), mode_of(cx)
+    mode = mode_of(cx)
     cx.heap.write(cx.world, MODE, Mode())  # models are not built under `no_grad`
-    _guarded(cx, construct)
+    _run_with_steps(cx, DEFINITION_STEPS, construct)
     cx.heap.write(cx.world, MODE, mode)
     return built[0] if built and type(built[0]) is Instance else None
 
@@ -142,14 +147,14 @@ def _construct(cx: Context, cls: Class) -> Instance | None:
 def _apply(cx: Context, cls: Class, forward: Function) -> None:
     """Uses a custom Function with the fewest arguments that it takes."""
     skipped = 0 if "setup_context" in cls.slots else 1
-    cx.budget, cx.site = Budget(DEFINITION_STEPS), forward.site
+    cx.site = forward.site
 
     def apply() -> None:
         given = _arguments(cx, forward, skipped).positional
         cx.call(cx.load(cls, "apply"), Arguments(given[: len(given) - len(forward.node.args.defaults)]))
 
     if not (forward.node.args.vararg or forward.node.args.kwarg):
-        _guarded(cx, apply)
+        _run_with_steps(cx, DEFINITION_STEPS, apply)
         if forward.defaults:
             cx.program.reached.pop(forward.node, None)  # its other arguments may take it elsewhere
 
@@ -186,8 +191,8 @@ def _drive(cx: Context, cls: Class, instance: Instance) -> None:
     """Lets the framework that the class was written for call its hooks."""
     if (driver := driver_of(cx, instance)) is not None:
         built = cx.heap.snapshot()
-        cx.budget, cx.site = Budget(TOP_LEVEL_STEPS), cls.site or cx.site
-        _guarded(cx, lambda: cx.call(driver, Arguments()))
+        cx.site = cls.site or cx.site
+        _run_with_steps(cx, TOP_LEVEL_STEPS, lambda: cx.call(driver, Arguments()))
         cx.heap.rewind(built)
 
 
@@ -248,9 +253,8 @@ def _callers_first(definitions: list[D]) -> list[D]:
     users: dict[str, list[D]] = {definition.name.rpartition(".")[2]: [] for definition in definitions}
     for definition in definitions:
         file, node = definition.site or (None, None)
-        for usage in (usage_of(file, part) for part in parts_of(node)) if file and node else ():
-            for name in users.keys() & usage.names.keys() | users.keys() & usage.attributes:
-                users[name].append(definition)
+        for name in users.keys() & mentioned_definitions(file, node) if file and node else ():
+            users[name].append(definition)
     ordered: list[D] = []
     visited: set[D] = set()
 
@@ -266,7 +270,7 @@ def _callers_first(definitions: list[D]) -> list[D]:
     return sorted(ordered, key=lambda one: type(one) is not Class and not one.name.endswith(".forward"))
 
 
-def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
+def run_entries(cx: Context, selected: Selection = iter) -> Iterator[tuple[EventLog, bool]]:
     """Gives the facts of each entry point, and whether it is the top level, before the next one runs."""
     file = cx.activation.scope.file
     cx.budget = Budget(TOP_LEVEL_STEPS)
@@ -291,8 +295,10 @@ def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
     _guarded(cx, lambda: havoc(cx, list(functions), "it may have changed before this function is called"))
     cx.heap.write(cx.world, MODE, Mode(assumed=True))
     havoc_unlisted(cx)
+    offered: set[Function | Class] = set()
     while waiting:
-        for definition in _callers_first(waiting):
+        offered.update(waiting)
+        for definition in selected(_callers_first(waiting)):
             node = definition.site.node if definition.site else None
             if node is None or node in cx.program.reached:
                 continue
@@ -304,4 +310,4 @@ def run_entries(cx: Context) -> Iterator[tuple[EventLog, bool]]:
             report_endings(cx)
             yield cx.log, False
             cx.heap.roll_back(start)
-        waiting = _unreached(cx, file.path)
+        waiting = [definition for definition in _unreached(cx, file.path) if definition not in offered]

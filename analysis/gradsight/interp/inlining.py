@@ -34,6 +34,14 @@ _STEPS_OF_SIDE_EFFECTS: Final = 20_000
 INSTALLED_STEPS: Final = 12_000  # for one call into an installed package; its caller is not charged
 _STEPS_OF_ALL_INSTALLED: Final = 30_000  # in one job
 
+DefinitionKey = tuple[str, int] | ast.AST
+
+
+def _key(definition: Site) -> DefinitionKey:
+    """One outside a function goes by its number, which another job would know again."""
+    file, node = definition
+    return (file.path, file.definitions[node]) if node in file.definitions else node
+
 
 @dataclass(slots=True)
 class InliningPolicy:
@@ -42,10 +50,11 @@ class InliningPolicy:
     is_program: bool = True
     reports_endings: bool = True  # whether the user is told where the analysis stops
     costs: Counter[ast.AST] = field(default_factory=Counter)  # of each definition, in all its calls
-    exceeded: dict[ast.AST, int] = field(default_factory=dict)  # the allowance that was not enough for it
+    exceeded: dict[DefinitionKey, int] = field(default_factory=dict)  # the allowance that was not enough
     steps_without_torch: int = 0
     long_runs: int = 0
     top_level_steps: int = 0  # once it has run
+    definition_steps: int = 0  # of the other entry points
     import_steps: int = 0  # which no entry point's budget counts
     imported_statements: int = 0
     installed_steps: int = _STEPS_OF_ALL_INSTALLED  # after which no further call into such code starts
@@ -79,7 +88,11 @@ class InliningPolicy:
             if max(self.costs[node], guess) > _LIBRARY_STEPS:
                 return None
         # A second try is worth it only with many more steps.
-        return None if 2 * self.exceeded.get(node, 0) > max(steps, SMALLEST_ALLOWANCE) else steps
+        too_few = self.exceeded.get(_key(definition), 0) if self.exceeded else 0
+        return None if 2 * too_few > max(steps, SMALLEST_ALLOWANCE) else steps
+
+    def note_exceeded(self, definition: Site, steps: int) -> None:
+        self.exceeded[_key(definition)] = steps
 
     def count_call(self, definition: ast.AST, steps: int) -> None:
         if steps > _TRIVIAL_STEPS:

@@ -6,7 +6,8 @@ import ast
 from typing import Final
 
 from gradsight.semantics.tensors.members import resembles_flag
-from gradsight.source.file import SourceFile, trait
+from gradsight.source.file import SourceFile, cached_on_file, trait
+from gradsight.source.outline import own_statements
 from gradsight.source.usage import Usage, last_name, parts_of, statements_of, usage_of
 
 _TORCH_PACKAGES: Final = frozenset(
@@ -88,6 +89,19 @@ def leads_to_training(file: SourceFile, node: ast.AST) -> bool:
     """Whether it trains, or calls a function or a class of its file that does."""
     others = _training_definitions(file)
     return any(trains(file, p) or not others.isdisjoint(usage_of(file, p).calls) for p in parts_of(node))
+
+
+@cached_on_file
+def _definition_names(file: SourceFile) -> frozenset[str]:
+    return frozenset(getattr(statement, "name", "") for statement in own_statements(file.tree))
+
+
+@trait
+def mentioned_definitions(file: SourceFile, node: ast.AST) -> set[str]:
+    """The names of those that it may use. Inside a function, any name may be that of one."""
+    usages = [usage_of(file, part) for part in parts_of(node)]
+    names = {name for usage in usages for name in (*usage.names, *usage.attributes)}
+    return names & _definition_names(file) if node in file.definitions else names
 
 
 @trait

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from gradsight.engine.joining import join_runs, runs_after
-from gradsight.engine.reports import EntryReport, LaterRun
+from gradsight.engine.reports import EntryReport, LaterRun, is_first_run
 from gradsight.workspace.jobs import Failure, Job, Outcome, Result
 
 Lookup = Callable[[Job], Result | None]
@@ -68,7 +68,12 @@ class Agenda:
 
     @property
     def awaits_first_runs(self) -> bool:
-        return not self._unfinished <= self._outcomes.keys()
+        return any(job not in self._outcomes for job in self._first_runs())
+
+    def _first_runs(self) -> Iterator[Job]:
+        """With their parts, of the entry files that are not complete."""
+        for job in self._unfinished:
+            yield from map(job.for_run, filter(is_first_run, self._runs(job).needed()))
 
     def _runs(self, job: Job) -> Runs:
         return Runs(lambda run: self._outcomes.get(job.for_run(run)))
@@ -91,7 +96,10 @@ class Agenda:
         if result := self._known(job):
             self.finish(job, result)
             return
-        (self.later if run else self.first).append(job)
+        if run and is_first_run(run):
+            self.first.appendleft(job)  # its file is a long one
+        else:
+            (self.later if run else self.first).append(job)
         if run and run.takes_the_rest and (last := self._last(job)):  # it will probably plan the same again
             for variant, _ in runs_after(last.report, lambda _: None):
                 self.add(job.for_run(variant))
@@ -122,5 +130,5 @@ class Agenda:
 
     def waiting_results(self) -> list[Result]:
         """Of the first runs whose later ones have not all ended."""
-        outcomes = (self._outcomes.get(job) for job in self._unfinished)
+        outcomes = map(self._outcomes.get, self._first_runs())
         return [outcome for outcome in outcomes if isinstance(outcome, Result)]

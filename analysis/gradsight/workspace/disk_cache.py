@@ -9,7 +9,11 @@ from gradsight.workspace.jobs import Job, Result
 def _slot(job: Job) -> str:
     """A file has a result for each of its runs, and as many for each fix that is tried on it."""
     later = job.options.later_run
-    run = later and (later.variant[:2] if later.variant else later.takes_the_rest)
+    run = later and (
+        later.takes_the_rest,
+        later.variant and later.variant[:2],
+        later.resumes and later.resumes[:2],
+    )
     return f"{job.path} {job.trial} {run}"
 
 

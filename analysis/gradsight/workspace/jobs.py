@@ -90,7 +90,7 @@ def _result(
         file = sources.parsed(path) if path in by_path else None
         if file and (footprint := footprint_of(file, by_path[path])):
             footprints.append((path, footprint))
-    return Result(report, tuple(problems), tuple(digests), tuple(footprints))
+    return Result(report, () if job.options.later_run else tuple(problems), tuple(digests), tuple(footprints))
 
 
 def run_job(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Final
 
-from gradsight.engine.reports import Detail
+from gradsight.engine.reports import Detail, is_first_run
 from gradsight.project.settings import Options
 from gradsight.resolve.environment import find_environment
 from gradsight.resolve.installed import InstalledTypes
@@ -64,7 +64,7 @@ class Scheduler:
             elif self.options.raise_crashes:
                 raise RuntimeError(f"{outcome.path}: {outcome.message}\n{outcome.traceback}")
             yield from agenda.finished()
-            if self.on_early is not None and job.options.later_run is None:
+            if self.on_early is not None and is_first_run(job.options.later_run):
                 waiting = agenda.waiting_results()
                 if any(result.report.continuation.steps >= _LONG_RUN_STEPS for result in waiting):
                     self.on_early(waiting, not agenda.awaits_first_runs)
@@ -111,7 +111,7 @@ class Scheduler:
     def _compute(self, agenda: Agenda) -> Iterator[tuple[Job, Outcome]]:
         ordered, workers = plan_work([*agenda.first, *agenda.later], self.options.jobs)
         if workers > 1:
-            agenda.first = deque(job for job in ordered if job.options.later_run is None)
+            agenda.first = deque(job for job in ordered if is_first_run(job.options.later_run))
         while workers == 1 and (job := agenda.first.popleft() if agenda.first else agenda.next_job()):
             self._poll()
             outcome = run_job(self._widened(job), self.sources, self.cancelled, self.options.raise_crashes)
