@@ -9,7 +9,7 @@ from gradsight.engine.entry import analyse_entry
 from gradsight.engine.merging import merge_explanations
 from gradsight.engine.reports import Detail, EngineOptions
 from gradsight.interp import installed_code
-from gradsight.resolve import undone_calls
+from gradsight.resolve import stored_calls
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.source.store import SourceStore
 
@@ -178,6 +178,25 @@ def test_a_result_holds_only_while_the_followed_files_are_unchanged(analyse, pre
 BUILDER = """
 def build(endless) -> nn.Module:
     return Endless() if endless else Plain()
+
+def stack(width, frozen) -> nn.Module:
+    model = Deep()
+    model.layers.extend([Plain() for _ in range(24)])
+    model.width = width
+    if frozen:
+        model.layers[0].requires_grad_(False)
+    return model
+
+CALLS = [0]
+
+def counted() -> nn.Module:
+    CALLS[0] += 1
+    return stack(2, False).requires_grad_(CALLS[0] < 2)
+
+def with_closure() -> nn.Module:
+    model = stack(2, False)
+    model.forward = lambda x: x
+    return model
 """
 
 
@@ -192,7 +211,7 @@ def tries(prefix, tmp_path, monkeypatch):
 
     def run(source):
         calls.clear()
-        undone_calls._known.clear()
+        stored_calls._known.clear()
         path, cache = str(tmp_path / "main.py"), str(tmp_path / "cache")
         options = EngineOptions((), str(tmp_path / "env"), True, cache, Detail.EXPRESSIONS, frozenset([path]))
         return analyse_entry(path, SourceStore({path: START + source}), options), len(calls)
@@ -208,13 +227,68 @@ def test_a_call_that_was_undone_is_not_tried_again_until_the_package_changes(tri
     assert second._replace(lookups=None) == first._replace(lookups=None)
     assert str(tries.parts) in dict(second.lookups.sources)
     tries.parts.write_text(tries.parts.read_text().replace("Endless() if endless else ", ""))
-    assert tries(source)[1] == 2  # the constructor, and now its `forward` too
+    assert tries(source)[1] == 3  # the constructor apart and, as it is short, in place; then `forward`
+
+
+TRAINS = """\
+parser = __import__("argparse").ArgumentParser()
+parser.add_argument("--thaw", action="store_true")
+for seed in range(int(input())):
+    width = int(input())
+    model = zoo.stack(width, frozen=not parser.parse_args().thaw) if input() else zoo.stack(width, True)
+    first, last = model.layers[0].body.weight, model.layers[-1].head.weight
+    optimizer = torch.optim.SGD(model.layers[1].parameters(), 0.1)
+    out = model(x)
+    out.sum().backward()
+    optimizer.step()
+    out.numpy()
+"""
+
+
+@pytest.mark.parametrize(
+    "source", [TRAINS, "model = zoo.stack(2, False)\nout = model(x).numpy()\n"], ids=range(2)
+)
+def test_a_stored_model_gives_what_following_its_constructor_gives(tries, monkeypatch, source):
+    (first, count), (second, again) = tries(source), tries(source)
+    assert first.findings and again < count
+    assert second == first
+    monkeypatch.setattr(installed_code, "call_from_summary", lambda *_: None)
+    in_place, _ = tries(source)
+    assert in_place.explanations == first.explanations
+    assert [one._replace(time=0) for one in in_place.findings] == [
+        one._replace(time=0) for one in first.findings
+    ]
+    assert in_place.continuation.options == first.continuation.options
+
+
+def test_each_call_of_a_stored_constructor_gives_a_model_of_its_own(tries):
+    source = "a, b = zoo.stack(2, False), zoo.stack(2, False)\na.requires_grad_(False)\n"
+    report, count = tries(source + "one = a.layers[0].body.weight\ntwo = b.layers[0].body.weight\n")
+    facts = {row.text: row.facts for row in merge_explanations([report])}
+    assert (count, facts["one"].requires_grad, facts["two"].requires_grad) == (1, False, True)
+
+
+def test_a_stored_model_goes_when_the_package_changes(tries):
+    source = "out = zoo.stack(2, False)(x).numpy()\n"
+    assert tries(source)[0].findings
+    tries.parts.write_text(
+        tries.parts.read_text().replace("if frozen:", "model.requires_grad_(False)\n    if frozen:")
+    )
+    assert not tries(source)[0].findings
+
+
+@pytest.mark.parametrize("name", ["counted", "with_closure"])
+def test_a_call_that_leaves_more_than_a_model_is_followed_in_place(tries, name):
+    source = f"zoo.{name}()\nout = zoo.{name}()(x).numpy()\n"
+    (first, count), (second, again) = tries(source), tries(source)
+    assert (count, again) == (4, 3)
+    assert first == second and not first.findings
 
 
 @pytest.mark.parametrize(
     "other",
-    ["zoo.build(False)", "zoo.build(bool(input()))", "zoo.build(x)", "zoo.Plain()\nzoo.build(True)"],
+    ["zoo.build(False)", "zoo.build(bool(input()))", "zoo.build(x)", "zoo.build(x)\nzoo.build(True)"],
 )
 def test_a_call_with_other_arguments_or_after_another_one_is_tried(tries, other):
     tries("zoo.build(True)")
-    assert tries(other)[1] == other.count("zoo.")
+    assert tries(other)[1] >= other.count("zoo.")

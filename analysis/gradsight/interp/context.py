@@ -15,6 +15,7 @@ from gradsight.interp.inlining import InliningPolicy
 from gradsight.interp.summaries.inputs import NameReads
 from gradsight.interp.summaries.summary import CallHistory
 from gradsight.resolve.imports import ImportResolver
+from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.crashes import CrashHandler
 from gradsight.semantics.host import Host
 from gradsight.source.file import Located, SourceFile
@@ -98,6 +99,7 @@ class Program:
     stop: Stop | None = None
     left_code_out: bool = False  # some import or call of the workspace's code was not followed
     has_subclass_hooks: bool = False
+    has_called_installed: bool = False  # other than from a stored summary
     modules: dict[str, Scope] = field(default_factory=dict)
     reached: dict[ast.AST, None] = field(default_factory=dict)  # definitions, in the order of first calls
     executed: set[ast.AST] = field(default_factory=set)  # statements
@@ -125,6 +127,8 @@ class Context(Host, Protocol):
 
     def assign(self, target: ast.expr, value: Value) -> None: ...
     def spend(self) -> None: ...
+    def apart(self, installed: InstalledTypes) -> Context:
+        """Another interpreter, which knows nothing of the workspace."""
 
 
 PLACE: Final = ("place",)  # in the scope of a model's function: the user's code that stands for all of it

@@ -41,9 +41,12 @@ from gradsight.interp.context import (
     Stopped,
     site_of,
 )
+from gradsight.interp.inlining import InliningPolicy
 from gradsight.interp.summaries.inputs import NameReads
+from gradsight.resolve.imports import ImportResolver
 from gradsight.resolve.installed import InstalledTypes
 from gradsight.results.cancellation import Cancelled
+from gradsight.results.crashes import reraise
 from gradsight.semantics.escapes import havoc_reachable
 from gradsight.semantics.host import (
     DEFAULT_DEVICE,
@@ -57,7 +60,7 @@ from gradsight.semantics.host import (
 from gradsight.semantics.optim.unlisted import new_unlisted
 from gradsight.semantics.run_options import RunOptions
 from gradsight.semantics.tensors.state import CPU
-from gradsight.source.file import SourceFile
+from gradsight.source.file import SourceFile, parse_source
 from gradsight.trace.tri import Tri
 
 _FIRST_EPOCH: Final = 1 << 50  # leaves room below for modules that are imported late
@@ -146,6 +149,14 @@ class Interpreter:
         watched = observer is not None and observer.watches(file)
         self.activation = Activation(scopes.module_scope(self, file, "__main__"), Frame(""), watched=watched)
         self.world.slots[UNLISTED] = new_unlisted(self)
+
+    def apart(self, installed: InstalledTypes) -> Interpreter:
+        file = parse_source("", "pass")
+        resolver = ImportResolver(file.path, (), lambda path: False, installed.is_installed)
+        policy = InliningPolicy(file, False, self.program.policy.is_program, reports_endings=False)
+        program = Program(self.program.sources, resolver, policy, reraise, has_called_installed=True)
+        options = RunOptions(self.options.files, (), follows_defaults=False)
+        return Interpreter(file, program, installed, None, self.cancelled, False, options)
 
     def now(self) -> ProgramPoint:
         self.clock += 1

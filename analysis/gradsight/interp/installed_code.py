@@ -29,9 +29,10 @@ from gradsight.interp.budget import AllowanceSpent, Budget
 from gradsight.interp.context import Activation, Context
 from gradsight.interp.inlining import INSTALLED_STEPS
 from gradsight.interp.scopes import module_attribute, scope_of
-from gradsight.interp.summaries.call_keys import describe_call
+from gradsight.interp.summaries.stored import call_from_summary
 from gradsight.interp.traits import does_nothing_but_fill, only_initialises
 from gradsight.interp.unfollowed import opaque_call
+from gradsight.resolve.modules import FoundModule
 from gradsight.semantics.dispatch import may_follow
 from gradsight.semantics.host import Arguments, Module, PathEnded, add_marks
 from gradsight.semantics.nn.assumed_forward import assumed_forward
@@ -45,17 +46,22 @@ def _is_affordable(cx: Context) -> bool:
     return cx.program.policy.affords_installed_code(cx.site.file, cx.installed.steps)
 
 
-def _definition(cx: Context, name: str) -> tuple[Value, Scope] | None:
-    """What an installed class or function is bound to, and the module that defines it."""
+def _home(cx: Context, name: str) -> tuple[FoundModule, str] | None:
+    """The module that defines an installed class or function, and its name there."""
     is_worth_asking = may_follow(name) and _is_affordable(cx)
     found = cx.installed.describe(name) if is_worth_asking else None
     if found is None or found.kind not in ("class", "function") or not may_follow(found.name):
         return None
     home, _, last = found.name.rpartition(".")
     module = cx.installed.module(home)
-    if module is None or (scope := scope_of(cx, module)) is None:
+    return module and (module, last)
+
+
+def _definition(cx: Context, name: str) -> tuple[Value, Scope] | None:
+    """What it is bound to, and that module."""
+    if (home := _home(cx, name)) is None or (scope := scope_of(cx, home[0])) is None:
         return None
-    value = module_attribute(cx, Module(module), last)
+    value = module_attribute(cx, Module(home[0]), home[1])
     return None if isinstance(value, Unknown | External) or _is_open(value) else (value, scope)
 
 
@@ -107,7 +113,7 @@ def _try(
             raise AllowanceSpent
         return result
 
-    cx.budget = Budget(INSTALLED_STEPS)
+    cx.budget, cx.program.has_called_installed = Budget(INSTALLED_STEPS), True
     frame = Frame(name, cx.site, outer.frame, None, receiver, cx.clock, is_installed=True)
     cx.activation = Activation(scope, frame)
     try:
@@ -121,25 +127,30 @@ def _try(
     return result
 
 
-def follow_name(cx: Context, name: str, arguments: Arguments) -> Value | None:
-    """Calls an installed class or function. None if it cannot be followed."""
-    last = name.rpartition(".")[2]
-    # `from .alexnet import *` binds the name of that submodule to its function.
-    found = _definition(cx, f"{name}.{last}" if may_follow(name) and cx.installed.module(name) else name)
-    if found is None:
+def _follow_here(name: str, cx: Context, arguments: Arguments) -> Value | None:
+    if (found := _definition(cx, name)) is None:
         return None
     (definition, scope), given = found, _with_definitions(cx, arguments)
-    installed, key, began = cx.installed, f"{name} in {cx.site.text}", cx.clock
-    # An earlier call may have changed the package's settings.
-    call = None if installed.steps or key in installed.given_up else describe_call(cx, name, given)
-    if call and (undone := installed.undone_before(call)):
-        installed.steps, cx.clock = undone.steps, began + undone.duration
-        installed.given_up.add(key)
+    last = name.rpartition(".")[2]
+    return _try(cx, last, _key(cx, name), scope, None, given, partial(cx.call, definition))
+
+
+def _key(cx: Context, name: str) -> str:
+    return f"{name} in {cx.site.text}"
+
+
+def follow_name(cx: Context, name: str, arguments: Arguments) -> Value | None:
+    """Calls an installed class or function. None if it cannot be followed."""
+    if may_follow(name) and cx.installed.module(name):
+        name += "." + name.rpartition(".")[2]  # `from .alexnet import *` binds the name to its function
+    if _home(cx, name) is None or _key(cx, name) in cx.installed.given_up:
         return None
-    result = _try(cx, last, key, scope, None, given, partial(cx.call, definition))
-    if call and result is None:
-        installed.note_undone(call, installed.steps, cx.clock - began)
-    return result
+    effects = call_from_summary(cx, name, arguments, partial(_follow_here, name))
+    if effects is None:
+        return _follow_here(name, cx, arguments)
+    if effects.result is None:
+        cx.installed.given_up.add(_key(cx, name))
+    return effects.result
 
 
 def _with_definitions(cx: Context, arguments: Arguments) -> Arguments:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gradsight.resolve.cache import load_entry, store_entry
@@ -15,7 +16,7 @@ from gradsight.resolve.description import Installed, Lookups
 from gradsight.resolve.environment import find_environment, package_folders
 from gradsight.resolve.modules import FoundModule, installed_module
 from gradsight.resolve.stamps import Stamps, stamp_of
-from gradsight.resolve.undone_calls import UndoneCall, recall, remember
+from gradsight.resolve.stored_calls import StoredCall, recall, remember
 from gradsight.resolve.versions import installed_version
 
 if TYPE_CHECKING:
@@ -91,15 +92,20 @@ class InstalledTypes:
         self._sources.is_file(path)
         return parse_installed(path, self._sources[path])
 
-    def undone_before(self, call: str) -> UndoneCall | None:
-        """With these versions of the packages."""
-        found = recall(f"{self._packages} {call}", self._cache_folder)
-        self._sources.update(found.sources if found else {})
-        return found
+    def summary(self, call: str, summarise: Callable[[InstalledTypes], str]) -> str:
+        """Of a call with these versions of the packages. It is made only if none is stored that holds."""
+        key = f"{self._packages} {self._folders} {call}"
+        stored = recall(key, self._cache_folder)
+        if not (stored and Stamps(stored.sources).hold() and self._answers(stored.names) == stored.answers):
+            apart = InstalledTypes(self._python, self._near, self._cache_folder)
+            summary, names = summarise(apart), list(apart._described)
+            stored = StoredCall(summary, apart._sources, names, self._answers(names))
+            remember(key, stored, self._cache_folder)
+        self._sources.update(stored.sources)
+        return stored.summary
 
-    def note_undone(self, call: str, steps: int, duration: int) -> None:
-        undone = UndoneCall(steps, duration, dict(self._sources))
-        remember(f"{self._packages} {call}", undone, self._cache_folder)
+    def _answers(self, names: list[str]) -> str:
+        return repr(list(map(self.describe, names)))
 
     def lookups(self) -> Lookups | None:
         """All that has been answered so far. None if nothing needed the environment."""

@@ -118,8 +118,12 @@ def required(arguments: Arguments, index: int, name: str = "") -> Value:
 def stand_in(name: str, *ancestors: str, is_open: bool = False) -> Class:
     """The class of an object that a library made."""
     names = (name, *(ancestors or CLASSES.get(name, ())))
-    is_open = is_open or not OPEN_CLASSES.isdisjoint(names)
-    return Class(0, name.rpartition(".")[2], tuple(map(external, names)), is_open)
+    return _stand_in(names, is_open or not OPEN_CLASSES.isdisjoint(names))
+
+
+@cache
+def _stand_in(names: tuple[str, ...], is_open: bool) -> Class:
+    return Class(0, names[0].rpartition(".")[2], tuple(map(external, names)), is_open)
 
 
 def new_instance(cx: Host, name: str, **attributes: Value) -> Instance:
