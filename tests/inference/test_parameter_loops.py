@@ -43,10 +43,15 @@ SKIPPED = [
     ("", EACH + "state[p].mul_(0.9).add_(p.grad); p.data.sub_(state[p]); p.grad = None"),
     ("", "optimizer.step()\nfor p in [q for q in model.parameters() if q.dim() > 1]: p.grad = None"),
     ("", "optimizer.step()\nfor p in [q for q in model.parameters() if q.grad is not None]: p.grad = None"),
+    ("", NAMED + "print(f'{name}: {p.grad.norm().item()}')" + STEP),
+    ("", NAMED + "name = name.replace('.', '/'); print({'grad/' + name: p.grad.norm().item()})" + STEP),
+    ("import logging", NAMED + "logging.info(name)\noptimizer.step()"),
     ("shadow = average.state_dict()", NAMED + "shadow[name].lerp_(p.data, 0.1)" + STEP),
 ]
 TAKEN_ONE_BY_ONE = [
     ("", "optimizer.step()\n" + NAMED + "if name != '6.weight': p.grad = None"),
+    ("", "optimizer.step()\n" + NAMED + "n = name.replace('.', '')\n    if n != '6weight': p.grad = None"),
+    ("", "optimizer.step()\n" + NAMED + "print(name)\n    if name[0] != '6': p.grad = None"),
     ("", "optimizer.step()\n" + EACH + "if p is not odd: p.grad = None"),
     ("is_odd = lambda p: p is odd", "optimizer.step()\n" + EACH + "if not is_odd(p): p.grad = None"),
     ("", "for part in '26':\n  for n, p in model.named_parameters():\n    if part in n: p.grad = None"),

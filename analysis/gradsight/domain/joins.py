@@ -33,6 +33,7 @@ MOST_MIRRORS: Final = 24
 WIDEST_JOIN: Final = 16
 _LONGEST_EXACT_TABLE: Final = 48
 _REFERENCES: Final = (Value, Items)
+_SCALARS: Final = (Const, Unknown)
 _NOTHING_KNOWN: Final = Unknown(0, Kind.ANY)
 
 
@@ -192,6 +193,8 @@ class Joiner:
             return right
         if type(left) is Tensor and type(right) is Tensor:
             return self.tensors(left, right)
+        if isinstance(left, _SCALARS):
+            return self._scalars(left, right) if isinstance(right, _SCALARS) else None
         if type(left) is Tuple and type(right) is Tuple:
             if len(left.items.values) != len(right.items.values) and left.items.closed and right.items.closed:
                 return None
@@ -202,9 +205,11 @@ class Joiner:
             return Device(self.values(left.name, right.name))
         if type(left) is Bound and type(right) is Bound:
             return right if left.function is right.function and left.receiver is right.receiver else None
-        return self._scalars(left, right)
+        return None
 
     def _scalars(self, left: Value, right: Value) -> Value | None:
+        if type(left) is Const and type(right) is Const and type(left.value) not in (int, float):
+            return None
         kinds = kind_of(left), kind_of(right)
         if None in kinds:
             return None

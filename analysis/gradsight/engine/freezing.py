@@ -8,7 +8,7 @@ from dataclasses import fields
 from enum import Enum
 from functools import cache
 from types import MappingProxyType
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from gradsight.domain import events as logged
 from gradsight.domain import graph, observations, points, tensors, values
@@ -78,6 +78,22 @@ def _inherited_assumptions(node: Node) -> tuple[Assumption, ...]:
     if sure and node.origin is not Origin.JOIN:
         return min(sure, key=len)  # one tracked input is enough
     return tuple(assumption for source in node.inputs for assumption in source.assumes)[:_MOST_ASSUMPTIONS]
+
+
+class _Draft:
+    """The dicts of one class's objects share their keys, which makes them half a literal's size."""
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None: ...
+
+
+class _NodeDraft(_Draft):
+    pass
+
+
+class _TensorDraft(_Draft):
+    pass
 
 
 class _Freezer:
@@ -195,45 +211,45 @@ class _Freezer:
             constants = find(id(constants)) or self._records.setdefault(id(constants), _constants(constants))
         if node.assumption:
             self._assuming[self.node(node)] = Assumption(node.assumption, self.span(node.at.site))
-        return {
-            "origin": node.origin,
-            "label": node.label,
-            "operator": operator_of(node.label),
-            "at": self.point(node.at),
-            "requires_grad": node.requires_grad,
-            "is_leaf": node.is_leaf,
-            "inputs": tuple(map(self.node, node.inputs)),
-            "live": node.live,
-            "grad_fn": node.grad_fn,
-            "cut": node.cut,
-            "zero_gradient": node.zero_gradient,
-            "conversion": node.conversion,
-            "constants": constants,
-            "keywords": tuple([keyword.arg or "" for keyword in keywords]) if keywords else (),
-            "scalar": node.scalar,
-            "owner": owner and (find(id(owner)) or self._record(owner, Tensor, self._tensor)),
-            "name": node.name,
-            "source": node.source and self.span(node.source),
-        }
+        draft = _NodeDraft()
+        draft.origin = node.origin
+        draft.label = node.label
+        draft.operator = operator_of(node.label)
+        draft.at = self.point(node.at)
+        draft.requires_grad = node.requires_grad
+        draft.is_leaf = node.is_leaf
+        draft.inputs = tuple(map(self.node, node.inputs))
+        draft.live = node.live
+        draft.grad_fn = node.grad_fn
+        draft.cut = node.cut
+        draft.zero_gradient = node.zero_gradient
+        draft.conversion = node.conversion
+        draft.constants = constants
+        draft.keywords = tuple([keyword.arg or "" for keyword in keywords]) if keywords else ()
+        draft.scalar = node.scalar
+        draft.owner = owner and (find(id(owner)) or self._record(owner, Tensor, self._tensor))
+        draft.name = node.name
+        draft.source = node.source and self.span(node.source)
+        return vars(draft)
 
     def _tensor(self, tensor: tensors.Tensor) -> Fields:
-        meta, created, node = tensor.meta, self.node(tensor.created), tensor.node
-        return {
-            "name": tensor.name,
-            "created": created,
-            "node": created if node is tensor.created else self.node(node),
-            "is_parameter": tensor.is_parameter,
-            "is_group": tensor.is_group,
-            "dtype": meta.dtype,
-            "shape": meta.shape,
-            "options": tensor.options and self.of(tensor.options),
-            "viewed": tensor.view and self.point(tensor.view.at),
-            "holder": tensor.holder and self._object(tensor.holder),
-            "optimizers": tensor.optimizers and self.of(tensor.optimizers),
-            "escaped": tensor.escaped,
-            "outlives": tensor.outlives,
-            "replaced": tensor.holder is not None and _is_replaced(tensor),
-        }
+        meta, node, holder = tensor.meta, tensor.node, tensor.holder
+        draft = _TensorDraft()
+        draft.name = tensor.name
+        draft.created = created = self.node(tensor.created)
+        draft.node = created if node is tensor.created else self.node(node)
+        draft.is_parameter = tensor.is_parameter
+        draft.is_group = tensor.is_group
+        draft.dtype = meta.dtype
+        draft.shape = meta.shape
+        draft.options = tensor.options and self.of(tensor.options)
+        draft.viewed = tensor.view and self.point(tensor.view.at)
+        draft.holder = holder and self._object(holder)
+        draft.optimizers = tensor.optimizers and self.of(tensor.optimizers)
+        draft.escaped = tensor.escaped
+        draft.outlives = tensor.outlives
+        draft.replaced = holder is not None and _is_replaced(tensor)
+        return vars(draft)
 
     def _object(self, value: values.Value) -> Any:
         if type(value) is values.Instance:

@@ -8,7 +8,7 @@ all, and the paths that they took then tell their kinds apart.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Final
 
 from gradsight.domain.tensors import Tensor
@@ -20,6 +20,7 @@ from gradsight.source.file import SourceFile, cached_on_file
 
 _LEAST_ITEMS: Final = 12
 _LOOKUPS: Final = frozenset({"get", "index", "pop", "setdefault", "data_ptr"})
+_LOGGING: Final = frozenset({"debug", "info", "warning", "add_histogram", "add_scalar"})
 
 Path = frozenset[ast.AST]  # the statements that a pass ran
 
@@ -37,12 +38,31 @@ def _named_parts(target: ast.expr, item: Value) -> list[tuple[str, Value]]:
     return [(getattr(target, "id", ""), part) for part in _parts(item)]
 
 
+def _labels(node: ast.AST) -> Iterable[ast.AST | None]:
+    """The parts in which an item's name only labels a value, or is respelled to do so."""
+    match node:
+        case ast.Subscript(slice=key):
+            return [key]
+        case ast.Dict(keys=keys):
+            return keys
+        case ast.Call(func=ast.Name(id="print"), args=printed):
+            return printed
+        case ast.Call(func=ast.Attribute(attr=method), args=[label, *_]) if method in _LOGGING:
+            return [label]
+        case ast.Assign(
+            targets=[ast.Name(id=target)],
+            value=ast.Call(func=ast.Attribute(value=ast.Name(id=source) as name, attr="replace")),
+        ) if target == source:
+            return [name]
+    return ()
+
+
 @cached_on_file
-def _read_beyond_keys(file: SourceFile, code: ast.AST) -> set[str]:
-    """The names that it reads other than in a subscript. The empty name stands for any other target."""
-    keys = {part for node in ast.walk(code) if type(node) is ast.Subscript for part in ast.walk(node.slice)}
+def _read_beyond_labels(file: SourceFile, code: ast.AST) -> set[str]:
+    """The names that it reads for more. The empty name stands for any other target."""
+    labels = {part for node in ast.walk(code) for one in _labels(node) if one for part in ast.walk(one)}
     names = (node for node in ast.walk(code) if type(node) is ast.Name and type(node.ctx) is ast.Load)
-    return {name.id for name in names if name not in keys} | {""}
+    return {name.id for name in names if name not in labels} | {""}
 
 
 @cached_on_file
@@ -69,7 +89,7 @@ class ParameterLoop:
         self, cx: Context, target: ast.expr, code: ast.AST, key: object, dead: Collection[str]
     ) -> None:
         self.cx, self.target, self.code, self.dead = cx, target, code, dead
-        self.read = _read_beyond_keys(cx.activation.scope.file, code)
+        self.read = _read_beyond_labels(cx.activation.scope.file, code)
         self.paths = cx.program.parameter_paths.setdefault(key, {})  # of each item, when it was last met
         self.is_first_run = not self.paths
         self.passes: dict[object, tuple[Path, PassEffects] | None] = {}  # by the kind of item

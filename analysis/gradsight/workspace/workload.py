@@ -35,7 +35,8 @@ _TRAINS: Final = re.compile(rb"backward|train|\.fit\(")
 
 class _Guess(NamedTuple):
     own: int  # for the file's own code
-    followed: int  # for the program that it starts, or a training loop that it only defines
+    followed: int  # for the program that it starts, or the training loops that it only defines
+    has_later_run: bool = False
 
 
 class Plan(NamedTuple):
@@ -50,7 +51,7 @@ def plan_work(jobs: Sequence[Job], workers: int | None) -> Plan:
     guesses = {job.path: _guess(job.path) for job in jobs}
     most = _MOST_PASSES * sum(guess.own for guess in guesses.values())
     costs = {path: guess.own + min(guess.followed, most) for path, guess in guesses.items()}
-    later_runs = (costs[path] for path, guess in guesses.items() if guess.followed == _TRAINING_COST)
+    later_runs = (costs[path] for path, guess in guesses.items() if guess.has_later_run)
     total, longest = sum(costs.values()) + sum(later_runs), max(costs.values())
     # However many workers there are, the run lasts as long as its longest job.
     useful = min(math.ceil(total / longest), 1 + (total - longest) // _COST_OF_A_WORKER)
@@ -72,14 +73,16 @@ def plan_later_runs(steps: Mapping[Job, int], workers: int | None) -> Plan:
 
 def _guess(path: str) -> _Guess:
     if is_notebook(path):  # its size is mostly that of its outputs
-        return _Guess(_NOTEBOOK_BYTES, _TRAINING_COST)
+        return _Guess(_NOTEBOOK_BYTES, _TRAINING_COST, True)
     try:
         data = read_bytes(path)
     except UnreadableSource:
         data = b""
     if not _STARTS_WORK.search(data):
-        return _Guess(1 + len(data), _LOOP_COST if _HOLDS_A_LOOP.search(data) else 0)
-    return _Guess(len(data), _TRAINING_COST if _TRAINS.search(data) else _SCRIPT_COST)
+        return _Guess(1 + len(data), _LOOP_COST * len(_HOLDS_A_LOOP.findall(data)))
+    return (
+        _Guess(len(data), _TRAINING_COST, True) if _TRAINS.search(data) else _Guess(len(data), _SCRIPT_COST)
+    )
 
 
 def _cores() -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Final, Generic, TypeVar
 
 from gradsight.domain.events import IneffectiveFlagWrite, Store
@@ -40,7 +42,10 @@ INCOMPLETE: Final = "incomplete"  # marks an object that may have attributes tha
 SCATTERED: Final = "scattered"  # marks a child of a symbolic module that lies somewhere among its other parts
 IN_USE: Final = ("in use",)  # of an adapter: whether the forward pass goes through it
 STORED: Final = "stored at"
+_NO_MEMBERS: Final = frozenset({Const, Tuple, List, Dict})
+
 T = TypeVar("T", bound=Value)
+_Member = tuple[str | None, Value]  # its name is None where an index or key is unknown
 
 
 def buffer_key(name: str) -> tuple[str, str]:
@@ -60,13 +65,13 @@ class Listing(Generic[T]):
     borrowed_from: list[Value] = field(default_factory=list)  # other objects, of which members are parts
 
 
-def _members(module: Instance, listing: Listing[T]) -> list[tuple[str | None, Value]]:
+def _members(module: Instance, listing: Listing[T]) -> list[_Member]:
     if module.cls.open or module.escaped or INCOMPLETE in module.marks:
         listing.complete = False
     found = [
         (key if type(key) is str else None, held)
         for key, held in module.slots.items()
-        if type(held) is not Const and (type(key) is str or key == GROUP)
+        if type(held) not in _NO_MEMBERS and (type(key) is str or key == GROUP)
     ]
     members = module.slots.get(MEMBERS)
     if type(members) is List:
@@ -91,11 +96,12 @@ def _is_weightless(value: Value) -> bool:
     )
 
 
-def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | None, Value]]:
+def _registered(module: Instance, listing: Listing[T]) -> list[_Member]:
     """A member that exists on some paths only counts as there: on the others nothing can observe it."""
+    found: list[_Member] = []
     for name, held in _members(module, listing):
-        if type(held) is Tensor or is_module(held):
-            yield name, held
+        if type(held) is Tensor or (type(held) is Instance and MODULE in held.cls.ancestors):
+            found.append((name, held))
             continue
         options = options_of(present(held))
         for option in options:
@@ -104,11 +110,12 @@ def _registered(module: Instance, listing: Listing[T]) -> Iterator[tuple[str | N
                 is_certain = len(options) == 1 and type(held) is not PossiblyUnbound
                 listing.exact &= is_certain
                 listing.exact_in_tensors &= is_certain or _is_weightless(option)
-                yield name, option
+                found.append((name, option))
             elif type(option) is Unknown and option.kind is Kind.ANY and option.inside is not module:
                 listing.complete = False
                 if option.inside is not None:
                     listing.borrowed_from.append(option.inside)
+    return found
 
 
 def _dotted(prefix: str | None, name: str | None) -> str | None:
@@ -123,38 +130,42 @@ def children(module: Instance) -> Listing[Instance]:
     return listing
 
 
-def modules(root: Instance) -> Listing[Instance]:
-    listing: Listing[Instance] = Listing()
+def _walk(root: Instance, listing: Listing[Instance]) -> Iterator[tuple[Instance, str | None, list[_Member]]]:
+    """Each module once, with its name and its members."""
     pending: list[tuple[Instance, str | None]] = [(root, "")]
     while pending:
         module, name = pending.pop()
         if module not in listing.names:
             listing.names[module] = name
-            below = [
-                (m, _dotted(name, key)) for key, m in _registered(module, listing) if type(m) is Instance
-            ]
-            pending += reversed(below)
+            members = _registered(module, listing)
+            yield module, name, members
+            pending += [(one, _dotted(name, key)) for key, one in reversed(members) if type(one) is Instance]
+
+
+def modules(root: Instance) -> Listing[Instance]:
+    listing: Listing[Instance] = Listing()
+    deque(_walk(root, listing), 0)
     return listing
 
 
 def tensors(
     root: Instance, parameters: bool = True, buffers: bool = False, recurse: bool = True
 ) -> Listing[Tensor]:
-    owners = modules(root) if recurse else Listing({root: ""})
-    listing: Listing[Tensor] = Listing(complete=owners.complete, exact_in_tensors=owners.exact_in_tensors)
-    for module, prefix in owners.names.items():
-        for name, member in _registered(module, listing):
+    owners: Listing[Instance] = Listing()
+    found: dict[Tensor, str | None] = {}
+    for module, prefix, members in islice(_walk(root, owners), None if recurse else 1):
+        for name, member in members:
             if type(member) is not Tensor:
                 continue
             if name is not None and buffer_key(name) in module.slots:
                 wanted = buffers
             else:
                 wanted = parameters and member.is_parameter is not False
-                listing.exact_in_tensors &= member.is_parameter is not None
-            if wanted:
-                listing.names.setdefault(member, _dotted(prefix, name))
-    listing.exact = listing.exact_in_tensors
-    return listing
+                owners.exact_in_tensors &= member.is_parameter is not None
+            if wanted and member not in found:
+                found[member] = _dotted(prefix, name)
+    exact = owners.exact_in_tensors
+    return Listing(found, owners.complete, exact, exact, owners.borrowed_from)
 
 
 def scattered_around(members: Collection[Value]) -> list[Tensor]:

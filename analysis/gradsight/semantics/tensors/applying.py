@@ -151,6 +151,11 @@ def _write_out(cx: Host, name: str, out: Tensor, operands: Operands, prediction:
     return out
 
 
+@lru_cache(maxsize=256)
+def _shared(edges: tuple[Tri, ...]) -> tuple[Tri, ...]:
+    return edges
+
+
 def _constants(arguments: Arguments | None) -> tuple[object, ...]:
     if arguments is None:
         return ()
@@ -189,14 +194,16 @@ def realise(
         return _in_place(
             cx, label, prediction, tensors, nodes[1:] + operands.plain, flows[1:], saves, arguments
         )
-    live = [
-        both(both(flow, node.requires_grad), operands.records)
-        for node, flow in zip(nodes, flows, strict=True)
-    ]
+    if operands.records is False:
+        live: list[Tri] = [False] * len(nodes)
+    else:
+        live = [node.requires_grad for node in nodes]
+        if not (operands.records and all(flows)):
+            live = [both(both(flow, flag), operands.records) for flag, flow in zip(live, flows, strict=True)]
     tracked = any_of(live)
     formal = _copies_only_form(label) or not (nodes or operands.plain)
     inputs = () if formal else (*nodes, *operands.plain)
-    edges = () if formal else (*live, *[False] * len(operands.plain))
+    edges = () if formal else _shared((*live, *[False] * len(operands.plain)))
     origin = Origin.CREATED if formal else Origin.OPERATION
     outputs = prediction.outputs
     several = prediction.packing is not Packing.TENSOR
