@@ -265,7 +265,7 @@ class Workspace:
                 unsaved = (path for path in self.sources.unsaved if path.startswith(inside))
                 candidates = {*self._files_of(settings), *unsaved}.difference(files)
                 found |= self._memory.imports.importers(
-                    targets, candidates, settings.source_roots, self.sources
+                    targets, candidates, settings.source_roots, self.sources, self.cache_folder(root)
                 )
         return found
 
