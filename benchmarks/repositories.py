@@ -24,6 +24,19 @@ COMMITS = {
     "thuml/Autoformer": "51c7d416ae120b805fd5beef2f4ccf7de496a6ff",
     "yenchenlin/nerf-pytorch": "63a5a630c9abd62b0f21c08703d0ac2ea7d4b9dd",
 }
+OTHERS = {  # the targets hold for any repository, and these show how far the figures carry
+    "PiotrNawrot/nanoT5": "1375b389d33ab4f34754a9fca62e4cfa1dd52379",
+    "bshall/ZeroSpeech": "0ef25e4daac07888d22b802c649480dc70b719fe",
+    "bytedance/1d-tokenizer": "942a96fbdd873780179d1b78d5462911528bf8c8",
+    "cvignac/DiGress": "780242b8d3e7d78316bb5cf90c639fb0cd4c6079",
+    "facebookresearch/ijepa": "52c1ae95d05f743e000e8f10a1f3a79b10cff048",
+    "facebookresearch/vicreg": "4e12602fd495af83efd1631fbe82523e6db092e0",
+    "gemelo-ai/vocos": "c859e3b7b534f3776a357983029d34170ddd6fc3",
+    "gorkemcanates/Dual-Cross-Attention": "9b7d1bf5d7117a7a0f06110e82c5ff8bb5893b61",
+    "kuleshov-group/mdlm": "c112c526d193436838c98d81455ee51f90309470",
+    "sp-uhh/sgmse": "ae690e8c046aa163da0c6c774842fa5f9a5f2183",
+    "tatsu-lab/stanford_alpaca": "761dc5bfbdeeffa89b8bff5d038781a4055f796a",
+}
 _EXPORTED = (".py", ".yaml", ".yml", "config.json", "config_v1.json")
 
 

@@ -25,7 +25,7 @@ from benchmarks.command import alarms_in, invocation
 from benchmarks.growth import GROWTHS, RULE, Files
 from benchmarks.packages import BUILD, add_packages_option, copy_package, count_lines
 from benchmarks.planted import BUGS, is_caught, plant
-from benchmarks.repositories import COMMITS, NoClone, export
+from benchmarks.repositories import COMMITS, OTHERS, NoClone, export
 from benchmarks.timing import Cost, Figure, cost_of, median_cost
 
 PEERS = {"pyrefly": "1.5.3", "torch-preflight": "0.5.0"}
@@ -122,6 +122,12 @@ def leaf(bench: Bench) -> Iterator[Figure]:
     yield Figure("timm, one leaf file changed / Pyrefly", ours.wall / bench.pyrefly.wall, 1 / 3)
 
 
+def named(bench: Bench) -> Iterator[Figure]:
+    """As the hook does, and the editor for an open file."""
+    ours = bench.time("timm: gradsight --no-cache, one file", [*UNCACHED, f"timm/{LEAF}"], bench.timm)
+    yield Figure("timm, one file with its users / all of it", ours.wall / bench.cold.wall)
+
+
 def preflight(bench: Bench) -> Iterator[Figure]:
     """Both tools get a folder with every tenth file alone, so gradsight has fewer imports to follow."""
     folder = bench.new_folder()
@@ -181,7 +187,7 @@ def research(bench: Bench) -> Iterator[Figure]:
     for name in bench.repositories:
         folder = bench.new_folder()
         try:
-            export(name, COMMITS[name], bench.clones, folder)
+            export(name, (COMMITS | OTHERS)[name], bench.clones, folder)
         except NoClone as cause:
             print(f"{name} is absent: {cause}", flush=True)
             continue
@@ -206,11 +212,11 @@ def planted(bench: Bench) -> Iterator[Figure]:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    **{row.__name__: row for row in (cold, unchanged, leaf, preflight, script)},
+    **{row.__name__: row for row in (cold, unchanged, leaf, named, preflight, script)},
     **{kind: functools.partial(tenfold, kind) for kind in GROWTHS},
     **{row.__name__: row for row in (research, planted, transformers)},
 }
-GROUPS = {"timm": ["cold", "unchanged", "leaf", "planted"], "growth": list(GROWTHS)}
+GROUPS = {"timm": ["cold", "unchanged", "leaf", "named", "planted"], "growth": list(GROWTHS)}
 
 
 def _rows_named(names: Sequence[str]) -> set[str]:
@@ -231,10 +237,17 @@ def main() -> int:
     parser.add_argument(
         "--repositories",
         nargs="+",
-        choices=COMMITS,
+        choices=COMMITS | OTHERS,
         default=list(COMMITS),
         metavar="OWNER/NAME",
         help=f"those that the row `research` measures (default: {', '.join(COMMITS)})",
+    )
+    parser.add_argument(
+        "--others",
+        dest="repositories",
+        action="store_const",
+        const=list(OTHERS),
+        help=f"measure these instead: {', '.join(OTHERS)}",
     )
     parser.add_argument("--runs", type=int, default=3, help="medians are of this many runs (default: 3)")
     parser.add_argument(
