@@ -14,6 +14,7 @@ from gradsight.domain.tensors import Tensor
 from gradsight.domain.values import (
     NO_ITEMS,
     Const,
+    Dict,
     Instance,
     Items,
     Iterator,
@@ -25,6 +26,7 @@ from gradsight.domain.values import (
     Union,
     Unknown,
     Value,
+    options_of,
     present,
 )
 from gradsight.semantics.host import Host, unknown
@@ -37,6 +39,7 @@ LONGEST_KEPT: Final = 2048
 ITEM_SLOTS: Final = ("item slots",)  # of an unknown value: the slots that each of its items has
 POSITION: Final = ("position",)  # of an iterator; None when unknown
 CONSUMED: Final = "consumed"
+_SEVERAL: Final = "several"
 
 
 def item_slots(whole: Cell) -> dict[object, object]:
@@ -110,10 +113,25 @@ def _joined(cx: Host, values: tuple[Value, ...]) -> Value | None:
     return joined and another(cx, joined)
 
 
+def _note_several(item: Value, depth: int = 0) -> None:
+    """An iterator in an item that stands for more like it is not the same one each time."""
+    for option in options_of(present(item)):
+        if type(option) is Iterator:
+            option.slots[_SEVERAL] = True  # it holds on every path, so it needs no journal
+        elif depth < 2 and type(option) is Dict:
+            for part in option.slots.values():
+                _note_several(part, depth + 1)
+        elif depth < 2 and type(option) is Tuple:
+            for part in option.items.values:
+                _note_several(part, depth + 1)
+
+
 def some_item(cx: Host, items: Items, start: int = 0) -> Value:
     joined = _joined(cx, items.values[start:] or items.values[-1:])
     if joined is None:
         return unknown(cx, "it comes from a sequence whose items are not known")
+    if not items.closed:
+        _note_several(joined)
     if type(joined) is Union:  # an untracked option gets a join of its own, which says that it was picked
         picked = (another(cx, v) if _is_untracked(v) else v for v in joined.options)
         return Union(tuple(picked), joined.choice)
@@ -252,7 +270,7 @@ def remaining(cx: Host, iterator: Iterator) -> Series:
     position: int | None = iterator.slots[POSITION]
     cx.heap.write(iterator, POSITION, None)
     consumed: TimeRange | None = iterator.slots.get(CONSUMED)
-    if consumed is not None and happened_after(consumed, 0):
+    if consumed is not None and happened_after(consumed, 0) and _SEVERAL not in iterator.slots:
         if series.distinct and _holds_parameters(present(series.at(0))):
             cx.log.add(Exhausted(cx.now(), iterator.at, consumed.at))
             cx.heap.write(iterator, POSITION, 0)
