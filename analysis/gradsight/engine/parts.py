@@ -16,6 +16,7 @@ from gradsight.source.outline import has_run, own_statements
 
 _LEAST_STEPS: Final = 1000  # a shorter job is mostly overhead
 _SETUP_SHARE: Final = 1 / 6  # of a part's steps, at most, for the top level and imports that the next repeats
+_MOST_PARTS: Final = 32  # each is looked up through all before it
 _DEFINITIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Place = tuple[int, ...]  # among the file's definitions, and then among those of each function around it
@@ -53,7 +54,10 @@ class Part:
     def _is_full(self) -> bool:
         policy = self._cx.program.policy
         steps = policy.definition_steps + self._cx.installed.steps - self._installed_steps
-        return steps >= max(_LEAST_STEPS, (policy.top_level_steps + policy.import_steps) / _SETUP_SHARE)
+        is_last = self._earlier.parts + 1 >= _MOST_PARTS
+        return not is_last and steps >= max(
+            _LEAST_STEPS, (policy.top_level_steps + policy.import_steps) / _SETUP_SHARE
+        )
 
     def resume(self) -> None:
         """After the top level."""

@@ -153,6 +153,7 @@ def _write_out(cx: Host, name: str, out: Tensor, operands: Operands, prediction:
 
 @lru_cache(maxsize=256)
 def _shared(edges: tuple[Tri, ...]) -> tuple[Tri, ...]:
+    """Most nodes have one of a few, which they can share."""
     return edges
 
 
