@@ -30,6 +30,10 @@ def is_full() -> bool:
     return gc.get_count()[0] > _OBJECTS_PER_WORKER
 
 
+def collect_young() -> None:
+    gc.collect(1 if gc.get_count()[1] > 20 else 0)
+
+
 class IdleCollector:
     """Keeps a long-lived process small. Call it when no one waits for an answer."""
 
@@ -42,7 +46,7 @@ class IdleCollector:
             self.collect()
 
     def collect(self) -> None:
-        gc.collect(1 if gc.get_count()[1] > 20 else 0)
+        collect_young()
         # The older generations hold the syntax trees, so they are searched only when they have grown.
         if sys.getallocatedblocks() > self._most_blocks:
             gc.collect()

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from itertools import count, takewhile
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
-from gradsight.engine.garbage import is_full
+from gradsight.engine.garbage import collect_young, is_full
 from gradsight.engine.reports import LaterRun
 from gradsight.project.settings import Options
 from gradsight.results.cancellation import Cancelled
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from gradsight.workspace.snapshot import Workspace
 
 _POLL_SECONDS = 0.01  # the editor's hovers are answered in these polls
+_POLLS_TO_COLLECT = 100  # the hovers that follow an edit come sooner
 
 
 class _Answer(NamedTuple):
@@ -82,7 +84,9 @@ def run_in_pool(
     with ExitStack() as workers:
         idle = [new_worker() for _ in range(size)]
         employ_idle()
-        while not agenda.is_done:
+        for poll in takewhile(lambda _: not agenda.is_done, count()):
+            if cancelled and poll == _POLLS_TO_COLLECT:
+                collect_young()  # else the editor's next edit waits for the first runs' garbage
             item = None
             with suppress(Empty):
                 item = news.get(timeout=_POLL_SECONDS)
