@@ -286,9 +286,15 @@ def test_a_call_that_leaves_more_than_a_model_is_followed_in_place(tries, name):
 
 
 @pytest.mark.parametrize(
-    "other",
-    ["zoo.build(False)", "zoo.build(bool(input()))", "zoo.build(x)", "zoo.build(x)\nzoo.build(True)"],
+    ("other", "count"),
+    [
+        ("zoo.build(False)", 2),  # a short call is tried apart, and then in place
+        ("zoo.build(bool(input()))", 1),
+        ("zoo.build(x)", 1),
+        ("zoo.Plain()\nzoo.build(True)", 3),
+        ("zoo.build(x)\nzoo.build(True)", 2),
+    ],
 )
-def test_a_call_with_other_arguments_or_after_another_one_is_tried(tries, other):
+def test_a_call_with_other_arguments_or_after_another_one_is_tried(tries, other, count):
     tries("zoo.build(True)")
-    assert tries(other)[1] >= other.count("zoo.")
+    assert tries(other)[1] == count
