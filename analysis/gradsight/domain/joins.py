@@ -208,8 +208,6 @@ class Joiner:
         return None
 
     def _scalars(self, left: Value, right: Value) -> Value | None:
-        if type(left) is Const and type(right) is Const and type(left.value) not in (int, float):
-            return None
         kinds = kind_of(left), kind_of(right)
         if None in kinds:
             return None

@@ -12,12 +12,11 @@ from typing import Final
 from gradsight.domain.values import Class, Function
 from gradsight.engine.reports import Progress
 from gradsight.interp.context import Context
-from gradsight.source.outline import has_run, own_statements
+from gradsight.source.outline import DEFINITIONS, has_run, own_statements
 
 _LEAST_STEPS: Final = 1000  # a shorter job is mostly overhead
 _SETUP_SHARE: Final = 1 / 6  # of a part's steps, at most, for the top level and imports that the next repeats
 _MOST_PARTS: Final = 32  # each is looked up through all before it
-_DEFINITIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Place = tuple[int, ...]  # among the file's definitions, and then among those of each function around it
 
@@ -25,7 +24,7 @@ Place = tuple[int, ...]  # among the file's definitions, and then among those of
 def _places(
     owner: ast.AST, executed: Container[ast.AST], outer: Place = ()
 ) -> Iterator[tuple[ast.AST, Place]]:
-    for number, node in enumerate(one for one in own_statements(owner) if type(one) in _DEFINITIONS):
+    for number, node in enumerate(one for one in own_statements(owner) if type(one) in DEFINITIONS):
         yield node, (*outer, number)
         if has_run(node, executed):
             yield from _places(node, executed, (*outer, number))

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from gradsight.source.reads import BODY, Body, Read
 
 _FUNCTIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS: Final = (*_FUNCTIONS, ast.ClassDef)
+DEFINITIONS: Final = (*_FUNCTIONS, ast.ClassDef)
 _BLOCKS: Final = ("body", "handlers", "cases", "orelse", "finalbody")
 _BLOCKS_OF: Final = {  # each kind of compound statement or clause
     kind: blocks
@@ -55,7 +55,7 @@ def divide(path: str, tree: ast.Module, lines: list[str]) -> dict[ast.AST, int]:
 
     Their docstrings are emptied, so that nothing can depend on the words in them.
     """
-    found = (node for node in own_statements(tree) if type(node) in _DEFINITIONS)
+    found = (node for node in own_statements(tree) if type(node) in DEFINITIONS)
     numbers: dict[Any, int] = {node: number for number, node in enumerate((tree, *found))}
     for definition, number in numbers.items():
         if docstring := _docstring(definition):
@@ -81,7 +81,7 @@ def _inner_lines(node: Any, lines: list[str]) -> range:
     if type(node) is ast.match_case:
         return range(node.pattern.lineno + 1, _last_line(node.guard or node.pattern) + 1)
     first = node.lineno
-    if isinstance(node, _DEFINITIONS):
+    if isinstance(node, DEFINITIONS):
         first = node.decorator_list[0].lineno if node.decorator_list else first
         if not any(map(_is_layout, lines[first : node.body[0].lineno])):
             return range(0)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from itertools import count, takewhile
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -84,9 +83,11 @@ def run_in_pool(
     with ExitStack() as workers:
         idle = [new_worker() for _ in range(size)]
         employ_idle()
-        for poll in takewhile(lambda _: not agenda.is_done, count()):
-            if cancelled and poll == _POLLS_TO_COLLECT:
+        polls = 0
+        while not agenda.is_done:
+            if cancelled and polls == _POLLS_TO_COLLECT:
                 collect_young()  # else the editor's next edit waits for the first runs' garbage
+            polls += 1
             item = None
             with suppress(Empty):
                 item = news.get(timeout=_POLL_SECONDS)

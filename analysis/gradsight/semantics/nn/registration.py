@@ -100,7 +100,7 @@ def _registered(module: Instance, listing: Listing[T]) -> list[_Member]:
     """A member that exists on some paths only counts as there: on the others nothing can observe it."""
     found: list[_Member] = []
     for name, held in _members(module, listing):
-        if type(held) is Tensor or (type(held) is Instance and MODULE in held.cls.ancestors):
+        if type(held) is Tensor or is_module(held):
             found.append((name, held))
             continue
         options = options_of(present(held))

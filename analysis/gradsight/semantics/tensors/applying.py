@@ -195,12 +195,10 @@ def realise(
         return _in_place(
             cx, label, prediction, tensors, nodes[1:] + operands.plain, flows[1:], saves, arguments
         )
-    if operands.records is False:
-        live: list[Tri] = [False] * len(nodes)
-    else:
-        live = [node.requires_grad for node in nodes]
-        if not (operands.records and all(flows)):
-            live = [both(both(flow, flag), operands.records) for flag, flow in zip(live, flows, strict=True)]
+    live = [
+        both(both(flow, node.requires_grad), operands.records)
+        for node, flow in zip(nodes, flows, strict=True)
+    ]
     tracked = any_of(live)
     formal = _copies_only_form(label) or not (nodes or operands.plain)
     inputs = () if formal else (*nodes, *operands.plain)

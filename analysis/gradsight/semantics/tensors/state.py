@@ -34,7 +34,7 @@ from gradsight.semantics.host import (
     mode_of,
 )
 from gradsight.trace.graph import Cut, Origin
-from gradsight.trace.tri import Tri, both
+from gradsight.trace.tri import Tri, both, negate
 
 CPU: Final = Const("cpu")
 CUDA: Final = Const("cuda")
@@ -193,7 +193,7 @@ def update_grad(cx: Host, tensor: Tensor, change: Callable[[Grad], Grad], certai
 
 def leaf_if_untracked(requires_grad: Tri) -> Tri:
     """A computed tensor is a leaf exactly when it does not require grad."""
-    return None if requires_grad is None else not requires_grad
+    return negate(requires_grad)
 
 
 def cut_node(cx: Host, label: str, cut: Cut, sources: Sequence[Node], requires_grad: Tri = False) -> Node:
